@@ -1,0 +1,1 @@
+//! Names the causes of lost time and ranks them by what their fixes would gain.

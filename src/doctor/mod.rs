@@ -1,0 +1,1 @@
+//! Measures whether this machine can overlap work.

@@ -1,0 +1,1 @@
+//! Files for other viewers: the HTML timeline and Perfetto.

@@ -1,0 +1,1 @@
+//! Reads every kind of source into a trace.

@@ -1,0 +1,25 @@
+//! cuwhy says why a CUDA program loses time. See docs/architecture.md for the data flow.
+
+mod causes;
+mod check;
+mod cli;
+mod diff;
+mod doctor;
+mod export;
+mod graph;
+mod hang;
+mod import;
+mod ranks;
+#[cfg(target_os = "linux")]
+mod record;
+mod replay;
+mod report;
+mod stats;
+mod store;
+#[cfg(target_os = "linux")]
+mod symbols;
+mod trace;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -1,0 +1,1 @@
+//! Merges the summaries of a job's ranks.

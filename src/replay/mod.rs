@@ -1,0 +1,1 @@
+//! Simulates a run from its dependency graph.

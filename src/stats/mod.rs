@@ -1,0 +1,1 @@
+//! Busy time, gaps and overlap: what a trace shows before anything is explained.

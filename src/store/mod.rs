@@ -1,0 +1,1 @@
+//! cuwhy's own SQLite format.

@@ -1,0 +1,1 @@
+//! Turns return addresses into frames.

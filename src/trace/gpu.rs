@@ -1,0 +1,134 @@
+//! What ran on a GPU, and where.
+
+use super::{CallId, ContextId, DeviceId, Interval, Ns, ProcessId, StreamId, TextId, WorkId};
+
+/// One physical GPU, shared by every process that used it. What the source lacks is `None`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Device {
+    /// The number shown to the user.
+    pub number: u32,
+    pub name: Option<String>,
+    pub compute_capability: Option<(u32, u32)>,
+    pub sm_count: Option<u32>,
+    pub threads_per_sm: Option<u32>,
+    pub blocks_per_sm: Option<u32>,
+    pub registers_per_sm: Option<u32>,
+    pub shared_memory_per_sm: Option<u32>,
+    pub copy_engines: Option<u32>,
+    pub memory_bytes: Option<u64>,
+    pub is_discrete: Option<bool>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Context {
+    pub process: ProcessId,
+    pub device: DeviceId,
+    pub number: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stream {
+    pub context: ContextId,
+    /// The profiler's number for it, unique within a process and context.
+    pub number: u32,
+    pub kind: StreamKind,
+    /// The source does not state the kind: it is a guess from the stream's number.
+    pub kind_is_inferred: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum StreamKind {
+    Legacy,
+    /// Ordered against the legacy stream, as per-thread default streams are too.
+    Blocking,
+    NonBlocking,
+    Unknown,
+    /// No real stream: it holds a device's unified-memory migrations, which have no order.
+    Migrations,
+}
+
+/// One execution of a piece of work.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Op {
+    pub start: Ns,
+    pub end: Ns,
+    pub stream: StreamId,
+    pub work: WorkId,
+    /// The outermost call that submitted it; all nodes of a graph share one.
+    pub call: Option<CallId>,
+    pub correlation: u32,
+    /// Tells the nodes of one graph launch apart; zero outside graphs or where unknown.
+    pub graph_node: u32,
+    /// The hardware queue that carried it.
+    pub channel: Option<u16>,
+}
+
+impl Op {
+    pub fn interval(&self) -> Interval {
+        Interval::new(self.start, self.end)
+    }
+
+    pub fn duration(&self) -> Ns {
+        self.end - self.start
+    }
+}
+
+/// What an operation did. Interned, since programs repeat themselves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Work {
+    Kernel(Kernel),
+    Copy(Transfer),
+    Memset {
+        bytes: u64,
+        memory: Memory,
+    },
+    /// A whole graph launch, recorded without its nodes.
+    Graph {
+        id: u32,
+    },
+}
+
+/// A kernel and its launch shape; zeroes where the source lacks them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Kernel {
+    /// Demangled and in full.
+    pub name: TextId,
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub registers_per_thread: u32,
+    pub static_shared_bytes: u32,
+    pub dynamic_shared_bytes: u32,
+    pub local_bytes_per_thread: u32,
+    /// The shared memory that each SM was configured with for this launch.
+    pub configured_shared_bytes: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Transfer {
+    pub direction: Direction,
+    /// `None` where the source does not say.
+    pub bytes: Option<u64>,
+    pub from: Memory,
+    pub to: Memory,
+    pub is_migration: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Direction {
+    HostToDevice,
+    DeviceToHost,
+    DeviceToDevice,
+    HostToHost,
+    Peer,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Memory {
+    Pageable,
+    Pinned,
+    Device,
+    Array,
+    Managed,
+    Unknown,
+}

@@ -1,0 +1,100 @@
+//! The one in-memory model that every source is read into and every analysis reads.
+
+mod api;
+mod gpu;
+mod host;
+mod ids;
+mod recording;
+mod time;
+
+pub use api::*;
+pub use gpu::*;
+pub use host::*;
+pub use ids::*;
+pub use recording::*;
+pub use time::*;
+
+/// A whole trace. No record ends before it starts, and the order of records does not depend on
+/// the order in which the source listed them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Trace {
+    pub origin: Origin,
+    pub recording: Option<Recording>,
+    pub texts: IdVec<TextId, Box<str>>,
+    pub processes: IdVec<ProcessId, Process>,
+    pub threads: IdVec<ThreadId, Thread>,
+    pub devices: IdVec<DeviceId, Device>,
+    pub contexts: IdVec<ContextId, Context>,
+    pub streams: IdVec<StreamId, Stream>,
+    pub events: IdVec<EventId, Event>,
+    pub works: IdVec<WorkId, Work>,
+    pub apis: IdVec<ApiId, Api>,
+    pub arguments: IdVec<ArgumentsId, Arguments>,
+    pub stacks: IdVec<StackId, Stack>,
+    /// Sorted by start.
+    pub ops: IdVec<OpId, Op>,
+    /// Sorted by start, an outer call before those inside it.
+    pub calls: IdVec<CallId, Call>,
+    /// Sorted by start, an outer range before those inside it.
+    pub ranges: Vec<Range>,
+    /// Sorted by start.
+    pub overheads: Vec<Overhead>,
+    /// Sorted, disjoint stretches whose GPU records are missing. They are never idle time.
+    pub blind: Vec<Interval>,
+}
+
+/// Where a trace came from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Origin {
+    pub recorder: Recorder,
+    pub recorder_version: Option<String>,
+    pub platform: Platform,
+    pub os: Option<String>,
+    pub driver_version: Option<String>,
+    pub cuda_version: Option<String>,
+    pub rank: Option<u32>,
+    /// Decides the words that advice uses.
+    pub framework: Option<Framework>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Recorder {
+    #[default]
+    Cuwhy,
+    Nsys,
+    Kineto,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Platform {
+    #[default]
+    Unknown,
+    Linux,
+    Windows,
+    Wsl,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framework {
+    PyTorch,
+    Jax,
+    CuPy,
+}
+
+impl Trace {
+    pub fn work(&self, op: OpId) -> &Work {
+        &self.works[self.ops[op].work]
+    }
+
+    pub fn api(&self, call: CallId) -> &Api {
+        &self.apis[self.calls[call].api]
+    }
+
+    pub fn context_of(&self, stream: StreamId) -> &Context {
+        &self.contexts[self.streams[stream].context]
+    }
+
+    pub fn device_of(&self, op: OpId) -> DeviceId {
+        self.context_of(self.ops[op].stream).device
+    }
+}

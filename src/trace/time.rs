@@ -1,0 +1,30 @@
+//! Times and stretches of time.
+
+/// Nanoseconds: a duration, or an instant on the trace's own clock.
+pub type Ns = i64;
+
+pub const MICROSECOND: Ns = 1_000;
+pub const MILLISECOND: Ns = 1_000_000;
+pub const SECOND: Ns = 1_000_000_000;
+
+/// The half-open stretch `start..end`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Interval {
+    pub start: Ns,
+    pub end: Ns,
+}
+
+impl Interval {
+    pub fn new(start: Ns, end: Ns) -> Self {
+        Self { start, end }
+    }
+
+    pub fn duration(self) -> Ns {
+        (self.end - self.start).max(0)
+    }
+
+    /// The time that both cover; its duration is zero if there is none.
+    pub fn intersection(self, other: Self) -> Self {
+        Self::new(self.start.max(other.start), self.end.min(other.end))
+    }
+}
