@@ -47,3 +47,180 @@ pub enum CallKind {
     Profiler,
     Other,
 }
+
+impl Api {
+    /// Classifies a runtime, driver or HIP function by its name, with or without suffixes.
+    pub fn named(name: &str) -> Self {
+        let name = without_suffixes(name);
+        Self { name: name.to_owned(), kind: classify(name) }
+    }
+
+    /// It only reads or sets state on the host, so a quick call of it explains nothing.
+    pub fn is_trivial(&self) -> bool {
+        const WORDS: [&str; 9] = [
+            "Get",
+            "Peek",
+            "Occupancy",
+            "IsCapturing",
+            "CaptureMode",
+            "CallConfiguration",
+            "ConfigureCall",
+            "SetupArgument",
+            "ElapsedTime",
+        ];
+        self.kind == CallKind::Other && WORDS.iter().any(|word| self.name.contains(word))
+    }
+}
+
+impl CallKind {
+    /// It puts an operation on a GPU.
+    pub fn submits(self) -> bool {
+        use CallKind::*;
+        matches!(self, Launch | GraphLaunch | Copy | CopyAsync | Memset | MemsetAsync)
+    }
+}
+
+/// The name says that stream 0 means the thread's own default stream.
+pub fn is_per_thread_variant(name: &str) -> bool {
+    name.contains("_ptsz") || name.contains("_ptds")
+}
+
+fn without_suffixes(mut name: &str) -> &str {
+    let is_version = |suffix: &str| {
+        suffix.len() > 1
+            && suffix.starts_with('v')
+            && suffix.bytes().skip(1).all(|b| b.is_ascii_digit())
+    };
+    while let Some((stem, suffix)) = name.rsplit_once('_') {
+        if !(matches!(suffix, "ptsz" | "ptds" | "spt") || is_version(suffix)) {
+            break;
+        }
+        name = stem;
+    }
+    name
+}
+
+fn classify(name: &str) -> CallKind {
+    use CallKind::*;
+    let prefixes = ["cuda", "cu", "hipExt", "hipHcc", "hipDrv", "hip"];
+    let bare = name.trim_start_matches('_');
+    let Some(verb) = prefixes.iter().find_map(|prefix| bare.strip_prefix(prefix)) else {
+        return Other;
+    };
+    let starts = |stems: &[&str]| stems.iter().any(|stem| verb.starts_with(stem));
+    let either = |blocking, ordered| if verb.ends_with("Async") { ordered } else { blocking };
+    match verb {
+        "StreamSynchronize" => StreamSync,
+        "EventSynchronize" => EventSync,
+        "DeviceSynchronize" | "CtxSynchronize" | "ThreadSynchronize" => DeviceSync,
+        "StreamQuery" => StreamQuery,
+        "EventQuery" => EventQuery,
+        "EventRecord" | "EventRecordWithFlags" => EventRecord,
+        "StreamWaitEvent" => StreamWaitEvent,
+        "GraphLaunch" => GraphLaunch,
+        "StreamAddCallback" | "LaunchHostFunc" => HostFunction,
+        "StreamEndCapture" => EndCapture,
+        "LibraryGetKernel" | "GetKernel" => KernelLookup,
+        "ProfilerStart" | "ProfilerStop" => Profiler,
+        "MemMap"
+        | "MemCreate"
+        | "MemSetAccess"
+        | "HostAlloc"
+        | "MemHostAlloc"
+        | "HostMalloc"
+        | "HostRegister"
+        | "MemHostRegister"
+        | "ArrayCreate"
+        | "Array3DCreate"
+        | "MipmappedArrayCreate"
+        | "IpcOpenMemHandle" => Allocate,
+        "MemUnmap"
+        | "MemRelease"
+        | "HostFree"
+        | "HostUnregister"
+        | "MemHostUnregister"
+        | "ArrayDestroy"
+        | "MipmappedArrayDestroy"
+        | "IpcCloseMemHandle"
+        | "MemPoolTrimTo"
+        | "DeviceGraphMemTrim" => Free,
+        "FuncLoad" | "KernelGetFunction" | "LibraryGetModule" | "ModuleGetFunction"
+        | "LinkAddData" | "LinkAddFile" | "LinkComplete" => Load,
+        "Init"
+        | "InitDevice"
+        | "CtxCreate"
+        | "CtxDestroy"
+        | "DeviceReset"
+        | "ThreadExit"
+        | "DevicePrimaryCtxRetain"
+        | "DevicePrimaryCtxRelease"
+        | "DevicePrimaryCtxReset" => Context,
+        _ if starts(&["Launch", "ModuleLaunch"]) => Launch,
+        _ if starts(&["Memcpy"]) && verb != "MemcpyWithStream" => either(Copy, CopyAsync),
+        "MemcpyWithStream" => Copy,
+        _ if starts(&["Memset"]) => either(Memset, MemsetAsync),
+        _ if starts(&["MemPrefetch", "MemDiscardAndPrefetch"]) => Prefetch,
+        _ if starts(&["StreamWaitValue"]) => WaitValue,
+        _ if starts(&["StreamWriteValue"]) => WriteValue,
+        _ if starts(&["StreamBeginCapture"]) => BeginCapture,
+        _ if starts(&["Malloc", "MemAlloc"]) => either(Allocate, AllocateAsync),
+        _ if starts(&["Free", "MemFree"]) => either(Free, FreeAsync),
+        _ if starts(&["ModuleLoad", "LibraryLoad"]) => Load,
+        _ if starts(&["FuncSet", "KernelSet"]) => Configure,
+        _ if ["SetLimit", "SetCacheConfig", "SetSharedMemConfig"]
+            .iter()
+            .any(|s| verb.ends_with(s)) =>
+        {
+            Configure
+        }
+        _ => Other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::CallKind::*;
+    use super::*;
+
+    #[test]
+    fn suffixes_are_stripped() {
+        assert_eq!(Api::named("cudaMemcpyAsync_ptsz_v7000").name, "cudaMemcpyAsync");
+        assert_eq!(
+            Api::named("cudaStreamGetCaptureInfo_v2_v11030").name,
+            "cudaStreamGetCaptureInfo"
+        );
+        assert_eq!(Api::named("cuMemcpyDtoH_v2_ptds").name, "cuMemcpyDtoH");
+        assert_eq!(Api::named("my_vector").name, "my_vector");
+    }
+
+    #[test]
+    fn runtime_driver_and_hip_names_are_classified() {
+        for (name, kind) in [
+            ("cudaLaunchKernelExC_v11060", Launch),
+            ("hipExtModuleLaunchKernel", Launch),
+            ("cuLaunchHostFunc", HostFunction),
+            ("cuMemcpyDtoHAsync_v2", CopyAsync),
+            ("cudaMemcpyToSymbol", Copy),
+            ("hipMemcpyWithStream", Copy),
+            ("cuMemsetD32Async", MemsetAsync),
+            ("cuCtxSynchronize", DeviceSync),
+            ("cudaMallocFromPoolAsync", AllocateAsync),
+            ("cudaFreeHost", Free),
+            ("cuLibraryGetKernel", KernelLookup),
+            ("cuModuleLoadDataEx", Load),
+            ("cudaDeviceSetLimit", Configure),
+            ("cudaGraphAddMemcpyNode", Other),
+            ("cudaStreamDestroy", Other),
+        ] {
+            assert_eq!(Api::named(name).kind, kind, "{name}");
+        }
+    }
+
+    #[test]
+    fn only_getters_are_trivial() {
+        assert!(Api::named("cuKernelGetName").is_trivial());
+        assert!(Api::named("cudaGetLastError").is_trivial());
+        assert!(!Api::named("cuLibraryGetKernel").is_trivial());
+        assert!(!Api::named("cudaSetDevice").is_trivial());
+    }
+}

@@ -19,14 +19,14 @@ pub struct Device {
     pub is_discrete: Option<bool>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Context {
     pub process: ProcessId,
     pub device: DeviceId,
     pub number: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Stream {
     pub context: ContextId,
     /// The profiler's number for it, unique within a process and context.
@@ -36,7 +36,7 @@ pub struct Stream {
     pub kind_is_inferred: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum StreamKind {
     Legacy,
     /// Ordered against the legacy stream, as per-thread default streams are too.
@@ -74,7 +74,7 @@ impl Op {
 }
 
 /// What an operation did. Interned, since programs repeat themselves.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Work {
     Kernel(Kernel),
     Copy(Transfer),
@@ -89,7 +89,7 @@ pub enum Work {
 }
 
 /// A kernel and its launch shape; zeroes where the source lacks them.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kernel {
     /// Demangled and in full.
     pub name: TextId,
@@ -103,7 +103,7 @@ pub struct Kernel {
     pub configured_shared_bytes: u32,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Transfer {
     pub direction: Direction,
     /// `None` where the source does not say.

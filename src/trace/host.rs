@@ -13,7 +13,7 @@ pub struct Process {
     pub environment: Option<Vec<(String, String)>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Thread {
     pub process: ProcessId,
     pub tid: u64,
@@ -53,8 +53,9 @@ impl Call {
     }
 }
 
-/// The rarer arguments and the result of a call, which only cuwhy's own recordings have. Interned.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+/// The rarer arguments and the result of a call, interned. Other sources than cuwhy's own
+/// recordings have only the status and a device sync's context.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Arguments {
     /// The CUDA status that it returned, if not success. "Not ready" from a query is kept too.
     pub status: Option<i32>,
@@ -75,7 +76,7 @@ pub struct Arguments {
 }
 
 /// A CUDA event. A wait pairs with the latest earlier record of the same `EventId`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Event {
     pub process: ProcessId,
     pub number: u64,
@@ -124,7 +125,7 @@ pub enum OverheadKind {
 }
 
 /// Frames, innermost first. Python frames, where there are any, come before the native ones.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Stack {
     pub frames: Vec<Frame>,
 }
@@ -136,7 +137,7 @@ impl Stack {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Frame {
     pub function: Option<TextId>,
     pub file: Option<TextId>,

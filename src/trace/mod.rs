@@ -1,16 +1,22 @@
 //! The one in-memory model that every source is read into and every analysis reads.
 
 mod api;
+mod builder;
 mod gpu;
 mod host;
 mod ids;
+mod quality;
 mod recording;
+#[cfg(test)]
+pub mod sketch;
 mod time;
 
 pub use api::*;
+pub use builder::*;
 pub use gpu::*;
 pub use host::*;
 pub use ids::*;
+pub use quality::*;
 pub use recording::*;
 pub use time::*;
 
@@ -20,6 +26,7 @@ pub use time::*;
 pub struct Trace {
     pub origin: Origin,
     pub recording: Option<Recording>,
+    pub quality: Quality,
     pub texts: IdVec<TextId, Box<str>>,
     pub processes: IdVec<ProcessId, Process>,
     pub threads: IdVec<ThreadId, Thread>,

@@ -1,0 +1,289 @@
+//! Makes a trace from records in any order.
+
+mod link;
+mod renumber;
+mod repair;
+
+use std::cmp::Reverse;
+use std::hash::Hash;
+
+use rayon::prelude::*;
+use rustc_hash::FxHashMap;
+
+use super::*;
+
+/// No clock reads more, and differences of such times cannot overflow.
+const LATEST_TIME: Ns = 1 << 62;
+const LONGEST_RECORD: Ns = 366 * 24 * 3600 * SECOND;
+
+/// Methods that return an id intern: the same key gives the same id.
+#[derive(Default)]
+pub struct Builder {
+    /// For origin, recording, quality, blind stretches, and the properties of what is interned.
+    pub trace: Trace,
+    texts: FxHashMap<Box<str>, TextId>,
+    apis: FxHashMap<String, ApiId>,
+    works: FxHashMap<Work, WorkId>,
+    arguments: FxHashMap<Arguments, ArgumentsId>,
+    stacks: FxHashMap<Stack, StackId>,
+    processes: FxHashMap<u32, ProcessId>,
+    threads: FxHashMap<(ProcessId, u64), ThreadId>,
+    devices: FxHashMap<u32, DeviceId>,
+    contexts: FxHashMap<(ProcessId, DeviceId, u32), ContextId>,
+    streams: FxHashMap<(ContextId, u32), StreamId>,
+    events: FxHashMap<(ProcessId, u64), EventId>,
+    untimed_ops: Vec<Op>,
+    overheads: Vec<(Overhead, u32)>,
+    details: Vec<CallDetail>,
+}
+
+/// What a record of its own says about a call: a synchronization or an event record.
+#[derive(Clone, Copy, Debug)]
+pub struct CallDetail {
+    pub context: ContextId,
+    pub correlation: u32,
+    /// With it, a call is made up if the trace lacks the real one.
+    pub interval: Option<Interval>,
+    pub stream: Option<StreamId>,
+    pub event: Option<EventId>,
+}
+
+fn intern<K: Hash + Eq, I: Id, T>(
+    ids: &mut FxHashMap<K, I>,
+    table: &mut IdVec<I, T>,
+    key: K,
+    row: impl FnOnce(&K) -> T,
+) -> I {
+    *ids.entry(key).or_insert_with_key(|key| table.push(row(key)))
+}
+
+impl Builder {
+    pub fn new(recorder: Recorder) -> Self {
+        let mut builder = Self::default();
+        builder.trace.origin.recorder = recorder;
+        builder
+    }
+
+    pub fn text(&mut self, text: &str) -> TextId {
+        match self.texts.get(text) {
+            Some(&id) => id,
+            None => intern(&mut self.texts, &mut self.trace.texts, text.into(), Clone::clone),
+        }
+    }
+
+    /// The name may carry version and per-thread suffixes.
+    pub fn api(&mut self, name: &str) -> ApiId {
+        if let Some(&id) = self.apis.get(name) {
+            return id;
+        }
+        let api = Api::named(name);
+        let id = intern(&mut self.apis, &mut self.trace.apis, api.name.clone(), |_| api);
+        self.apis.insert(name.to_owned(), id);
+        id
+    }
+
+    pub fn work(&mut self, work: Work) -> WorkId {
+        intern(&mut self.works, &mut self.trace.works, work, |_| work)
+    }
+
+    pub fn arguments(&mut self, arguments: Arguments) -> ArgumentsId {
+        intern(&mut self.arguments, &mut self.trace.arguments, arguments, |_| arguments)
+    }
+
+    pub fn stack(&mut self, stack: Stack) -> StackId {
+        intern(&mut self.stacks, &mut self.trace.stacks, stack, Clone::clone)
+    }
+
+    pub fn process(&mut self, pid: u32) -> ProcessId {
+        let row = |_: &_| Process { pid, ..Process::default() };
+        intern(&mut self.processes, &mut self.trace.processes, pid, row)
+    }
+
+    /// A process of its own even if the pid was seen before, as after `exec` or on another host.
+    pub fn new_process(&mut self, pid: u32) -> ProcessId {
+        self.processes.remove(&pid);
+        self.process(pid)
+    }
+
+    pub fn thread(&mut self, process: ProcessId, tid: u64) -> ThreadId {
+        let row = |_: &_| Thread { process, tid, name: None };
+        intern(&mut self.threads, &mut self.trace.threads, (process, tid), row)
+    }
+
+    pub fn device(&mut self, number: u32) -> DeviceId {
+        let row = |_: &_| Device { number, ..Device::default() };
+        intern(&mut self.devices, &mut self.trace.devices, number, row)
+    }
+
+    pub fn context(&mut self, process: ProcessId, device: DeviceId, number: u32) -> ContextId {
+        let row = |_: &_| Context { process, device, number };
+        intern(&mut self.contexts, &mut self.trace.contexts, (process, device, number), row)
+    }
+
+    /// A kind other than `Unknown` replaces the one known so far.
+    pub fn stream(&mut self, context: ContextId, number: u32, kind: StreamKind) -> StreamId {
+        let row = |_: &_| Stream { context, number, kind, kind_is_inferred: false };
+        let id = intern(&mut self.streams, &mut self.trace.streams, (context, number), row);
+        if kind != StreamKind::Unknown {
+            self.trace.streams[id].kind = kind;
+        }
+        id
+    }
+
+    pub fn event(&mut self, process: ProcessId, number: u64, pairing_is_recorded: bool) -> EventId {
+        let row = |_: &_| Event { process, number, pairing_is_recorded };
+        intern(&mut self.events, &mut self.trace.events, (process, number), row)
+    }
+
+    /// `finish` sets `op.call` from the correlation; correlation 0 means none.
+    pub fn op(&mut self, op: Op) {
+        match flaw(op.start, op.end) {
+            None => _ = self.trace.ops.push(op),
+            Some(Counter::EndsBeforeStart) => {
+                self.trace.quality.add(Counter::EndsBeforeStart, 1);
+                self.untimed_ops.push(Op { end: op.start, ..op });
+            }
+            Some(_) => self.untimed_op(op),
+        }
+    }
+
+    /// An operation that ran, but whose times the profiler lost.
+    pub fn untimed_op(&mut self, op: Op) {
+        self.trace.quality.add(Counter::ZeroTimes, 1);
+        self.untimed_ops.push(Op { start: 0, end: 0, ..op });
+    }
+
+    /// `finish` sets `is_nested`, and fills in the stream from the call's operation.
+    pub fn call(&mut self, call: Call) {
+        if let Some(end) = self.checked_end(call.start, call.end) {
+            self.trace.calls.push(Call { end, ..call });
+        }
+    }
+
+    pub fn detail(&mut self, detail: CallDetail) {
+        let interval = detail.interval.filter(|time| flaw(time.start, time.end).is_none());
+        self.details.push(CallDetail { interval, ..detail });
+    }
+
+    pub fn range(&mut self, range: Range) {
+        if let Some(end) = self.checked_end(range.start, range.end) {
+            self.trace.ranges.push(Range { end, ..range });
+        }
+    }
+
+    /// `finish` finds the call by thread and time, else by correlation if that is not 0.
+    pub fn overhead(&mut self, overhead: Overhead, correlation: u32) {
+        if flaw(overhead.start, overhead.end).is_none() {
+            self.overheads.push((overhead, correlation));
+        }
+    }
+
+    /// The end to keep for a host record, or `None` if it has no place in time.
+    fn checked_end(&mut self, start: Ns, end: Ns) -> Option<Ns> {
+        let Some(counter) = flaw(start, end) else { return Some(end) };
+        self.trace.quality.add(counter, 1);
+        (counter == Counter::EndsBeforeStart).then_some(start)
+    }
+
+    /// Sorts, links and checks the records. The ids handed out so far stay valid.
+    pub fn finish(mut self) -> Trace {
+        self.sort_calls();
+        self.link();
+        let trace = &mut self.trace;
+        trace.ranges.par_sort_unstable_by_key(|range| {
+            (range.start, Reverse(range.end), range.thread, range.kind as u8, range.name)
+        });
+        trace.overheads.sort_unstable_by_key(|o| (o.start, o.end, o.kind as u8, o.thread, o.call));
+        repair::merge_blind(trace);
+        trace.origin.framework = trace.origin.framework.or_else(|| guess_framework(trace));
+        self.trace
+    }
+
+    /// Like `finish`, but numbers streams, threads, texts and the rest by their content, so that
+    /// the same records in another order give an equal trace. Earlier ids become invalid.
+    pub fn finish_renumbered(mut self) -> Trace {
+        self.renumber();
+        self.finish()
+    }
+
+    fn sort_calls(&mut self) {
+        // Where a clock is coarse, an instant call at another's start came before it, not inside.
+        let order = |call: &Call| (call.end > call.start, Reverse(call.end), call.correlation);
+        let rest = |call: &Call| {
+            (call.thread, call.api, call.stream, call.event, call.arguments, call.stack)
+        };
+        self.trace.calls.par_sort_unstable_by(|a, b| {
+            a.start.cmp(&b.start).then_with(|| (order(a), rest(a)).cmp(&(order(b), rest(b))))
+        });
+    }
+
+    fn sort_ops(&mut self) {
+        let rest =
+            |op: &Op| (op.end, op.correlation, op.stream, op.graph_node, op.work, op.channel);
+        self.trace
+            .ops
+            .par_sort_unstable_by(|a, b| a.start.cmp(&b.start).then_with(|| rest(a).cmp(&rest(b))));
+    }
+}
+
+fn flaw(start: Ns, end: Ns) -> Option<Counter> {
+    let is_possible = |time: Ns| (-LATEST_TIME / 2..LATEST_TIME).contains(&time);
+    if end == 0 && start >= 0 || !is_possible(start) || !is_possible(end) {
+        Some(Counter::ZeroTimes)
+    } else if end < start {
+        Some(Counter::EndsBeforeStart)
+    } else {
+        (end - start > LONGEST_RECORD).then_some(Counter::ZeroTimes)
+    }
+}
+
+fn guess_framework(trace: &Trace) -> Option<Framework> {
+    const SIGNS: [(Framework, &[&str]); 3] = [
+        (Framework::PyTorch, &["at::native::", "at::cuda::", "aten::", "libtorch", "/torch/"]),
+        (Framework::Jax, &["XlaModule:", "xla::", "jaxlib", "/jax/"]),
+        (Framework::CuPy, &["cupy_", "/cupy/"]),
+    ];
+    let is_named = |sign: &&str| trace.texts.iter().any(|text| text.contains(sign));
+    SIGNS.iter().find(|(_, signs)| signs.iter().any(is_named)).map(|&(framework, _)| framework)
+}
+
+impl Op {
+    pub fn new(start: Ns, end: Ns, stream: StreamId, work: WorkId, correlation: u32) -> Self {
+        Self { start, end, stream, work, call: None, correlation, graph_node: 0, channel: None }
+    }
+}
+
+impl Call {
+    pub fn new(start: Ns, end: Ns, thread: ThreadId, api: ApiId, correlation: u32) -> Self {
+        Self {
+            start,
+            end,
+            thread,
+            api,
+            correlation,
+            stream: None,
+            event: None,
+            arguments: None,
+            stack: None,
+            is_open: false,
+            is_nested: false,
+            is_captured: false,
+        }
+    }
+}
+
+impl Kernel {
+    /// A kernel of unknown shape.
+    pub fn named(name: TextId) -> Self {
+        Self {
+            name,
+            grid: [0; 3],
+            block: [0; 3],
+            registers_per_thread: 0,
+            static_shared_bytes: 0,
+            dynamic_shared_bytes: 0,
+            local_bytes_per_thread: 0,
+            configured_shared_bytes: 0,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Counts the records that do not fit together, and marks the time that they leave unknown.
+
+use rustc_hash::FxHashMap;
+
+use crate::trace::*;
+
+/// Adds operations that lack a duration as instants, at their start if that is known, else at the
+/// earliest time that their launch and their stream allow. What follows each is blind, for as long
+/// as the same work ever took, or else until the stream's next operation.
+pub fn place_untimed(trace: &mut Trace, untimed: Vec<Op>) {
+    let mut by_stream = vec![Vec::new(); trace.streams.len()];
+    let mut longest = FxHashMap::default();
+    for op in trace.ops.iter() {
+        by_stream[op.stream.index()].push((op.call, op.interval()));
+        let longest = longest.entry(op.work).or_insert(0);
+        *longest = op.duration().max(*longest);
+    }
+    let last =
+        trace.calls.iter().map(|call| call.end).chain(trace.ops.iter().map(|op| op.end)).max();
+    for op in untimed {
+        let stream = &by_stream[op.stream.index()];
+        let (start, next) = match op.call {
+            _ if op.start != 0 => {
+                (op.start, stream.partition_point(|(_, time)| time.start <= op.start))
+            }
+            Some(call) => {
+                let next = stream.partition_point(|(other, _)| *other <= op.call);
+                let launch = trace.calls[call].start;
+                (stream[..next].last().map_or(launch, |(_, time)| time.end.max(launch)), next)
+            }
+            None => continue,
+        };
+        let limit = stream.get(next).map(|(_, time)| time.start).or(last).unwrap_or(start);
+        let end = longest.get(&op.work).map_or(limit, |longest| limit.min(start + longest));
+        trace.blind.push(Interval::new(start, end));
+        trace.ops.push(Op { start, end: start, ..op });
+    }
+}
+
+/// Gives calls the stream of their first operation, and counts what is left without a partner.
+pub fn match_calls_with_ops(trace: &mut Trace) {
+    let mut has_op = vec![false; trace.calls.len()];
+    let (mut unlaunched, mut early) = (0, 0);
+    for op in trace.ops.iter() {
+        if trace.streams[op.stream].kind == StreamKind::Migrations {
+            continue;
+        }
+        let Some(id) = op.call else {
+            unlaunched += 1;
+            continue;
+        };
+        let call = &mut trace.calls[id];
+        call.stream = call.stream.or(Some(op.stream));
+        early += u64::from(op.start < call.start);
+        has_op[id.index()] = true;
+    }
+    trace.quality.add(Counter::OpWithoutLaunch, unlaunched);
+    trace.quality.add(Counter::StartsBeforeLaunch, early);
+    if trace.origin.recorder != Recorder::Cuwhy {
+        mark_captured(trace, &has_op);
+    }
+    if !trace.ops.is_empty() {
+        let lost = trace
+            .calls
+            .entries()
+            .filter(|(id, call)| !has_op[id.index()] && is_launch(trace, call));
+        let lost = lost.count() as u64;
+        trace.quality.add(Counter::LaunchWithoutOp, lost);
+    }
+}
+
+/// Copies and memsets are left out: one of no bytes, or within the host, has no GPU record.
+fn is_launch(trace: &Trace, call: &Call) -> bool {
+    matches!(trace.apis[call.api].kind, CallKind::Launch | CallKind::GraphLaunch)
+        && !(call.is_nested || call.is_captured || call.is_open)
+        && call.arguments.is_none_or(|id| trace.arguments[id].status.is_none())
+}
+
+/// Sources without arguments do not say which streams were being captured. While a capture is
+/// open in a process, stream work that left no GPU record went into it; other threads can join in.
+fn mark_captured(trace: &mut Trace, has_op: &[bool]) {
+    use CallKind::*;
+    let mut open_in_process = vec![0_u32; trace.processes.len()];
+    let mut is_capturing = vec![false; trace.threads.len()];
+    for (call, &has_op) in trace.calls.iter_mut().zip(has_op).filter(|(call, _)| !call.is_nested) {
+        let open = &mut open_in_process[trace.threads[call.thread].process.index()];
+        let is_capturing = &mut is_capturing[call.thread.index()];
+        match trace.apis[call.api].kind {
+            BeginCapture => (*open, *is_capturing) = (*open + 1, true),
+            EndCapture => (*open, *is_capturing) = (open.saturating_sub(1), false),
+            _ if *open == 0 || has_op => {}
+            Launch | GraphLaunch | CopyAsync | MemsetAsync => {
+                call.is_captured = true;
+                *is_capturing = true;
+            }
+            EventRecord | StreamWaitEvent | HostFunction | AllocateAsync | FreeAsync
+            | WaitValue | WriteValue => call.is_captured |= *is_capturing,
+            _ => {}
+        }
+        if *open == 0 {
+            *is_capturing = false;
+        }
+    }
+}
+
+pub fn merge_blind(trace: &mut Trace) {
+    trace.blind.retain(|stretch| stretch.end > stretch.start);
+    trace.blind.sort_unstable();
+    trace.blind.dedup_by(|next, kept| {
+        let touches = next.start <= kept.end;
+        if touches {
+            kept.end = kept.end.max(next.end);
+        }
+        touches
+    });
+}

@@ -1,0 +1,106 @@
+//! Counts of everything that was lost, repaired or guessed on the way into a trace.
+
+use std::collections::BTreeMap;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Severity {
+    /// Worth knowing; no figure depends on it much.
+    Info,
+    /// Totals hold, but some explanations rest on less evidence.
+    Doubt,
+    /// Records are missing, so totals may be too low.
+    Loss,
+}
+
+impl Severity {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Info => "info",
+            Self::Doubt => "doubt",
+            Self::Loss => "loss",
+        }
+    }
+}
+
+macro_rules! counters {
+    ($($variant:ident, $name:literal, $severity:ident, $sentence:literal;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        pub enum Counter { $($variant),* }
+
+        impl Counter {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// Its name in JSON and in stored traces, which never changes.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name),* }
+            }
+
+            pub fn severity(self) -> Severity {
+                match self { $(Self::$variant => Severity::$severity),* }
+            }
+
+            /// What was counted and what follows from it, worded to fit any count.
+            pub fn sentence(self) -> &'static str {
+                match self { $(Self::$variant => $sentence),* }
+            }
+        }
+    };
+}
+
+counters! {
+    DroppedRecords, "dropped_records", Loss,
+        "The profiler dropped records, so work may be missing.";
+    CutShort, "cut_short", Loss,
+        "The file was cut short; this is what it holds up to the cut.";
+    Unreadable, "unreadable_records", Loss,
+        "Records could not be read and were left out.";
+    ZeroTimes, "zero_times", Loss,
+        "Records have zero or impossible times; operations among them count, with no duration.";
+    EndsBeforeStart, "ends_before_start", Loss,
+        "Records end before they start; they count, with no duration.";
+    LaunchWithoutOp, "launch_without_operation", Doubt,
+        "Launches have no GPU record: the work ran after the recording ended, or was lost.";
+    OpWithoutLaunch, "operation_without_launch", Doubt,
+        "Operations lack the call that launched them, so the wait before them has no known cause.";
+    StartsBeforeLaunch, "starts_before_launch", Doubt,
+        "Operations start before their own launch: the GPU's and the host's clocks disagree.";
+    WaitWithoutRecord, "wait_without_record", Doubt,
+        "Waits name an event whose record is not in the trace, so what they waited for is unknown.";
+    SyncWithoutCall, "sync_without_call", Info,
+        "Synchronizations lack their API call, so their thread is a guess.";
+    RepairedText, "repaired_text", Info,
+        "Records were malformed JSON and were repaired; their names may be inexact.";
+}
+
+impl Counter {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|counter| counter.name() == name)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Quality(BTreeMap<Counter, u64>);
+
+impl Quality {
+    pub fn add(&mut self, counter: Counter, count: u64) {
+        if count > 0 {
+            let total = self.0.entry(counter).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    pub fn count(&self, counter: Counter) -> u64 {
+        self.0.get(&counter).copied().unwrap_or(0)
+    }
+
+    /// The counters that are not zero, gravest first.
+    pub fn entries(&self) -> impl Iterator<Item = (Counter, u64)> + use<> {
+        let mut entries: Vec<_> = self.0.iter().map(|(&counter, &n)| (counter, n)).collect();
+        entries.sort_by_key(|(counter, _)| std::cmp::Reverse(counter.severity()));
+        entries.into_iter()
+    }
+
+    pub fn has_loss(&self) -> bool {
+        self.0.keys().any(|counter| counter.severity() == Severity::Loss)
+    }
+}
