@@ -19,6 +19,7 @@ mod store;
 #[cfg(target_os = "linux")]
 mod symbols;
 mod trace;
+mod units;
 
 fn main() -> std::process::ExitCode {
     cli::main()

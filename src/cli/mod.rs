@@ -1,5 +1,6 @@
 //! Argument parsing, and the glue between commands and the layers below.
 
+mod args;
 mod check;
 mod diff;
 mod doctor;
@@ -9,6 +10,7 @@ mod explain;
 mod export;
 mod gaps;
 mod ops;
+mod output;
 mod overlap;
 mod report;
 #[cfg(target_os = "linux")]
@@ -17,9 +19,11 @@ mod view;
 mod whatif;
 mod why;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Debug, Parser)]
 #[command(version, about)]
@@ -49,7 +53,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let outcome = match Cli::parse().command {
+    let outcome = match Cli::parse_from(with_default_command(std::env::args_os().collect())).command
+    {
         #[cfg(target_os = "linux")]
         Command::Run(args) => run::run(args),
         Command::Report(args) => report::run(args),
@@ -68,7 +73,22 @@ pub fn main() -> ExitCode {
         Command::Env(args) => env::run(args),
     };
     outcome.unwrap_or_else(|error| {
-        eprintln!("cuwhy: {error:#}");
+        output::note(&format!("{error:#}"));
         ExitCode::from(2)
     })
+}
+
+/// `cuwhy TRACE` means `cuwhy report TRACE`. A bare word that names no file is left for the parser,
+/// which suggests the command that was meant.
+fn with_default_command(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    let Some(first) = arguments.get(1) else { return arguments };
+    let word = first.to_string_lossy();
+    let is_command = Cli::command().find_subcommand(first).is_some()
+        || ["help", "-h", "--help", "-V", "--version"].contains(&&*word);
+    let is_for_report =
+        word.starts_with('-') || word.contains(['.', '/', '\\']) || Path::new(first).exists();
+    if is_for_report && !is_command {
+        arguments.insert(1, "report".into());
+    }
+    arguments
 }

@@ -5,8 +5,11 @@ mod builder;
 mod gpu;
 mod host;
 mod ids;
+mod intervals;
+mod names;
 mod quality;
 mod recording;
+mod scope;
 #[cfg(test)]
 pub mod sketch;
 mod time;
@@ -16,8 +19,11 @@ pub use builder::*;
 pub use gpu::*;
 pub use host::*;
 pub use ids::*;
+pub use intervals::*;
+pub use names::*;
 pub use quality::*;
 pub use recording::*;
+pub use scope::*;
 pub use time::*;
 
 /// A whole trace. No record ends before it starts, and the order of records does not depend on

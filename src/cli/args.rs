@@ -1,0 +1,107 @@
+//! Arguments that several commands share.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::output;
+use crate::report::{self, Page, Section};
+use crate::trace::{Filter, Ns, Scope, Trace};
+use crate::{import, units};
+
+/// A trace and the part of it to look at.
+#[derive(Debug, clap::Args)]
+pub struct Input {
+    /// A cuwhy trace or spool directory, an nsys SQLite export, or Kineto JSON
+    pub trace: PathBuf,
+    #[command(flatten)]
+    pub filter: FilterArgs,
+}
+
+impl Input {
+    pub fn load(&self) -> Result<(Trace, Scope)> {
+        let trace = load(&self.trace)?;
+        let scope = Scope::new(&trace, &self.filter.to_filter())?;
+        Ok((trace, scope))
+    }
+}
+
+/// Reads a trace, and warns on stderr of what is wrong with it.
+pub fn load(path: &Path) -> Result<Trace> {
+    import::open(path)
+}
+
+#[derive(Debug, Default, clap::Args)]
+pub struct FilterArgs {
+    /// Only the time inside the NVTX ranges or PyTorch annotations of this name
+    #[arg(long, value_name = "NAME", help_heading = "Filters")]
+    range: Option<String>,
+    /// Start at this time on the trace's clock, such as 1.5s or 20ms
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration, help_heading = "Filters")]
+    from: Option<Ns>,
+    /// End at this time on the trace's clock
+    #[arg(long, value_name = "TIME", value_parser = units::parse_duration, help_heading = "Filters")]
+    to: Option<Ns>,
+    /// Only these GPUs
+    #[arg(long, value_name = "N,…", value_delimiter = ',', help_heading = "Filters")]
+    device: Vec<u32>,
+    /// Only these streams
+    #[arg(long, value_name = "N,…", value_delimiter = ',', help_heading = "Filters")]
+    stream: Vec<u32>,
+    /// Only these processes
+    #[arg(long, value_name = "PID,…", value_delimiter = ',', help_heading = "Filters")]
+    process: Vec<u32>,
+}
+
+impl FilterArgs {
+    pub fn to_filter(&self) -> Filter {
+        Filter {
+            range: self.range.clone(),
+            from: self.from,
+            to: self.to,
+            devices: self.device.clone(),
+            streams: self.stream.clone(),
+            pids: self.process.clone(),
+        }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Format {
+    /// Print JSON, with times in nanoseconds
+    #[arg(long)]
+    pub json: bool,
+}
+
+impl Format {
+    /// Prints the sections on stdout, as text or as one JSON object.
+    pub fn print(&self, sections: &[&dyn Section]) -> Result<()> {
+        output::print(|out| match self.json {
+            true => report::write_json(out, &report::merge_json(sections)),
+            false => report::write_text(out, Page::for_stream(&io::stdout()), sections),
+        })
+    }
+}
+
+/// For commands whose output is mainly one table.
+#[derive(Debug, clap::Args)]
+pub struct TableFormat {
+    #[command(flatten)]
+    pub format: Format,
+    /// Print the main table as CSV, with times in nanoseconds
+    #[arg(long, conflicts_with = "json")]
+    pub csv: bool,
+    /// Show at most N rows of each table; 0 shows all
+    #[arg(long, value_name = "N")]
+    top: Option<usize>,
+}
+
+impl TableFormat {
+    pub fn top_or(&self, default: usize) -> usize {
+        match self.top {
+            Some(0) => usize::MAX,
+            top => top.unwrap_or(default),
+        }
+    }
+}

@@ -1,0 +1,226 @@
+//! The part of a trace that a command looks at: a span of time and a choice of streams.
+
+use std::collections::BTreeSet;
+use std::fmt::Display;
+
+use anyhow::{Result, bail, ensure};
+
+use super::{
+    CallId, CallKind, DeviceId, Id, IdVec, Interval, IntervalSet, Ns, Op, OpId, ProcessId,
+    RangeKind, StreamId, Trace,
+};
+use crate::units;
+
+/// What the user asked for. An empty list chooses everything.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Filter {
+    pub range: Option<String>,
+    pub from: Option<Ns>,
+    pub to: Option<Ns>,
+    pub devices: Vec<u32>,
+    pub streams: Vec<u32>,
+    pub pids: Vec<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scope {
+    /// The time that counts. It is empty only if the chosen processes submitted nothing.
+    pub span: IntervalSet,
+    pub filter: Filter,
+    processes: IdVec<ProcessId, bool>,
+    streams: IdVec<StreamId, bool>,
+}
+
+impl Scope {
+    pub fn whole(trace: &Trace) -> Self {
+        Self::choose(trace, &Filter::default())
+    }
+
+    pub fn new(trace: &Trace, filter: &Filter) -> Result<Self> {
+        require_known("GPU", &filter.devices, trace.devices.iter().map(|device| device.number))?;
+        require_known("stream", &filter.streams, trace.streams.iter().map(|stream| stream.number))?;
+        require_known("process", &filter.pids, trace.processes.iter().map(|process| process.pid))?;
+        let mut scope = Self::choose(trace, filter);
+        ensure!(
+            trace.streams.is_empty() || scope.streams.contains(&true),
+            "no stream matches all of --device, --stream and --process"
+        );
+        if let Some(name) = &filter.range {
+            scope.span = scope.ranges_named(trace, name)?;
+        }
+        if !scope.span.is_empty() && (filter.from.is_some() || filter.to.is_some()) {
+            let hull = scope.span.hull();
+            let window =
+                Interval::new(filter.from.unwrap_or(hull.start), filter.to.unwrap_or(hull.end));
+            scope.span = scope.span.intersect(&window.into());
+            ensure!(
+                !scope.span.is_empty(),
+                "--from and --to leave nothing of the span, which runs from {} to {}",
+                units::instant(hull.start),
+                units::instant(hull.end)
+            );
+        }
+        Ok(scope)
+    }
+
+    pub fn span_ns(&self) -> Ns {
+        self.span.length()
+    }
+
+    /// How much of `interval` lies in the span.
+    pub fn clip(&self, interval: Interval) -> Ns {
+        self.span.length_within(interval)
+    }
+
+    pub fn contains_process(&self, process: ProcessId) -> bool {
+        self.processes[process]
+    }
+
+    pub fn contains_device(&self, trace: &Trace, device: DeviceId) -> bool {
+        chosen(&self.filter.devices, trace.devices[device].number)
+    }
+
+    pub fn contains_stream(&self, stream: StreamId) -> bool {
+        self.streams[stream]
+    }
+
+    pub fn contains_op(&self, op: &Op) -> bool {
+        self.streams[op.stream] && self.span.touches(op.interval())
+    }
+
+    /// A call that names no stream belongs to every stream of its process.
+    pub fn contains_call(&self, trace: &Trace, call: CallId) -> bool {
+        let call = &trace.calls[call];
+        self.processes[trace.threads[call.thread].process]
+            && call.stream.is_none_or(|stream| self.streams[stream])
+            && self.span.touches(call.interval())
+    }
+
+    /// The operations that count, by start.
+    pub fn ops<'a>(&'a self, trace: &'a Trace) -> impl Iterator<Item = (OpId, &'a Op)> + 'a {
+        let end = self.span.hull().end;
+        trace
+            .ops
+            .entries()
+            .take_while(move |(_, op)| op.start <= end)
+            .filter(|(_, op)| self.contains_op(op))
+    }
+
+    /// The span without the stretches whose GPU records are missing.
+    pub fn observed(&self, trace: &Trace) -> IntervalSet {
+        self.span.subtract(&IntervalSet::from_sorted(trace.blind.iter().copied()))
+    }
+
+    /// From the first CUDA call of the chosen processes to their first submission.
+    pub fn startup_ns(&self, trace: &Trace) -> Ns {
+        let first_call =
+            trace.calls.iter().find(|call| self.processes[trace.threads[call.thread].process]);
+        first_call
+            .zip(self.activity(trace))
+            .map_or(0, |(call, activity)| Interval::new(call.start, activity.start).duration())
+    }
+
+    fn choose(trace: &Trace, filter: &Filter) -> Self {
+        let processes: IdVec<ProcessId, bool> =
+            trace.processes.iter().map(|process| chosen(&filter.pids, process.pid)).collect();
+        let streams = trace.streams.iter().map(|stream| {
+            let context = &trace.contexts[stream.context];
+            processes[context.process]
+                && chosen(&filter.devices, trace.devices[context.device].number)
+                && chosen(&filter.streams, stream.number)
+        });
+        let streams = streams.collect();
+        let mut scope =
+            Self { span: IntervalSet::default(), filter: filter.clone(), processes, streams };
+        scope.span = scope.activity(trace).unwrap_or_default().into();
+        scope
+    }
+
+    /// From the first operation or its call to the end of the last operation or wait. In a trace
+    /// without GPU records, the calls that submit work stand in for the operations.
+    fn activity(&self, trace: &Trace) -> Option<Interval> {
+        let is_chosen: IdVec<StreamId, bool> =
+            trace.streams.ids().map(|id| self.processes[trace.context_of(id).process]).collect();
+        let mut first_call = None::<CallId>;
+        let ops = trace.ops.iter().filter(|op| is_chosen[op.stream]).map(|op| {
+            first_call = first_call.into_iter().chain(op.call).min();
+            op.interval()
+        });
+        let calls = || {
+            let all = trace.calls.iter();
+            all.filter(|call| {
+                self.processes[trace.threads[call.thread].process] && !call.is_captured
+            })
+        };
+        let submissions = calls().filter(|call| trace.apis[call.api].kind.submits());
+        let mut activity = hull(ops).or_else(|| hull(submissions.map(|call| call.interval())))?;
+        if let Some(call) = first_call {
+            activity.start = activity.start.min(trace.calls[call].start);
+        }
+        let waits = calls().filter(|call| call.is_open || waits(trace.apis[call.api].kind));
+        activity.end = waits.fold(activity.end, |end, call| end.max(call.end));
+        // An operation of no duration still needs a span to be counted in.
+        activity.end = activity.end.max(activity.start.saturating_add(1));
+        Some(activity)
+    }
+
+    fn ranges_named(&self, trace: &Trace, name: &str) -> Result<IntervalSet> {
+        let annotations = || {
+            trace.ranges.iter().filter(|range| {
+                range.kind == RangeKind::Annotation
+                    && range.end > range.start
+                    && self.processes[trace.threads[range.thread].process]
+            })
+        };
+        let is_named: Vec<bool> = trace.texts.iter().map(|text| &**text == name).collect();
+        let named = annotations().filter(|range| is_named[range.name.index()]);
+        let span =
+            IntervalSet::from_sorted(named.map(|range| Interval::new(range.start, range.end)));
+        if !span.is_empty() {
+            return Ok(span);
+        }
+        let names: BTreeSet<&str> = annotations().map(|range| &*trace.texts[range.name]).collect();
+        if names.is_empty() {
+            bail!("no range is named {name:?}: the trace has no NVTX ranges or annotations");
+        }
+        let mut names = Vec::from_iter(names);
+        let likeness = |other: &str| (strsim::jaro(name, other) * 1000.0) as i32;
+        if names.len() > MAX_LISTED {
+            names.sort_by_cached_key(|other| -likeness(other));
+        }
+        let quoted = names.iter().map(|name| format!("{name:?}"));
+        bail!("no range is named {name:?}; the trace has {}", listed(quoted))
+    }
+}
+
+const MAX_LISTED: usize = 40;
+
+fn chosen(wanted: &[u32], number: u32) -> bool {
+    wanted.is_empty() || wanted.contains(&number)
+}
+
+fn require_known(what: &str, wanted: &[u32], known: impl Iterator<Item = u32>) -> Result<()> {
+    let known = BTreeSet::from_iter(known);
+    match wanted.iter().find(|number| !known.contains(number)) {
+        Some(number) if known.is_empty() => bail!("there is no {what} {number}, nor any other"),
+        Some(number) => {
+            bail!("there is no {what} {number}; the trace has {}", listed(known.iter()))
+        }
+        None => Ok(()),
+    }
+}
+
+fn listed(items: impl ExactSizeIterator<Item = impl Display>) -> String {
+    let more = items.len().saturating_sub(MAX_LISTED);
+    let list = items.take(MAX_LISTED).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
+    if more > 0 { format!("{list} and {more} more") } else { list }
+}
+
+fn hull(intervals: impl Iterator<Item = Interval>) -> Option<Interval> {
+    intervals.reduce(|a, b| Interval::new(a.start.min(b.start), a.end.max(b.end)))
+}
+
+fn waits(kind: CallKind) -> bool {
+    use CallKind::*;
+    matches!(kind, StreamSync | EventSync | DeviceSync | Copy)
+}
