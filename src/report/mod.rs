@@ -1,5 +1,6 @@
 //! Tables, JSON and CSV.
 
+pub mod doctor;
 mod page;
 mod table;
 

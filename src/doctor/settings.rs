@@ -1,0 +1,33 @@
+//! Values of CUDA's environment variables that cost time or overlap.
+
+pub const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
+pub const MAX_CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
+const DEFAULT_CONNECTIONS: f64 = 8.0;
+
+/// What the setting does, if it does harm. Completes "NAME=value …".
+pub fn harm(name: &str, value: &str) -> Option<&'static str> {
+    let number = value.trim().trim_end_matches('x').parse::<f64>().ok();
+    let is_on = number.is_some_and(|number| number != 0.0);
+    let is_below = |limit: f64| number.is_some_and(|number| number > 0.0 && number < limit);
+    Some(match name {
+        LAUNCH_BLOCKING if is_on => "makes every launch wait for its kernel",
+        MAX_CONNECTIONS if is_below(DEFAULT_CONNECTIONS) => {
+            "makes streams share fewer hardware queues than the usual 8"
+        }
+        "CUDA_DEVICE_MAX_COPY_CONNECTIONS" if is_below(DEFAULT_CONNECTIONS) => {
+            "makes copies share fewer hardware queues than the usual 8"
+        }
+        "CUDA_SCALE_LAUNCH_QUEUES" if is_below(1.0) => "makes launches block sooner",
+        "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE" if is_below(100.0) => {
+            "leaves part of the GPU unused under MPS"
+        }
+        "CUDA_FORCE_PTX_JIT" | "CUDA_FORCE_JIT" if is_on => {
+            "compiles every kernel again, though the program holds its binary"
+        }
+        "CUDA_CACHE_DISABLE" if is_on => "compiles PTX again at every start",
+        "CUDA_DISABLE_PTX_JIT" if is_on => "fails every kernel that has no binary for this GPU",
+        "CUDA_DEVICE_WAITS_ON_EXCEPTION" if is_on => "turns a GPU fault into a hang",
+        "CUDA_INJECTION64_PATH" if !value.is_empty() => "loads a tool into every CUDA program",
+        _ => return None,
+    })
+}
