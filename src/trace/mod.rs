@@ -2,6 +2,7 @@
 
 mod api;
 mod builder;
+pub mod frames;
 mod gpu;
 mod host;
 mod ids;
