@@ -1,5 +1,8 @@
 //! End-to-end tests: each runs the real binary from the repository root.
 
+#[cfg(target_os = "linux")]
+mod python_frames;
+
 use std::ffi::OsStr;
 use std::process::Command;
 

@@ -1,0 +1,74 @@
+"""Compares the frames that the tracer reads with the interpreter's own.
+
+Usage: check_frames.py LIBRARY
+"""
+
+import asyncio
+import ctypes
+import sys
+import sysconfig
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator
+
+IS_KNOWN = sys.version_info < (3, 15)
+HAS_CODE_PER_THREAD = sys.version_info >= (3, 14) and sysconfig.get_config_var("Py_GIL_DISABLED")
+WITHOUT_GIL, WITH_GIL = ctypes.CDLL(sys.argv[1]), ctypes.PyDLL(sys.argv[1])
+failures: list[str] = []
+
+
+def check(limit: int = 200) -> None:
+    for library in WITHOUT_GIL, WITH_GIL:
+        out = ctypes.create_string_buffer(1 << 16)
+        size, stack = library.frames(ctypes.c_size_t(limit), out), traceback.extract_stack()
+        actual = out.raw[:size].decode().splitlines()
+        has_lines = not HAS_CODE_PER_THREAD or threading.current_thread() is threading.main_thread()
+        expected = [f"{f.filename}|{f.name}|{f.lineno if has_lines else 0}" for f in reversed(stack)]
+        if actual != (expected[:limit] if IS_KNOWN else []):
+            failures.append(f"{actual} is not {expected}")
+
+
+def descend(depth: int, then: Callable[[], None]) -> None:
+    descend(depth - 1, then) if depth else then()
+
+
+def generate() -> Iterator[None]:
+    yield check()
+
+
+async def wait() -> None:
+    await asyncio.sleep(0)
+    check()
+
+
+class Model:
+    def __init__(self, should_check: bool) -> None:
+        if should_check:
+            check()
+
+    def __call__(self) -> None:
+        check()
+
+
+check()
+descend(100, check)
+descend(100, lambda: check(5))
+list(generate())
+asyncio.run(wait())
+for turn in range(5000):  # long enough for the interpreter to specialize the call
+    model = Model(turn % 1000 == 999)
+model()
+for name in "café", "模型", "𐐀":
+    source = "\n" * 700 + f"def {name}():\n" + "  x = 1\n" * 300 + "  check(\n" + "\n" * 200 + f"200)\n{name}()"
+    exec(compile(source, f"/{name}.py", "exec"))
+thread = threading.Thread(target=descend, args=(3, check))
+thread.start()
+thread.join()
+sys.setprofile(lambda *_: None)
+check()
+sys.setprofile(None)
+
+threading.Thread(target=descend, args=(20, WITHOUT_GIL.walk_for_ever), daemon=True).start()
+time.sleep(0.01)
+sys.exit("\n".join(failures) or 0)

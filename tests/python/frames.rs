@@ -1,0 +1,25 @@
+//! A library through which `check_frames.py` calls the tracer's reader of Python frames.
+
+#[path = "../../src/inject/python.rs"]
+mod python;
+
+/// Writes one line per frame into `out`, and returns their length.
+#[unsafe(no_mangle)]
+pub extern "C" fn frames(limit: usize, out: &mut [u8; 1 << 16]) -> usize {
+    let mut text = String::new();
+    python::frames(limit, &mut |frame| {
+        text += &format!("{}|{}|{}\n", frame.file, frame.function, frame.line);
+    });
+    out[..text.len()].copy_from_slice(text.as_bytes());
+    text.len()
+}
+
+/// Walks the frames for ever, as a daemon thread might while the interpreter shuts down.
+#[unsafe(no_mangle)]
+pub extern "C" fn walk_for_ever() {
+    loop {
+        python::frames(32, &mut |frame| {
+            std::hint::black_box(frame.line);
+        });
+    }
+}
