@@ -9,6 +9,7 @@ mod export;
 mod graph;
 mod hang;
 mod import;
+mod progress;
 mod ranks;
 #[cfg(target_os = "linux")]
 mod record;

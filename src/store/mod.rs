@@ -1,1 +1,5 @@
 //! cuwhy's own SQLite format.
+
+mod database;
+
+pub use database::{Database, NULL};

@@ -76,7 +76,7 @@ pub struct Arguments {
 }
 
 /// A CUDA event. A wait pairs with the latest earlier record of the same `EventId`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Event {
     pub process: ProcessId,
     pub number: u64,
@@ -122,6 +122,21 @@ pub enum OverheadKind {
     /// Buffer requests, flushes and instrumentation.
     Profiler,
     Other,
+}
+
+impl OverheadKind {
+    /// From the name that nsys or Kineto gives the record. Whatever is not the driver's is theirs.
+    pub fn from_cupti_name(name: &str) -> Self {
+        let has = |word| name.contains(word) && !name.starts_with("dlopen");
+        match name {
+            "Unknown" | "Unrecognized" => Self::Other,
+            _ if has("Module Loading") => Self::ModuleLoad,
+            _ if has("Function Loading") => Self::FunctionLoad,
+            _ if has("Compiler") || has("JIT") => Self::Compilation,
+            _ if has("Command Buffer Full") => Self::CommandBufferFull,
+            _ => Self::Profiler,
+        }
+    }
 }
 
 /// Frames, innermost first. Python frames, where there are any, come before the native ones.

@@ -66,6 +66,10 @@ counters! {
         "Operations start before their own launch: the GPU's and the host's clocks disagree.";
     WaitWithoutRecord, "wait_without_record", Doubt,
         "Waits name an event whose record is not in the trace, so what they waited for is unknown.";
+    Unflushed, "unflushed", Doubt,
+        "The profiler warned that it may not have collected the last CUDA records.";
+    DriverTooNew, "driver_too_new", Info,
+        "The profiler warned that the CUDA driver is newer than it supports.";
     SyncWithoutCall, "sync_without_call", Info,
         "Synchronizations lack their API call, so their thread is a guess.";
     RepairedText, "repaired_text", Info,

@@ -29,6 +29,7 @@ impl Builder {
             self.sort_ops();
         }
         repair::match_calls_with_ops(&mut self.trace);
+        repair::count_unpaired_waits(&mut self.trace);
     }
 
     /// Returns whether calls had to be made up.

@@ -31,7 +31,7 @@ pub struct Builder {
     devices: FxHashMap<u32, DeviceId>,
     contexts: FxHashMap<(ProcessId, DeviceId, u32), ContextId>,
     streams: FxHashMap<(ContextId, u32), StreamId>,
-    events: FxHashMap<(ProcessId, u64), EventId>,
+    events: FxHashMap<Event, EventId>,
     untimed_ops: Vec<Op>,
     overheads: Vec<(Overhead, u32)>,
     details: Vec<CallDetail>,
@@ -131,8 +131,8 @@ impl Builder {
     }
 
     pub fn event(&mut self, process: ProcessId, number: u64, pairing_is_recorded: bool) -> EventId {
-        let row = |_: &_| Event { process, number, pairing_is_recorded };
-        intern(&mut self.events, &mut self.trace.events, (process, number), row)
+        let event = Event { process, number, pairing_is_recorded };
+        intern(&mut self.events, &mut self.trace.events, event, Clone::clone)
     }
 
     /// `finish` sets `op.call` from the correlation; correlation 0 means none.

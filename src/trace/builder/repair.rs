@@ -103,6 +103,27 @@ fn mark_captured(trace: &mut Trace, has_op: &[bool]) {
     }
 }
 
+/// An event that was never recorded is common and harmless. Records go missing only in bulk: when
+/// the source leaves out which event each record call named.
+pub fn count_unpaired_waits(trace: &mut Trace) {
+    let is_of = |call: &&Call, kinds: &[CallKind]| {
+        kinds.contains(&trace.apis[call.api].kind) && !call.is_captured && !call.is_nested
+    };
+    let records = trace.calls.iter().filter(|call| is_of(call, &[CallKind::EventRecord]));
+    if records.clone().all(|call| call.event.is_some()) {
+        return;
+    }
+    let mut is_recorded = vec![false; trace.events.len()];
+    records.filter_map(|call| call.event).for_each(|event| is_recorded[event.index()] = true);
+    let waits = trace
+        .calls
+        .iter()
+        .filter(|call| is_of(call, &[CallKind::StreamWaitEvent, CallKind::EventSync]));
+    let unpaired =
+        waits.filter(|call| call.event.is_none_or(|event| !is_recorded[event.index()])).count();
+    trace.quality.add(Counter::WaitWithoutRecord, unpaired as u64);
+}
+
 pub fn merge_blind(trace: &mut Trace) {
     trace.blind.retain(|stretch| stretch.end > stretch.start);
     trace.blind.sort_unstable();

@@ -1,0 +1,240 @@
+//! Operations, the streams that they ran in, and the rows that say what a call waited for.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rustc_hash::FxHashMap;
+
+use super::*;
+
+/// Resolves the per-process numbers of devices, contexts and streams.
+#[derive(Default)]
+pub struct Places {
+    /// The machine's number for each process's CUDA ordinal.
+    gpus: FxHashMap<(u32, u32), u32>,
+    /// The same for any process, from exports that have no better.
+    ordinals: FxHashMap<u32, u32>,
+    /// The ordinal of each process's context.
+    contexts: BTreeMap<(u32, u32), u32>,
+    /// By process, context and stream.
+    kinds: FxHashMap<(u32, u32, u32), StreamKind>,
+    streams: FxHashMap<[i64; 4], StreamId>,
+}
+
+impl Places {
+    pub fn read(source: &Source) -> Result<Self> {
+        let mut places = Self::default();
+        source.scan(
+            "TARGET_INFO_CUDA_DEVICE",
+            ["pid", "cudaId", "gpuId"],
+            |[pid, ordinal, gpu]| {
+                places.gpus.extend(if_set(gpu).map(|gpu| ((small(pid), small(ordinal)), gpu)));
+            },
+        )?;
+        source.scan("TARGET_INFO_GPU", ["cuDevice", "id", "smCount"], |[ordinal, gpu, sms]| {
+            // Windows also lists display adapters, which have no SMs and claim ordinal 0.
+            if let (Some(ordinal), Some(gpu), true) = (if_set(ordinal), if_set(gpu), sms > 0) {
+                let known = places.ordinals.entry(ordinal).or_insert(gpu);
+                *known = gpu.min(*known);
+            }
+        })?;
+        let columns = ["processId", "contextId", "streamId", "flag"];
+        source.scan("TARGET_INFO_CUDA_STREAM", columns, |[pid, context, stream, flag]| {
+            let kind = match flag {
+                1 => StreamKind::Blocking,
+                2 => StreamKind::NonBlocking,
+                3 => StreamKind::Legacy,
+                _ => return,
+            };
+            places.kinds.insert((small(pid), small(context), small(stream)), kind);
+        })?;
+        for table in ["TARGET_INFO_CUDA_NULL_STREAM", "TARGET_INFO_CUDA_CONTEXT_INFO"] {
+            let columns = ["processId", "deviceId", "contextId", "nullStreamId|streamId"];
+            source.scan(table, columns, |row| {
+                let [pid, device, context, stream] = row.map(small);
+                places.contexts.insert((pid, context), device);
+                if stream != 0 {
+                    places.kinds.insert((pid, context, stream), StreamKind::Legacy);
+                }
+            })?;
+        }
+        Ok(places)
+    }
+
+    fn context(&mut self, builder: &mut Builder, pid: u32, ordinal: u32, number: u32) -> ContextId {
+        let gpu =
+            self.gpus.get(&(pid, ordinal)).or(self.ordinals.get(&ordinal)).unwrap_or(&ordinal);
+        let (process, device) = (builder.process(pid), builder.device(*gpu));
+        builder.context(process, device, number)
+    }
+
+    fn stream(&mut self, builder: &mut Builder, key: [i64; 4]) -> StreamId {
+        if let Some(&id) = self.streams.get(&key) {
+            return id;
+        }
+        let (pid, [_, ordinal, context, number]) = (pid_of(key[0]), key.map(small));
+        self.contexts.insert((pid, context), ordinal);
+        let kind = self.kinds.get(&(pid, context, number)).copied().unwrap_or(StreamKind::Unknown);
+        let context = self.context(builder, pid, ordinal, context);
+        let id = builder.stream(context, number, kind);
+        self.streams.insert(key, id);
+        id
+    }
+
+    /// Migrations name no context, so they go to the process's first one on their device.
+    fn migrations(&mut self, builder: &mut Builder, pid: u32, ordinal: u32) -> StreamId {
+        let first =
+            self.contexts.range((pid, 0)..=(pid, u32::MAX)).find(|&(_, &other)| other == ordinal);
+        let context =
+            self.context(builder, pid, ordinal, first.map_or(1, |(&(_, number), _)| number));
+        builder.stream(context, 0, StreamKind::Migrations)
+    }
+}
+
+/// The columns that every kind of operation has, followed by its own.
+macro_rules! op_columns {
+    ($($own:expr),*) => {
+        ["globalPid", "deviceId", "contextId", "streamId", "start", "end", "correlationId", "graphNodeId", $($own),*]
+    };
+}
+
+pub fn read_ops(source: &Source, places: &mut Places, builder: &mut Builder) -> Result<()> {
+    let mut works = FxHashMap::default();
+    let columns = op_columns![
+        "demangledName|shortName|name",
+        "gridX",
+        "gridY",
+        "gridZ",
+        "blockX",
+        "blockY",
+        "blockZ",
+        "registersPerThread",
+        "staticSharedMemory",
+        "dynamicSharedMemory",
+        "localMemoryPerThread",
+        "sharedMemoryExecuted"
+    ];
+    source.scan(KERNELS, columns, |row| {
+        let [_, _, _, _, _, _, _, _, own @ ..] = row;
+        let work = *works.entry(own).or_insert_with(|| kernel(source, builder, own));
+        add(builder, places, &row, work);
+    })?;
+    source.scan(MEMSETS, op_columns!["bytes", "memKind"], |row| {
+        let [.., bytes, kind] = row;
+        let work = builder.work(Work::Memset { bytes: bytes.max(0) as u64, memory: memory(kind) });
+        add(builder, places, &row, work);
+    })?;
+    source.scan(GRAPHS, op_columns!["graphId"], |row| {
+        let work = builder.work(Work::Graph { id: small(row[8]) });
+        add(builder, places, &row, work);
+    })?;
+    source.scan(COPIES, op_columns!["bytes", "copyKind", "srcKind", "dstKind"], |row| {
+        let [.., bytes, kind, from, to] = row;
+        let work = builder.work(Work::Copy(Transfer {
+            direction: direction(kind),
+            bytes: bytes.try_into().ok(),
+            from: memory(from),
+            to: memory(to),
+            is_migration: (11..=13).contains(&kind),
+        }));
+        add(builder, places, &row, work);
+    })
+}
+
+fn kernel(source: &Source, builder: &mut Builder, row: [i64; 12]) -> WorkId {
+    let name = builder.text(source.strings.get(row[0]).unwrap_or("(unnamed kernel)"));
+    let [_, gx, gy, gz, bx, by, bz, registers, fixed, dynamic, local, configured] = row.map(small);
+    builder.work(Work::Kernel(Kernel {
+        name,
+        grid: [gx, gy, gz],
+        block: [bx, by, bz],
+        registers_per_thread: registers,
+        static_shared_bytes: fixed,
+        dynamic_shared_bytes: dynamic,
+        local_bytes_per_thread: local,
+        configured_shared_bytes: configured,
+    }))
+}
+
+fn add(builder: &mut Builder, places: &mut Places, row: &[i64], work: WorkId) {
+    let &[pid, device, context, stream, start, end, correlation, node, ..] = row else { return };
+    let stream = match builder.trace.works[work] {
+        Work::Copy(copy) if copy.is_migration => {
+            places.migrations(builder, pid_of(pid), small(device))
+        }
+        _ => places.stream(builder, [pid, device, context, stream]),
+    };
+    // The upper half of a node's id is its graph's; nodes count from 0.
+    let graph_node = if node > 0 { small(node).saturating_add(1) } else { 0 };
+    let op = Op { graph_node, ..Op::new(start, end, stream, work, small(correlation)) };
+    if is_lost(start) || is_lost(end) { builder.untimed_op(op) } else { builder.op(op) }
+}
+
+fn direction(copy_kind: i64) -> Direction {
+    match copy_kind {
+        1 | 3 | 11 => Direction::HostToDevice,
+        2 | 4 | 12 => Direction::DeviceToHost,
+        5..=8 | 13 => Direction::DeviceToDevice,
+        9 => Direction::HostToHost,
+        10 => Direction::Peer,
+        _ => Direction::Unknown,
+    }
+}
+
+fn memory(kind: i64) -> Memory {
+    match kind {
+        0 => Memory::Pageable,
+        1 => Memory::Pinned,
+        2 | 5 => Memory::Device,
+        3 => Memory::Array,
+        4 | 6 => Memory::Managed,
+        _ => Memory::Unknown,
+    }
+}
+
+/// Synchronization and event rows. `syncType` is left unread: its meaning changes between
+/// releases, and the call's name or the ids that are set say the same.
+pub fn read_details(source: &Source, places: &mut Places, builder: &mut Builder) -> Result<()> {
+    let columns = [
+        "globalPid",
+        "deviceId",
+        "contextId",
+        "streamId",
+        "start",
+        "end",
+        "correlationId",
+        "eventId",
+        "eventSyncId",
+    ];
+    for table in [EVENTS, SYNCS] {
+        source.scan(
+            table,
+            columns,
+            |[global, device, number, stream, start, end, correlation, event, pair]| {
+                // These rows say device 0 whatever their context's device is.
+                let pid = pid_of(global);
+                let ordinal =
+                    places.contexts.get(&(pid, small(number))).copied().unwrap_or(small(device));
+                let context = places.context(builder, pid, ordinal, small(number));
+                let process = builder.trace.contexts[context].process;
+                let stream = if_set(stream)
+                    .map(|_| places.stream(builder, [global, ordinal.into(), number, stream]));
+                let event =
+                    if_set(event).map(|event| match if_set(pair).filter(|&pair| pair != 0) {
+                        Some(pair) => builder.event(process, pair.into(), true),
+                        None => builder.event(process, event.into(), false),
+                    });
+                let interval =
+                    (!is_lost(start) && !is_lost(end)).then_some(Interval::new(start, end));
+                builder.detail(CallDetail {
+                    context,
+                    correlation: small(correlation),
+                    interval,
+                    stream,
+                    event,
+                });
+            },
+        )?;
+    }
+    Ok(())
+}

@@ -1,0 +1,58 @@
+//! A .nsys-rep file has no public format, so nsys itself must export it.
+
+use std::io::ErrorKind;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+
+use crate::import::input::Input;
+use crate::progress::Bar;
+
+pub const EXPORT_NAME: &str = "export.sqlite";
+
+/// Gives a temporary folder that holds `EXPORT_NAME`.
+pub fn export(path: &Path, input: Input) -> Result<TempDir> {
+    // nsys goes by the name's ending, and cannot unpack.
+    let has_ending = path.extension().is_some_and(|end| end == "nsys-rep" || end == "qdrep");
+    let copy = match input.is_plain_file && has_ending {
+        true => {
+            drop(input);
+            None
+        }
+        false => Some(input.into_temporary_file(".nsys-rep")?),
+    };
+    let report = std::path::absolute(copy.as_ref().map_or(path, |copy| copy.path()))?;
+    let folder = tempfile::Builder::new().prefix("cuwhy-").tempdir()?;
+    let target = folder.path().join(EXPORT_NAME);
+    let _bar = Bar::spinner("Exporting with nsys");
+    let mut nsys = Command::new("nsys");
+    nsys.args(["export", "--type", "sqlite", "--output"]).arg(&target).arg(report);
+    let output = match nsys.stdin(Stdio::null()).output() {
+        Err(error) if error.kind() == ErrorKind::NotFound => bail!(
+            "it is an Nsight Systems report, and nsys is not on PATH. Export it where nsys is \
+             installed, and give cuwhy the .sqlite file:\n  nsys export --type sqlite {}",
+            quoted(&path.to_string_lossy())
+        ),
+        output => output.context("cannot run nsys to export it")?,
+    };
+    let said = String::from_utf8_lossy(&output.stderr);
+    let said: Vec<_> =
+        said.split(char::is_control).filter(|line| !line.trim().is_empty()).take(4).collect();
+    ensure!(
+        output.status.success() && target.is_file(),
+        "`nsys export` failed (it must be at least as new as the report): {}",
+        said.join(" ")
+    );
+    Ok(folder)
+}
+
+/// As a shell needs it.
+fn quoted(word: &str) -> String {
+    match word.chars().all(|c| c.is_alphanumeric() || "/._-+".contains(c)) {
+        true => word.to_owned(),
+        false if cfg!(windows) => format!("\"{word}\""),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}
