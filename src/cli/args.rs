@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::output;
-use crate::report::{self, Page, Section};
-use crate::trace::{Filter, Ns, Scope, Trace};
+use crate::report::{self, Page, Rows, Section};
+use crate::trace::{Filter, Ns, Scope, Severity, Trace};
 use crate::{import, units};
 
 /// A trace and the part of it to look at.
@@ -29,7 +29,13 @@ impl Input {
 
 /// Reads a trace, and warns on stderr of what is wrong with it.
 pub fn load(path: &Path) -> Result<Trace> {
-    import::open(path)
+    let trace = import::open(path)?;
+    for (counter, count) in trace.quality.entries() {
+        if counter.severity() == Severity::Loss {
+            output::note(&format!("warning: {}: {} ({count})", path.display(), counter.sentence()));
+        }
+    }
+    Ok(trace)
 }
 
 #[derive(Debug, Default, clap::Args)]
@@ -92,16 +98,44 @@ pub struct TableFormat {
     /// Print the main table as CSV, with times in nanoseconds
     #[arg(long, conflicts_with = "json")]
     pub csv: bool,
+    #[command(flatten)]
+    pub top: Top,
+}
+
+impl TableFormat {
+    /// Text has a default; CSV and JSON are complete unless --top is given.
+    pub fn top_or(&self, default: usize) -> usize {
+        self.top.rows().unwrap_or(if self.csv || self.format.json { usize::MAX } else { default })
+    }
+
+    /// `rows` is the main table. It is all of the CSV, and in JSON, as the field `key`, it takes
+    /// the place of the sections that are `text_only`.
+    pub fn print<const N: usize>(
+        &self,
+        sections: &[&dyn Section],
+        text_only: &[&dyn Section],
+        key: &str,
+        rows: Rows<N>,
+    ) -> Result<()> {
+        if self.csv {
+            output::print(|out| rows.write_csv(out))
+        } else if self.format.json {
+            output::print(|out| rows.write_json(out, &report::merge_json(sections), key))
+        } else {
+            self.format.print(&[sections, text_only].concat())
+        }
+    }
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Top {
     /// Show at most N rows of each table; 0 shows all
     #[arg(long, value_name = "N")]
     top: Option<usize>,
 }
 
-impl TableFormat {
-    pub fn top_or(&self, default: usize) -> usize {
-        match self.top {
-            Some(0) => usize::MAX,
-            top => top.unwrap_or(default),
-        }
+impl Top {
+    pub fn rows(&self) -> Option<usize> {
+        self.top.map(|top| if top == 0 { usize::MAX } else { top })
     }
 }

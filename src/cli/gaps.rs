@@ -2,12 +2,38 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+
+use super::args::{Input, TableFormat};
+use crate::report::gaps::GapList;
+use crate::report::{DataQuality, Headline, UsageTables};
+use crate::stats::{HostIndex, Usage};
 
 /// List idle time per device and per stream, with its causes
+///
+/// Each gap comes with the operations before and after it, and with what the host was doing.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "\
+Examples:
+  cuwhy gaps trace.sqlite --top 20          The 20 longest gaps of each kind
+  cuwhy gaps trace.sqlite --stream 14       Why one stream stands still
+  cuwhy gaps trace.sqlite --csv > gaps.csv  Every gap")]
+pub struct Args {
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    output: TableFormat,
+}
 
-pub fn run(_args: Args) -> Result<ExitCode> {
-    bail!("`cuwhy gaps` is not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    let (trace, scope) = &args.input.load()?;
+    let top = args.output.top_or(10);
+    let (usage, host) = &rayon::join(|| Usage::new(trace, scope), || HostIndex::new(trace));
+    let list = |of_streams| GapList::new(trace, scope, host, of_streams, top);
+    let (devices, streams) = rayon::join(|| list(false), || list(true));
+    let (headline, quality) = (Headline { trace, scope, usage }, DataQuality::new(trace, scope));
+    let tables = UsageTables { trace, usage, span_ns: scope.span_ns(), top };
+    let rows = devices.rows().chain(streams.rows());
+    args.output.print(&[&headline, &quality, &tables], &[&devices, &streams], "gaps", rows)?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,15 +1,27 @@
 //! Tables, JSON and CSV.
 
 pub mod doctor;
+pub mod gaps;
+pub mod ops;
+pub mod overlap;
 mod page;
+mod quality;
+mod rows;
+pub mod summary;
 mod table;
+mod timeline;
+mod usage;
+mod work;
 
 use std::io::{self, Write};
 
 pub use page::{Page, WIDTH, sanitise, truncate};
+pub use quality::{DataQuality, why_no_gpu_records};
+pub use rows::Rows;
 use serde::Serialize;
 use serde_json::{Map, Value};
 pub use table::{Column, Table, markdown};
+pub use usage::{Headline, UsageTables, with_share};
 
 /// One part of a command's output, in both of its forms.
 pub trait Section {
@@ -30,7 +42,12 @@ pub fn write_text(
 }
 
 pub fn merge_json(sections: &[&dyn Section]) -> Value {
-    let fields = sections.iter().flat_map(|section| match section.json() {
+    joined(sections.iter().map(|section| section.json()))
+}
+
+/// One object with the fields of all.
+fn joined(objects: impl IntoIterator<Item = Value>) -> Value {
+    let fields = objects.into_iter().flat_map(|object| match object {
         Value::Object(fields) => fields,
         _ => Map::new(),
     });

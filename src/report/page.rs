@@ -115,12 +115,15 @@ pub fn sanitise(text: &str) -> Cow<'_, str> {
     text.chars().map(safe).collect()
 }
 
-/// Cuts `text` to `width` columns, ending in an ellipsis if it had to.
+/// Cuts `text` to `width` columns, in the middle, since names often differ only at their ends.
 pub fn truncate(text: &str, width: usize) -> Cow<'_, str> {
     if text.width() <= width {
         return Cow::Borrowed(text);
     }
-    format!("{}…", prefix(text, width.saturating_sub(1))).into()
+    let head = prefix(text, width.saturating_sub(1) * 3 / 5);
+    let backwards = String::from_iter(text.chars().rev());
+    let tail = prefix(&backwards, width.saturating_sub(head.width() + 1)).len();
+    format!("{head}…{}", &text[text.len() - tail..]).into()
 }
 
 fn prefix(text: &str, width: usize) -> &str {

@@ -146,7 +146,7 @@ mod tests {
         let lines = Vec::from_iter(lines.iter().map(|line| line.trim_end()));
         let expected = [
             "    n  name        why",
-            "12345  a_very_lo…  one two",
+            "12345  a_ver…name  one two",
             "                   three four",
         ];
         assert_eq!(lines, expected);

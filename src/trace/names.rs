@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use super::{
-    CallId, DeviceId, Direction, Frame, Id, Memory, OpId, StackId, StreamId, StreamKind, ThreadId,
-    Trace, Work,
+    CallId, DeviceId, Direction, Frame, Id, Memory, OpId, Recorder, StackId, StreamId, StreamKind,
+    ThreadId, Trace, Work,
 };
 use crate::units;
 
@@ -60,6 +60,16 @@ impl Memory {
     }
 }
 
+impl Recorder {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cuwhy => "cuwhy",
+            Self::Nsys => "nsys",
+            Self::Kineto => "kineto",
+        }
+    }
+}
+
 impl StreamKind {
     pub fn name(self) -> &'static str {
         match self {
@@ -105,11 +115,12 @@ impl Trace {
         self.work_label(self.work(op))
     }
 
-    /// `13`; where other streams have that number too, `13 (pid 4711)` or `7 (GPU 1)`.
+    /// `13`; where that could be another stream, `13 (pid 4711)` or `7 (GPU 1)`.
     /// It looks at every stream, so keep the result in a loop over records.
     pub fn stream_tag(&self, id: StreamId) -> String {
         let (stream, context) = (&self.streams[id], self.context_of(id));
-        let (mut by_process, mut by_device, mut by_context) = (false, false, false);
+        let by_process = self.contexts.iter().any(|other| other.process != context.process);
+        let (mut by_device, mut by_context) = (false, false);
         let namesakes = self.streams.entries().filter(|(other, namesake)| {
             *other != id
                 && namesake.number == stream.number
@@ -117,7 +128,6 @@ impl Trace {
                     == (stream.kind == StreamKind::Migrations)
         });
         for other in namesakes.map(|(other, _)| self.context_of(other)) {
-            by_process |= other.process != context.process;
             by_device |= other.process == context.process && other.device != context.device;
             by_context |= other.process == context.process && other.device == context.device;
         }
@@ -197,6 +207,12 @@ impl Trace {
     pub fn call_site(&self, call: CallId) -> Option<String> {
         self.stack_site(self.calls[call].stack?)
     }
+}
+
+/// Whether a kernel exchanges data with other GPUs, and so looks busy while it waits for them.
+pub fn is_collective(kernel_name: &str) -> bool {
+    let name = kernel_name.trim_start_matches("void ");
+    ["nccl", "rccl", "msccl", "nvshmem"].iter().any(|library| name.starts_with(library))
 }
 
 /// The last part of a path written on any system.

@@ -108,6 +108,9 @@ impl Scope {
 
     /// The span without the stretches whose GPU records are missing.
     pub fn observed(&self, trace: &Trace) -> IntervalSet {
+        if trace.ops.is_empty() {
+            return IntervalSet::default();
+        }
         self.span.subtract(&IntervalSet::from_sorted(trace.blind.iter().copied()))
     }
 

@@ -1,7 +1,8 @@
 //! End-to-end tests: each runs the real binary from the repository root.
 
-#[cfg(target_os = "linux")]
 mod python_frames;
+#[cfg(target_os = "linux")]
+mod tables;
 
 use std::ffi::OsStr;
 use std::process::Command;

@@ -1,0 +1,133 @@
+//! What a trace lacks, shown beside the conclusions that it weakens.
+
+use serde_json::{Value, json};
+
+use super::{Page, Section};
+use crate::trace::{Counter, Ending, Ns, Platform, Recorder, Scope, Severity, Trace};
+use crate::units;
+
+pub struct DataQuality<'a> {
+    trace: &'a Trace,
+    blind_ns: Ns,
+}
+
+impl<'a> DataQuality<'a> {
+    pub fn new(trace: &'a Trace, scope: &Scope) -> Self {
+        Self { trace, blind_ns: trace.blind.iter().map(|&stretch| scope.clip(stretch)).sum() }
+    }
+
+    /// Sentences, the gravest first.
+    pub fn notes(&self) -> Vec<(Severity, String)> {
+        let mut notes = Vec::new();
+        let recording = self.trace.recording.as_ref();
+        match recording.map(|recording| &recording.ending) {
+            Some(Ending::Cut { how }) => {
+                let how = how.trim_end_matches('.');
+                let note = format!("The run was cut: {how}. Its last operations may be missing.");
+                notes.push((Severity::Loss, note));
+            }
+            Some(Ending::Running) => {
+                let note = "The program was still running. Its last operations may be missing.";
+                notes.push((Severity::Loss, note.into()));
+            }
+            Some(Ending::Finished) | None => {}
+        }
+        if recording.and_then(|it| it.stall.as_ref()).is_some_and(|stall| stall.flush_is_blocked) {
+            let note = "CUPTI's flush was blocked, so operations that finished may be missing.";
+            notes.push((Severity::Loss, note.into()));
+        }
+        if self.blind_ns > 0 && !self.trace.ops.is_empty() {
+            let blind = units::duration(self.blind_ns);
+            let note = format!(
+                "GPU records are missing for {blind} of the span, which is not counted as idle."
+            );
+            notes.push((Severity::Loss, note));
+        }
+        notes.extend(self.trace.quality.entries().map(|(counter, count)| {
+            (counter.severity(), format!("{} ({count})", counter.sentence()))
+        }));
+        notes
+    }
+}
+
+impl Section for DataQuality<'_> {
+    fn text(&self, page: &mut Page) {
+        let notes = self.notes();
+        if !notes.is_empty() {
+            page.heading("Data quality");
+        }
+        for (severity, note) in notes {
+            page.hanging(&format!("{:7}", severity.name()), &note);
+        }
+    }
+
+    fn json(&self) -> Value {
+        let counters = self.trace.quality.entries().map(|(counter, count)| (counter.name(), count));
+        let notes = self.notes();
+        json!({"quality": {
+            "complete": notes.iter().all(|(severity, _)| *severity != Severity::Loss),
+            "no_gpu_records": why_no_gpu_records(self.trace),
+            "counters": Value::from_iter(counters),
+            "notes": Value::from_iter(notes.into_iter().map(|(severity, note)| {
+                json!({"severity": severity.name(), "text": note})
+            })),
+        }})
+    }
+}
+
+/// For a trace without a single operation: what it holds, and the likely reason.
+pub fn why_no_gpu_records(trace: &Trace) -> Option<String> {
+    if !trace.ops.is_empty() {
+        return None;
+    }
+    let outer = || trace.calls.iter().filter(|call| !call.is_nested);
+    let submissions = outer().filter(|call| trace.apis[call.api].kind.submits()).count();
+    let calls = units::count(outer().count(), "CUDA call");
+    let recording = trace.recording.as_ref();
+    Some(if recording.is_some_and(|recording| recording.hangs_only) {
+        "This trace has no GPU records, because it was made with --hangs-only.".into()
+    } else if trace.calls.is_empty() {
+        format!("This trace has no CUDA activity. {}", why_no_calls(trace.origin.recorder))
+    } else if submissions == 0 {
+        format!(
+            "This trace has {calls} but no GPU records. None of the calls launches a kernel or \
+             a copy: the program failed or ended first, or its work ran outside the recording."
+        )
+    } else {
+        format!(
+            "This trace has {calls} but no GPU records, although {submissions} of the calls \
+             submit work. How busy the GPU was is unknown. {}",
+            why_records_were_lost(trace)
+        )
+    })
+}
+
+fn why_no_calls(recorder: Recorder) -> &'static str {
+    match recorder {
+        Recorder::Cuwhy => {
+            "Most likely the program never used CUDA, or only outside the time that was recorded."
+        }
+        Recorder::Nsys => {
+            "Most likely the program never used CUDA, or nsys ran without `--trace cuda`, or this \
+             nsys is older than the driver."
+        }
+        Recorder::Kineto => {
+            "Most likely the profiler ran without ProfilerActivity.CUDA, or the model ran on the CPU."
+        }
+    }
+}
+
+fn why_records_were_lost(trace: &Trace) -> &'static str {
+    let recording = trace.recording.as_ref();
+    if recording.is_some_and(|it| it.stall.is_some() || it.ending != Ending::Finished) {
+        "Most likely the run hung or ended before any record was delivered."
+    } else if trace.quality.count(Counter::DriverTooNew) > 0 {
+        "The profiler said that it is older than the driver: update it and record again."
+    } else if trace.origin.platform == Platform::Wsl && trace.origin.recorder == Recorder::Nsys {
+        "It was recorded under WSL, where nsys is known to lose them: update nsys, or set \
+         CuptiUseRawGpuTimestamps=false in the file that `nsys -z` names."
+    } else {
+        "Most likely the profiler is older than the driver or the GPU, or the program ended \
+         before its records were flushed. `cuwhy doctor` tests whether tracing works on a machine."
+    }
+}

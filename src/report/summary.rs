@@ -1,0 +1,89 @@
+//! The report on one trace: which sections it has, and in which order.
+
+use std::io::{self, Write};
+
+use serde_json::{Value, json};
+
+use super::gaps::GapList;
+use super::timeline::Timeline;
+use super::work::WorkTables;
+use super::{DataQuality, Headline, Page, Section, UsageTables};
+use crate::stats::{HostIndex, Usage};
+use crate::trace::{Scope, Trace};
+use crate::units;
+
+/// Marks a report's JSON, so that it is recognised when it comes back to be merged.
+pub const FORMAT: &str = "cuwhy-report";
+pub const VERSION: u32 = 1;
+
+/// Rows of each table, unless the user chooses.
+pub const DEFAULT_TOP: usize = 5;
+const DEFAULT_STREAMS: usize = 12;
+
+/// The text report on a whole trace.
+pub fn write(out: &mut dyn Write, page: Page, trace: &Trace) -> io::Result<()> {
+    with_sections(trace, &Scope::whole(trace), None, |sections| {
+        super::write_text(out, page, sections)
+    })
+}
+
+pub fn with_sections<T>(
+    trace: &Trace,
+    scope: &Scope,
+    top: Option<usize>,
+    consume: impl FnOnce(&[&dyn Section]) -> T,
+) -> T {
+    let (streams, top) = (top.unwrap_or(DEFAULT_STREAMS), top.unwrap_or(DEFAULT_TOP));
+    let (usage, host) = rayon::join(|| Usage::new(trace, scope), || HostIndex::new(trace));
+    let usage = &usage;
+    consume(&[
+        &Identity(trace),
+        &Headline { trace, scope, usage },
+        &DataQuality::new(trace, scope),
+        &Timeline { trace, scope, usage, top: streams },
+        &UsageTables { trace, usage, span_ns: scope.span_ns(), top: streams },
+        &WorkTables::new(trace, scope, top),
+        &GapList::new(trace, scope, &host, false, top),
+        &Startup(scope.startup_ns(trace)),
+    ])
+}
+
+struct Identity<'a>(&'a Trace);
+
+impl Section for Identity<'_> {
+    fn text(&self, _: &mut Page) {}
+
+    fn json(&self) -> Value {
+        let origin = &self.0.origin;
+        json!({
+            "format": FORMAT,
+            "version": VERSION,
+            "origin": {
+                "recorder": origin.recorder.name(),
+                "recorder_version": origin.recorder_version,
+                "os": origin.os,
+                "driver_version": origin.driver_version,
+                "cuda_version": origin.cuda_version,
+                "rank": origin.rank,
+            },
+        })
+    }
+}
+
+struct Startup(crate::trace::Ns);
+
+impl Section for Startup {
+    fn text(&self, page: &mut Page) {
+        if self.0 > 0 {
+            page.blank();
+            let time = units::duration(self.0);
+            page.paragraph(&format!(
+                "Not counted: {time} of start-up before the first submission."
+            ));
+        }
+    }
+
+    fn json(&self) -> Value {
+        json!({"startup_ns": self.0})
+    }
+}

@@ -1,0 +1,180 @@
+//! The headline, and the tables of GPUs and streams.
+
+use serde_json::{Value, json};
+
+use super::Column::{Left, Name, Right};
+use super::{Page, Section, Table, joined, why_no_gpu_records};
+use crate::stats::{Counts, DeviceUsage, Usage};
+use crate::trace::{Ns, Scope, StreamId, StreamKind, Trace};
+use crate::units::{self, duration, percent};
+
+/// The first line: `NVIDIA H200 · 65.5 ms · busy 93% · 4 streams, never more than 1 at once`.
+pub struct Headline<'a> {
+    pub trace: &'a Trace,
+    pub scope: &'a Scope,
+    pub usage: &'a Usage,
+}
+
+impl Headline<'_> {
+    pub fn sentence(&self) -> String {
+        let Self { trace, scope, usage } = self;
+        if let Some(reason) = why_no_gpu_records(trace) {
+            return reason;
+        }
+        let name = |gpu: &DeviceUsage| trace.devices[gpu.id].name.as_deref();
+        let gpus = match &usage.devices[..] {
+            [] => return "The chosen GPUs, streams and processes ran nothing.".into(),
+            [only] => trace.device_label(only.id),
+            all @ [first, ..] => {
+                match name(first).filter(|_| all.iter().all(|gpu| name(gpu) == name(first))) {
+                    Some(name) => format!("{} × {name}", all.len()),
+                    None => format!("{} GPUs", all.len()),
+                }
+            }
+        };
+        let streams = usage.streams.iter().map(|stream| trace.streams[stream.id].kind);
+        let streams = streams.filter(|&kind| kind != StreamKind::Migrations).count();
+        let at_once = match usage.peak_concurrency() {
+            0 | 1 if streams <= 1 => String::new(),
+            0 | 1 => ", never more than 1 at once".into(),
+            peak if peak > streams => format!(", up to {peak} operations at once"),
+            peak => format!(", up to {peak} at once"),
+        };
+        format!(
+            "{gpus} · {} · busy {} · {}{at_once}",
+            duration(scope.span_ns()),
+            percent(usage.total(|gpu| gpu.busy_ns), usage.total(|gpu| gpu.busy_ns + gpu.idle_ns)),
+            units::count(streams, "stream"),
+        )
+    }
+}
+
+impl Section for Headline<'_> {
+    fn text(&self, page: &mut Page) {
+        page.heading(&self.sentence());
+    }
+
+    fn json(&self) -> Value {
+        let hull = self.scope.span.hull();
+        json!({
+            "range": self.scope.filter.range,
+            "span_ns": self.scope.span_ns(),
+            "start_ns": hull.start,
+            "end_ns": hull.end,
+        })
+    }
+}
+
+pub struct UsageTables<'a> {
+    pub trace: &'a Trace,
+    pub usage: &'a Usage,
+    pub span_ns: Ns,
+    pub top: usize,
+}
+
+impl UsageTables<'_> {
+    fn devices(&self) -> Table {
+        let columns = ["GPU", "busy", "idle", "unknown", "at once", "peak", "copies hidden"];
+        let mut table = Table::new(columns.map(Right));
+        for gpu in &self.usage.devices {
+            let mix = &gpu.concurrency;
+            table.row([
+                self.trace.devices[gpu.id].number.to_string(),
+                with_share(gpu.busy_ns, self.span_ns),
+                with_share(gpu.idle_ns, self.span_ns),
+                unless_zero(gpu.blind_ns, duration),
+                format!("{:.2}", mix.mean()),
+                mix.peak().to_string(),
+                unless_zero(mix.copy_ns, |ns| with_share(mix.copy_hidden_ns, ns)),
+            ]);
+        }
+        table
+    }
+
+    fn streams(&self) -> Table {
+        let figures = ["GPU", "kernels", "copies", "memsets", "graphs", "busy", "gaps"].map(Right);
+        let mut table = Table::new([Left("stream"), Name("kind")].into_iter().chain(figures));
+        for stream in self.usage.busiest_streams(self.top) {
+            let Counts { kernels, copies, memsets, graphs } = stream.counts;
+            let device = &self.trace.devices[self.trace.context_of(stream.id).device];
+            let described = &self.trace.streams[stream.id];
+            let kind = match described.kind {
+                StreamKind::Unknown | StreamKind::Migrations => String::new(),
+                kind if described.kind_is_inferred => format!("{}?", kind.name()),
+                kind => kind.name().into(),
+            };
+            let gpu = (self.usage.devices.len() > 1).then(|| device.number.to_string());
+            let counts =
+                [kernels, copies, memsets, graphs].map(|n| unless_zero(n, |n| n.to_string()));
+            let times = [with_share(stream.busy_ns, self.span_ns), duration(stream.gaps_ns)];
+            let names = [self.trace.stream_tag(stream.id), kind, gpu.unwrap_or_default()];
+            table.row(names.into_iter().chain(counts).chain(times));
+        }
+        table
+    }
+}
+
+impl Section for UsageTables<'_> {
+    fn text(&self, page: &mut Page) {
+        if !self.usage.streams.is_empty() {
+            page.heading("GPUs and streams");
+            page.table(&self.devices());
+            page.blank();
+            page.table(&self.streams());
+            page.more(self.top, self.usage.streams.len());
+        }
+    }
+
+    fn json(&self) -> Value {
+        let streams = self.usage.streams.iter().map(|stream| {
+            let described = &self.trace.streams[stream.id];
+            joined([
+                stream_json(self.trace, stream.id),
+                json!({"kind": described.kind.name(), "kind_is_inferred": described.kind_is_inferred}),
+                json!(stream.counts),
+                json!({"busy_ns": stream.busy_ns, "gaps_ns": stream.gaps_ns}),
+            ])
+        });
+        json!({
+            "devices": Value::from_iter(self.usage.devices.iter().map(|gpu| device_json(self.trace, gpu))),
+            "streams": Value::from_iter(streams),
+        })
+    }
+}
+
+pub(super) fn device_json(trace: &Trace, gpu: &DeviceUsage) -> Value {
+    let (device, mix) = (&trace.devices[gpu.id], &gpu.concurrency);
+    joined([
+        json!({"device": device.number, "name": device.name}),
+        json!(gpu.counts),
+        json!({
+            "busy_ns": gpu.busy_ns,
+            "idle_ns": gpu.idle_ns,
+            "blind_ns": gpu.blind_ns,
+            "peak_concurrency": mix.peak(),
+            "mean_concurrency": mix.mean(),
+            "overlap_ns": mix.overlap_ns(),
+        }),
+        json!(mix),
+    ])
+}
+
+/// The four numbers that together name a stream.
+pub(super) fn stream_json(trace: &Trace, stream: StreamId) -> Value {
+    let context = trace.context_of(stream);
+    json!({
+        "pid": trace.processes[context.process].pid,
+        "device": trace.devices[context.device].number,
+        "context": context.number,
+        "stream": trace.streams[stream].number,
+    })
+}
+
+/// `49.8 ms (76%)`.
+pub fn with_share(part: Ns, whole: Ns) -> String {
+    format!("{} ({})", duration(part), percent(part, whole))
+}
+
+pub(super) fn unless_zero<T: Default + PartialEq>(value: T, show: impl Fn(T) -> String) -> String {
+    if value == T::default() { String::new() } else { show(value) }
+}

@@ -1,0 +1,118 @@
+//! What the host was doing during a gap.
+
+use super::Gap;
+use crate::trace::{ApiId, CallId, Id, IdVec, Interval, Ns, TextId, ThreadId, Trace};
+
+/// How the thread that ended a gap spent most of it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum HostActivity {
+    /// The next operation had been submitted before the gap began.
+    Ahead,
+    InCalls(ApiId),
+    /// Outside CUDA, within the given range or operator.
+    Elsewhere(Option<TextId>),
+}
+
+/// Calls between checkpoints, which bound the work for a gap however many calls it holds.
+const STRIDE: usize = 128;
+
+#[derive(Debug, Default)]
+struct ThreadIndex {
+    calls: Vec<CallId>,
+    /// The time spent in each API before every `STRIDE`th call.
+    checkpoints: Vec<Vec<Ns>>,
+    /// Each range's place in the trace, and the place here of the range around it.
+    ranges: Vec<(u32, Option<u32>)>,
+}
+
+#[derive(Debug)]
+pub struct HostIndex<'a> {
+    trace: &'a Trace,
+    threads: IdVec<ThreadId, ThreadIndex>,
+}
+
+impl<'a> HostIndex<'a> {
+    pub fn new(trace: &'a Trace) -> Self {
+        let mut threads: IdVec<ThreadId, _> =
+            trace.threads.ids().map(|_| ThreadIndex::default()).collect();
+        let mut totals: IdVec<ThreadId, Vec<Ns>> =
+            trace.threads.ids().map(|_| Vec::new()).collect();
+        for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
+            let (thread, totals) = (&mut threads[call.thread], &mut totals[call.thread]);
+            if thread.calls.len().is_multiple_of(STRIDE) {
+                totals.resize(trace.apis.len(), 0);
+                thread.checkpoints.push(totals.clone());
+            }
+            thread.calls.push(id);
+            totals[call.api.index()] = totals[call.api.index()].saturating_add(call.duration());
+        }
+        for (place, range) in (0..).zip(&trace.ranges) {
+            let thread = &threads[range.thread];
+            let last = thread.ranges.len().checked_sub(1).map(|last| last as u32);
+            let around = thread
+                .outwards(last)
+                .find(|&(_, outer)| trace.ranges[outer as usize].end > range.start);
+            let around = around.map(|(here, _)| here);
+            threads[range.thread].ranges.push((place, around));
+        }
+        Self { trace, threads }
+    }
+
+    /// `None` if the trace does not say which thread to look at.
+    pub fn during(&self, gap: &Gap) -> Option<HostActivity> {
+        let call = &self.trace.calls[self.trace.ops[gap.after.or(gap.before)?].call?];
+        let mut window = gap.time;
+        if gap.after.is_some() {
+            if call.end <= window.start {
+                return Some(HostActivity::Ahead);
+            }
+            window.end = window.end.min(call.end);
+        }
+        let thread = &self.threads[call.thread];
+        let [before, after] =
+            [window.start, window.end].map(|time| self.time_in_apis(thread, time));
+        let spent =
+            self.trace.apis.ids().map(|api| (after[api.index()] - before[api.index()], api));
+        let spent = Vec::from_iter(spent);
+        let outside =
+            spent.iter().fold(window.duration(), |rest, (ns, _)| rest.saturating_sub(*ns));
+        Some(match spent.into_iter().max() {
+            Some((ns, api)) if ns > outside => HostActivity::InCalls(api),
+            _ => HostActivity::Elsewhere(self.range_over(thread, window)),
+        })
+    }
+
+    fn time_in_apis(&self, thread: &ThreadIndex, until: Ns) -> Vec<Ns> {
+        let calls = &self.trace.calls;
+        let begun = thread.calls.partition_point(|&call| calls[call].start < until);
+        let checkpoint = begun.saturating_sub(1) / STRIDE;
+        let mut totals = thread.checkpoints.get(checkpoint).cloned().unwrap_or_default();
+        totals.resize(self.trace.apis.len(), 0);
+        for call in thread.calls[checkpoint * STRIDE..begun].iter().map(|&call| &calls[call]) {
+            let total = &mut totals[call.api.index()];
+            *total = total.saturating_add(call.end.min(until) - call.start);
+        }
+        totals
+    }
+
+    /// The innermost range that covers at least half of `window`.
+    fn range_over(&self, thread: &ThreadIndex, window: Interval) -> Option<TextId> {
+        let range = |place: u32| &self.trace.ranges[place as usize];
+        let middle = window.start + window.duration() / 2;
+        let begun = thread.ranges.partition_point(|&(place, _)| range(place).start <= middle);
+        let candidates = thread.outwards(begun.checked_sub(1).map(|last| last as u32));
+        let covering = candidates.map(|(_, place)| range(place)).find(|range| {
+            2 * window.intersection(Interval::new(range.start, range.end)).duration()
+                >= window.duration()
+        });
+        covering.map(|range| range.name)
+    }
+}
+
+impl ThreadIndex {
+    /// A range and those around it: their places here and in the trace.
+    fn outwards(&self, from: Option<u32>) -> impl Iterator<Item = (u32, u32)> + '_ {
+        std::iter::successors(from, |&here| self.ranges[here as usize].1)
+            .map(|here| (here, self.ranges[here as usize].0))
+    }
+}
