@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use rusqlite::ErrorCode;
 
 use self::input::Input;
-use crate::store::Database;
+use crate::store::{self, Database};
 use crate::trace::{Api, MICROSECOND, Ns, Trace};
 
 const WHAT_IS_READ: &str =
@@ -130,7 +130,9 @@ fn open_file(path: &Path) -> Result<Trace> {
 fn open_database(path: &Path) -> Result<Trace> {
     let read = || {
         let database = Database::open(path)?;
-        if database.has("StringIds") {
+        if store::is_ours(&database)? {
+            store::read(&database)
+        } else if database.has("StringIds") {
             nsys::read(&database)
         } else if database.has("StringTable") && database.has("Version") {
             bail!(

@@ -1,6 +1,5 @@
 //! Reads an SQLite file of unknown origin: probes its tables, and scans them on all cores.
 
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::sync_channel;
 
@@ -39,10 +38,6 @@ impl Database {
 
     pub fn pragma(&self, name: &str) -> Result<i64> {
         Ok(self.connection.pragma_query_value(None, name, |row| row.get(0))?)
-    }
-
-    pub fn tables(&self) -> &[String] {
-        &self.tables
     }
 
     pub fn has(&self, table: &str) -> bool {
@@ -128,7 +123,8 @@ impl Database {
         })
     }
 
-    fn rowids(&self, table: &str) -> Option<(i64, i64)> {
+    /// The lowest and the highest.
+    pub fn rowids(&self, table: &str) -> Option<(i64, i64)> {
         let ends = format!(
             "SELECT (SELECT min(rowid) FROM \"{table}\"), (SELECT max(rowid) FROM \"{table}\")"
         );
@@ -159,16 +155,20 @@ impl Database {
 pub struct Cells<'a>(&'a Row<'a>);
 
 impl<'a> Cells<'a> {
+    pub fn value(self, column: usize) -> ValueRef<'a> {
+        self.0.get_ref(column).unwrap_or(ValueRef::Null)
+    }
+
     pub fn get<T: TryFrom<i64>>(self, column: usize) -> Option<T> {
-        match self.0.get_ref(column) {
-            Ok(ValueRef::Integer(value)) => value.try_into().ok(),
+        match self.value(column) {
+            ValueRef::Integer(value) => value.try_into().ok(),
             _ => None,
         }
     }
 
     pub fn text(self, column: usize) -> Option<std::borrow::Cow<'a, str>> {
-        match self.0.get_ref(column) {
-            Ok(ValueRef::Text(bytes)) => Some(String::from_utf8_lossy(bytes)),
+        match self.value(column) {
+            ValueRef::Text(bytes) => Some(String::from_utf8_lossy(bytes)),
             _ => None,
         }
     }
@@ -185,13 +185,7 @@ impl<'a> Cells<'a> {
 /// `immutable` keeps SQLite from locking the file or making files beside it. It would also ignore
 /// a write-ahead log, which only a database that is still open elsewhere has.
 fn connect(path: &Path) -> Result<Connection> {
-    let mut uri = String::from("file:");
-    for &byte in path.as_os_str().as_encoded_bytes() {
-        match byte {
-            _ if byte.is_ascii_alphanumeric() => uri.push(byte.into()),
-            _ => write!(uri, "%{byte:02X}")?,
-        }
-    }
+    let mut uri = uri(path);
     let mut log = path.as_os_str().to_owned();
     log.push("-wal");
     if !std::fs::metadata(log).is_ok_and(|log| log.len() > 0) {
@@ -203,4 +197,12 @@ fn connect(path: &Path) -> Result<Connection> {
     let connection = Connection::open_with_flags(uri, flags)?;
     connection.execute_batch("PRAGMA trusted_schema = OFF")?;
     Ok(connection)
+}
+
+pub(super) fn uri(path: &Path) -> String {
+    let escape = |&byte: &u8| match byte.is_ascii_alphanumeric() {
+        true => char::from(byte).to_string(),
+        false => format!("%{byte:02X}"),
+    };
+    format!("file:{}", String::from_iter(path.as_os_str().as_encoded_bytes().iter().map(escape)))
 }

@@ -23,6 +23,15 @@ impl Interval {
         (self.end - self.start).max(0)
     }
 
+    /// A clock can read both ends, their difference from any other such time cannot overflow, and
+    /// it lasts a year at most.
+    pub fn is_possible(self) -> bool {
+        let is_readable = |time: Ns| (-1 << 60..1 << 62).contains(&time);
+        is_readable(self.start)
+            && is_readable(self.end)
+            && (0..=366 * 24 * 3600 * SECOND).contains(&(self.end - self.start))
+    }
+
     /// The time that both cover; its duration is zero if there is none.
     pub fn intersection(self, other: Self) -> Self {
         Self::new(self.start.max(other.start), self.end.min(other.end))

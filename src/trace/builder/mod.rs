@@ -12,10 +12,6 @@ use rustc_hash::FxHashMap;
 
 use super::*;
 
-/// No clock reads more, and differences of such times cannot overflow.
-const LATEST_TIME: Ns = 1 << 62;
-const LONGEST_RECORD: Ns = 366 * 24 * 3600 * SECOND;
-
 /// Methods that return an id intern: the same key gives the same id.
 #[derive(Default)]
 pub struct Builder {
@@ -227,13 +223,10 @@ impl Builder {
 }
 
 fn flaw(start: Ns, end: Ns) -> Option<Counter> {
-    let is_possible = |time: Ns| (-LATEST_TIME / 2..LATEST_TIME).contains(&time);
-    if end == 0 && start >= 0 || !is_possible(start) || !is_possible(end) {
+    if end == 0 && start >= 0 || !Interval::new(start.min(end), start.max(end)).is_possible() {
         Some(Counter::ZeroTimes)
-    } else if end < start {
-        Some(Counter::EndsBeforeStart)
     } else {
-        (end - start > LONGEST_RECORD).then_some(Counter::ZeroTimes)
+        (end < start).then_some(Counter::EndsBeforeStart)
     }
 }
 

@@ -1,0 +1,151 @@
+//! Reads a stored trace back. Users can edit the file, so nothing in it is trusted.
+
+use anyhow::{Result, anyhow, ensure};
+use rusqlite::types::ValueRef;
+
+use super::tables::*;
+use super::{APPLICATION_ID, Database, FORMAT_VERSION, NULL};
+use crate::progress::Bar;
+use crate::trace::*;
+
+pub fn is_ours(database: &Database) -> Result<bool> {
+    Ok(database.pragma("application_id")? == APPLICATION_ID)
+}
+
+pub fn read(database: &Database) -> Result<Trace> {
+    let version = database.pragma("user_version")?;
+    ensure!(
+        version <= FORMAT_VERSION,
+        "it has format {version}, from a newer cuwhy; this one reads up to format \
+         {FORMAT_VERSION}, so upgrade it"
+    );
+    let bar = Bar::new(
+        "Reading",
+        database.length(Op::TABLE).saturating_add(database.length(Call::TABLE)),
+    );
+    let mut from = Reader { database, bar, trace: Trace::default() };
+    from.read_run()?;
+    from.read_names()?;
+    from.read_records()?;
+    Ok(from.trace)
+}
+
+fn damaged(table: &str, what: &str) -> anyhow::Error {
+    anyhow!("the cuwhy trace is damaged: {table} has {what}")
+}
+
+struct Reader<'a> {
+    database: &'a Database,
+    bar: Bar,
+    trace: Trace,
+}
+
+impl Reader<'_> {
+    fn read_run(&mut self) -> Result<()> {
+        self.trace.origin = self.rows()?.pop().ok_or_else(|| damaged(Origin::TABLE, "no row"))?;
+        if let Some(RecordingRow { json }) = self.rows()?.pop() {
+            let recording = serde_json::from_str(&json);
+            self.trace.recording =
+                Some(recording.map_err(|_| damaged(RecordingRow::TABLE, "bad JSON"))?);
+        }
+        for QualityRow { name, count, severity, .. } in self.rows()? {
+            // A later release may count more kinds of loss, and they must not pass for none.
+            let fallback = (severity == Severity::Loss.name()).then_some(Counter::Unreadable);
+            if let Some(counter) = Counter::named(&name).or(fallback) {
+                self.trace.quality.add(counter, count);
+            }
+        }
+        Ok(())
+    }
+
+    /// Each table comes after those that it points into.
+    fn read_names(&mut self) -> Result<()> {
+        self.trace.texts = self.rows()?.into_iter().map(|TextRow { text }| text.into()).collect();
+        self.trace.apis = self.rows()?.iter().map(|ApiRow { name }| Api::named(name)).collect();
+        for ProcessRow { pid, name, has_environment } in self.rows()? {
+            self.trace.processes.push(Process {
+                pid,
+                name,
+                environment: has_environment.then(Vec::new),
+            });
+        }
+        for VariableRow { process, name, value } in self.rows()? {
+            self.trace.processes[process].environment.get_or_insert_default().push((name, value));
+        }
+        self.trace.threads = self.rows()?.into();
+        self.trace.devices =
+            self.rows()?.into_iter().map(<Device as From<DeviceRow>>::from).collect();
+        self.trace.contexts = self.rows()?.into();
+        self.trace.streams = self.rows()?.into();
+        self.trace.events = self.rows()?.into();
+        let works: Option<_> = self.rows()?.iter().map(WorkRow::work).collect();
+        self.trace.works = works.ok_or_else(|| damaged(WorkRow::TABLE, "an incomplete row"))?;
+        self.trace.arguments = self.rows()?.into();
+        let mut frames = self.rows()?.into_iter();
+        for StackRow { frames: count, .. } in self.rows()? {
+            ensure!(count as usize <= frames.len(), damaged(Frame::TABLE, "too few rows"));
+            self.trace
+                .stacks
+                .push(Stack { frames: frames.by_ref().take(count as usize).collect() });
+        }
+        Ok(())
+    }
+
+    fn read_records(&mut self) -> Result<()> {
+        self.trace.calls = in_order(self.integer_rows()?, Call::interval)?.into();
+        self.trace.ops = in_order(self.integer_rows()?, Op::interval)?.into();
+        self.trace.ranges =
+            in_order(self.rows()?, |range: &Range| Interval::new(range.start, range.end))?;
+        self.trace.overheads =
+            in_order(self.rows()?, |row: &Overhead| Interval::new(row.start, row.end))?;
+        self.trace.blind = in_order(self.rows()?, |&stretch| stretch)?;
+        Ok(())
+    }
+
+    fn rows<const N: usize, R: Record<N>>(&self) -> Result<Vec<R>> {
+        let mut rows = Vec::new();
+        self.database.each(R::TABLE, &R::COLUMNS, |cells| {
+            rows.push(self.load(std::array::from_fn(|column| cells.value(column)))?);
+            Ok(())
+        })?;
+        self.whole(rows)
+    }
+
+    /// The same for large tables without text, and faster.
+    fn integer_rows<const N: usize, R: Record<N>>(&self) -> Result<Vec<R>> {
+        let mut rows = Vec::new();
+        self.database.scan(R::TABLE, R::COLUMNS, &self.bar, |row| {
+            let value =
+                |value| if value == NULL { ValueRef::Null } else { ValueRef::Integer(value) };
+            rows.push(self.load(row.map(value))?);
+            Ok(())
+        })?;
+        self.whole(rows)
+    }
+
+    fn load<const N: usize, R: Record<N>>(&self, values: [ValueRef; N]) -> Result<R> {
+        R::load(values, &self.trace)
+            .map_err(|column| damaged(R::TABLE, &format!("an impossible {column}")))
+    }
+
+    /// Rows are known by their position, so a hole would shift every later one.
+    fn whole<const N: usize, R: Record<N>>(&self, rows: Vec<R>) -> Result<Vec<R>> {
+        ensure!(
+            self.database.has(R::TABLE),
+            damaged("the file", &format!("no table {}", R::TABLE))
+        );
+        let expected = (!rows.is_empty()).then_some((1, rows.len() as i64));
+        ensure!(self.database.rowids(R::TABLE) == expected, damaged(R::TABLE, "rows missing"));
+        Ok(rows)
+    }
+}
+
+fn in_order<const N: usize, R: Record<N>>(
+    rows: Vec<R>,
+    time: impl Fn(&R) -> Interval,
+) -> Result<Vec<R>> {
+    let is_sound = rows.is_sorted_by_key(|row| time(row).start)
+        && rows.iter().all(|row| time(row).is_possible());
+    ensure!(is_sound, damaged(R::TABLE, "impossible or unsorted times"));
+    Ok(rows)
+}

@@ -1,0 +1,167 @@
+use std::path::{Path, PathBuf};
+
+use rusqlite::Connection;
+use rusqlite::types::Value::{self, Integer, Real};
+use tempfile::TempDir;
+
+use super::*;
+use crate::trace::sketch::Sketch;
+use crate::trace::*;
+
+/// Uses every table and every kind of value. fixtures/store/format1.sqlite.gz holds the same.
+fn sample() -> Trace {
+    let mut sketch = Sketch::new();
+    sketch.range("work", 1..100_000);
+    for round in 0..70 {
+        let at = 10 + round * 1000;
+        sketch.kernel("void ns::step<float>(float*)", 13, at..at + 5, at + 10..at + 500);
+        sketch.copy(
+            (Memory::Device, Memory::Pageable),
+            4,
+            7,
+            at + 20..at + 600,
+            at + 510..at + 520,
+        );
+    }
+    sketch.call("cudaGraphLaunch", 80_000..80_010);
+    sketch.op(13, Work::Graph { id: 3 }, 80_020..80_030);
+    sketch.op(13, Work::Memset { bytes: 64, memory: Memory::Managed }, 80_040..80_050);
+    let (thread, context) = (sketch.thread, sketch.context);
+    let builder = &mut sketch.builder;
+    let (function, file) = (Some(builder.text("main")), Some(builder.text("it's.cu")));
+    let frame = Frame { function, file, line: Some(71), is_user: true, ..Frame::default() };
+    let bare = Frame { module: file, offset: Some(u64::MAX), ..Frame::default() };
+    builder.stack(Stack { frames: vec![bare] });
+    let stack = Some(builder.stack(Stack { frames: vec![bare, frame] }));
+    let arguments = Some(builder.arguments(Arguments {
+        status: Some(-1),
+        context: Some(context),
+        kernel: function,
+        address: Some(1 << 63),
+        host_memory: Some(Memory::Pinned),
+        ..Arguments::default()
+    }));
+    let kind = OverheadKind::FunctionLoad;
+    builder.overhead(Overhead { start: 11, end: 13, kind, thread: Some(thread), call: None }, 0);
+    let call = sketch.call_on("cudaStreamWaitEvent", 90_000..99_000, Some(13), Some(5));
+    (call.stack, call.arguments, call.is_open) = (stack, arguments, true);
+    let trace = &mut sketch.builder.trace;
+    trace.ops.first_mut().unwrap().channel = Some(9);
+    trace.blind.push(Interval::new(85_000, 86_000));
+    trace.quality.add(Counter::DroppedRecords, 12);
+    trace.origin.rank = Some(3);
+    trace.recording = Some(Recording { command: vec!["./a".into()], ..Recording::default() });
+    trace.processes.first_mut().unwrap().environment = Some(vec![("CUDA_A".into(), "1".into())]);
+    trace.devices.first_mut().unwrap().compute_capability = Some((9, 0));
+    sketch.finish()
+}
+
+fn stored() -> (TempDir, PathBuf) {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("a b?#%é.sqlite");
+    write(&sample(), &path, false).unwrap();
+    (folder, path)
+}
+
+fn load(path: &Path) -> anyhow::Result<Trace> {
+    read(&Database::open(path)?)
+}
+
+#[test]
+fn a_trace_comes_back_equal() {
+    let (folder, path) = stored();
+    assert_eq!(load(&path).unwrap(), sample());
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+}
+
+#[test]
+fn a_table_of_many_batches_comes_back_in_order() {
+    let mut sketch = Sketch::new();
+    (1..40_000).for_each(|at| _ = sketch.call("cudaFree", at..at + 1));
+    let (trace, (_folder, path)) = (sketch.finish(), stored());
+    write(&trace, &path, true).unwrap();
+    assert!(load(&path).unwrap() == trace);
+}
+
+#[test]
+fn format_1_stays_readable() {
+    let packed = include_bytes!("../../fixtures/store/format1.sqlite.gz");
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    std::io::copy(&mut flate2::read::GzDecoder::new(&packed[..]), &mut file).unwrap();
+    assert_eq!(load(file.path()).unwrap(), sample());
+}
+
+#[test]
+fn nothing_is_overwritten_without_force_or_by_a_failed_write() {
+    let (folder, path) = stored();
+    let refusal = write(&Trace::default(), &path, false).unwrap_err();
+    assert!(refusal.to_string().contains("--force"));
+    assert!(write_with(&Trace::default(), &path, true, |_| anyhow::bail!("no")).is_err());
+    assert_eq!(load(&path).unwrap(), sample());
+    assert_eq!(folder.path().read_dir().unwrap().count(), 1);
+    write(&Trace::default(), &path, true).unwrap();
+    assert_eq!(load(&path).unwrap(), Trace::default());
+}
+
+#[test]
+fn a_file_that_appears_during_the_write_is_kept() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("trace.sqlite");
+    assert!(write_with(&sample(), &path, false, |_| Ok(std::fs::write(&path, "theirs")?)).is_err());
+    assert_eq!(std::fs::read(&path).unwrap(), b"theirs");
+}
+
+#[test]
+fn edited_files_are_refused_with_the_reason() {
+    for (edit, reason) in [
+        ("PRAGMA user_version = 2", "newer cuwhy"),
+        ("UPDATE raw_ops SET stream = 99", "raw_ops has an impossible stream"),
+        ("UPDATE raw_calls SET \"end\" = 0", "raw_calls has impossible or unsorted times"),
+        ("DELETE FROM raw_calls WHERE id = 2", "raw_calls has rows missing"),
+        ("DROP TABLE raw_ops", "no table raw_ops"),
+        ("UPDATE raw_stacks SET frames = 9", "raw_frames has too few rows"),
+    ] {
+        let (_folder, path) = stored();
+        Connection::open(&path).unwrap().execute_batch(edit).unwrap();
+        let error = load(&path).unwrap_err().to_string();
+        assert!(error.contains(reason), "{edit}: {error}");
+    }
+}
+
+const MANUAL: &str = include_str!("../../docs/sql.md");
+
+#[test]
+fn the_documented_queries_answer() {
+    let (_folder, path) = stored();
+    let connection = Connection::open(path).unwrap();
+    let queries = MANUAL.split("```sql").skip(1).filter_map(|rest| rest.split("```").next());
+    let first_rows = Vec::from_iter(queries.map(|query| {
+        let cells =
+            |row: &rusqlite::Row| (0..3).map(|i| row.get(i)).collect::<Result<Vec<Value>, _>>();
+        connection.query_row(query, [], cells).unwrap()
+    }));
+    let text = |text: &str| Value::Text(text.into());
+    assert_eq!(first_rows[0][1..], [Integer(70), Real(70.0 * 490.0 / 1e6)]);
+    assert_eq!(first_rows[1][2], Real(10.51));
+    assert_eq!(first_rows[2], [text("DtoH"), text("device"), text("pageable")]);
+}
+
+#[test]
+fn every_view_has_rows_and_is_documented_column_by_column() {
+    let (_folder, path) = stored();
+    let connection = Connection::open(path).unwrap();
+    let mut views =
+        connection.prepare("SELECT name FROM sqlite_master WHERE type = 'view'").unwrap();
+    for view in views.query_map([], |row| row.get::<_, String>(0)).unwrap().map(Result::unwrap) {
+        let line =
+            MANUAL.lines().find(|line| line.starts_with(&format!("| `{view}` |"))).expect(&view);
+        let mut select = connection.prepare(&format!("SELECT * FROM {view}")).unwrap();
+        for column in select.column_names().iter().filter(|name| !name.ends_with("_ns")) {
+            assert!(line.contains(&format!("`{column}`")), "{view}.{column}");
+        }
+        assert!(select.exists([]).unwrap(), "{view}");
+    }
+    let site = "SELECT site, file FROM calls JOIN frames USING (stack) WHERE depth = 1";
+    let found: (String, String) = connection.query_row(site, [], |row| row.try_into()).unwrap();
+    assert_eq!(found, ("it's.cu:71".into(), "it's.cu".into()));
+}
