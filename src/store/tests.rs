@@ -39,6 +39,7 @@ fn sample() -> Trace {
         kernel: function,
         address: Some(1 << 63),
         host_memory: Some(Memory::Pinned),
+        direction: Some(Direction::DeviceToHost),
         ..Arguments::default()
     }));
     let kind = OverheadKind::FunctionLoad;

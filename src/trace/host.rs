@@ -1,8 +1,8 @@
 //! What happened on the host: processes, threads, API calls and annotations.
 
 use super::{
-    ApiId, ArgumentsId, CallId, ContextId, EventId, Interval, Memory, Ns, ProcessId, StackId,
-    StreamId, TextId, ThreadId,
+    ApiId, ArgumentsId, CallId, ContextId, Direction, EventId, Interval, Memory, Ns, ProcessId,
+    StackId, StreamId, TextId, ThreadId,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -73,6 +73,7 @@ pub struct Arguments {
     pub flags: Option<u32>,
     /// The kind of host memory that a copy touches.
     pub host_memory: Option<Memory>,
+    pub direction: Option<Direction>,
 }
 
 /// A CUDA event. A wait pairs with the latest earlier record of the same `EventId`.
