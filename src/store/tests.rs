@@ -39,7 +39,7 @@ fn sample() -> Trace {
         kernel: function,
         address: Some(1 << 63),
         host_memory: Some(Memory::Pinned),
-        direction: Some(Direction::DeviceToHost),
+        direction: None,
         ..Arguments::default()
     }));
     let kind = OverheadKind::FunctionLoad;
