@@ -22,6 +22,11 @@ pub fn open(path: &Path) -> Result<Trace> {
     trace.with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// Like `traces_in`, but empty for a file or a spool, which are traces themselves.
+pub fn folder_contents(path: &Path) -> Result<Vec<PathBuf>> {
+    if path.is_dir() && !is_trace(path) { traces_in(path) } else { Ok(Vec::new()) }
+}
+
 /// The traces and spools directly inside a folder, sorted by name.
 pub fn traces_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut traces = Vec::new();

@@ -6,6 +6,7 @@ pub mod ops;
 pub mod overlap;
 mod page;
 mod quality;
+pub mod ranks;
 mod rows;
 pub mod summary;
 mod table;

@@ -127,7 +127,7 @@ fn why_records_were_lost(trace: &Trace) -> &'static str {
         "It was recorded under WSL, where nsys is known to lose them: update nsys, or set \
          CuptiUseRawGpuTimestamps=false in the file that `nsys -z` names."
     } else {
-        "Most likely the profiler is older than the driver or the GPU, or the program ended \
-         before its records were flushed. `cuwhy doctor` tests whether tracing works on a machine."
+        "Most likely the profiler is older than the driver or the GPU, or it ran under WSL, or \
+         the program ended before its records were flushed. `cuwhy doctor` tests whether tracing works on a machine."
     }
 }

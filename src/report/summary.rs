@@ -8,13 +8,10 @@ use super::gaps::GapList;
 use super::timeline::Timeline;
 use super::work::WorkTables;
 use super::{DataQuality, Headline, Page, Section, UsageTables};
+use crate::ranks::{REPORT_FORMAT, VERSION};
 use crate::stats::{HostIndex, Usage};
-use crate::trace::{Scope, Trace};
+use crate::trace::{Ns, Scope, Trace};
 use crate::units;
-
-/// Marks a report's JSON, so that it is recognised when it comes back to be merged.
-pub const FORMAT: &str = "cuwhy-report";
-pub const VERSION: u32 = 1;
 
 /// Rows of each table, unless the user chooses.
 pub const DEFAULT_TOP: usize = 5;
@@ -56,7 +53,7 @@ impl Section for Identity<'_> {
     fn json(&self) -> Value {
         let origin = &self.0.origin;
         json!({
-            "format": FORMAT,
+            "format": REPORT_FORMAT,
             "version": VERSION,
             "origin": {
                 "recorder": origin.recorder.name(),
@@ -70,7 +67,7 @@ impl Section for Identity<'_> {
     }
 }
 
-struct Startup(crate::trace::Ns);
+struct Startup(Ns);
 
 impl Section for Startup {
     fn text(&self, page: &mut Page) {

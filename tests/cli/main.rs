@@ -2,6 +2,7 @@
 
 mod python_frames;
 #[cfg(target_os = "linux")]
+mod ranks;
 mod tables;
 
 use std::ffi::OsStr;

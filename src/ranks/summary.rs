@@ -1,0 +1,105 @@
+//! The part of `report --json` that is merged across ranks.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::trace::Ns;
+
+/// The `format` field of one trace's report, and of the report on several.
+pub const REPORT_FORMAT: &str = "cuwhy-report";
+pub const MERGED_FORMAT: &str = "cuwhy-ranks";
+pub const VERSION: u32 = 1;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Summary {
+    /// The file name of the trace that it was made from.
+    pub trace: Option<String>,
+    pub origin: Origin,
+    pub range: Option<String>,
+    pub span_ns: Ns,
+    pub devices: Vec<Device>,
+    #[serde(default)]
+    pub findings: Vec<Finding>,
+    pub hang: Option<IgnoredAny>,
+    pub quality: Quality,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Origin {
+    pub rank: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Device {
+    pub busy_ns: Ns,
+    pub idle_ns: Ns,
+    pub collective_only_ns: Ns,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Finding {
+    pub causes: Vec<String>,
+    pub gain_ns: Ns,
+    pub site: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Quality {
+    pub complete: bool,
+}
+
+impl Summary {
+    pub fn read(path: &Path) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let read = || -> Result<Self> {
+            let text = std::fs::read_to_string(path)?;
+            let text = text.trim_start_matches('\u{feff}');
+            let Versioned { version } = serde_json::from_str(text)?;
+            ensure!(version <= VERSION, "a newer cuwhy wrote it (version {version})");
+            let summary: Self = serde_json::from_str(text)?;
+            ensure!(
+                summary.times().all(|ns| (0..1 << 62).contains(&ns)),
+                "it holds impossible times"
+            );
+            Ok(summary)
+        };
+        read().with_context(|| format!("cannot read the summary {}", path.display()))
+    }
+
+    /// A figure's mean over the rank's GPUs.
+    pub fn per_gpu(&self, figure: impl Fn(&Device) -> Ns) -> Ns {
+        let total: i128 = self.devices.iter().map(|gpu| i128::from(figure(gpu))).sum();
+        (total / self.devices.len().max(1) as i128) as Ns
+    }
+
+    fn times(&self) -> impl Iterator<Item = Ns> + '_ {
+        let gpus =
+            self.devices.iter().flat_map(|gpu| [gpu.busy_ns, gpu.idle_ns, gpu.collective_only_ns]);
+        gpus.chain([self.span_ns])
+    }
+}
+
+/// Whether a file is JSON that cuwhy wrote in the given format.
+pub fn has_format(path: &Path, format: &str) -> bool {
+    // Far more than the first field needs, in case a tool has sorted the keys.
+    const HEAD: u64 = 1 << 18;
+    let mut head = Vec::new();
+    let is_read = path.is_file()
+        && File::open(path).and_then(|file| file.take(HEAD).read_to_end(&mut head)).is_ok();
+    let text = String::from_utf8_lossy(&head);
+    let is_value = |(at, key): (usize, &str)| {
+        let value = text[at + key.len()..].trim_start_matches([' ', ':', '"']);
+        value.strip_prefix(format).is_some_and(|rest| rest.starts_with('"'))
+    };
+    is_read
+        && text.trim_start_matches('\u{feff}').trim_start().starts_with('{')
+        && text.match_indices("\"format\"").any(is_value)
+}

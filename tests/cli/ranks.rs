@@ -1,0 +1,74 @@
+//! `report` on several traces and summaries.
+
+use std::fs;
+use std::path::Path;
+
+use serde_json::{Value, json as value};
+
+use crate::{cuwhy, json, nsys, refusal, text, unwrapped};
+
+fn summary(name: &str) -> Value {
+    json(&["report", &nsys(name), "--range", "work"])
+}
+
+fn save(folder: &Path, rank: usize, mut summary: Value) {
+    summary["origin"]["rank"] = rank.into();
+    fs::write(folder.join(format!("{rank}.json")), summary.to_string()).unwrap();
+}
+
+#[test]
+fn summaries_merge_to_what_their_traces_give() {
+    let folder = tempfile::tempdir().unwrap();
+    let names = ["device_sync.bad", "device_sync.fixed", "free_in_loop.fixed"];
+    for name in names {
+        fs::write(folder.path().join(format!("{name}.json")), summary(name).to_string()).unwrap();
+    }
+    let [a, b, c] = names.map(nsys);
+    let of_traces = json(&["report", &a, &b, &c, "--range", "work"]);
+    let of_summaries = json(&["report", folder.path().to_str().unwrap()]);
+    assert_eq!(of_traces["stragglers"], value!([{"rank": null, "path": a}]));
+    for rank in 0..3 {
+        for field in ["span_ns", "busy_ns", "lag_ns", "first_finding", "gain_ns"] {
+            assert_eq!(of_traces["ranks"][rank][field], of_summaries["ranks"][rank][field]);
+        }
+    }
+}
+
+#[test]
+fn one_slow_and_one_missing_rank_are_found_among_1024() {
+    let folder = tempfile::tempdir().unwrap();
+    let (healthy, path) = (summary("device_sync.fixed"), folder.path().to_str().unwrap());
+    (0..1024).filter(|&rank| rank != 5).for_each(|rank| save(folder.path(), rank, healthy.clone()));
+    save(folder.path(), 700, summary("device_sync.bad"));
+    let report = text(&["report", path]);
+    assert!(report.starts_with("1023 ranks") && report.lines().count() < 60, "{report}");
+    assert!(
+        unwrapped(&report).contains("Missing ranks: 5. Stragglers rank 700 Takes 62.0 ms longer")
+    );
+    assert_eq!(text(&["report", path, "--csv"]).lines().count(), 1024);
+}
+
+#[test]
+fn a_damaged_summary_is_named_and_the_rest_still_reported() {
+    let folder = tempfile::tempdir().unwrap();
+    let (whole, path) = (summary("device_sync.fixed"), folder.path().to_str().unwrap());
+    save(folder.path(), 0, whole.clone());
+    fs::write(folder.path().join("1.json"), &whole.to_string()[..300]).unwrap();
+    let outcome = cuwhy(&["report", path]).expect_status(2);
+    assert!(outcome.stderr.contains("1.json") && outcome.stdout.contains("Unreadable: 1 input"));
+    assert!(refusal(&["report", path, "--stream", "13"]).contains("cannot be filtered"));
+}
+
+#[test]
+fn a_folder_counts_a_trace_once_beside_its_summary_and_a_merged_report() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().to_str().unwrap();
+    for name in ["device_sync.bad", "device_sync.fixed"] {
+        fs::copy(nsys(name), folder.path().join(format!("{name}.sqlite.gz"))).unwrap();
+        fs::write(folder.path().join(format!("{name}.json")), summary(name).to_string()).unwrap();
+    }
+    let merged = json(&["report", path]);
+    assert_eq!(merged["ranks"].as_array().unwrap().len(), 2);
+    fs::write(folder.path().join("all.json"), merged.to_string()).unwrap();
+    assert_eq!(json(&["report", path]), merged);
+}
