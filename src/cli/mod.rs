@@ -2,6 +2,7 @@
 
 mod args;
 mod check;
+mod completions;
 mod diff;
 mod doctor;
 #[cfg(target_os = "linux")]
@@ -9,6 +10,7 @@ mod env;
 mod explain;
 mod export;
 mod gaps;
+mod man;
 mod ops;
 mod output;
 mod overlap;
@@ -26,7 +28,15 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 #[derive(Debug, Parser)]
-#[command(version, about)]
+#[command(version, about, max_term_width = 100)]
+#[command(after_help = "\
+Examples:
+  cuwhy run -- ./program       Record a program and say where it loses time
+  cuwhy trace.sqlite           The same for a trace from cuwhy, nsys or PyTorch
+  cuwhy doctor                 Can this machine overlap work, and be traced?
+
+Exit status: 0 done; 1 a check failed; 2 bad usage, unreadable input, or a trace
+too incomplete to judge. `run` passes on the status of its program.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -50,6 +60,8 @@ enum Command {
     Doctor(doctor::Args),
     #[cfg(target_os = "linux")]
     Env(env::Args),
+    Completions(completions::Args),
+    Man(man::Args),
 }
 
 pub fn main() -> ExitCode {
@@ -71,6 +83,8 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         #[cfg(target_os = "linux")]
         Command::Env(args) => env::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Man(args) => man::run(args),
     };
     outcome.unwrap_or_else(|error| {
         output::note(&format!("{error:#}"));

@@ -147,7 +147,12 @@ impl Job {
         let deviation = median(values.iter().map(|value| (value - middle).abs()));
         let threshold = (MIN_LAG_SHARE * self.median_span_ns() as f64)
             .max(MIN_LAG_DEVIATIONS * deviation as f64);
-        for rank in self.ranks.iter_mut().filter(|rank| !rank.summary.devices.is_empty()) {
+        // Nobody waits for a rank that ends early, however much it had to do.
+        let early = self.median_span_ns() as f64 * (1.0 - MIN_LAG_SHARE);
+        let can_lag = |it: &Summary| {
+            !it.devices.is_empty() && (measure != Measure::GpuWork || it.span_ns as f64 > early)
+        };
+        for rank in self.ranks.iter_mut().filter(|rank| can_lag(&rank.summary)) {
             let ns = measure.of(&rank.summary) - middle;
             rank.lag = rank.lag.or((ns as f64 > threshold).then_some(Lag { measure, ns }));
         }
