@@ -1,6 +1,7 @@
 //! Reads every kind of source into a trace.
 
 mod input;
+mod kineto;
 mod legacy;
 mod nsys;
 
@@ -127,7 +128,7 @@ fn open_file(path: &Path) -> Result<Trace> {
             let folder = nsys::export(path, input)?;
             open_database(&folder.path().join(nsys::EXPORT_NAME))
         }
-        Kind::Json => bail!("no reader for JSON"),
+        Kind::Json => kineto::read(input),
         Kind::Refused(why) => bail!(why),
     }
 }
@@ -161,4 +162,9 @@ fn open_database(path: &Path) -> Result<Trace> {
 /// Getters are over a third of some programs' calls, and a quick one explains nothing.
 fn is_negligible(api: &Api, start: Ns, end: Ns) -> bool {
     end.saturating_sub(start) < 20 * MICROSECOND && api.is_trivial()
+}
+
+/// `12.6` from 12060.
+fn cuda_version(number: u32) -> Option<String> {
+    (number > 0).then(|| format!("{}.{}", number / 1000, number % 1000 / 10))
 }

@@ -57,6 +57,11 @@ impl<I: Id, T> IdVec<I, T> {
         I::new(self.0.len() - 1)
     }
 
+    /// Changes the ids of the rows after a removed one.
+    pub fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
+        self.0.retain(keep);
+    }
+
     pub fn ids(&self) -> impl DoubleEndedIterator<Item = I> + ExactSizeIterator + use<I, T> {
         (0..self.0.len()).map(I::new)
     }

@@ -66,6 +66,8 @@ counters! {
         "Operations start before their own launch: the GPU's and the host's clocks disagree.";
     WaitWithoutRecord, "wait_without_record", Doubt,
         "Waits name an event whose record is not in the trace, so what they waited for is unknown.";
+    BadRange, "bad_ranges", Doubt,
+        "Annotations or operators have impossible times and were left out.";
     Unflushed, "unflushed", Doubt,
         "The profiler warned that it may not have collected the last CUDA records.";
     DriverTooNew, "driver_too_new", Info,

@@ -167,7 +167,7 @@ fn add(builder: &mut Builder, places: &mut Places, row: &[i64], work: WorkId) {
     // The upper half of a node's id is its graph's; nodes count from 0.
     let graph_node = if node > 0 { small(node).saturating_add(1) } else { 0 };
     let op = Op { graph_node, ..Op::new(start, end, stream, work, small(correlation)) };
-    if is_lost(start) || is_lost(end) { builder.untimed_op(op) } else { builder.op(op) }
+    if is_lost(start, end) { builder.untimed_op(op) } else { builder.op(op) }
 }
 
 fn direction(copy_kind: i64) -> Direction {
@@ -224,8 +224,7 @@ pub fn read_details(source: &Source, places: &mut Places, builder: &mut Builder)
                         Some(pair) => builder.event(process, pair.into(), true),
                         None => builder.event(process, event.into(), false),
                     });
-                let interval =
-                    (!is_lost(start) && !is_lost(end)).then_some(Interval::new(start, end));
+                let interval = (!is_lost(start, end)).then_some(Interval::new(start, end));
                 builder.detail(CallDetail {
                     context,
                     correlation: small(correlation),

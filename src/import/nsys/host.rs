@@ -39,7 +39,7 @@ pub fn read_calls(source: &Source, builder: &mut Builder) -> Result<bool> {
                 has_per_thread_streams |= is_per_thread_variant(name);
                 builder.api(name)
             });
-            if is_lost(start) || is_lost(end) {
+            if is_lost(start, end) {
                 return builder.trace.quality.add(Counter::ZeroTimes, 1);
             }
             if is_negligible(&builder.trace.apis[api], start, end) {
@@ -135,7 +135,7 @@ pub fn read_overheads(source: &Source, builder: &mut Builder) -> Result<()> {
     let columns = ["start", "end", "globalTid", "correlationId", "nameId", "overheadType"];
     for table in ["PROFILER_OVERHEAD", "CUPTI_ACTIVITY_KIND_OVERHEAD"] {
         source.scan(table, columns, |[start, end, global, correlation, name, kind]| {
-            if !pids.contains(&pid_of(global)) || is_lost(start) {
+            if !pids.contains(&pid_of(global)) || is_lost(start, end) {
                 return;
             }
             let kind = match kind {

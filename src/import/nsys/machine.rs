@@ -5,6 +5,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::*;
+use crate::import::cuda_version;
 
 pub fn describe(source: &Source, builder: &mut Builder) -> Result<()> {
     let trace = &mut builder.trace;
@@ -121,11 +122,8 @@ fn read_origin(source: &Source, origin: &mut Origin) -> Result<()> {
                 "OsDescription" => origin.os = value(),
                 "NvDriverVersion" => origin.driver_version = value().map(with_dots),
                 "CudaDriverVersion" => {
-                    let number = value()
-                        .and_then(|value| value.parse::<u32>().ok())
-                        .filter(|&number| number > 0);
                     origin.cuda_version =
-                        number.map(|number| format!("{}.{}", number / 1000, number % 1000 / 10));
+                        value().and_then(|number| cuda_version(number.parse().ok()?))
                 }
                 "SoftwarePlatform" => match value() {
                     Some(name) if name.starts_with("Windows") => {

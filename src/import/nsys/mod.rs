@@ -5,6 +5,8 @@ mod gpu;
 mod host;
 mod machine;
 mod report;
+#[cfg(test)]
+mod tests;
 
 use anyhow::Result;
 use rustc_hash::FxHashMap;
@@ -94,8 +96,8 @@ fn thread_of(builder: &mut Builder, global: i64) -> ThreadId {
 }
 
 /// CUPTI writes 0 for a time that it lost, and nsys may then subtract the session's start.
-fn is_lost(time: i64) -> bool {
-    time == 0 || time < -3600 * SECOND
+fn is_lost(start: i64, end: i64) -> bool {
+    end == 0 || start.min(end) < -3600 * SECOND
 }
 
 /// An id that is all ones means "none".

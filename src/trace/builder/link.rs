@@ -24,6 +24,7 @@ impl Builder {
         self.trace.ops = ops;
         self.link_overheads(&mut index);
         drop(index);
+        self.untime_ops_before_their_launch();
         if !self.untimed_ops.is_empty() {
             repair::place_untimed(&mut self.trace, std::mem::take(&mut self.untimed_ops));
             self.sort_ops();

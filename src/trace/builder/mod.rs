@@ -3,6 +3,8 @@
 mod link;
 mod renumber;
 mod repair;
+#[cfg(test)]
+mod tests;
 
 use std::cmp::Reverse;
 use std::hash::Hash;
@@ -151,8 +153,10 @@ impl Builder {
 
     /// `finish` sets `is_nested`, and fills in the stream from the call's operation.
     pub fn call(&mut self, call: Call) {
-        if let Some(end) = self.checked_end(call.start, call.end) {
-            self.trace.calls.push(Call { end, ..call });
+        let flaw = flaw(call.start, call.end);
+        flaw.into_iter().for_each(|counter| self.trace.quality.add(counter, 1));
+        if flaw != Some(Counter::ZeroTimes) {
+            self.trace.calls.push(Call { end: call.end.max(call.start), ..call });
         }
     }
 
@@ -162,8 +166,9 @@ impl Builder {
     }
 
     pub fn range(&mut self, range: Range) {
-        if let Some(end) = self.checked_end(range.start, range.end) {
-            self.trace.ranges.push(Range { end, ..range });
+        match Interval::new(range.start, range.end).is_possible() {
+            true => self.trace.ranges.push(range),
+            false => self.trace.quality.add(Counter::BadRange, 1),
         }
     }
 
@@ -174,22 +179,19 @@ impl Builder {
         }
     }
 
-    /// The end to keep for a host record, or `None` if it has no place in time.
-    fn checked_end(&mut self, start: Ns, end: Ns) -> Option<Ns> {
-        let Some(counter) = flaw(start, end) else { return Some(end) };
-        self.trace.quality.add(counter, 1);
-        (counter == Counter::EndsBeforeStart).then_some(start)
-    }
-
     /// Sorts, links and checks the records. The ids handed out so far stay valid.
     pub fn finish(mut self) -> Trace {
         self.sort_calls();
+        self.remove_lost_starts();
         self.link();
         let trace = &mut self.trace;
         trace.ranges.par_sort_unstable_by_key(|range| {
             (range.start, Reverse(range.end), range.thread, range.kind as u8, range.name)
         });
         trace.overheads.sort_unstable_by_key(|o| (o.start, o.end, o.kind as u8, o.thread, o.call));
+        if trace.origin.recorder != Recorder::Cuwhy && trace.quality.count(Counter::CutShort) > 0 {
+            repair::blind_after_cut(trace);
+        }
         repair::merge_blind(trace);
         trace.origin.framework = trace.origin.framework.or_else(|| guess_framework(trace));
         self.trace

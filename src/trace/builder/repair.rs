@@ -2,7 +2,82 @@
 
 use rustc_hash::FxHashMap;
 
+use super::Builder;
 use crate::trace::*;
+
+/// A start of 0 is CUPTI's word for "lost", but also a fine time on a clock that starts with the
+/// trace. Only the other records tell which.
+impl Builder {
+    /// On a clock that started long before the trace, every such start is lost. A call is also
+    /// lost if it would swallow other calls that are not the driver's.
+    pub(super) fn remove_lost_starts(&mut self) {
+        let trace = &mut self.trace;
+        let starts =
+            trace.ops.iter().map(|op| op.start).chain(trace.calls.iter().map(|call| call.start));
+        let first = starts
+            .chain(trace.ranges.iter().map(|range| range.start))
+            .filter(|&start| start > 0)
+            .min();
+        let is_distant = first.is_some_and(|first| first > 3600 * SECOND);
+        let (calls, ranges) = (trace.calls.len(), trace.ranges.len());
+        let mut first_runtime_call = vec![Ns::MAX; trace.threads.len()];
+        if trace.calls.first().is_some_and(|call| call.start <= 0) {
+            for call in trace.calls.iter().rev().filter(|call| call.start > 0) {
+                if trace.apis[call.api].name.starts_with("cuda") {
+                    first_runtime_call[call.thread.index()] = call.start;
+                }
+            }
+            trace.calls.retain(|call| {
+                let swallows =
+                    call.start == 0 && call.end > first_runtime_call[call.thread.index()];
+                call.start > 0 || !(is_distant || swallows)
+            });
+        }
+        trace.ranges.retain(|range| range.start > 0 || !is_distant);
+        trace.quality.add(Counter::ZeroTimes, (calls - trace.calls.len()) as u64);
+        trace.quality.add(Counter::BadRange, (ranges - trace.ranges.len()) as u64);
+        if is_distant {
+            self.overheads.retain(|(overhead, _)| overhead.start > 0);
+            self.details
+                .iter_mut()
+                .for_each(|detail| _ = detail.interval.take_if(|time| time.start <= 0));
+            self.untime_ops(|_, op| op.start <= 0);
+        }
+    }
+
+    pub(super) fn untime_ops_before_their_launch(&mut self) {
+        if self.trace.ops.first().is_some_and(|op| op.start <= 0) {
+            self.untime_ops(|trace, op| {
+                op.start == 0 && op.call.is_some_and(|call| trace.calls[call].start > 0)
+            });
+        }
+    }
+
+    fn untime_ops(&mut self, is_lost: impl Fn(&Trace, &Op) -> bool) {
+        let (mut ops, mut lost) = (std::mem::take(&mut self.trace.ops), Vec::new());
+        ops.retain(|op| {
+            let is_lost = is_lost(&self.trace, op);
+            lost.extend(is_lost.then_some(*op));
+            !is_lost
+        });
+        self.trace.ops = ops;
+        lost.into_iter().for_each(|op| self.untimed_op(op));
+    }
+}
+
+/// The end of the trace's last record.
+fn last_time(trace: &Trace) -> Option<Ns> {
+    let ends = trace.calls.iter().map(|call| call.end).chain(trace.ops.iter().map(|op| op.end));
+    ends.chain(trace.ranges.iter().map(|range| range.end)).max()
+}
+
+/// In a file that was cut short, nothing is known of the GPU after its last record.
+pub fn blind_after_cut(trace: &mut Trace) {
+    let known = trace.ops.iter().map(|op| op.end).max();
+    if let Some((known, last)) = known.zip(last_time(trace)) {
+        trace.blind.push(Interval::new(known, last));
+    }
+}
 
 /// Adds operations that lack a duration as instants, at their start if that is known, else at the
 /// earliest time that their launch and their stream allow. What follows each is blind, for as long
@@ -15,8 +90,7 @@ pub fn place_untimed(trace: &mut Trace, untimed: Vec<Op>) {
         let longest = longest.entry(op.work).or_insert(0);
         *longest = op.duration().max(*longest);
     }
-    let last =
-        trace.calls.iter().map(|call| call.end).chain(trace.ops.iter().map(|op| op.end)).max();
+    let last = last_time(trace);
     for op in untimed {
         let stream = &by_stream[op.stream.index()];
         let (start, next) = match op.call {
@@ -59,13 +133,32 @@ pub fn match_calls_with_ops(trace: &mut Trace) {
     if trace.origin.recorder != Recorder::Cuwhy {
         mark_captured(trace, &has_op);
     }
-    if !trace.ops.is_empty() {
-        let lost = trace
-            .calls
-            .entries()
-            .filter(|(id, call)| !has_op[id.index()] && is_launch(trace, call));
-        let lost = lost.count() as u64;
-        trace.quality.add(Counter::LaunchWithoutOp, lost);
+    if trace.ops.is_empty() {
+        return;
+    }
+    let lost =
+        trace.calls.entries().filter(|(id, call)| !has_op[id.index()] && is_launch(trace, call));
+    let lost = Vec::from_iter(lost.map(|(id, _)| id));
+    trace.quality.add(Counter::LaunchWithoutOp, lost.len() as u64);
+    // cuwhy's own recordings know better why a record is missing, and say so themselves.
+    if !lost.is_empty() && trace.origin.recorder != Recorder::Cuwhy {
+        blind_after_launches(trace, &lost);
+    }
+}
+
+/// The missing work may have run at any time until work that was submitted later began.
+fn blind_after_launches(trace: &mut Trace, lost: &[CallId]) {
+    let mut limits = vec![last_time(trace).unwrap_or(0); lost.len()];
+    for op in trace.ops.iter() {
+        let earlier = lost.partition_point(|&call| Some(call) < op.call);
+        if let Some(limit) = limits[..earlier].last_mut() {
+            *limit = op.start.min(*limit);
+        }
+    }
+    let mut limit = Ns::MAX;
+    for (&call, own_limit) in lost.iter().zip(limits).rev() {
+        limit = limit.min(own_limit);
+        trace.blind.push(Interval::new(trace.calls[call].end, limit));
     }
 }
 

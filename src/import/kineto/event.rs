@@ -1,0 +1,77 @@
+//! The fields of one trace event that matter here.
+
+use super::json::{Raw, Scan, Scanner};
+
+#[derive(Debug, Default)]
+pub struct Event<'a> {
+    pub phase: Raw<'a>,
+    pub category: Raw<'a>,
+    pub name: Raw<'a>,
+    pub pid: Raw<'a>,
+    pub tid: Raw<'a>,
+    pub start: Raw<'a>,
+    pub duration: Raw<'a>,
+    // From here on, members of `args`.
+    pub label: Raw<'a>,
+    pub external_id: Raw<'a>,
+    pub correlation: Raw<'a>,
+    pub device: Raw<'a>,
+    pub context: Raw<'a>,
+    pub stream: Raw<'a>,
+    pub channel: Raw<'a>,
+    pub graph_node: Raw<'a>,
+    pub bytes: Raw<'a>,
+    pub grid: Raw<'a>,
+    pub block: Raw<'a>,
+    pub registers: Raw<'a>,
+    pub shared_memory: Raw<'a>,
+    pub awaited_stream: Raw<'a>,
+    pub awaited_record: Raw<'a>,
+    pub awaited_event: Raw<'a>,
+    pub call_stack: Raw<'a>,
+}
+
+impl<'a> Event<'a> {
+    pub fn scan(&mut self, scanner: &mut Scanner<'a>) -> Scan<()> {
+        scanner.object(|scanner, key| {
+            let field = match key {
+                b"ph" => &mut self.phase,
+                b"cat" => &mut self.category,
+                b"name" => &mut self.name,
+                b"pid" => &mut self.pid,
+                b"tid" => &mut self.tid,
+                b"ts" => &mut self.start,
+                b"dur" => &mut self.duration,
+                b"args" if scanner.peek()? == b'{' => return self.scan_arguments(scanner),
+                _ => &mut Raw::default(),
+            };
+            scanner.value().map(|value| *field = value)
+        })
+    }
+
+    fn scan_arguments(&mut self, scanner: &mut Scanner<'a>) -> Scan<()> {
+        scanner.object(|scanner, key| {
+            let field = match key {
+                b"name" => &mut self.label,
+                b"External id" | b"external id" => &mut self.external_id,
+                b"correlation" => &mut self.correlation,
+                b"device" | b"inDevice" => &mut self.device,
+                b"context" | b"inContext" => &mut self.context,
+                b"stream" => &mut self.stream,
+                b"channel" => &mut self.channel,
+                b"graph node id" => &mut self.graph_node,
+                b"bytes" | b"size" => &mut self.bytes,
+                b"grid" => &mut self.grid,
+                b"block" => &mut self.block,
+                b"registers per thread" => &mut self.registers,
+                b"shared memory" => &mut self.shared_memory,
+                b"wait_on_stream" => &mut self.awaited_stream,
+                b"wait_on_cuda_event_record_corr_id" => &mut self.awaited_record,
+                b"wait_on_cuda_event_id" => &mut self.awaited_event,
+                b"Call stack" => &mut self.call_stack,
+                _ => &mut Raw::default(),
+            };
+            scanner.value().map(|value| *field = value)
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! Each test holds one quirk of real files, in as few events as show it.
+
+use super::read;
+use crate::trace::*;
+
+const MODERN: &str = include_str!("../../../fixtures/quirks/kineto_2025.json");
+const OLDEST: &str = include_str!("../../../fixtures/quirks/kineto_2021.json");
+const ROCM: &str = include_str!("../../../fixtures/quirks/kineto_rocm.json");
+
+fn parse(text: impl AsRef<[u8]>) -> Trace {
+    read(text.as_ref()).unwrap()
+}
+
+fn labels(trace: &Trace) -> Vec<String> {
+    trace.ops.ids().map(|op| trace.op_label(op)).collect()
+}
+
+fn call<'a>(trace: &'a Trace, name: &str) -> (CallId, &'a Call) {
+    trace.calls.entries().find(|(_, call)| trace.apis[call.api].name == name).expect(name)
+}
+
+fn counters(trace: &Trace) -> Vec<(Counter, u64)> {
+    trace.quality.entries().collect()
+}
+
+#[test]
+fn a_modern_file_gives_exact_times_devices_and_rank() {
+    let trace = parse(MODERN);
+    assert_eq!(labels(&trace), ["gemm", "add", "4 B DtoH"]);
+    assert_eq!(trace.ops[OpId::new(0)].interval(), Interval::new(30_001, 80_124));
+    let Work::Kernel(kernel) = trace.work(OpId::new(0)) else { panic!("not a kernel") };
+    assert_eq!((kernel.grid, kernel.block), ([24, 32, 1], [128, 1, 1]));
+    assert_eq!(trace.devices[DeviceId::new(0)].sm_count, Some(132));
+    assert_eq!((trace.origin.rank, trace.processes[ProcessId::new(0)].pid), (Some(3), 40));
+    assert_eq!(trace.threads[ThreadId::new(0)].name.as_deref(), Some("python"));
+    assert_eq!(trace.overheads[0].call, trace.ops[OpId::new(0)].call);
+    assert_eq!(counters(&trace), []);
+}
+
+#[test]
+fn cuda_sync_events_give_streams_and_event_edges() {
+    let trace = parse(MODERN);
+    let stream =
+        |call: &Call| call.stream.map(|id| (trace.streams[id].number, trace.streams[id].kind));
+    let (record, wait) = (call(&trace, "cudaEventRecord").1, call(&trace, "cudaStreamWaitEvent").1);
+    assert_eq!(stream(record), Some((7, StreamKind::Legacy)));
+    assert_eq!(stream(wait), Some((20, StreamKind::NonBlocking)));
+    assert!(record.event.is_some() && record.event == wait.event);
+    assert_eq!(stream(call(&trace, "cudaStreamSynchronize").1), stream(wait));
+
+    let trace = parse(MODERN.replace("\"cuda_sync\"", "\"unheard_of\""));
+    assert_eq!(call(&trace, "cudaStreamSynchronize").1.stream, None);
+    assert_eq!(counters(&trace), [(Counter::WaitWithoutRecord, 1)]);
+}
+
+#[test]
+fn calls_get_the_users_innermost_python_frame() {
+    let trace = parse(MODERN);
+    let site = |name| trace.call_site(call(&trace, name).0);
+    assert_eq!(site("cudaLaunchKernel").as_deref(), Some("train.py:12"));
+    assert_eq!(site("cudaStreamSynchronize").as_deref(), Some("train.py:40"));
+}
+
+#[test]
+fn the_oldest_files_have_other_names_and_two_numbers_for_a_thread() {
+    let trace = parse(OLDEST);
+    assert_eq!(labels(&trace), ["1 KiB pageable HtoD", "4 B memset", "fill"]);
+    assert!(trace.ops.iter().all(|op| op.call.is_some() && trace.streams[op.stream].number == 7));
+    assert!(trace.calls.iter().all(|call| call.thread == trace.ranges[0].thread));
+    let kinds = trace.ranges.iter().map(|range| range.kind);
+    assert_eq!(Vec::from_iter(kinds), [RangeKind::Annotation, RangeKind::Operator]);
+    assert_eq!(trace.call_site(call(&trace, "cudaMemcpyAsync").0).as_deref(), Some("train.py:9"));
+}
+
+#[test]
+fn rocm_has_a_copys_size_on_its_call() {
+    let trace = parse(ROCM);
+    assert_eq!(labels(&trace), ["2 KiB HtoD", "relu"]);
+    assert_eq!(trace.streams[StreamId::new(0)].kind, StreamKind::Legacy);
+    assert_eq!(counters(&trace), []);
+}
+
+#[test]
+fn encodings_and_line_ends_change_nothing() {
+    // Long enough for characters to straddle the steps of the window.
+    let text = MODERN.replace("aten::mm", &"é😀a".repeat(150_000));
+    let marked = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16 =
+        |text: &str, bytes: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(bytes));
+    let expected = parse(&text);
+    assert!(parse(&marked) == expected);
+    assert!(parse(utf16(&marked, u16::to_le_bytes)) == expected);
+    assert!(parse(utf16(&marked, u16::to_be_bytes)) == expected);
+    assert!(parse(utf16(&text, u16::to_le_bytes)) == expected);
+}
+
+#[test]
+fn malformed_names_are_kept_as_written() {
+    let (before, after) = MODERN.split_once("aten::mm").unwrap();
+    for name in [
+        &br#"einsum("ij,jk", "x")"#[..],
+        br#"say "hi""#,
+        br#"f({"a": "b"}) done"#,
+        br"C:\Users\new\",
+        b"tab\there\nand \x01 \xff",
+    ] {
+        let trace = parse([before.as_bytes(), name, after.as_bytes()].concat());
+        let name = String::from_utf8_lossy(name);
+        assert!(trace.ranges.iter().any(|range| *trace.texts[range.name] == name), "{name}");
+        assert_eq!((trace.ops.len(), trace.quality.has_loss()), (3, false), "{name}");
+    }
+}
+
+#[test]
+fn malformed_values_and_log_lines_lose_nothing() {
+    let expected = parse(MODERN);
+    let first_event = r#"{"ph": "X", "cat": "user_annotation""#;
+    for (good, bad) in [
+        ("\"queued\": 0", "\"queued\": N/A".into()),
+        ("\"queued\": 0", "\"queued\": ".into()),
+        ("\"queued\": 0", r#""queued": ["a"b", -nan]"#.into()),
+        ("\"schemaVersion\": 1", r#""schemaVersion": 1, "traceName": "C:\logs\x.json""#.into()),
+        ("\"traceEvents\"", r#""note": "a "quoted" word", "traceEvents""#.into()),
+        (first_event, format!("[W1201 kineto.cpp:5] {{oops}} \"lost\n{first_event}")),
+        ("\n],", "\nSTAGE:2024-01-01 [rank0] Completed\n],".into()),
+    ] {
+        assert!(MODERN.contains(good), "{good}");
+        let trace = parse(MODERN.replace(good, &bad));
+        assert!(!trace.quality.has_loss(), "{bad}: {:?}", trace.quality);
+        assert!(Trace { quality: Quality::default(), ..trace } == expected, "{bad}");
+    }
+}
+
+#[test]
+fn an_event_beyond_repair_is_counted_and_the_rest_is_read() {
+    let trace = parse(MODERN.replace("\"name\": \"add\",", "\"name\": \"add\", ]]] log line"));
+    assert_eq!(labels(&trace), ["gemm", "4 B DtoH"]);
+    assert_eq!(counters(&trace), [(Counter::Unreadable, 1), (Counter::LaunchWithoutOp, 1)]);
+}
+
+#[test]
+fn a_file_cut_anywhere_gives_the_events_before_the_cut() {
+    let (first, last) = (MODERN.find("{\"ph\"").unwrap(), MODERN.rfind("\n]").unwrap());
+    for cut in first..=last {
+        let trace = parse(&MODERN[..cut]);
+        let is_op =
+            |line: &&str| ["\"kernel\"", "\"gpu_memcpy\""].iter().any(|cat| line.contains(cat));
+        let whole = MODERN[..cut].lines().filter(is_op).filter(|line| line.contains("}}"));
+        assert_eq!(trace.ops.len(), whole.count(), "{cut}");
+        assert_eq!(trace.quality.count(Counter::CutShort), 1, "{cut}");
+        if let Some(end) = trace.ops.iter().map(|op| op.end).max() {
+            assert!(
+                trace.blind.iter().any(|blind| blind.start <= end && blind.end == 200_000),
+                "{cut}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_kernel_at_time_zero_does_not_stretch_the_trace_to_the_epoch() {
+    let trace = parse(MODERN.replace("1711964646000082", "0"));
+    assert_eq!((trace.ops.len(), trace.ranges[0].start), (3, 0));
+    assert_eq!(counters(&trace), [(Counter::ZeroTimes, 1)]);
+}
+
+#[test]
+fn other_json_and_json_past_the_limits_are_refused() {
+    use std::io::{Read, repeat};
+    let refusal = |source: &mut dyn Read| read(source).unwrap_err().to_string();
+    assert!(refusal(&mut &br#"{"a": 1}"#[..]).contains("no \"traceEvents\""));
+    assert!(refusal(&mut &br#"[{"ph": "X", "cat": "v8"}]"#[..]).contains("no event of PyTorch"));
+    assert!(refusal(&mut &b"[1, 2]"[..]).contains("no event of PyTorch"));
+    assert!(refusal(&mut br#"[{"args": {"a": "#.chain(repeat(b'['))).contains("64 levels"));
+    assert!(refusal(&mut br#"[{"name": ""#.chain(repeat(b'a'))).contains("64 MiB"));
+}

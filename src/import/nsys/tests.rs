@@ -1,0 +1,243 @@
+//! Each test holds one quirk of real exports, in as few rows as show it.
+
+use crate::trace::*;
+
+/// Process 100 with its thread 101, and process 200 with its thread 201.
+const NAMES: [(&str, i64); 4] = [
+    ("$P1", 1 << 48 | 100 << 24),
+    ("$T1", 1 << 48 | 100 << 24 | 101),
+    ("$P2", 1 << 48 | 200 << 24),
+    ("$T2", 1 << 48 | 200 << 24 | 201),
+];
+const KERNEL: &str =
+    "K_KERNEL(start, end, globalPid, deviceId, contextId, streamId, correlationId)";
+const CALL: &str = "K_RUNTIME(start, end, globalTid, correlationId, nameId)";
+const SYNC: &str = "K_SYNCHRONIZATION(start, end, globalPid, deviceId, contextId, correlationId, \
+                    streamId, eventId, syncType)";
+const STRINGS: &str = "(1, 'cudaLaunchKernel_v7000'), (2, 'cudaStreamSynchronize_v3020'), \
+    (3, 'cudaEventRecord_v3020'), (4, 'cudaStreamWaitEvent_v3020'), (5, 'cudaLaunchKernel'), \
+    (6, 'main'), (7, '/home/a/app'), (8, 'cudaMemset_v3020'), (9, 'cudaDeviceSynchronize_v3020'), \
+    (10, 'Lazy Function Loading')";
+
+/// Makes an export with just these tables and columns, and reads it.
+fn read(tables: &[(&str, &str)]) -> Trace {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let connection = rusqlite::Connection::open(file.path()).unwrap();
+    connection.execute_batch("PRAGMA synchronous = OFF").unwrap();
+    for (table, rows) in [("StringIds(id, value)", STRINGS)].iter().chain(tables) {
+        let table = table
+            .strip_prefix("K_")
+            .map_or(table.to_string(), |rest| format!("CUPTI_ACTIVITY_KIND_{rest}"));
+        let rows = NAMES
+            .iter()
+            .fold(rows.to_string(), |rows, (name, id)| rows.replace(name, &id.to_string()));
+        connection
+            .execute_batch(&format!("CREATE TABLE {table}; INSERT INTO {table} VALUES {rows}"))
+            .unwrap();
+    }
+    crate::import::open(file.path()).unwrap()
+}
+
+fn streams(trace: &Trace) -> Vec<(u32, StreamKind, bool)> {
+    trace
+        .streams
+        .iter()
+        .map(|stream| (stream.number, stream.kind, stream.kind_is_inferred))
+        .collect()
+}
+
+#[test]
+fn correlations_and_device_ordinals_are_per_process() {
+    let trace = read(&[
+        (KERNEL, "(50, 60, $P1, 0, 1, 7, 9), (51, 61, $P2, 0, 1, 7, 9)"),
+        (CALL, "(40, 41, $T2, 9, 1), (10, 11, $T1, 9, 1)"),
+        ("TARGET_INFO_CUDA_DEVICE(pid, cudaId, gpuId)", "(100, 0, 2), (200, 0, 3)"),
+        ("TARGET_INFO_GPU(id, name, smCount)", "(0, 'idle', 1), (2, 'A', 80), (3, 'B', NULL)"),
+    ]);
+    let launches = trace.ops.iter().map(|op| trace.calls[op.call.unwrap()].start);
+    assert_eq!(Vec::from_iter(launches), [10, 40]);
+    let devices =
+        trace.devices.iter().map(|gpu| (gpu.number, gpu.name.as_deref().unwrap(), gpu.sm_count));
+    assert_eq!(Vec::from_iter(devices), [(2, "A", Some(80)), (3, "B", None)]);
+}
+
+#[test]
+fn a_display_adapter_on_windows_is_not_the_gpu() {
+    let trace = read(&[
+        (KERNEL, "(50, 60, $P1, 0, 1, 7, 9)"),
+        (
+            "TARGET_INFO_GPU(id, name, cuDevice, smCount)",
+            "(0, 'Basic Render', 0, 0), (1, 'GTX', 0, 16)",
+        ),
+        (
+            "TARGET_INFO_SYSTEM_ENV(name, value)",
+            "('SoftwarePlatform', 'Windows'), ('NvDriverVersion', '58180')",
+        ),
+    ]);
+    assert_eq!(trace.devices[DeviceId::new(0)].name.as_deref(), Some("GTX"));
+    assert_eq!(trace.origin.platform, Platform::Windows);
+    assert_eq!(trace.origin.driver_version.as_deref(), Some("581.80"));
+}
+
+#[test]
+fn the_oldest_schema_has_other_tables_and_no_stream_flags() {
+    let trace = read(&[
+        (KERNEL, "(50, 60, $P1, 0, 2, 18, 9), (50, 60, $P1, 0, 2, 19, 10)"),
+        ("TARGET_INFO_CUDA_GPU(deviceId, name, numMultiprocessors)", "(0, 'Quadro', 72)"),
+        (
+            "TARGET_INFO_CUDA_NULL_STREAM(streamId, processId, deviceId, contextId)",
+            "(18, 100, 0, 2)",
+        ),
+        (
+            "TARGET_INFO_CUDA_STREAM(streamId, processId, contextId, flag)",
+            "(18, 100, 2, 0), (19, 100, 2, 0)",
+        ),
+    ]);
+    assert_eq!(trace.devices[DeviceId::new(0)].sm_count, Some(72));
+    assert_eq!(
+        streams(&trace),
+        [(18, StreamKind::Legacy, false), (19, StreamKind::Unknown, false)]
+    );
+    assert_eq!(trace.quality.count(Counter::OpWithoutLaunch), 2);
+}
+
+#[test]
+fn a_capture_begun_mid_run_has_its_legacy_streams_inferred() {
+    let trace = read(&[
+        (KERNEL, "(50, 60, $P1, 0, 1, 7, 0)"),
+        (
+            "K_MEMSET(start, end, globalPid, deviceId, contextId, streamId, correlationId)",
+            "(70, 71, $P1, 1, 2, 15, 4)",
+        ),
+        (CALL, "(65, 66, $T1, 4, 8)"),
+    ]);
+    assert_eq!(streams(&trace), [(7, StreamKind::Legacy, true), (15, StreamKind::Legacy, true)]);
+}
+
+#[test]
+fn a_backtrace_row_is_a_stack_and_not_a_second_call() {
+    let trace = read(&[
+        (
+            "K_RUNTIME(start, end, globalTid, correlationId, nameId, eventClass, callchainId)",
+            "(9, 12, $T1, 4, 5, 67, 0), (10, 11, $T1, 4, 1, 0, NULL)",
+        ),
+        ("CUDA_CALLCHAINS(id, stackDepth, symbol, module)", "(0, 1, 6, 7), (0, 0, 5, 7)"),
+    ]);
+    assert_eq!(trace.calls.len(), 1);
+    assert!(trace.call_site(CallId::new(0)).unwrap().contains("main"));
+}
+
+#[test]
+fn sync_rows_go_by_their_ids_and_not_by_their_type_or_device() {
+    let trace = read(&[
+        (KERNEL, "(50, 60, $P1, 1, 2, 15, 0)"),
+        (CALL, "(10, 61, $T1, 4, 2), (70, 80, $T1, 5, 9)"),
+        (
+            SYNC,
+            "(11, 60, $P1, 0, 2, 4, 15, 4294967295, 2), (71, 79, $P1, 0, 2, 5, 4294967295, 4294967295, 1),
+             (90, 95, $P1, 0, 2, 6, 15, 4294967295, 0)",
+        ),
+    ]);
+    assert_eq!((trace.devices.len(), trace.streams.len(), trace.threads.len()), (1, 1, 1));
+    let calls = trace.calls.iter().map(|call| (trace.apis[call.api].kind, call.stream.is_some()));
+    let expected =
+        [(CallKind::StreamSync, true), (CallKind::DeviceSync, false), (CallKind::StreamSync, true)];
+    assert_eq!(Vec::from_iter(calls), expected);
+    assert!(trace.arguments[trace.calls[CallId::new(1)].arguments.unwrap()].context.is_some());
+    assert_eq!(trace.quality.count(Counter::SyncWithoutCall), 1);
+}
+
+#[test]
+fn waits_pair_with_records_by_sync_id_where_there_is_one() {
+    let events = |records: &str, wait: &str| {
+        let columns = "(globalPid, contextId, correlationId, streamId, eventId, eventSyncId)";
+        let trace = read(&[
+            (CALL, "(10, 11, $T1, 1, 3), (20, 21, $T1, 2, 3), (30, 31, $T1, 3, 4)"),
+            (&format!("K_CUDA_EVENT{columns}"), records),
+            (&format!("K_SYNCHRONIZATION{columns}"), wait),
+        ]);
+        let awaited = trace.calls[CallId::new(2)].event.unwrap();
+        let is_awaited = |index| trace.calls[CallId::new(index)].event == Some(awaited);
+        let unpaired = trace.quality.count(Counter::WaitWithoutRecord);
+        ([0, 1].map(is_awaited), trace.events[awaited].pairing_is_recorded, unpaired)
+    };
+    let paired = "($P1, 1, 1, 13, 8, 1), ($P1, 1, 2, 13, 8, 2)";
+    assert_eq!(events(paired, "($P1, 1, 3, 14, 8, 1)"), ([true, false], true, 0));
+    assert_eq!(events(paired, "($P1, 1, 3, 14, 1, 0)"), ([false, false], false, 0));
+    let wait = "($P1, 1, 3, 14, 8, NULL)";
+    assert_eq!(
+        events("($P1, 1, 1, 13, 8, NULL), ($P1, 1, 2, 13, 8, NULL)", wait),
+        ([true, true], false, 0)
+    );
+    assert_eq!(events("($P2, 1, 1, 13, 8, NULL)", wait), ([false, false], false, 1));
+}
+
+#[test]
+fn migrations_are_copies_in_no_stream_and_need_no_launch() {
+    let trace = read(&[
+        (KERNEL, "(50, 60, $P1, 0, 1, 13, 4)"),
+        (CALL, "(10, 11, $T1, 4, 1)"),
+        (
+            "K_MEMCPY(start, end, globalPid, deviceId, contextId, streamId, correlationId, bytes, copyKind)",
+            "(52, 55, $P1, 0, 0, 0, 0, 4096, 11)",
+        ),
+    ]);
+    assert_eq!(trace.op_label(OpId::new(1)), "4 KiB HtoD migration");
+    assert_eq!(trace.streams[trace.ops[OpId::new(1)].stream].kind, StreamKind::Migrations);
+    assert_eq!((trace.contexts.len(), &trace.quality), (1, &Quality::default()));
+}
+
+#[test]
+fn a_graph_level_trace_has_no_kernel_table() {
+    let trace =
+        read(&[("K_GRAPH_TRACE(start, end, globalPid, streamId, graphId)", "(5, 9, $P1, 13, 2)")]);
+    assert_eq!(*trace.work(OpId::new(0)), Work::Graph { id: 2 });
+}
+
+#[test]
+fn a_time_that_cupti_lost_is_the_sessions_start_negated() {
+    let trace = read(&[
+        (KERNEL, "(-1700000000000000000, 60, $P1, 0, 1, 7, 4)"),
+        (CALL, "(10, 11, $T1, 4, 1)"),
+    ]);
+    assert_eq!(trace.ops[OpId::new(0)].interval(), Interval::new(10, 10));
+    assert_eq!(trace.quality.count(Counter::ZeroTimes), 1);
+}
+
+#[test]
+fn nvtx_names_are_inline_or_interned_and_ranges_may_stay_open() {
+    let trace = read(&[
+        (CALL, "(10, 99, $T1, 4, 1)"),
+        (
+            "NVTX_EVENTS(start, end, eventType, globalTid, text, textId)",
+            "(1, NULL, 59, $T1, 'open', NULL), (2, 5, 60, $T1, NULL, 6), (3, NULL, 34, $T1, 'mark', NULL),
+             (4, NULL, 39, $T1, 'loader', NULL), (4, NULL, 75, $T1, 'a domain', NULL)",
+        ),
+    ]);
+    let ranges = trace.ranges.iter().map(|range| (&*trace.texts[range.name], range.end));
+    assert_eq!(Vec::from_iter(ranges), [("open", 99), ("main", 5), ("mark", 3)]);
+    assert_eq!(trace.threads[ThreadId::new(0)].name.as_deref(), Some("loader"));
+}
+
+#[test]
+fn a_load_belongs_to_its_launch() {
+    let overhead = "K_OVERHEAD(start, end, globalTid, correlationId, nameId)";
+    let trace = read(&[(CALL, "(10, 99, $T1, 4, 1)"), (overhead, "(20, 80, $T1, 4, 10)")]);
+    let Overhead { kind, call, .. } = trace.overheads[0];
+    assert_eq!((kind, call), (OverheadKind::FunctionLoad, Some(CallId::new(0))));
+}
+
+#[test]
+fn only_cuda_variables_leave_the_export() {
+    let trace = read(&[
+        (CALL, "(10, 99, $T1, 4, 1)"),
+        (
+            "META_DATA_CAPTURE(name, value)",
+            r#"('PROCESS_0:ENVIRONMENT_VARIABLE', 'TOKEN="hunter2"'),
+               ('PROCESS_0:ENVIRONMENT_VARIABLE', 'CUDA_MODULE_LOADING="EAGER"')"#,
+        ),
+    ]);
+    let expected = vec![("CUDA_MODULE_LOADING".into(), "EAGER".into())];
+    assert_eq!(trace.processes[ProcessId::new(0)].environment, Some(expected));
+    assert!(!format!("{trace:?}").contains("hunter2"));
+}
