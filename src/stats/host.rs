@@ -14,7 +14,7 @@ pub enum HostActivity {
 }
 
 /// Calls between checkpoints, which bound the work for a gap however many calls it holds.
-const STRIDE: usize = 128;
+const STRIDE: usize = 64;
 
 #[derive(Debug, Default)]
 struct ThreadIndex {
@@ -69,28 +69,37 @@ impl<'a> HostIndex<'a> {
             window.end = window.end.min(call.end);
         }
         let thread = &self.threads[call.thread];
-        let [before, after] =
-            [window.start, window.end].map(|time| self.time_in_apis(thread, time));
-        let spent =
-            self.trace.apis.ids().map(|api| (after[api.index()] - before[api.index()], api));
-        let spent = Vec::from_iter(spent);
-        let outside =
-            spent.iter().fold(window.duration(), |rest, (ns, _)| rest.saturating_sub(*ns));
-        Some(match spent.into_iter().max() {
+        let spent = self.time_in_apis(thread, window);
+        let outside = spent.iter().fold(window.duration(), |rest, &ns| rest.saturating_sub(ns));
+        Some(match spent.into_iter().zip(self.trace.apis.ids()).max() {
             Some((ns, api)) if ns > outside => HostActivity::InCalls(api),
             _ => HostActivity::Elsewhere(self.range_over(thread, window)),
         })
     }
 
-    fn time_in_apis(&self, thread: &ThreadIndex, until: Ns) -> Vec<Ns> {
+    /// The innermost range or operator in which a call was made.
+    pub fn range_around(&self, call: CallId) -> Option<TextId> {
+        let call = &self.trace.calls[call];
+        self.range_over(&self.threads[call.thread], Interval::new(call.start, call.end.max(call.start + 1)))
+    }
+
+    fn time_in_apis(&self, thread: &ThreadIndex, window: Interval) -> Vec<Ns> {
         let calls = &self.trace.calls;
-        let begun = thread.calls.partition_point(|&call| calls[call].start < until);
-        let checkpoint = begun.saturating_sub(1) / STRIDE;
-        let mut totals = thread.checkpoints.get(checkpoint).cloned().unwrap_or_default();
-        totals.resize(self.trace.apis.len(), 0);
-        for call in thread.calls[checkpoint * STRIDE..begun].iter().map(|&call| &calls[call]) {
+        let begun = |time| thread.calls.partition_point(|&call| calls[call].start < time);
+        let (first, end) = (begun(window.start).saturating_sub(1), begun(window.end));
+        let mut totals = vec![0; self.trace.apis.len()];
+        // The first and the last call may stick out, so no checkpoint may stand for them.
+        let (from, to) = (first / STRIDE + 1, end.saturating_sub(1) / STRIDE);
+        let mut skipped = end..end;
+        if from < to {
+            skipped = from * STRIDE..to * STRIDE;
+            let checkpoints = thread.checkpoints[to].iter().zip(&thread.checkpoints[from]);
+            totals = checkpoints.map(|(later, earlier)| later - earlier).collect();
+        }
+        for place in (first..skipped.start).chain(skipped.end..end) {
+            let call = &calls[thread.calls[place]];
             let total = &mut totals[call.api.index()];
-            *total = total.saturating_add(call.end.min(until) - call.start);
+            *total = total.saturating_add(call.interval().intersection(window).duration());
         }
         totals
     }
