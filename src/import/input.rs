@@ -118,7 +118,8 @@ impl<R: Read> Read for Bounded<R> {
         let refusal = match self.count {
             count if count > LARGEST_INPUT => too_large(),
             count if count > allowed => format!(
-                "it unpacks to more than {LARGEST_RATIO} times its size, which no real trace does"
+                "it unpacks to over the limit of {LARGEST_RATIO} times its size; if it is a real \
+                 trace, unpack it first"
             ),
             _ => return Ok(length),
         };

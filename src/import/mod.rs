@@ -1,5 +1,7 @@
 //! Reads every kind of source into a trace.
 
+#[cfg(test)]
+mod fuzz;
 mod input;
 mod kineto;
 mod legacy;
@@ -99,6 +101,9 @@ impl Kind {
         } else if head.starts_with(b"NVIDIA Tegra Profiler Report") {
             Self::NsysReport
         } else if matches!(head.iter().find(|byte| !is_filler(byte)), Some(b'{' | b'[')) {
+            Self::Json
+        } else if memchr::memmem::find(head, b"\"schemaVersion\"").is_some() {
+            // Log lines come first.
             Self::Json
         } else if head.is_empty() {
             Self::Refused("the file is empty".into())

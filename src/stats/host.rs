@@ -80,7 +80,10 @@ impl<'a> HostIndex<'a> {
     /// The innermost range or operator in which a call was made.
     pub fn range_around(&self, call: CallId) -> Option<TextId> {
         let call = &self.trace.calls[call];
-        self.range_over(&self.threads[call.thread], Interval::new(call.start, call.end.max(call.start + 1)))
+        self.range_over(
+            &self.threads[call.thread],
+            Interval::new(call.start, call.end.max(call.start + 1)),
+        )
     }
 
     fn time_in_apis(&self, thread: &ThreadIndex, window: Interval) -> Vec<Ns> {

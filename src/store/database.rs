@@ -1,9 +1,10 @@
 //! Reads an SQLite file of unknown origin: probes its tables, and scans them on all cores.
 
 use std::path::{Path, PathBuf};
-use std::sync::mpsc::sync_channel;
+use std::sync::mpsc::{Sender, SyncSender, channel, sync_channel};
 
 use anyhow::{Result, ensure};
+use rusqlite::functions::{Aggregate, Context, FunctionFlags};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, Row};
 
@@ -57,8 +58,8 @@ impl Database {
         columns: &[&str],
         mut visit: impl FnMut(Cells) -> Result<()>,
     ) -> Result<()> {
-        let Some(select) = self.select(table, columns)? else { return Ok(()) };
-        let mut statement = self.connection.prepare(&select)?;
+        let Some(list) = self.column_list(table, columns)? else { return Ok(()) };
+        let mut statement = self.connection.prepare(&format!("SELECT {list} FROM \"{table}\""))?;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
             visit(Cells(row))?;
@@ -76,7 +77,7 @@ impl Database {
     ) -> Result<()> {
         let length = self.length(table);
         let large = self.rowids(table).filter(|_| length > ROWS_PER_BATCH);
-        let (Some(select), Some((first, last))) = (self.select(table, &columns)?, large) else {
+        let (Some(list), Some((first, last))) = (self.column_list(table, &columns)?, large) else {
             bar.advance(length);
             return self.each(table, &columns, |cells| visit(cells.integers()));
         };
@@ -85,32 +86,37 @@ impl Database {
             let rows: i64 = self.connection.query_row(&count, [], |row| row.get(0))?;
             ensure!(rows as u64 <= MOST_ROWS, "{table} has {rows} rows; the limit is {MOST_ROWS}");
         }
+        let path = &self.path;
         let width = ROWS_PER_BATCH.max(length.div_ceil(MOST_BATCHES));
         let batches = length.div_ceil(width) as usize;
         let readers = rayon::current_num_threads().min(MOST_READERS);
-        let select = format!("{select} WHERE rowid BETWEEN ?1 AND ?2");
-        let (path, select) = (&self.path, &select);
+        let select =
+            format!("SELECT collect({list}) FROM \"{table}\" WHERE rowid BETWEEN ?1 AND ?2");
+        let read = |reader: usize, sender: &SyncSender<Result<Vec<[i64; N]>>>| -> Result<()> {
+            let connection = connect(path)?;
+            let (collect, collected) = channel();
+            connection.create_aggregate_function(
+                "collect",
+                N as i32,
+                FunctionFlags::SQLITE_DIRECTONLY,
+                Collect(collect),
+            )?;
+            let mut statement = connection.prepare(&select)?;
+            for batch in (reader..batches).step_by(readers) {
+                let from = first.saturating_add_unsigned(batch as u64 * width);
+                let to = from.saturating_add_unsigned(width - 1).min(last);
+                statement.query_row([from, to], |_| Ok(()))?;
+                if sender.send(Ok(collected.try_recv()?)).is_err() {
+                    break;
+                }
+            }
+            Ok(())
+        };
         std::thread::scope(|scope| {
-            let start_reader = |reader: usize| {
+            let start_reader = |reader| {
                 let (sender, receiver) = sync_channel(2);
                 scope.spawn(move || {
-                    let read = || -> Result<()> {
-                        let connection = connect(path)?;
-                        let mut statement = connection.prepare(select)?;
-                        for batch in (reader..batches).step_by(readers) {
-                            let from = first.saturating_add_unsigned(batch as u64 * width);
-                            let to = from.saturating_add_unsigned(width - 1).min(last);
-                            let rows = statement
-                                .query_map([from, to], |row| Ok(Cells(row).integers::<N>()))?;
-                            if sender.send(Ok(rows.collect::<Result<Vec<_>, _>>()?)).is_err() {
-                                break;
-                            }
-                        }
-                        Ok(())
-                    };
-                    if let Err(error) = read() {
-                        _ = sender.send(Err(error));
-                    }
+                    read(reader, &sender).or_else(|error| sender.send(Err(error))).ok()
                 });
                 receiver
             };
@@ -132,7 +138,7 @@ impl Database {
         self.has(table).then(read).flatten().filter(|(first, last)| first <= last)
     }
 
-    fn select(&self, table: &str, columns: &[&str]) -> Result<Option<String>> {
+    fn column_list(&self, table: &str, columns: &[&str]) -> Result<Option<String>> {
         if !self.has(table) {
             return Ok(None);
         }
@@ -146,7 +152,29 @@ impl Database {
             name.map_or("NULL".to_owned(), |name| format!("\"{name}\""))
         };
         let list: Vec<_> = columns.iter().map(choose).collect();
-        Ok(Some(format!("SELECT {} FROM \"{table}\"", list.join(", "))))
+        Ok(Some(list.join(", ")))
+    }
+}
+
+/// An SQL aggregate that hands its rows over. Values reach a function much faster than they can be
+/// fetched from a result, column by column.
+struct Collect<const N: usize>(Sender<Vec<[i64; N]>>);
+
+impl<const N: usize> Aggregate<Vec<[i64; N]>, bool> for Collect<N> {
+    fn init(&self, _: &mut Context) -> rusqlite::Result<Vec<[i64; N]>> {
+        Ok(Vec::with_capacity(ROWS_PER_BATCH as usize))
+    }
+
+    fn step(&self, row: &mut Context, rows: &mut Vec<[i64; N]>) -> rusqlite::Result<()> {
+        rows.push(std::array::from_fn(|column| match row.get_raw(column) {
+            ValueRef::Integer(value) => value,
+            _ => NULL,
+        }));
+        Ok(())
+    }
+
+    fn finalize(&self, _: &mut Context, rows: Option<Vec<[i64; N]>>) -> rusqlite::Result<bool> {
+        Ok(self.0.send(rows.unwrap_or_default()).is_ok())
     }
 }
 

@@ -99,7 +99,7 @@ row! { "raw_works", WorkRow {
     dynamic_shared_bytes: Option<u32>, local_bytes_per_thread: Option<u32>,
     configured_shared_bytes: Option<u32>, bytes: Option<u64>, direction: Option<Direction>,
     from_memory: Option<Memory>, to_memory: Option<Memory>, is_migration: Option<bool>,
-    graph: Option<u32>
+    local_pool_bytes: Option<u64>, graph: Option<u32>
 } }
 
 impl From<&Device> for DeviceRow {
@@ -158,6 +158,7 @@ impl WorkRow {
             static_shared_bytes: kernel.map(|kernel| kernel.static_shared_bytes),
             dynamic_shared_bytes: kernel.map(|kernel| kernel.dynamic_shared_bytes),
             local_bytes_per_thread: kernel.map(|kernel| kernel.local_bytes_per_thread),
+            local_pool_bytes: kernel.map(|kernel| kernel.local_pool_bytes),
             configured_shared_bytes: kernel.map(|kernel| kernel.configured_shared_bytes),
             bytes: work.bytes(),
             direction: copy.map(|copy| copy.direction),
@@ -178,6 +179,7 @@ impl WorkRow {
                 static_shared_bytes: self.static_shared_bytes?,
                 dynamic_shared_bytes: self.dynamic_shared_bytes?,
                 local_bytes_per_thread: self.local_bytes_per_thread?,
+                local_pool_bytes: self.local_pool_bytes.unwrap_or(0),
                 configured_shared_bytes: self.configured_shared_bytes?,
             }),
             "copy" => Work::Copy(Transfer {

@@ -76,12 +76,21 @@ fn a_trace_comes_back_equal() {
 }
 
 #[test]
-fn a_table_of_many_batches_comes_back_in_order() {
+fn a_table_of_many_batches_comes_back_in_order_or_not_at_all() {
     let mut sketch = Sketch::new();
     (1..40_000).for_each(|at| _ = sketch.call("cudaFree", at..at + 1));
     let (trace, (_folder, path)) = (sketch.finish(), stored());
     write(&trace, &path, true).unwrap();
     assert!(load(&path).unwrap() == trace);
+
+    // A page in the last batch, where an error has no later batch to be noticed by.
+    let mut bytes = std::fs::read(&path).unwrap();
+    let page = bytes.len() / 4096 * 9 / 10;
+    bytes[page * 4096..][..4096].fill(0xff);
+    std::fs::write(&path, bytes).unwrap();
+    let (database, bar) = (Database::open(&path).unwrap(), crate::progress::Bar::spinner(""));
+    let error = database.scan("raw_calls", ["start"], &bar, |_| Ok(())).unwrap_err();
+    assert!(error.to_string().contains("malformed"), "{error}");
 }
 
 #[test]

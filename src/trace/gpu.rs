@@ -99,6 +99,8 @@ pub struct Kernel {
     pub static_shared_bytes: u32,
     pub dynamic_shared_bytes: u32,
     pub local_bytes_per_thread: u32,
+    /// The local memory that the context had reserved for all threads; it grows with the stack.
+    pub local_pool_bytes: u64,
     /// The shared memory that each SM was configured with for this launch.
     pub configured_shared_bytes: u32,
 }

@@ -1,7 +1,8 @@
 //! End-to-end tests: each runs the real binary from the repository root.
 
-mod python_frames;
+mod inputs;
 #[cfg(target_os = "linux")]
+mod python_frames;
 mod ranks;
 mod tables;
 

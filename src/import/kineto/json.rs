@@ -196,31 +196,36 @@ impl<'a> Raw<'a> {
         self.scaled(3)
     }
 
-    fn scaled(self, decimals: usize) -> Option<i64> {
-        let (sign, digits) = self.0.strip_prefix(b"-").map_or((1, self.0), |digits| (-1, digits));
-        let (whole, rest) =
-            digits.split_at(digits.iter().take_while(|byte| byte.is_ascii_digit()).count());
-        let fraction = rest.strip_prefix(b".").unwrap_or(rest);
-        if whole.is_empty() {
-            return None;
-        } else if !fraction.iter().all(u8::is_ascii_digit) || whole.len() + decimals > 19 {
-            let float: f64 = std::str::from_utf8(self.0).ok()?.parse().ok()?;
-            return Some((float * 10_f64.powi(decimals as i32)).round() as i64);
+    /// The number times ten to the `power`, rounded, and saturated if it is too large.
+    fn scaled(self, power: i64) -> Option<i64> {
+        let split_digits = |text: &'a [u8]| {
+            text.split_at(text.iter().take_while(|byte| byte.is_ascii_digit()).count())
+        };
+        let (sign, rest) = self.0.strip_prefix(b"-").map_or((1, self.0), |rest| (-1, rest));
+        let (whole, rest) = split_digits(rest);
+        let (fraction, rest) = split_digits(rest.strip_prefix(b".").unwrap_or(rest));
+        let exponent: i8 = match rest {
+            _ if whole.is_empty() => return None,
+            [] => 0,
+            [b'e' | b'E', exponent @ ..] => std::str::from_utf8(exponent).ok()?.parse().ok()?,
+            _ => return None,
+        };
+        let Ok(kept) = usize::try_from(whole.len() as i64 + power + i64::from(exponent)) else {
+            return Some(0);
+        };
+        let mut digits = whole.iter().chain(fraction).map(|digit| i64::from(digit - b'0'));
+        let mut value = 0_i64;
+        for _ in 0..kept {
+            value = value.saturating_mul(10).saturating_add(digits.next().unwrap_or(0));
         }
-        let kept = whole.iter().chain(fraction.iter().chain(b"000").take(decimals));
-        let value = kept.fold(0, |value, digit| value * 10 + u64::from(digit - b'0'));
-        let rounds_up = fraction.get(decimals).is_some_and(|&digit| digit >= b'5');
-        Some(sign * i64::try_from(value + u64::from(rounds_up)).unwrap_or(i64::MAX))
+        Some(sign * value.saturating_add(i64::from(digits.next() >= Some(5))))
     }
 
     /// The numbers of a short array.
     pub fn triple(self) -> [u32; 3] {
-        let mut parts = self
-            .0
-            .get(1..self.0.len().saturating_sub(1))
-            .unwrap_or_default()
-            .split(|&byte| byte == b',');
-        [(); 3].map(|()| parts.next().and_then(|part| Raw(part.trim_ascii()).id()).unwrap_or(0))
+        let mut numbers =
+            self.0.split(|byte| b"[], \"\t\r\n".contains(byte)).filter(|part| !part.is_empty());
+        [(); 3].map(|()| numbers.next().and_then(|number| Raw(number).id()).unwrap_or(0))
     }
 
     /// A string whose escapes are not all JSON's is taken as it stands: it is a Windows path.
@@ -246,6 +251,7 @@ mod tests {
             ("6.88", Some(6_880)),
             ("0.8319999", Some(832)),
             ("-1.5", Some(-1_500)),
+            ("1.711964646123456789E+15", Some(1_711_964_646_123_456_789)),
             ("1.5e-2", Some(15)),
             ("18446744073709551615", Some(i64::MAX)),
             ("N/A", None),

@@ -24,9 +24,7 @@ const EVENTS_KEY: &[u8] = b"\"traceEvents\"";
 
 pub fn read(source: impl Read) -> Result<Trace> {
     let mut document = Document { window: Window::new(source)?, records: Records::new() };
-    let is_bare_array = document.scan(|scanner| scanner.take(b'['))? == Ok(true);
-    if !is_bare_array {
-        _ = document.scan(|scanner| scanner.take(b'{'))?;
+    if document.open()? {
         let has_events = document.read_members()? || document.skip_to_events()?;
         ensure!(
             has_events || !document.records.is_kineto,
@@ -53,9 +51,16 @@ struct Document<R> {
 }
 
 impl<R: Read> Document<R> {
-    /// Passes over what `read` scans, widening the window until that fits or the file ends.
-    fn scan<T>(&mut self, mut read: impl FnMut(&mut Scanner) -> Scan<T>) -> Result<Scan<T>> {
-        scan(&mut self.window, &mut read)
+    /// Passes over the opening, and returns whether it is an object's and not a bare array's.
+    fn open(&mut self) -> Result<bool> {
+        let rest = self.window.rest();
+        let version = memchr::memmem::find(rest, b"\"schemaVersion\"");
+        if let Some(brace) = version.and_then(|at| memchr::memchr(b'{', &rest[..at])) {
+            self.window.pass(brace);
+        }
+        let is_array =
+            scan(&mut self.window, |scanner| Ok(!scanner.take(b'{')? && scanner.take(b'[')?))?;
+        Ok(is_array != Ok(true))
     }
 
     /// Reads top-level members, and returns whether it stopped inside the array of events.
@@ -154,6 +159,7 @@ impl<R: Read> Document<R> {
     }
 }
 
+/// Passes over what `read` scans, widening the window until that fits or the file ends.
 #[inline]
 fn scan<T>(
     window: &mut Window<impl Read>,

@@ -120,6 +120,7 @@ fn malformed_values_and_log_lines_lose_nothing() {
         ("\"queued\": 0", "\"queued\": ".into()),
         ("\"queued\": 0", r#""queued": ["a"b", -nan]"#.into()),
         ("\"schemaVersion\": 1", r#""schemaVersion": 1, "traceName": "C:\logs\x.json""#.into()),
+        ("{\"schemaVersion", "[W1201 starting]\n{\"schemaVersion".into()),
         ("\"traceEvents\"", r#""note": "a "quoted" word", "traceEvents""#.into()),
         (first_event, format!("[W1201 kineto.cpp:5] {{oops}} \"lost\n{first_event}")),
         ("\n],", "\nSTAGE:2024-01-01 [rank0] Completed\n],".into()),
@@ -158,10 +159,16 @@ fn a_file_cut_anywhere_gives_the_events_before_the_cut() {
 }
 
 #[test]
-fn a_kernel_at_time_zero_does_not_stretch_the_trace_to_the_epoch() {
-    let trace = parse(MODERN.replace("1711964646000082", "0"));
-    assert_eq!((trace.ops.len(), trace.ranges[0].start), (3, 0));
-    assert_eq!(counters(&trace), [(Counter::ZeroTimes, 1)]);
+fn a_kernel_with_a_wild_time_does_not_stretch_the_trace() {
+    let since_base_time = MODERN.replace("1711964646000", "4646000");
+    for (text, time) in [(MODERN, "1711964646000082"), (&since_base_time, "4646000082")] {
+        for wild in ["0", "null", "2911964646000082", "18446744073709551615"] {
+            let trace = parse(text.replace(time, wild));
+            assert_eq!((trace.ops.len(), trace.ranges[0].start), (3, 0));
+            assert_eq!(trace.ops.last().unwrap().end, 95_000);
+            assert_eq!(counters(&trace), [(Counter::ZeroTimes, 1)]);
+        }
+    }
 }
 
 #[test]

@@ -112,7 +112,8 @@ pub fn read_ops(source: &Source, places: &mut Places, builder: &mut Builder) -> 
         "staticSharedMemory",
         "dynamicSharedMemory",
         "localMemoryPerThread",
-        "sharedMemoryExecuted"
+        "sharedMemoryExecuted",
+        "localMemoryTotal"
     ];
     source.scan(KERNELS, columns, |row| {
         let [_, _, _, _, _, _, _, _, own @ ..] = row;
@@ -141,9 +142,10 @@ pub fn read_ops(source: &Source, places: &mut Places, builder: &mut Builder) -> 
     })
 }
 
-fn kernel(source: &Source, builder: &mut Builder, row: [i64; 12]) -> WorkId {
+fn kernel(source: &Source, builder: &mut Builder, row: [i64; 13]) -> WorkId {
     let name = builder.text(source.strings.get(row[0]).unwrap_or("(unnamed kernel)"));
-    let [_, gx, gy, gz, bx, by, bz, registers, fixed, dynamic, local, configured] = row.map(small);
+    let [_, gx, gy, gz, bx, by, bz, registers, fixed, dynamic, local, configured, _] =
+        row.map(small);
     builder.work(Work::Kernel(Kernel {
         name,
         grid: [gx, gy, gz],
@@ -152,6 +154,7 @@ fn kernel(source: &Source, builder: &mut Builder, row: [i64; 12]) -> WorkId {
         static_shared_bytes: fixed,
         dynamic_shared_bytes: dynamic,
         local_bytes_per_thread: local,
+        local_pool_bytes: row[12].max(0) as u64,
         configured_shared_bytes: configured,
     }))
 }

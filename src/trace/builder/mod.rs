@@ -1,5 +1,6 @@
 //! Makes a trace from records in any order.
 
+mod clock;
 mod link;
 mod renumber;
 mod repair;
@@ -182,7 +183,7 @@ impl Builder {
     /// Sorts, links and checks the records. The ids handed out so far stay valid.
     pub fn finish(mut self) -> Trace {
         self.sort_calls();
-        self.remove_lost_starts();
+        self.remove_impossible_times();
         self.link();
         let trace = &mut self.trace;
         trace.ranges.par_sort_unstable_by_key(|range| {
@@ -278,6 +279,7 @@ impl Kernel {
             static_shared_bytes: 0,
             dynamic_shared_bytes: 0,
             local_bytes_per_thread: 0,
+            local_pool_bytes: 0,
             configured_shared_bytes: 0,
         }
     }

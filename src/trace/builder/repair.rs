@@ -2,68 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::Builder;
 use crate::trace::*;
-
-/// A start of 0 is CUPTI's word for "lost", but also a fine time on a clock that starts with the
-/// trace. Only the other records tell which.
-impl Builder {
-    /// On a clock that started long before the trace, every such start is lost. A call is also
-    /// lost if it would swallow other calls that are not the driver's.
-    pub(super) fn remove_lost_starts(&mut self) {
-        let trace = &mut self.trace;
-        let starts =
-            trace.ops.iter().map(|op| op.start).chain(trace.calls.iter().map(|call| call.start));
-        let first = starts
-            .chain(trace.ranges.iter().map(|range| range.start))
-            .filter(|&start| start > 0)
-            .min();
-        let is_distant = first.is_some_and(|first| first > 3600 * SECOND);
-        let (calls, ranges) = (trace.calls.len(), trace.ranges.len());
-        let mut first_runtime_call = vec![Ns::MAX; trace.threads.len()];
-        if trace.calls.first().is_some_and(|call| call.start <= 0) {
-            for call in trace.calls.iter().rev().filter(|call| call.start > 0) {
-                if trace.apis[call.api].name.starts_with("cuda") {
-                    first_runtime_call[call.thread.index()] = call.start;
-                }
-            }
-            trace.calls.retain(|call| {
-                let swallows =
-                    call.start == 0 && call.end > first_runtime_call[call.thread.index()];
-                call.start > 0 || !(is_distant || swallows)
-            });
-        }
-        trace.ranges.retain(|range| range.start > 0 || !is_distant);
-        trace.quality.add(Counter::ZeroTimes, (calls - trace.calls.len()) as u64);
-        trace.quality.add(Counter::BadRange, (ranges - trace.ranges.len()) as u64);
-        if is_distant {
-            self.overheads.retain(|(overhead, _)| overhead.start > 0);
-            self.details
-                .iter_mut()
-                .for_each(|detail| _ = detail.interval.take_if(|time| time.start <= 0));
-            self.untime_ops(|_, op| op.start <= 0);
-        }
-    }
-
-    pub(super) fn untime_ops_before_their_launch(&mut self) {
-        if self.trace.ops.first().is_some_and(|op| op.start <= 0) {
-            self.untime_ops(|trace, op| {
-                op.start == 0 && op.call.is_some_and(|call| trace.calls[call].start > 0)
-            });
-        }
-    }
-
-    fn untime_ops(&mut self, is_lost: impl Fn(&Trace, &Op) -> bool) {
-        let (mut ops, mut lost) = (std::mem::take(&mut self.trace.ops), Vec::new());
-        ops.retain(|op| {
-            let is_lost = is_lost(&self.trace, op);
-            lost.extend(is_lost.then_some(*op));
-            !is_lost
-        });
-        self.trace.ops = ops;
-        lost.into_iter().for_each(|op| self.untimed_op(op));
-    }
-}
 
 /// The end of the trace's last record.
 fn last_time(trace: &Trace) -> Option<Ns> {

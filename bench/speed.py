@@ -1,0 +1,207 @@
+#!/usr/bin/env python3
+"""Time cuwhy beside nsys on large traces, and print the tables of docs/speed.md.
+
+The inputs are two fixtures repeated end to end. They take 3 GB and are kept in --work, so a second
+run starts at once. Exits 1 if a target is missed.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import re
+import shutil
+import sqlite3
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+NSYS_SEED = ROOT / "fixtures/nsys/readback.bad_three.sqlite.gz"
+KINETO_SEED = ROOT / "fixtures/kineto/train.bad.json.gz"
+SUMMARIES = "cuda_api_sum,cuda_gpu_kern_sum,cuda_gpu_mem_time_sum,cuda_gpu_mem_size_sum"
+CALLS = "CUPTI_ACTIVITY_KIND_RUNTIME"
+STREAMS = "TARGET_INFO_CUDA_STREAM"
+LEGACY_STREAM = 7
+NO_STREAM = 0xFFFFFFFF
+REPORT, OVERLAP, GAPS = "cuwhy report", "cuwhy overlap", "cuwhy gaps --top 20"
+ANALYZE, STATS = "nsys analyze", "nsys stats"
+
+
+@dataclass
+class Cost:
+    seconds: float
+    peak_bytes: int
+
+
+def scalar(db: sqlite3.Connection, query: str) -> int:
+    return int(db.execute(query).fetchone()[0])
+
+
+def record_tables(db: sqlite3.Connection) -> list[str]:
+    names = db.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+    return [n for (n,) in names if n.startswith("CUPTI_ACTIVITY_KIND_") or n == "NVTX_EVENTS"]
+
+
+def repeat_rows(db: sqlite3.Connection, table: str, copies: int, moved: dict[str, str]) -> None:
+    """Append copies 1 and up of a table's rows; `moved` has an expression in :copy per column."""
+    names = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])]
+    values = ", ".join(moved.get(name, f'"{name}"') for name in names)
+    rows = scalar(db, f"SELECT max(rowid) FROM {table}")
+    insert = f"INSERT INTO {table} SELECT {values} FROM {table} WHERE rowid <= {rows}"
+    db.executemany(insert, ({"copy": copy} for copy in range(1, copies)))
+
+
+def tile_nsys(target: Path, copies: int, streams: int) -> None:
+    """With `streams`, successive copies use other streams until there are that many."""
+    target.write_bytes(gzip.decompress(NSYS_SEED.read_bytes()))
+    with closing(sqlite3.connect(target)) as db, db:
+        db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
+        period = scalar(db, f"SELECT max(end) - min(start) + 1000 FROM {CALLS}")
+        ids = scalar(db, f"SELECT max(correlationId) + 1 FROM {CALLS}")
+        moved = {
+            "start": f"start + :copy * {period}",
+            "end": f"end + :copy * {period}",
+            "correlationId": f"correlationId + :copy * {ids}",
+        }
+        if streams:
+            used = "SELECT count(DISTINCT streamId) - 1 FROM CUPTI_ACTIVITY_KIND_KERNEL"
+            sets = -(-streams // scalar(db, used))
+            stride = scalar(db, f"SELECT max(streamId) FROM {STREAMS}")
+            step = f"(streamId NOT IN ({LEGACY_STREAM}, {NO_STREAM})) * {stride}"
+            moved["streamId"] = f"streamId + :copy % {sets} * {step}"
+            repeat_rows(db, STREAMS, sets, moved)
+        for table in record_tables(db):
+            repeat_rows(db, table, copies, moved)
+
+
+def tile_kineto(target: Path, size: int) -> None:
+    """Keeps the file's own layout, since white space costs reading time too."""
+    text = gzip.decompress(KINETO_SEED.read_bytes()).decode()
+    events = json.loads(text)["traceEvents"]
+    period = round(max(e["ts"] for e in events) - min(e["ts"] for e in events)) + 1000
+    ids = 1 + max(e.get("args", {}).get("correlation", 0) for e in events)
+    first, last = text.index("[", text.index('"traceEvents"')) + 1, text.rindex("]")
+    parts = re.split(r'("(?:ts|correlation|External id|id)": )(\d+)', text[first:last])
+    numbers = [(int(n), period if "ts" in key else ids) for key, n in zip(parts[1::3], parts[2::3])]
+    with target.open("w") as out:
+        out.write(text[:first])
+        for copy in range(-(-size // len(text))):
+            parts[2::3] = [str(number + copy * step) for number, step in numbers]
+            out.write(("," if copy else "") + "".join(parts))
+        out.write(text[last:])
+
+
+def made(path: Path, make: Callable[[Path], None]) -> Path:
+    if not path.exists():
+        print(f"making {path}", file=sys.stderr)
+        draft = path.with_suffix(".draft")
+        make(draft)
+        draft.rename(path)
+    return path
+
+
+def run_once(command: list[str]) -> Cost:
+    start = time.perf_counter()
+    child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(child.pid, 0)
+    if status:
+        sys.exit(f"failed: {' '.join(command)}")
+    return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024)
+
+
+def measure(commands: dict[str, list[str]], trace: Path, runs: int) -> dict[str, Cost]:
+    """The commands take turns, so a busy spell on the machine falls on all of them."""
+    costs: dict[str, list[Cost]] = {name: [] for name in commands}
+    for _ in range(runs):
+        for name, command in commands.items():
+            costs[name].append(run_once([*command, str(trace)]))
+            print(f"{trace.name}: {name}: {costs[name][-1].seconds:.2f} s", file=sys.stderr)
+    return {
+        name: Cost(statistics.median(c.seconds for c in taken), max(c.peak_bytes for c in taken))
+        for name, taken in costs.items()
+    }
+
+
+def print_table(rows: list[list[str]]) -> None:
+    for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]:
+        print(f"| {' | '.join(row)} |")
+    print()
+
+
+class Targets:
+    def __init__(self) -> None:
+        self.rows = [["Figure", "Measured", "Target", "Met"]]
+
+    def at_least(self, name: str, value: float, bound: float, unit: str) -> None:
+        self.add(name, f"{value:.1f}{unit}", f"≥ {bound}{unit}", value >= bound)
+
+    def at_most(self, name: str, value: float, bound: float, unit: str) -> None:
+        self.add(name, f"{value:.1f}{unit}", f"≤ {bound}{unit}", value <= bound)
+
+    def add(self, name: str, value: str, bound: str, is_met: bool) -> None:
+        self.rows.append([name, value, bound, "yes" if is_met else "no"])
+
+
+def time_exports(commands: dict[str, list[str]], work: Path, runs: int, goals: Targets) -> None:
+    rows = [["Export", *(f"`{name}`" for name in commands), "Memory of `report`"]]
+    for streams, note in [(0, ""), (1000, ", 1000 streams")]:
+        seconds = []
+        for copies in [132, 1320]:
+            make = partial(tile_nsys, copies=copies, streams=streams)
+            trace = made(work / f"readback-{copies}-{streams}.sqlite", make)
+            with closing(sqlite3.connect(trace)) as db:
+                records = sum(scalar(db, f"SELECT count(*) FROM {t}") for t in record_tables(db))
+            # Only cuwhy is timed again with many streams: nsys takes minutes.
+            chosen = {n: c for n, c in commands.items() if not (streams and n in (ANALYZE, STATS))}
+            costs = measure(chosen, trace, runs)
+            name, report = f"{records / 1e6:.1f} M records{note}", costs[REPORT]
+            times = [f"{costs[n].seconds:.2f} s" if n in costs else "" for n in commands]
+            rows.append([name, *times, f"{report.peak_bytes / 1e6:.0f} MB"])
+            seconds.append(report.seconds)
+            if ANALYZE in costs:
+                lead = costs[ANALYZE].seconds / report.seconds
+                goals.at_least(f"`report` faster than `nsys analyze`, {name}", lead, 5, "×")
+                lead = costs[STATS].seconds / max(costs[OVERLAP].seconds, costs[GAPS].seconds)
+                goals.at_least(f"`overlap`, `gaps` faster than `nsys stats`, {name}", lead, 1, "×")
+        goals.at_most(f"Memory for each record, {name}", report.peak_bytes / records, 100, " B")
+        goals.at_most(f"Time for ten times the records{note}", seconds[1] / seconds[0], 12, "×")
+    print_table(rows)
+
+
+def time_kineto(commands: dict[str, list[str]], work: Path, runs: int, goals: Targets) -> None:
+    trace = made(work / "train.json", partial(tile_kineto, size=10**9))
+    size = trace.stat().st_size
+    report = measure({REPORT: commands[REPORT]}, trace, runs)[REPORT]
+    name = f"`report` on {size / 1e9:.1f} GB of Kineto JSON"
+    goals.at_least(name, size / 1e6 / report.seconds, 200, " MB/s")
+    goals.at_most("Its memory, of the file's size", 100 * report.peak_bytes / size, 50, "%")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cuwhy", default=str(ROOT / "target/release/cuwhy"))
+    parser.add_argument("--nsys", default=shutil.which("nsys"), help="default: from PATH, if there")
+    parser.add_argument("--work", type=Path, default=ROOT / "target/speed")
+    parser.add_argument("--runs", type=int, default=3, help="the median is shown")
+    args = parser.parse_args()
+    args.work.mkdir(parents=True, exist_ok=True)
+    commands = {name: [args.cuwhy, *name.split()[1:]] for name in (REPORT, OVERLAP, GAPS)}
+    if args.nsys:
+        commands[ANALYZE] = [args.nsys, "analyze"]
+        commands[STATS] = [args.nsys, "stats", "--report", SUMMARIES]
+    goals = Targets()
+    time_exports(commands, args.work, args.runs, goals)
+    time_kineto(commands, args.work, args.runs, goals)
+    print_table(goals.rows)
+    sys.exit(any(row[-1] == "no" for row in goals.rows))
+
+
+if __name__ == "__main__":
+    main()
