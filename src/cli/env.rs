@@ -1,13 +1,65 @@
 //! `cuwhy env`.
 
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result};
+
+use super::output;
+use super::tracing::TracingArgs;
+use crate::import::spool::{SUPERVISION_FILE, Supervision, pulse};
+use crate::record::Spool;
+
+const EXAMPLES: &str = "\
+Examples:
+  (eval \"$(cuwhy env --spool job.spool)\"; ./program)
+  cuwhy report job.spool
+
+  cuwhy env --spool job.spool
+  LD_PRELOAD=$PWD/job.spool/libcuwhy-inject.so ./program";
 
 /// Print the variables that inject the tracer without `cuwhy run`
+///
+/// Every CUDA program that starts with them records into the spool, which `cuwhy report` reads
+/// at any time, even while a program hangs.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The folder to record into; the tracer's library is put there too
+    #[arg(long, value_name = "DIR", default_value = "cuwhy.spool")]
+    spool: PathBuf,
 
-pub fn run(_args: Args) -> Result<ExitCode> {
-    bail!("`cuwhy env` is not built yet")
+    #[command(flatten)]
+    tracing: TracingArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let shown = args.spool.display();
+    let failure = || format!("cannot record into {shown}");
+    let spool = Spool::open(&args.spool).with_context(failure)?;
+    let variables = spool.variables(&args.tracing.options())?;
+    if !pulse::process_files(spool.folder())?.is_empty() {
+        output::note(&format!("{shown} already holds a recording; new processes will join it"));
+    }
+    if !spool.folder().join(SUPERVISION_FILE).exists() {
+        spool.describe(&Supervision::default()).with_context(failure)?;
+    }
+    output::print(|out| {
+        variables.iter().try_for_each(|(name, value)| {
+            out.write_all(
+                &[b"export ", name.as_bytes(), b"=", &quoted(value.as_bytes()), b"\n"].concat(),
+            )
+        })
+    })?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// For a POSIX shell.
+fn quoted(value: &[u8]) -> Vec<u8> {
+    if value.iter().all(|byte| byte.is_ascii_alphanumeric() || b"/._-+".contains(byte)) {
+        return value.to_vec();
+    }
+    let pieces: Vec<_> = value.split(|&byte| byte == b'\'').collect();
+    [b"'", &pieces.join(&b"'\\''"[..])[..], b"'"].concat()
 }

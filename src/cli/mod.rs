@@ -17,6 +17,8 @@ mod overlap;
 mod report;
 #[cfg(target_os = "linux")]
 mod run;
+#[cfg(target_os = "linux")]
+mod tracing;
 mod view;
 mod whatif;
 mod why;

@@ -1,13 +1,246 @@
 //! `cuwhy run`.
 
-use std::process::ExitCode;
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io::{self, Write, stderr};
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+
+use super::output::note;
+use super::tracing::{TracingArgs, positive_seconds};
+use crate::import::spool::pulse::{self, Pulse};
+use crate::import::spool::{self, Supervision};
+use crate::record::{self, Ended, Event, Naming, Spool, Watch};
+use crate::report::{self, Page};
+use crate::trace::{Ns, Trace};
+use crate::{progress, store, units};
+
+const EXAMPLES: &str = "\
+Examples:
+  cuwhy run -- ./program arg
+  cuwhy run -o train.sqlite --delay 60 --duration 5 -- python train.py
+  cuwhy run --hangs-only --hang-after 120 --kill-on-hang -- ./long-job
+  mpirun -n 4 cuwhy run -o 'trace-{rank}.sqlite' -- ./solver
+
+The exit status is the program's, 128 + N if signal N killed it, or 124 if cuwhy ended a hang.";
 
 /// Record a program and its children, then print the report
+///
+/// The report goes to stderr. The program keeps its input, output, signals and exit status.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The trace to write; {rank}, {host} and {pid} are filled in [default: cuwhy.sqlite, or the
+    /// next free cuwhy-N.sqlite]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
 
-pub fn run(_args: Args) -> Result<ExitCode> {
-    bail!("`cuwhy run` is not built yet")
+    /// Replace an existing trace
+    #[arg(long)]
+    force: bool,
+
+    /// Record into this folder, and keep it [default: FILE.spool, removed once FILE is written]
+    #[arg(long, value_name = "DIR")]
+    spool: Option<PathBuf>,
+
+    /// Diagnose a wait in CUDA that makes no progress for this long
+    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = positive_seconds)]
+    hang_after: Ns,
+
+    /// End the program then, with status 124
+    #[arg(long)]
+    kill_on_hang: bool,
+
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+
+    #[command(flatten)]
+    tracing: TracingArgs,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut command = Command::new(&args.command[0]);
+    command.args(&args.command[1..]);
+    if let Some(other) = record::other_injection() {
+        return untraced(
+            command,
+            &format!(
+                "another profiler is injected ({}). Run cuwhy outside it, or unset CUDA_INJECTION64_PATH",
+                other.display()
+            ),
+        );
+    }
+    let (naming, spool) = match prepare(&args) {
+        Ok(prepared) => prepared,
+        Err(error) if is_full(&error) => {
+            return untraced(
+                command,
+                &format!("{error:#}. Make room, or choose another disk with -o"),
+            );
+        }
+        Err(error) => return Err(error),
+    };
+    let ended = match supervise(&args, command, &spool) {
+        Ok(ended) => ended,
+        Err(error) => {
+            spool.remove();
+            return Err(error);
+        }
+    };
+    let outcome = conclude(&args, &naming, &spool, &ended.supervision);
+    match &outcome {
+        Ok(_) if args.spool.is_none() && ended.supervision.is_over => spool.remove(),
+        Ok(_) if args.spool.is_some() => {}
+        Ok(_) => note(&format!("processes are still recording into {}", spool.folder().display())),
+        Err(error) => note(&format!(
+            "{error:#}. The recording is kept: `cuwhy report {}` reads it.",
+            spool.folder().display()
+        )),
+    }
+    Ok(if ended.status == 0 { outcome.unwrap_or(2) } else { ended.status }.into())
+}
+
+/// Becomes the program, and so returns only if that cannot start.
+fn untraced(mut command: Command, reason: &str) -> Result<ExitCode> {
+    use std::os::unix::process::CommandExt;
+    note(&format!("{reason}. The program runs untraced."));
+    Err(command.exec()).with_context(|| format!("cannot run {}", command.get_program().display()))
+}
+
+fn is_full(error: &anyhow::Error) -> bool {
+    use io::ErrorKind::{FileTooLarge, QuotaExceeded, StorageFull};
+    let kind = error.downcast_ref().map(io::Error::kind);
+    matches!(kind, Some(StorageFull | QuotaExceeded | FileTooLarge))
+}
+
+/// Refuses before the program starts whatever would keep its trace from being written.
+fn prepare(args: &Args) -> Result<(Naming, Spool)> {
+    let claim = |naming: Naming, force| {
+        let file = naming.file(None);
+        check_target(&file, force)?;
+        let chosen = args.spool.as_deref().map(|folder| Naming::new(folder).file(None));
+        let folder = chosen.unwrap_or_else(|| naming.spool());
+        let spool = Spool::claim(&folder, force || args.force && args.spool.is_some());
+        match spool {
+            Err(error) if error.is::<io::Error>() => {
+                Err(error.context(format!("cannot record into {}", folder.display())))
+            }
+            spool => Ok((naming, spool?)),
+        }
+    };
+    if let Some(template) = &args.output {
+        return claim(Naming::new(template), args.force);
+    }
+    let is_free = |naming: &Naming| {
+        [naming.file(None), naming.spool()].iter().all(|path| path.symlink_metadata().is_err())
+    };
+    for naming in Naming::defaults().filter(is_free) {
+        match claim(naming, false) {
+            // Another run took the name first.
+            Err(error) if args.spool.is_none() && !error.is::<io::Error>() => {}
+            claimed => return claimed,
+        }
+    }
+    bail!("every default name is taken; choose one with -o")
+}
+
+fn check_target(file: &Path, force: bool) -> Result<()> {
+    let shown = file.display();
+    if file.symlink_metadata().is_ok() {
+        ensure!(file.is_file(), "{shown} is not a regular file; choose another name");
+        ensure!(force, "{shown} exists; choose another name, or pass --force to replace it");
+    }
+    let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty());
+    tempfile::tempfile_in(folder.unwrap_or(Path::new(".")))
+        .map(drop)
+        .with_context(|| format!("cannot create {shown}"))
+}
+
+fn supervise(args: &Args, mut command: Command, spool: &Spool) -> Result<Ended> {
+    let options = args.tracing.options();
+    command.envs(spool.variables(&options)?);
+    let supervision = Supervision {
+        command: args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+        hangs_only: options.hangs_only,
+        rank: record::rank(),
+        ..Supervision::default()
+    };
+    let watch = Watch { hang_after: args.hang_after, kill_on_hang: args.kill_on_hang };
+    record::supervise(command, spool, supervision, &watch, &mut tell)
+}
+
+fn tell(event: Event) {
+    match event {
+        Event::Stalled { pulses, supervision } => {
+            match spool::read_processes(pulses, supervision) {
+                Ok(trace) => _ = report::summary::write(&mut stderr(), page(), &trace),
+                Err(error) => note(&format!("the program has stalled, but {error:#}")),
+            }
+            note("the program is left running; Ctrl-C or --kill-on-hang ends it");
+        }
+        Event::Resumed => note("the program is making progress again"),
+        Event::IgnoresInterruption => note("the program has not ended; interrupt again to kill it"),
+        Event::WaitingFor(count) => note(&format!(
+            "the program has ended; waiting for {} that it left running (Ctrl-C stops)",
+            units::count(count, "traced process")
+        )),
+    }
+}
+
+fn page() -> Page {
+    Page::for_stream(&stderr())
+}
+
+/// Writes the traces and prints their reports. Returns the exit status.
+fn conclude(args: &Args, naming: &Naming, spool: &Spool, supervision: &Supervision) -> Result<u8> {
+    let pulses = pulse::pulses(spool.folder())?;
+    if !pulses.iter().any(Pulse::used_cuda) {
+        note(if record::has_driver() {
+            "the program never started CUDA. If it starts it in a container or with a cleared \
+             environment, run cuwhy there, or pass on the variables of `cuwhy env`."
+        } else {
+            "the program never started CUDA, and no NVIDIA driver is visible here. Check that \
+             `nvidia-smi` works; a container needs `--gpus all`."
+        });
+    }
+    let groups = by_rank(pulses, naming.has_rank());
+    let mut written = Ok(());
+    for (&rank, pulses) in &groups {
+        let file = naming.file(rank);
+        let bar = progress::Bar::spinner("Writing the trace");
+        let trace = spool::read_processes(pulses, supervision)?;
+        let force = args.force && args.output.is_some();
+        let (stored, text) = rayon::join(|| store::write(&trace, &file, force), || text_of(&trace));
+        drop(bar);
+        if let Some(rank) = rank.filter(|_| groups.len() > 1) {
+            note(&format!("rank {rank}:"));
+        }
+        _ = stderr().write_all(&text);
+        written = written.and(stored.inspect(|()| note(&format!("wrote {}", file.display()))));
+    }
+    written.map(|()| 0)
+}
+
+/// In one piece, so that the reports of several ranks do not mix.
+fn text_of(trace: &Trace) -> Vec<u8> {
+    let mut text = Vec::new();
+    _ = report::summary::write(&mut text, page(), trace);
+    text
+}
+
+/// A launcher inside the run, such as `torchrun`, gives its processes ranks of their own.
+fn by_rank(pulses: Vec<Pulse>, is_wanted: bool) -> BTreeMap<Option<u32>, Vec<Pulse>> {
+    let rank = |pulse: &Pulse| is_wanted.then(|| pulse.rank().or_else(record::rank).unwrap_or(0));
+    let users = pulses.iter().filter(|pulse| pulse.used_cuda());
+    let mut groups: BTreeMap<_, _> = users.map(|pulse| (rank(pulse), Vec::new())).collect();
+    let first = groups.keys().next().copied().unwrap_or(None);
+    groups.entry(first).or_default();
+    for pulse in pulses {
+        let group = Some(rank(&pulse)).filter(|rank| groups.contains_key(rank)).unwrap_or(first);
+        groups.entry(group).or_default().push(pulse);
+    }
+    groups
 }

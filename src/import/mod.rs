@@ -6,6 +6,7 @@ mod input;
 mod kineto;
 mod legacy;
 mod nsys;
+pub mod spool;
 
 use std::path::{Path, PathBuf};
 
@@ -13,6 +14,7 @@ use anyhow::{Context, Result, bail};
 use rusqlite::ErrorCode;
 
 use self::input::Input;
+use self::spool::is_spool;
 use crate::store::{self, Database};
 use crate::trace::{Api, MICROSECOND, Ns, Trace};
 
@@ -59,13 +61,9 @@ fn is_trace(path: &Path) -> bool {
     matches!(kind, Some(Ok(Kind::Sqlite | Kind::NsysReport | Kind::Json)))
 }
 
-fn is_spool(_folder: &Path) -> bool {
-    false // spool
-}
-
 fn open_folder(folder: &Path) -> Result<Trace> {
     if is_spool(folder) {
-        bail!("no reader for spools"); // spool
+        return spool::read(folder);
     }
     match traces_in(folder)?.as_slice() {
         [] => bail!("the folder holds no trace; {WHAT_IS_READ}"),

@@ -228,7 +228,8 @@ impl Interpreter {
                 line_by_pairs(table, first_line, unit)
             } else {
                 let at = read::<usize>(frame + layout.frame_instruction);
-                let unit = (at as isize).wrapping_sub((code + layout.code_instructions) as isize) / 2;
+                let unit =
+                    (at as isize).wrapping_sub((code + layout.code_instructions) as isize) / 2;
                 if (-1..read::<i32>(code + layout.code_first_traceable) as isize).contains(&unit) {
                     return None;
                 }
@@ -250,7 +251,8 @@ impl Interpreter {
         unsafe {
             let length = read::<usize>(body).min(MAX_TEXT);
             let state = read::<u32>(body + 16) >> layout.text_kind_shift;
-            let (width, is_compact, is_ascii) = (state as usize & 7, state & 8 != 0, state & 16 != 0);
+            let (width, is_compact, is_ascii) =
+                (state as usize & 7, state & 8 != 0, state & 16 != 0);
             if !is_compact {
                 return "";
             }

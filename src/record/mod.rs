@@ -1,1 +1,41 @@
-//! Starts and watches the traced program.
+//! Starts a program with the tracer injected, and watches it.
+
+mod naming;
+mod processes;
+mod signals;
+mod spool;
+#[path = "../inject/variables.rs"]
+mod variables;
+mod watch;
+
+use std::path::{Path, PathBuf};
+
+pub use naming::Naming;
+pub use spool::Spool;
+pub use variables::rank;
+pub use watch::{Ended, Event, Watch, supervise};
+
+use crate::trace::Ns;
+
+/// What the tracer is asked to do.
+#[derive(Debug, Default)]
+pub struct Options {
+    pub cupti: Option<PathBuf>,
+    pub delay: Option<Ns>,
+    pub duration: Option<Ns>,
+    pub waits_for_start: bool,
+    pub hangs_only: bool,
+}
+
+/// The injection of another profiler, which the driver would load instead of ours.
+pub fn other_injection() -> Option<PathBuf> {
+    let library = PathBuf::from(std::env::var_os(variables::CUDA_INJECTION)?);
+    library.file_name().is_some_and(|name| name != variables::LIBRARY_NAME).then_some(library)
+}
+
+/// Whether this machine or container shows any sign of an NVIDIA driver.
+pub fn has_driver() -> bool {
+    // Desktop and server GPUs, WSL, and Jetson before and from Orin.
+    const DEVICES: [&str; 4] = ["/dev/nvidiactl", "/dev/dxg", "/dev/nvhost-ctrl-gpu", "/dev/nvgpu"];
+    DEVICES.iter().any(|device| Path::new(device).exists())
+}

@@ -20,6 +20,9 @@ impl<'a> DataQuality<'a> {
     pub fn notes(&self) -> Vec<(Severity, String)> {
         let mut notes = Vec::new();
         let recording = self.trace.recording.as_ref();
+        if let Some(recording) = recording {
+            notes.extend(recording.problems.iter().map(|note| (Severity::Loss, note.clone())));
+        }
         match recording.map(|recording| &recording.ending) {
             Some(Ending::Cut { how }) => {
                 let how = how.trim_end_matches('.');
@@ -46,6 +49,9 @@ impl<'a> DataQuality<'a> {
         notes.extend(self.trace.quality.entries().map(|(counter, count)| {
             (counter.severity(), format!("{} ({count})", counter.sentence()))
         }));
+        if let Some(recording) = recording {
+            notes.extend(recording.limits.iter().map(|note| (Severity::Info, note.clone())));
+        }
         notes
     }
 }
@@ -86,6 +92,8 @@ pub fn why_no_gpu_records(trace: &Trace) -> Option<String> {
     let recording = trace.recording.as_ref();
     Some(if recording.is_some_and(|recording| recording.hangs_only) {
         "This trace has no GPU records, because it was made with --hangs-only.".into()
+    } else if trace.calls.is_empty() && recording.is_some_and(|it| !it.problems.is_empty()) {
+        "Nothing was recorded.".into()
     } else if trace.calls.is_empty() {
         format!("This trace has no CUDA activity. {}", why_no_calls(trace.origin.recorder))
     } else if submissions == 0 {

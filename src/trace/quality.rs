@@ -58,6 +58,15 @@ counters! {
         "Records have zero or impossible times; operations among them count, with no duration.";
     EndsBeforeStart, "ends_before_start", Loss,
         "Records end before they start; they count, with no duration.";
+    UntracedProcess, "untraced_processes", Loss,
+        "Processes used CUDA but could not be traced.";
+    DiskFull, "disk_full", Loss,
+        "The spool could not grow, so the recording ends early; records were left out.";
+    TornRecord, "torn_records", Loss,
+        "Records were half written when their process died, and were left out.";
+    TakenByProfiler, "taken_by_another_profiler", Loss,
+        "Kernels ran but left no record: a profiler in the program, such as torch.profiler, took \
+         CUPTI over. Switch it off to record them.";
     LaunchWithoutOp, "launch_without_operation", Doubt,
         "Launches have no GPU record: the work ran after the recording ended, or was lost.";
     OpWithoutLaunch, "operation_without_launch", Doubt,

@@ -13,6 +13,12 @@ pub struct Recording {
     pub stall: Option<Stall>,
     /// GPU records were left out on purpose.
     pub hangs_only: bool,
+    /// Why something went unrecorded and what to do about it, in sentences.
+    pub problems: Vec<String>,
+    /// How the recording was limited on purpose, in sentences.
+    pub limits: Vec<String>,
+    /// The libcupti that was used.
+    pub cupti: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,54 @@
+//! The flags that `run` and `env` share.
+
+use std::path::PathBuf;
+
+use crate::record::Options;
+use crate::trace::Ns;
+use crate::units;
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "What to record")]
+pub struct TracingArgs {
+    /// Start recording after this long
+    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    delay: Option<Ns>,
+
+    /// Stop recording after this long; the program runs on
+    #[arg(long, value_name = "SECONDS", value_parser = positive_seconds)]
+    duration: Option<Ns>,
+
+    /// Record nothing until the program calls cudaProfilerStart
+    #[arg(long)]
+    wait_for_start: bool,
+
+    /// Keep only what explains a hang, in bounded disk and memory
+    #[arg(long, conflicts_with_all = ["delay", "duration", "wait_for_start"])]
+    hangs_only: bool,
+
+    /// The libcupti to use [default: the program's own, else the toolkit's]
+    #[arg(long, value_name = "PATH")]
+    cupti: Option<PathBuf>,
+}
+
+impl TracingArgs {
+    pub fn options(&self) -> Options {
+        Options {
+            cupti: self.cupti.clone(),
+            delay: self.delay,
+            duration: self.duration,
+            waits_for_start: self.wait_for_start,
+            hangs_only: self.hangs_only,
+        }
+    }
+}
+
+/// A bare number means seconds.
+fn seconds(text: &str) -> Result<Ns, String> {
+    let unit = if text.ends_with(char::is_alphabetic) { "" } else { "s" };
+    let time = units::parse_duration(&format!("{text}{unit}")).ok().filter(|&time| time >= 0);
+    time.ok_or_else(|| "expected a number of seconds, such as 30 or 0.5".into())
+}
+
+pub fn positive_seconds(text: &str) -> Result<Ns, String> {
+    Some(seconds(text)?).filter(|&time| time > 0).ok_or_else(|| "must be more than zero".into())
+}

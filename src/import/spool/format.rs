@@ -1,0 +1,160 @@
+//! The format of one process's spool file. The injected library and the importer both compile
+//! this file, each with its own `records!` and `parts!`, to encode or to decode.
+//!
+//! A file is a header followed by chunks, all multiples of [`BLOCK`]. Numbers are little-endian.
+//! Times are nanoseconds since the header's epoch, and zero means "never".
+
+pub const EXTENSION: &str = "records";
+pub const MAGIC: u64 = u64::from_le_bytes(*b"cuwhyspl");
+pub const VERSION: u64 = 1;
+/// The largest page size of any platform, so that every chunk can be mapped.
+pub const BLOCK: usize = 64 << 10;
+
+/// The 64-bit words of the header, which the process keeps up to date.
+pub mod header {
+    pub const MAGIC: usize = 0;
+    pub const VERSION: usize = 1;
+    pub const PID: usize = 2;
+    /// On the clock that CUPTI uses.
+    pub const EPOCH: usize = 3;
+    /// The same instant in Unix time.
+    pub const WALL_EPOCH: usize = 4;
+    /// The rank plus one, if a launcher gave the process one.
+    pub const RANK: usize = 5;
+    pub const HANGS_ONLY: usize = 6;
+    /// When CUDA started and the tracer attached to it.
+    pub const ATTACHED: usize = 7;
+    /// When CUDA started and the tracer could not attach. A note says why.
+    pub const REFUSED: usize = 8;
+    /// When the exit handler ran.
+    pub const EXITED: usize = 9;
+    /// The last moment at which the process is known to have been alive.
+    pub const HEARTBEAT: usize = 10;
+    /// The last progress that no thread slot shows, such as the end of a GPU operation.
+    pub const PROGRESS: usize = 11;
+    /// When the flush in progress began.
+    pub const FLUSHING: usize = 12;
+    /// When the last flush that returned began.
+    pub const FLUSHED: usize = 13;
+    /// How many records CUPTI dropped.
+    pub const DROPPED: usize = 14;
+    /// When the file could first not grow.
+    pub const FULL: usize = 15;
+    /// How many records found no room.
+    pub const UNWRITTEN: usize = 16;
+    /// How many thread slots have ever been used.
+    pub const SLOTS_USED: usize = 17;
+    /// The process was forked and did not `exec`.
+    pub const IS_FORKED: usize = 18;
+    pub const FIRST_SLOT: usize = 64;
+}
+
+/// The words of a thread's slot in the header, from which a stall can be seen.
+pub mod slot {
+    /// When the call that the thread is in began.
+    pub const OPEN: usize = 0;
+    /// When its last call other than a query returned.
+    pub const RETURNED: usize = 1;
+    /// When the first of the failed queries since then returned.
+    pub const FIRST_POLL: usize = 2;
+    /// When the last of them returned.
+    pub const LAST_POLL: usize = 3;
+    /// A cache line.
+    pub const WORDS: usize = 8;
+}
+
+/// A chunk starts with its size and its kind, as two 32-bit numbers. Records follow.
+pub mod chunk {
+    pub const HEADER: usize = 8;
+    /// Written once.
+    pub const LOG: u32 = 1;
+    /// Reused, so it holds only a thread's latest records.
+    pub const RING: u32 = 2;
+    /// Texts, modules, stacks and the like, which other records refer to.
+    pub const DEFINITIONS: u32 = 3;
+}
+
+/// A record starts with 32 bits, `length << 8 | tag`, that are written last: zero ends the chunk.
+/// Its fields are LEB128 numbers; lists and texts have their length first, options a 0 or a 1.
+pub const RECORD_HEADER: usize = 4;
+pub const RECORD_ALIGNMENT: usize = 8;
+
+/// The first field of records that are written when something begins and completed in place when
+/// it ends. Its parts have fixed widths, at these offsets from the start of the record.
+#[derive(Clone, Copy, Default)]
+pub struct Outcome {
+    pub status: u32,
+    pub end: u64,
+    /// The address that an allocation returned; for repeated queries, when the last one began.
+    pub result: u64,
+    /// `context << 32 | stream`, in CUPTI's numbers.
+    pub stream: u64,
+    /// How many identical queries after the first this record stands for.
+    pub repeats: u32,
+}
+
+impl Outcome {
+    pub const STATUS: usize = 4;
+    pub const END: usize = 8;
+    pub const RESULT: usize = 16;
+    pub const STREAM: usize = 24;
+    pub const REPEATS: usize = 32;
+    pub const LIMIT: usize = 36;
+}
+
+// Ids of texts, stacks and contexts are never zero, so zero means "none". Kinds are CUPTI's.
+records! {
+    1 Text<'a> { id: u32, bytes: &'a [u8] }
+    2 Process<'a> { name: &'a [u8], tracer_version: &'a [u8], kernel_release: &'a [u8] }
+    3 Variable<'a> { name: &'a [u8], value: &'a [u8] }
+    /// Something the user should know, in a full sentence.
+    4 Note<'a> { text: &'a [u8] }
+    5 Driver<'a> { release: &'a [u8], cuda_version: u32 }
+    6 Device<'a> {
+        id: u32, name: &'a [u8], uuid: &'a [u8], memory_bytes: Option<u64>,
+        major: Option<u32>, minor: Option<u32>, sm_count: Option<u32>,
+        threads_per_sm: Option<u32>, blocks_per_sm: Option<u32>, registers_per_sm: Option<u32>,
+        shared_memory_per_sm: Option<u32>, copy_engines: Option<u32>, is_integrated: Option<u32>
+    }
+    7 Context { id: u32, device: u32 }
+    8 Stream { context: u32, id: u32, flag: u32 }
+    /// Replaces any earlier module at the same addresses.
+    9 Module<'a> {
+        start: u64, end: u64, bias: u64, path: &'a [u8], build_id: &'a [u8], size: u64,
+        modified: u64
+    }
+    /// `python` holds a file, a function and a line for each frame.
+    10 Stack { id: u32, returns: Vec<u64>, python: Vec<u64> }
+    /// Recording began or paused.
+    11 Window { time: u64, is_open: bool, is_by_program: bool }
+    /// Owns the records that follow it in its chunk.
+    12 Thread<'a> { tid: u32, name: &'a [u8] }
+    13 Call {
+        outcome: Outcome, start: u64, function: u32, depth: u32, correlation: u32, context: u32,
+        stack: u32, kernel: u32, arguments: Option<Arguments>
+    }
+    14 Range<'a> { outcome: Outcome, start: u64, name: &'a [u8] }
+    /// The driver announced a module load.
+    15 Loaded { time: u64 }
+    16 Overhead { start: u64, end: u64, kind: u32, tid: u32, correlation: u32 }
+    17 Kernel {
+        execution: Execution, name: u32, grid: [u32; 3], block: [u32; 3], registers: u32,
+        static_shared: u32, dynamic_shared: u32, local: u32, configured_shared: u32,
+        local_pool: u64
+    }
+    18 Transfer { execution: Execution, kind: u32, from: u32, to: u32, bytes: u64 }
+    19 Memset { execution: Execution, memory: u32, bytes: u64 }
+    20 Migration { start: u64, end: u64, kind: u32, device: u32, bytes: u64 }
+    21 Cupti<'a> { path: &'a [u8] }
+}
+
+parts! {
+    Arguments {
+        event: Option<u64>, address: Option<u64>, source: Option<u64>, bytes: Option<u64>,
+        value: Option<u64>, flags: Option<u32>, host_memory: Option<u32>, direction: Option<u32>
+    }
+    Execution {
+        start: u64, end: u64, device: u32, context: u32, stream: u32, correlation: u32,
+        graph_node: u64, channel: Option<u32>
+    }
+}

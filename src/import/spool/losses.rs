@@ -1,0 +1,74 @@
+//! Finds the time for which GPU records are missing, so that it is never taken for idleness.
+
+use crate::trace::*;
+
+/// What is known of how completely a process was recorded.
+pub struct Life {
+    pub process: ProcessId,
+    pub last_sign: Ns,
+    /// Whatever had finished by then has its record, unless another profiler took it.
+    pub flushed: Ns,
+    pub windows: Vec<Interval>,
+}
+
+/// Marks as blind the pauses in recording, and each submission that lacks its operation for as long
+/// as that may have run. Returns for each life whether it had such a submission or an open call.
+pub fn account<'a>(trace: &mut Trace, lives: impl Iterator<Item = &'a Life>) -> Vec<bool> {
+    let lives: Vec<_> = lives.collect();
+    debug_assert!(lives.iter().enumerate().all(|(index, life)| life.process.index() == index));
+    let mut first_start = vec![None; trace.calls.len()];
+    for op in trace.ops.iter().rev() {
+        op.call.inspect(|call| first_start[call.index()] = Some(op.start));
+    }
+    let pauses = lives.iter().flat_map(|life| life.windows.windows(2));
+    let mut blind: Vec<_> = pauses.map(|pair| Interval::new(pair[0].end, pair[1].start)).collect();
+
+    // Going backwards: by when all earlier work of each stream and each context is known to be over.
+    let mut stream_done = vec![Ns::MAX; trace.streams.len()];
+    let mut context_done = vec![Ns::MAX; trace.contexts.len()];
+    let mut has_later_op = vec![false; lives.len()];
+    let mut is_incomplete = vec![false; lives.len()];
+    let mut taken = 0;
+    for (id, call) in trace.calls.entries().rev().filter(|(_, call)| !call.is_nested) {
+        let process = trace.threads[call.thread].process.index();
+        let arguments = call.arguments.map(|id| trace.arguments[id]).unwrap_or_default();
+        is_incomplete[process] |= call.is_open;
+        if call.is_open || call.is_captured || arguments.status.is_some() {
+            continue;
+        }
+        let kind = trace.apis[call.api].kind;
+        if let (CallKind::DeviceSync, Some(context)) = (kind, arguments.context) {
+            context_done[context.index()] = call.end;
+        }
+        let Some(stream) = call.stream else { continue };
+        let done = &mut stream_done[stream.index()];
+        if let Some(start) = first_start[id.index()] {
+            (*done, has_later_op[process]) = (start.min(*done), true);
+            continue;
+        }
+        if matches!(kind, CallKind::StreamSync | CallKind::StreamQuery) {
+            *done = call.end.min(*done);
+        }
+        // Some copies and graphs rightly have no record, so they count only where all records stop.
+        let is_missing = kind == CallKind::Launch
+            || kind.submits()
+                && !has_later_op[process]
+                && arguments.bytes != Some(0)
+                && arguments.direction != Some(Direction::HostToHost);
+        let life = lives[process];
+        if is_missing && !life.windows.is_empty() {
+            let done = context_done[trace.streams[stream].context.index()].min(*done);
+            blind.push(Interval::new(call.start, done.min(life.last_sign)));
+            is_incomplete[process] = true;
+            let after = life.windows.partition_point(|window| window.start <= call.start);
+            let window = life.windows[..after].last();
+            let was_due = window.is_some_and(|window| done < window.end.min(life.flushed));
+            taken += u64::from(kind == CallKind::Launch && was_due);
+        }
+    }
+    trace.quality.add(Counter::TakenByProfiler, taken);
+    blind.append(&mut trace.blind);
+    blind.retain(|stretch| stretch.duration() > 0);
+    trace.blind = blind.into_iter().collect::<IntervalSet>().iter().collect();
+    is_incomplete
+}

@@ -1,0 +1,120 @@
+//! Reads a spool: the folder in which the injected library keeps one file for each process.
+
+#[macro_use]
+mod decode;
+
+mod calls;
+mod file;
+mod format;
+mod losses;
+mod operations;
+mod process;
+pub mod pulse;
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use self::format::header;
+use self::process::{Reader, Shared};
+use self::pulse::Pulse;
+use crate::trace::*;
+
+pub const SUPERVISION_FILE: &str = "run.json";
+
+/// With nobody watching, a process that died or still runs has stalled after this long.
+const UNWATCHED_STALL: Ns = 2 * SECOND;
+
+/// What `cuwhy run` knows and the processes do not.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Supervision {
+    pub command: Vec<String>,
+    pub hangs_only: bool,
+    pub rank: Option<u32>,
+    /// `stall` is the supervisor's last word. Without it, the processes' headers decide.
+    pub has_verdict: bool,
+    /// On the processes' own clock.
+    pub stall: Option<Stall>,
+    /// How the program died, if it did not exit.
+    pub death: Option<String>,
+    /// The supervisor saw every process end.
+    pub is_over: bool,
+}
+
+pub fn is_spool(folder: &Path) -> bool {
+    let is_supervised = || {
+        let text = std::fs::read(folder.join(SUPERVISION_FILE)).unwrap_or_default();
+        let json = serde_json::from_slice::<serde_json::Value>(&text);
+        json.is_ok_and(|json| json.get("has_verdict").is_some())
+    };
+    pulse::process_files(folder).is_ok_and(|files| !files.is_empty()) || is_supervised()
+}
+
+pub fn read(folder: &Path) -> Result<Trace> {
+    // A full disk or a death can leave it half written, and the processes' files do without it.
+    let text = std::fs::read(folder.join(SUPERVISION_FILE)).unwrap_or_default();
+    read_processes(&pulse::pulses(folder)?, &serde_json::from_slice(&text).unwrap_or_default())
+}
+
+pub fn read_processes(pulses: &[Pulse], supervision: &Supervision) -> Result<Trace> {
+    let origin = pulses.first().map_or(0, Pulse::epoch);
+    let stall = match supervision.has_verdict {
+        true => supervision.stall.clone(),
+        false => pulse::stall(pulses, UNWATCHED_STALL),
+    };
+    let stall = stall.map(|stall| {
+        let shifted = |time: Ns| time.saturating_sub(origin).clamp(0, 1 << 61);
+        Stall { since: shifted(stall.since), until: shifted(stall.until), ..stall }
+    });
+    let mut shared = Shared::new(origin, stall.as_ref().map(|stall| stall.until));
+    let mut lives = Vec::new();
+    for pulse in pulses {
+        let life = Reader::read(&mut shared, pulse);
+        lives.push((pulse, life.with_context(|| format!("in {}", pulse.path.display()))?));
+    }
+    let Shared { builder, problems, limits, cupti, .. } = shared;
+    let mut trace = builder.finish();
+    let hangs_only =
+        supervision.hangs_only || pulses.iter().any(|pulse| pulse.count(header::HANGS_ONLY) != 0);
+    let incomplete = losses::account(&mut trace, lives.iter().map(|(_, life)| life));
+
+    let ranks = || pulses.iter().filter(|pulse| pulse.used_cuda()).map(Pulse::rank);
+    let shared_rank = ranks().next().flatten().filter(|&rank| ranks().all(|r| r == Some(rank)));
+    trace.origin.rank = shared_rank.or(supervision.rank.filter(|_| ranks().all(|r| r.is_none())));
+    // Forked workers end with `_exit` as a matter of course.
+    let cut = lives.iter().zip(incomplete).filter(|((pulse, _), is_incomplete)| {
+        pulse.is_unfinished() && (*is_incomplete || pulse.count(header::IS_FORKED) == 0)
+    });
+    let cut: Vec<_> = cut.map(|(&(pulse, _), _)| pulse.clone()).collect();
+    trace.recording = Some(Recording {
+        command: supervision.command.clone(),
+        ending: ending(&cut, supervision, stall.is_some()),
+        stall,
+        hangs_only,
+        problems,
+        limits,
+        cupti,
+    });
+    Ok(trace)
+}
+
+fn ending(cut: &[Pulse], supervision: &Supervision, is_stalled: bool) -> Ending {
+    let Some(first) = cut.first() else { return Ending::Finished };
+    if !supervision.is_over && pulse::running(cut).contains(&true) {
+        return Ending::Running;
+    }
+    let mut how = supervision.death.clone().unwrap_or_else(|| {
+        let who = match cut.len() {
+            1 => format!("process {}", first.pid()),
+            count => format!("{count} processes"),
+        };
+        format!("{who} ended without running exit handlers (by a signal, _exit or exec)")
+    });
+    // A stall says so itself.
+    if !is_stalled && cut.iter().any(Pulse::flush_is_blocked) {
+        how += ", while CUPTI's flush was blocked";
+    }
+    Ending::Cut { how }
+}

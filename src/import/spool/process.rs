@@ -1,0 +1,390 @@
+//! Reads one process's file: its definitions here, its calls and operations beside this file.
+
+use anyhow::Result;
+use cupti_sys::*;
+use rustc_hash::FxHashMap;
+
+use super::calls::Logged;
+use super::file::SpoolFile;
+use super::format::{self, Record, header};
+use super::losses::Life;
+use super::pulse::Pulse;
+#[cfg(target_os = "linux")]
+use crate::symbols::{Mapping, PythonFrame, Symbolizer};
+use crate::trace::*;
+
+/// What the processes of one spool have in common.
+pub struct Shared {
+    pub builder: Builder,
+    pub problems: Vec<String>,
+    pub limits: Vec<String>,
+    pub cupti: Option<String>,
+    /// The trace's zero on the processes' clock.
+    origin: Ns,
+    /// The end of the stall. What a program does as it is torn down is left out.
+    stalled_until: Option<Ns>,
+    devices: FxHashMap<Vec<u8>, DeviceId>,
+    #[cfg(target_os = "linux")]
+    symbolizer: Symbolizer,
+}
+
+impl Shared {
+    pub fn new(origin: Ns, stalled_until: Option<Ns>) -> Self {
+        let mut builder = Builder::new(Recorder::Cuwhy);
+        builder.trace.origin.platform = Platform::Linux;
+        Self {
+            builder,
+            problems: Vec::new(),
+            limits: Vec::new(),
+            cupti: None,
+            origin,
+            stalled_until,
+            devices: FxHashMap::default(),
+            #[cfg(target_os = "linux")]
+            symbolizer: Symbolizer::default(),
+        }
+    }
+}
+
+/// Definitions are kept as they were written, and enter the trace when something refers to them.
+#[derive(Default)]
+struct Definitions {
+    texts: FxHashMap<u32, String>,
+    devices: FxHashMap<u32, (Vec<u8>, Device)>,
+    context_devices: FxHashMap<u32, u32>,
+    stream_kinds: FxHashMap<(u32, u32), StreamKind>,
+    #[cfg(target_os = "linux")]
+    mappings: Vec<Mapping>,
+    /// With the number of modules that were known by then.
+    stacks: FxHashMap<u32, (format::Stack, usize)>,
+    module_count: usize,
+    windows: Vec<format::Window>,
+}
+
+pub struct Reader<'a> {
+    pub shared: &'a mut Shared,
+    pub process: ProcessId,
+    pub thread: Option<ThreadId>,
+    pub logged: Vec<Logged>,
+    /// The stretches that were recorded in full.
+    pub windows: Vec<Interval>,
+    /// Nothing after this counts.
+    pub cutoff: Ns,
+    /// Where calls and ranges that never ended are known to reach.
+    pub last_sign: Ns,
+    /// The latest calls outside the windows are all there is to explain a hang.
+    pub keeps_every_call: bool,
+    pub is_stalled: bool,
+    pub overheads: Vec<format::Overhead>,
+    pub graph_nodes: FxHashMap<u64, u32>,
+    pub events: FxHashMap<u64, EventId>,
+    pulse: &'a Pulse,
+    defined: Definitions,
+    apis: FxHashMap<u32, ApiId>,
+    kernels: FxHashMap<u32, TextId>,
+    stacks: FxHashMap<u32, Option<StackId>>,
+    contexts: FxHashMap<u32, ContextId>,
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn add_once(sentences: &mut Vec<String>, sentence: String) {
+    const MOST: usize = 20;
+    if sentences.len() < MOST && !sentences.contains(&sentence) {
+        sentences.push(sentence);
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn read(shared: &'a mut Shared, pulse: &'a Pulse) -> Result<Life> {
+        let mut file = SpoolFile::open(&pulse.path)?;
+        let origin = shared.origin;
+        let time = |word| pulse.time(word).map(|time| time - origin);
+        let cutoff = time(header::FULL).into_iter().chain(shared.stalled_until).min();
+        let hangs_only = pulse.count(header::HANGS_ONLY) != 0;
+        let mut reader = Self {
+            process: shared.builder.new_process(pulse.pid()),
+            thread: None,
+            logged: Vec::new(),
+            windows: Vec::new(),
+            cutoff: cutoff.unwrap_or(Ns::MAX),
+            last_sign: (pulse.last_sign() - origin).min(cutoff.unwrap_or(Ns::MAX)),
+            keeps_every_call: hangs_only || shared.stalled_until.is_some(),
+            is_stalled: shared.stalled_until.is_some(),
+            overheads: Vec::new(),
+            graph_nodes: FxHashMap::default(),
+            events: FxHashMap::default(),
+            defined: Definitions::default(),
+            apis: FxHashMap::default(),
+            kernels: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            contexts: FxHashMap::default(),
+            shared,
+            pulse,
+        };
+        file.read(true, |record| reader.define(record))?;
+        reader.find_windows(hangs_only);
+        file.read(false, |record| match record {
+            Record::Thread(thread) => reader.switch_thread(&thread),
+            Record::Call(call) => reader.log_call(&call),
+            Record::Range(range) => reader.range(&range),
+            other => reader.activity(other),
+        })?;
+        reader.finish_overheads();
+        reader.finish_calls();
+
+        let quality = &mut reader.shared.builder.trace.quality;
+        file.quality.entries().for_each(|(counter, count)| quality.add(counter, count));
+        quality.add(Counter::DroppedRecords, pulse.count(header::DROPPED));
+        quality.add(Counter::UntracedProcess, pulse.was_refused().into());
+        if time(header::FULL).is_some() && pulse.count(header::UNWRITTEN) > 0 {
+            quality.add(Counter::DiskFull, pulse.count(header::UNWRITTEN));
+            let advice = "The spool's disk filled up. Make room, choose another with --spool, or \
+                          record less with --duration or --hangs-only.";
+            add_once(&mut reader.shared.problems, advice.into());
+        }
+        let has_other_loss = file.quality.has_loss()
+            || [header::DROPPED, header::FULL].iter().any(|&word| pulse.count(word) != 0)
+            || !reader.shared.problems.is_empty();
+        Ok(Life {
+            process: reader.process,
+            last_sign: reader.last_sign,
+            flushed: time(header::FLUSHED).filter(|_| !has_other_loss).unwrap_or(0),
+            windows: reader.windows,
+        })
+    }
+
+    pub fn builder(&mut self) -> &mut Builder {
+        &mut self.shared.builder
+    }
+
+    /// On the trace's clock; `None` for "never".
+    pub fn time(&self, since_epoch: u64) -> Option<Ns> {
+        self.pulse.instant(since_epoch).map(|time| time - self.shared.origin)
+    }
+
+    pub fn is_in_window(&self, time: Ns) -> bool {
+        let after = self.windows.partition_point(|window| window.start <= time);
+        self.windows[..after].last().is_some_and(|window| time < window.end)
+    }
+
+    fn define(&mut self, record: Record) {
+        let (defined, trace) = (&mut self.defined, &mut self.shared.builder.trace);
+        match record {
+            Record::Text(it) => _ = defined.texts.insert(it.id, text(it.bytes)),
+            Record::Process(it) => {
+                let process = &mut trace.processes[self.process];
+                process.name = Some(text(it.name));
+                process.environment = self.pulse.used_cuda().then(Vec::new);
+                let release = text(it.kernel_release);
+                if release.to_lowercase().contains("microsoft") {
+                    trace.origin.platform = Platform::Wsl;
+                }
+                trace.origin.os = Some(format!("Linux {release}"));
+                trace.origin.recorder_version = Some(text(it.tracer_version));
+            }
+            Record::Variable(it) => {
+                let environment = trace.processes[self.process].environment.get_or_insert_default();
+                environment.push((text(it.name), text(it.value)));
+            }
+            Record::Note(it) => add_once(&mut self.shared.problems, text(it.text)),
+            Record::Cupti(it) => self.shared.cupti = Some(text(it.path)),
+            Record::Driver(it) => {
+                let version = it.cuda_version;
+                trace.origin.driver_version = Some(text(it.release)).filter(|it| !it.is_empty());
+                trace.origin.cuda_version =
+                    (version != 0).then(|| format!("{}.{}", version / 1000, version % 1000 / 10));
+            }
+            Record::Device(it) => {
+                _ = defined.devices.insert(it.id, (it.uuid.to_vec(), device(&it)))
+            }
+            Record::Context(it) => _ = defined.context_devices.insert(it.id, it.device),
+            Record::Stream(it) => {
+                let kind = defined.stream_kinds.entry((it.context, it.id));
+                let kind = kind.or_insert(StreamKind::Unknown);
+                *kind = match it.flag {
+                    CUPTI_ACTIVITY_STREAM_CREATE_FLAG_NULL => StreamKind::Legacy,
+                    _ if *kind != StreamKind::Unknown => *kind,
+                    CUPTI_ACTIVITY_STREAM_CREATE_FLAG_DEFAULT => StreamKind::Blocking,
+                    CUPTI_ACTIVITY_STREAM_CREATE_FLAG_NON_BLOCKING => StreamKind::NonBlocking,
+                    _ => StreamKind::Unknown,
+                };
+            }
+            Record::Module(it) => {
+                defined.module_count += 1;
+                #[cfg(target_os = "linux")]
+                defined.mappings.push(Mapping {
+                    start: it.start,
+                    end: it.end,
+                    bias: it.bias,
+                    path: <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(it.path)
+                        .into(),
+                    build_id: it.build_id.to_vec(),
+                    size: it.size,
+                    modified_ns: it.modified as i64,
+                });
+            }
+            Record::Stack(it) => _ = defined.stacks.insert(it.id, (it, defined.module_count)),
+            Record::Window(it) => defined.windows.push(it),
+            _ => {}
+        }
+    }
+
+    fn find_windows(&mut self, hangs_only: bool) {
+        let changes = std::mem::take(&mut self.defined.windows);
+        // A program that starts the profiler itself means what came before to be left out.
+        let own_start = changes.iter().position(|it| it.is_by_program && it.is_open);
+        let own_start = own_start.filter(|_| !self.is_stalled);
+        let starts_open = changes.first().map_or(!hangs_only, |first| first.is_open);
+        let mut open_since = (starts_open && own_start.is_none()).then_some(0);
+        for change in &changes[own_start.unwrap_or(0)..] {
+            let latest = self.windows.last().map_or(0, |window| window.end);
+            let time = self.time(change.time).unwrap_or(0).max(open_since.unwrap_or(latest));
+            if change.is_open {
+                open_since.get_or_insert(time);
+            } else {
+                self.windows.extend(open_since.take().map(|start| Interval::new(start, time)));
+            }
+        }
+        self.windows.extend(open_since.map(|start| Interval::new(start, Ns::MAX)));
+        let limit = if own_start.is_some() {
+            "The program calls cudaProfilerStart, so only the parts that it chose were recorded."
+        } else if !starts_open || changes.iter().any(|it| !it.is_open && !it.is_by_program) {
+            "Only a part of the run was recorded, as --delay, --duration or --wait-for-start asked."
+        } else {
+            return;
+        };
+        if !hangs_only {
+            add_once(&mut self.shared.limits, limit.into());
+        }
+    }
+
+    fn switch_thread(&mut self, record: &format::Thread) {
+        let builder = &mut self.shared.builder;
+        let thread = builder.thread(self.process, record.tid.into());
+        // A thread that was never named has the start of its process's name.
+        let name = text(record.name);
+        let process_name = builder.trace.processes[self.process].name.as_deref().unwrap_or("");
+        if !process_name.starts_with(&name) {
+            builder.trace.threads[thread].name = Some(name);
+        }
+        self.thread = Some(thread);
+    }
+
+    pub fn api(&mut self, name: u32) -> Option<ApiId> {
+        if let Some(&api) = self.apis.get(&name) {
+            return Some(api);
+        }
+        let api = self.shared.builder.api(self.defined.texts.get(&name)?);
+        self.apis.insert(name, api);
+        Some(api)
+    }
+
+    pub fn kernel_name(&mut self, name: u32) -> TextId {
+        *self.kernels.entry(name).or_insert_with(|| {
+            let symbol = self.defined.texts.get(&name).map_or("unnamed kernel", String::as_str);
+            self.shared.builder.text(demangle(symbol).as_deref().unwrap_or(symbol))
+        })
+    }
+
+    /// Processes may number the same GPU differently, so its UUID decides.
+    fn device(&mut self, id: u32) -> DeviceId {
+        let Shared { builder, devices, .. } = &mut *self.shared;
+        let Some((uuid, device)) = self.defined.devices.get(&id).filter(|it| !it.0.is_empty())
+        else {
+            return builder.device(id);
+        };
+        if let Some(&known) = devices.get(uuid) {
+            return known;
+        }
+        let is_taken =
+            |number: &u32| devices.values().any(|&d| builder.trace.devices[d].number == *number);
+        let number = std::iter::once(id).chain(0..).find(|number| !is_taken(number)).unwrap_or(id);
+        let new = builder.device(number);
+        builder.trace.devices[new] = Device { number, ..device.clone() };
+        devices.insert(uuid.clone(), new);
+        new
+    }
+
+    /// `device` serves where no call was ever made in the context.
+    pub fn context(&mut self, number: u32, device: Option<u32>) -> Option<ContextId> {
+        if let Some(&context) = self.contexts.get(&number) {
+            return Some(context);
+        }
+        let device = self.device(self.defined.context_devices.get(&number).copied().or(device)?);
+        let context = self.shared.builder.context(self.process, device, number);
+        self.contexts.insert(number, context);
+        Some(context)
+    }
+
+    pub fn stream(&mut self, context: u32, number: u32, device: Option<u32>) -> Option<StreamId> {
+        let kind = self.defined.stream_kinds.get(&(context, number)).copied();
+        let context = self.context(context, device)?;
+        Some(self.builder().stream(context, number, kind.unwrap_or(StreamKind::Unknown)))
+    }
+
+    /// A device's migrations belong to its first context.
+    pub fn migration_stream(&mut self, device: u32) -> Option<StreamId> {
+        let contexts = self.defined.context_devices.iter().filter(|&(_, &on)| on == device);
+        let context = self.context(contexts.map(|(&number, _)| number).min()?, Some(device))?;
+        Some(self.builder().stream(context, 0, StreamKind::Migrations))
+    }
+
+    pub fn stack(&mut self, id: u32) -> Option<StackId> {
+        if let Some(&known) = self.stacks.get(&id) {
+            return known;
+        }
+        let stack = self.symbolize(id).filter(|stack| !stack.frames.is_empty());
+        let stack = stack.map(|stack| self.builder().stack(stack));
+        self.stacks.insert(id, stack);
+        stack
+    }
+
+    #[cfg(target_os = "linux")]
+    fn symbolize(&mut self, id: u32) -> Option<Stack> {
+        let Definitions { stacks, texts, mappings, .. } = &self.defined;
+        let (stack, modules) = stacks.get(&id)?;
+        let text = |id: u64| texts.get(&(id as u32)).map_or("", String::as_str);
+        let python = stack.python.as_chunks().0.iter().map(|&[file, function, line]| PythonFrame {
+            file: text(file),
+            function: text(function),
+            line: Some(line as u32).filter(|&line| line != 0),
+        });
+        let Shared { builder, symbolizer, .. } = &mut *self.shared;
+        let (python, intern) = (python.collect::<Vec<_>>(), &mut |text: &str| builder.text(text));
+        Some(symbolizer.stack(&mappings[..*modules], &stack.returns, &python, intern))
+    }
+
+    /// The modules that a spool names are on the machine that recorded it.
+    #[cfg(not(target_os = "linux"))]
+    fn symbolize(&mut self, _: u32) -> Option<Stack> {
+        None
+    }
+}
+
+fn device(record: &format::Device) -> Device {
+    Device {
+        number: record.id,
+        name: Some(text(record.name)).filter(|name| !name.is_empty()),
+        compute_capability: record.major.zip(record.minor),
+        sm_count: record.sm_count,
+        threads_per_sm: record.threads_per_sm,
+        blocks_per_sm: record.blocks_per_sm,
+        registers_per_sm: record.registers_per_sm,
+        shared_memory_per_sm: record.shared_memory_per_sm,
+        copy_engines: record.copy_engines,
+        memory_bytes: record.memory_bytes,
+        is_discrete: record.is_integrated.map(|is_integrated| is_integrated == 0),
+    }
+}
+
+fn demangle(symbol: &str) -> Option<String> {
+    use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
+    /// PyTorch's kernels nest their templates deeper than the default allows.
+    const DEPTH: u32 = 256;
+    symbol.starts_with("_Z").then_some(())?;
+    let symbol = Symbol::new_with_options(symbol, &ParseOptions::default().recursion_limit(DEPTH));
+    symbol.ok()?.demangle_with_options(&DemangleOptions::new().recursion_limit(DEPTH)).ok()
+}

@@ -1,0 +1,183 @@
+//! What a process's header says about its life: whether it runs, and whether it gets anywhere.
+//! All times are on the clock that the processes share.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result, ensure};
+
+use super::format::{self, BLOCK, header, slot};
+use crate::trace::{MILLISECOND, Ns, SECOND, Stall};
+
+/// A flush that takes longer would break the promise of what a crash keeps.
+const BLOCKED_FLUSH: Ns = 150 * MILLISECOND;
+/// A thread that has not asked for this long has stopped polling.
+const LONGEST_POLL_PAUSE: Ns = 2 * SECOND;
+
+#[derive(Clone)]
+pub struct Pulse {
+    pub path: PathBuf,
+    words: Vec<u64>,
+}
+
+/// The processes of a spool, in the order of their start.
+pub fn pulses(spool: &Path) -> Result<Vec<Pulse>> {
+    let mut pulses = Vec::new();
+    for path in process_files(spool)? {
+        pulses.extend(Pulse::read(&path).with_context(|| format!("in {}", path.display()))?);
+    }
+    pulses.sort_by(|a, b| (a.epoch(), &a.path).cmp(&(b.epoch(), &b.path)));
+    Ok(pulses)
+}
+
+pub fn process_files(spool: &Path) -> Result<Vec<PathBuf>> {
+    let paths = spool.read_dir()?.flatten().map(|entry| entry.path());
+    let is_ours = |path: &PathBuf| path.extension().is_some_and(|end| end == format::EXTENSION);
+    Ok(paths.filter(|path| is_ours(path) && path.is_file()).collect())
+}
+
+/// When any process last got anywhere.
+pub fn last_progress(pulses: &[Pulse]) -> Option<Ns> {
+    pulses.iter().filter_map(Pulse::progress).max()
+}
+
+/// The longest wait in CUDA during which no process got anywhere, if it lasted `least`. While one
+/// process works, another may well be waiting for it.
+pub fn stall(pulses: &[Pulse], least: Ns) -> Option<Stall> {
+    let progress = last_progress(pulses)?;
+    let stalls = pulses.iter().filter_map(|pulse| {
+        let since = pulse.waits_since(least)?.max(progress);
+        let until = pulse.time(header::HEARTBEAT)?;
+        // A thread left behind by a program that ended is no hang, but an exit that lasts is.
+        let has_lasted =
+            until - pulse.time(header::EXITED).map_or(since, |at| at.max(since)) >= least;
+        has_lasted.then(|| Stall { since, until, flush_is_blocked: pulse.flush_is_blocked() })
+    });
+    stalls.reduce(|a, b| Stall {
+        since: a.since.min(b.since),
+        until: a.until.max(b.until),
+        flush_is_blocked: a.flush_is_blocked || b.flush_is_blocked,
+    })
+}
+
+/// Which of the processes are still running. Process numbers mean nothing in another container or
+/// on another host, so this waits for the next heartbeat where the last one is fresh.
+pub fn running(pulses: &[Pulse]) -> Vec<bool> {
+    const PATIENCE: Duration = Duration::from_millis(250);
+    let deadline = Instant::now() + PATIENCE;
+    let beats_again = |pulse: &Pulse| loop {
+        let later = Pulse::read(&pulse.path).ok().flatten();
+        if later
+            .is_some_and(|later| later.words[header::HEARTBEAT] != pulse.words[header::HEARTBEAT])
+        {
+            return true;
+        }
+        if Instant::now() > deadline {
+            return false;
+        }
+        std::thread::sleep(PATIENCE / 25);
+    };
+    pulses.iter().map(|pulse| pulse.may_be_running() && beats_again(pulse)).collect()
+}
+
+impl Pulse {
+    /// `None` for a file that its process has only just created.
+    fn read(path: &Path) -> Result<Option<Self>> {
+        let mut bytes = Vec::with_capacity(BLOCK);
+        File::open(path)?.take(BLOCK as u64).read_to_end(&mut bytes)?;
+        let mut words: Vec<_> =
+            bytes.as_chunks().0.iter().map(|&w| u64::from_le_bytes(w)).collect();
+        if words.get(header::MAGIC).is_none_or(|&magic| magic == 0) {
+            return Ok(None);
+        }
+        ensure!(words[header::MAGIC] == format::MAGIC, "it is not a spool file");
+        ensure!(bytes.len() == BLOCK, "the file was cut short inside its header");
+        let version = words[header::VERSION];
+        ensure!(version <= format::VERSION, "its format, {version}, needs a newer cuwhy");
+        let slots = words[header::SLOTS_USED].min(BLOCK as u64) as usize;
+        words.truncate(header::FIRST_SLOT + slots * slot::WORDS);
+        words.shrink_to_fit();
+        Ok(Some(Self { path: path.to_owned(), words }))
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.words[header::PID] as u32
+    }
+
+    pub fn rank(&self) -> Option<u32> {
+        self.words[header::RANK].checked_sub(1)?.try_into().ok()
+    }
+
+    pub fn epoch(&self) -> Ns {
+        self.words[header::EPOCH].min(1 << 62) as Ns
+    }
+
+    pub(super) fn count(&self, word: usize) -> u64 {
+        self.words[word]
+    }
+
+    pub(super) fn time(&self, word: usize) -> Option<Ns> {
+        self.instant(self.words[word])
+    }
+
+    pub(super) fn instant(&self, since_epoch: u64) -> Option<Ns> {
+        (since_epoch != 0).then(|| self.epoch() + since_epoch.min(1 << 60) as Ns)
+    }
+
+    /// CUDA started in it, whether or not the tracer could attach.
+    pub fn used_cuda(&self) -> bool {
+        self.time(header::ATTACHED).or(self.time(header::REFUSED)).is_some()
+    }
+
+    pub fn was_refused(&self) -> bool {
+        self.time(header::REFUSED).is_some()
+    }
+
+    /// It is traced, and has not run its exit handlers.
+    pub fn is_unfinished(&self) -> bool {
+        self.time(header::ATTACHED).is_some() && self.time(header::EXITED).is_none()
+    }
+
+    fn may_be_running(&self) -> bool {
+        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64);
+        let beat = self.words[header::WALL_EPOCH].saturating_add(self.words[header::HEARTBEAT]);
+        self.is_unfinished() && now.abs_diff(beat) < 2 * SECOND as u64
+    }
+
+    /// The last moment at which it is known to have been alive.
+    pub(super) fn last_sign(&self) -> Ns {
+        let of_threads = self.slots().flatten().filter_map(|&word| self.instant(word));
+        let own = [header::HEARTBEAT, header::PROGRESS].map(|word| self.time(word));
+        of_threads.chain(own.into_iter().flatten()).max().unwrap_or(self.epoch())
+    }
+
+    pub(super) fn flush_is_blocked(&self) -> bool {
+        self.time(header::FLUSHING).is_some_and(|began| self.last_sign() - began > BLOCKED_FLUSH)
+    }
+
+    fn slots(&self) -> impl Iterator<Item = &[u64]> {
+        self.words[header::FIRST_SLOT..].chunks_exact(slot::WORDS)
+    }
+
+    fn progress(&self) -> Option<Ns> {
+        let returns = self.slots().map(|slot| self.instant(slot[slot::RETURNED]));
+        returns.chain([self.time(header::PROGRESS), self.time(header::ATTACHED)]).flatten().max()
+    }
+
+    /// Since when one of its threads has been in a call, or has been polling.
+    fn waits_since(&self, least: Ns) -> Option<Ns> {
+        let now = self.time(header::HEARTBEAT)?;
+        let waits = self.slots().flat_map(|slot| {
+            let [open, first, last] = [slot::OPEN, slot::FIRST_POLL, slot::LAST_POLL]
+                .map(|word| self.instant(slot[word]));
+            // It has polled for most of the time, and not merely once before doing something else.
+            let polls = first.zip(last).filter(|&(first, last)| {
+                now - last <= LONGEST_POLL_PAUSE.max(least / 2) && last - first >= now - last
+            });
+            [open, polls.map(|(first, _)| first)]
+        });
+        waits.flatten().min()
+    }
+}

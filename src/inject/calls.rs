@@ -1,0 +1,380 @@
+//! CUPTI's callbacks. A call is logged as it begins and completed in place as it returns, so one
+//! that never returns is in the spool with its arguments and its stack.
+
+use std::ffi::c_void;
+use std::time::Duration;
+
+use cupti_sys::*;
+
+use crate::format::{self, Outcome, slot};
+use crate::functions::{Function, Role};
+use crate::handles::{self, Context};
+use crate::parameters::{self, Effect, Parameters};
+use crate::polls::{Polls, Question};
+use crate::session::{self, Session};
+use crate::spool::Place;
+use crate::sys;
+use crate::thread::{self, Thread};
+use crate::tracer::Tracer;
+
+/// In each stream, a kernel's first launches get a stack, and then one in so many. The number is
+/// prime, so that a loop's sites take turns.
+const FIRST_LAUNCHES: u32 = 64;
+const LAUNCH_SAMPLE: u32 = 61;
+const SLOW_MINOR_CALL_NS: u64 = 50_000;
+
+#[derive(Default)]
+pub struct State {
+    open: Vec<Open>,
+    polls: Polls,
+    /// Until when the flushes that this thread waited for have used up their share of its time.
+    flush_debt_until: u64,
+}
+
+struct Open {
+    function: &'static Function,
+    start: u64,
+    record: Record,
+    lasts: bool,
+    effect: Effect,
+    /// A stream that CUPTI can be asked about only once the driver has accepted it.
+    new_stream: Option<usize>,
+    question: Option<Question>,
+}
+
+enum Record {
+    Written(Option<Place>),
+    /// It repeats an earlier query.
+    Merged,
+    /// Its exit decides whether it is worth a record.
+    Deferred,
+    /// It lies inside a query, which has said it all.
+    Skipped,
+}
+
+/// One callback for a runtime or driver function.
+#[derive(Clone, Copy)]
+struct Callback<'a> {
+    tracer: &'static Tracer,
+    session: &'static Session,
+    function: &'static Function,
+    data: &'a CUpti_CallbackData,
+}
+
+pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
+    crate::guarded(|| {
+        let Some((tracer, session)) = session::current() else { return };
+        if domain > CUPTI_CB_DOMAIN_RUNTIME_API {
+            return on_notice(tracer, session, domain, id, data);
+        }
+        let Some(function) = session.functions.get(domain, id) else { return };
+        // SAFETY: this is what CUPTI passes for runtime and driver functions.
+        let data = unsafe { &*data.cast::<CUpti_CallbackData>() };
+        let callback = Callback { tracer, session, function, data };
+        thread::with(tracer, |thread| match data.callbackSite {
+            CUPTI_API_ENTER => callback.enter(thread),
+            _ => callback.exit(thread),
+        });
+    });
+}
+
+#[cold]
+fn on_notice(
+    tracer: &'static Tracer,
+    session: &Session,
+    domain: u32,
+    id: u32,
+    data: *const c_void,
+) {
+    match (domain, id) {
+        (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CU_INIT_FINISHED) => {
+            if std::env::var_os("CUWHY_NO_UM").is_none()
+                && std::env::var_os("CUWHY_LATE_UM").is_none()
+            {
+                session.activity.follow_migrations(tracer, &session.cupti);
+            }
+        }
+        (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED) => {
+            thread::with(tracer, |Thread { log, .. }| {
+                log.append(&format::Loaded { time: log.now() }, log.lasts(true));
+            });
+        }
+        (CUPTI_CB_DOMAIN_RESOURCE, _) => session.handles.invalidate(),
+        _ => {
+            // SAFETY: the only other domain in use is that of CUPTI's state, which passes this.
+            let message = unsafe {
+                sys::bytes((*data.cast::<CUpti_StateData>()).__bindgen_anon_1.notification.message)
+            };
+            let message = String::from_utf8_lossy(message);
+            tracer.note(&format!("CUPTI stopped after an error of its own: {message}"));
+        }
+    }
+}
+
+impl Callback<'_> {
+    #[inline]
+    fn enter(self, thread: &mut Thread) {
+        let Self { tracer, session, function, .. } = self;
+        let outer = thread.calls.open.last();
+        let (outer_lasts, depth) = (outer.is_some_and(|open| open.lasts), thread.calls.open.len());
+        let mut open = Open {
+            function,
+            start: 0,
+            record: Record::Skipped,
+            lasts: false,
+            effect: Effect::None,
+            new_stream: None,
+            question: None,
+        };
+        if outer.is_some_and(|outer| outer.function.role == Role::Query) {
+            return thread.calls.open.push(open);
+        }
+        let parameters = self.parameters();
+        open.effect = parameters.effect;
+        session.handles.release(open.effect);
+        match function.role {
+            Role::Query if depth == 0 => {
+                let handle = parameters.arguments.event.or(parameters.stream.map(|s| s as u64));
+                let question = (function.text, handle.unwrap_or(0));
+                (open.question, open.start) = (Some(question), thread.log.now());
+                if thread.calls.polls.reopen(question, open.start) {
+                    open.record = Record::Merged;
+                }
+            }
+            Role::Minor => (open.record, open.start) = (Record::Deferred, thread.log.now()),
+            Role::CreateContext => {
+                if std::env::var_os("CUWHY_NO_UM").is_none() {
+                    session.activity.follow_migrations(tracer, &session.cupti)
+                }
+            }
+            Role::DestroyContext if depth == 0 => self.flush(thread, Duration::from_secs(1)),
+            _ => {}
+        }
+        if matches!(open.record, Record::Skipped) {
+            open.lasts = outer_lasts;
+            self.log(thread, parameters, &mut open, None);
+        }
+        if depth == 0 {
+            thread.log.mark(slot::OPEN, open.start);
+        }
+        thread.calls.open.push(open);
+    }
+
+    #[inline]
+    fn parameters(self) -> Parameters {
+        let mut parameters = Parameters::default();
+        if let Some(read) = self.function.reader {
+            // SAFETY: the reader is this function's.
+            unsafe { read(self.data.functionParams, &mut parameters) };
+        }
+        parameters
+    }
+
+    /// Writes the call's record. It begins now, after the tracer's own work, unless it `began`.
+    #[inline]
+    fn log(
+        self,
+        thread: &mut Thread,
+        mut parameters: Parameters,
+        open: &mut Open,
+        began: Option<u64>,
+    ) {
+        let Self { tracer, session, function, data } = self;
+        let context = thread.handles.context(tracer, session, data);
+        let handle = parameters.stream.map(|s| handles::stream_handle(s, function.is_per_thread));
+        let stream = handle.and_then(|h| thread.handles.known_stream(session, context, h));
+        let mut call = format::Call {
+            outcome: Outcome { stream: stream.unwrap_or(0), ..Outcome::default() },
+            function: function.text,
+            depth: thread.calls.open.len() as u32,
+            correlation: data.correlationId,
+            context: context.id,
+            ..Default::default()
+        };
+        let mut is_rare = !matches!(function.role, Role::Wait | Role::Query | Role::Work);
+        let mut wants_stack =
+            thread.calls.open.last().is_none_or(|outer| outer.function.role == Role::Minor);
+        if function.role == Role::Launch {
+            // SAFETY: CUPTI names the kernel of a launch.
+            let (name, earlier) =
+                unsafe { thread.handles.launch(tracer, data.symbolName, call.outcome.stream) };
+            (call.kernel, is_rare) = (name, earlier == 0);
+            wants_stack &= earlier < FIRST_LAUNCHES
+                || earlier % LAUNCH_SAMPLE == 0
+                || tracer.settings.launches_block;
+        } else {
+            // SAFETY: the driver is about to read the same name.
+            call.kernel =
+                parameters.name.map_or(0, |name| tracer.text(unsafe { sys::bytes(name) }));
+            session.handles.classify_copy(parameters.sides, &mut parameters.arguments);
+            call.arguments = function.reader.map(|_| parameters.arguments);
+        }
+        if wants_stack {
+            call.stack = thread.stacks.take(&mut thread.log);
+        }
+        open.lasts = open.lasts || thread.log.lasts(is_rare);
+        open.start = began.unwrap_or_else(|| thread.log.now());
+        call.start = open.start;
+        let place = thread.log.append(&call, open.lasts);
+        open.new_stream = handle.filter(|_| stream.is_none());
+        if open.new_stream.is_some_and(handles::is_default_stream) {
+            self.learn_stream(thread, context, open, place.as_ref());
+        }
+        open.record = Record::Written(place);
+        if let Some(batch) = parameters.batch {
+            log_batch(thread, batch, &call, open.lasts);
+        }
+    }
+
+    #[cold]
+    fn learn_stream(
+        self,
+        thread: &mut Thread,
+        context: Context,
+        open: &mut Open,
+        at: Option<&Place>,
+    ) {
+        let learn = |h| thread.handles.learn_stream(self.tracer, self.session, context, h, None);
+        if let Some(stream) = open.new_stream.and_then(learn) {
+            at.inspect(|place| place.set_stream(stream));
+            open.new_stream = None;
+        }
+    }
+
+    #[inline]
+    fn exit(self, thread: &mut Thread) {
+        let end = thread.log.now();
+        // The call during which CUDA started has an exit and no entry.
+        let is_this = |open: &Open| std::ptr::eq(open.function, self.function);
+        let Some(depth) = thread.calls.open.iter().rposition(is_this) else { return };
+        thread.calls.open.truncate(depth + 1);
+        let Some(mut open) = thread.calls.open.pop() else { return };
+        // SAFETY: every function that is logged returns a 32-bit status.
+        let status =
+            unsafe { self.data.functionReturnValue.cast::<u32>().as_ref() }.map_or(0, |s| *s);
+        let needs_record = match (&open.record, open.question) {
+            (Record::Merged, Some(question)) => {
+                !thread.calls.polls.repeat(question, open.start, end, status)
+            }
+            (Record::Deferred, _) => {
+                status != 0 || end.saturating_sub(open.start) > SLOW_MINOR_CALL_NS
+            }
+            _ => false,
+        };
+        if needs_record {
+            let began = Some(open.start);
+            self.log(thread, self.parameters(), &mut open, began);
+        }
+        if let Record::Written(place) = std::mem::replace(&mut open.record, Record::Skipped) {
+            if status != 0 {
+                place.as_ref().inspect(|place| place.set_status(status));
+            } else if open.new_stream.is_some() || !matches!(open.effect, Effect::None) {
+                self.succeeded(thread, &mut open, place.as_ref());
+            }
+            place.as_ref().inspect(|place| place.set_end(end));
+            if let Some((question, place)) = open.question.zip(place) {
+                thread.calls.polls.begin_run(question, place, open.start, end, status);
+            }
+        }
+        if depth == 0 {
+            self.returned(thread, &open, end, status);
+        }
+    }
+
+    #[cold]
+    fn succeeded(self, thread: &mut Thread, open: &mut Open, place: Option<&Place>) {
+        let Self { tracer, session, data, .. } = self;
+        let context = thread.handles.context(tracer, session, data);
+        self.learn_stream(thread, context, open, place);
+        match open.effect {
+            Effect::Allocates { address, bytes, kind } if !address.is_null() => {
+                // SAFETY: the driver has just written its result there.
+                let address = unsafe { address.read_unaligned() };
+                session.handles.allocated(address, bytes, kind);
+                place.inspect(|place| place.set_result(address));
+            }
+            Effect::Registers { address, bytes, kind } => {
+                session.handles.allocated(address, bytes, kind)
+            }
+            Effect::CreatesStream { stream, flags } if !stream.is_null() => {
+                // SAFETY: as above.
+                let handle = unsafe { stream.read_unaligned() } as usize;
+                thread.handles.learn_stream(tracer, session, context, handle, Some(flags));
+            }
+            _ => {}
+        }
+    }
+
+    /// The thread is back in the program's own code.
+    #[inline]
+    fn returned(self, thread: &mut Thread, open: &Open, end: u64, status: u32) {
+        let Self { tracer, session, function, .. } = self;
+        let Thread { log, calls, .. } = thread;
+        match open.question {
+            Some(question) => calls.polls.answered(log, question, end, status),
+            None if function.role == Role::Minor => {}
+            None => {
+                calls.polls.end(log);
+                log.mark(slot::RETURNED, end);
+            }
+        }
+        log.mark(slot::OPEN, 0);
+        if function.ends_work {
+            thread.stacks.refund(end.saturating_sub(open.start));
+            if session.flusher.is_in_forked_child {
+                self.flush_on_budget(thread, end);
+            }
+        }
+        if matches!(function.role, Role::StartProfiler | Role::StopProfiler) {
+            let is_start = function.role == Role::StartProfiler;
+            session.change_window(tracer, true, |window| window.program_allows = is_start);
+        }
+    }
+
+    /// The flushes may take a fiftieth of the thread's time, after a first few milliseconds.
+    #[cold]
+    fn flush_on_budget(self, thread: &mut Thread, now: u64) {
+        const DIVISOR: u64 = 50;
+        const ALLOWANCE_NS: u64 = 20_000_000;
+        if thread.calls.flush_debt_until <= now + DIVISOR * ALLOWANCE_NS {
+            self.flush(thread, Duration::from_nanos(ALLOWANCE_NS));
+            let cost = thread.log.now().saturating_sub(now);
+            thread.calls.flush_debt_until = thread.calls.flush_debt_until.max(now) + DIVISOR * cost;
+        }
+    }
+
+    #[cold]
+    fn flush(self, thread: &mut Thread, patience: Duration) {
+        if self.tracer.is_recording() {
+            let start = thread.log.now();
+            self.session.flusher.flush(patience);
+            thread.log.confess(start, thread.log.now());
+        }
+    }
+}
+
+/// Logs each wait and write of a batch as an instant call at its start.
+#[cold]
+fn log_batch(
+    thread: &mut Thread,
+    (operations, count): (*const CUstreamBatchMemOpParams, usize),
+    batch: &format::Call,
+    lasts: bool,
+) {
+    const MOST: usize = 256;
+    if operations.is_null() || count > MOST {
+        return;
+    }
+    // SAFETY: the driver is about to read the same operations.
+    let operations = unsafe { std::slice::from_raw_parts(operations, count) };
+    for (name, arguments) in operations.iter().filter_map(parameters::batched) {
+        let call = format::Call {
+            outcome: Outcome { end: batch.start, ..batch.outcome },
+            function: thread.log.tracer.text(name.as_bytes()),
+            depth: batch.depth + 1,
+            arguments: Some(arguments),
+            ..*batch
+        };
+        thread.log.append(&call, lasts);
+    }
+}

@@ -1,0 +1,52 @@
+//! Asks the driver about itself and its devices. Unlike CUPTI's own records, this needs no flush.
+
+use cupti_sys::*;
+
+use crate::tracer::Tracer;
+use crate::{format, sys};
+
+pub fn describe(tracer: &Tracer, release: &str) {
+    // SAFETY: a C string; the driver is only looked up, never loaded.
+    let driver =
+        unsafe { sys::dlopen(c"libcuda.so.1".as_ptr(), sys::RTLD_LAZY | sys::RTLD_NOLOAD) };
+    if driver.is_null() {
+        return;
+    }
+    macro_rules! ask {
+        ($name:ident: $type:ident, $initial:expr $(, $argument:expr)*) => {{
+            let mut answer = $initial;
+            // SAFETY: the type was generated from this function, which writes only `answer`.
+            let status = unsafe {
+                let function: $type = sys::function(driver, stringify!($name));
+                function.map(|function| function((&raw mut answer).cast() $(, $argument)*))
+            };
+            (status == Some(CUDA_SUCCESS)).then_some(answer)
+        }};
+    }
+    let cuda_version = ask!(cuDriverGetVersion: cuDriverGetVersion_fn, 0_u32).unwrap_or(0);
+    tracer.define(&format::Driver { release: release.as_bytes(), cuda_version });
+    for id in 0..ask!(cuDeviceGetCount: cuDeviceGetCount_fn, 0_u32).unwrap_or(0) {
+        let Some(device) = ask!(cuDeviceGet: cuDeviceGet_fn, 0_i32, id as i32) else { continue };
+        let name = ask!(cuDeviceGetName: cuDeviceGetName_fn, [0_u8; 256], 256, device);
+        let uuid = ask!(cuDeviceGetUuid_v2: cuDeviceGetUuid_v2_fn, [0_u8; 16], device);
+        let get = |what| ask!(cuDeviceGetAttribute: cuDeviceGetAttribute_fn, 0_u32, what, device);
+        tracer.define(&format::Device {
+            id,
+            name: name
+                .as_ref()
+                .and_then(|name| name.split(|&byte| byte == 0).next())
+                .unwrap_or(&[]),
+            uuid: uuid.as_ref().map_or(&[], |uuid| uuid),
+            memory_bytes: ask!(cuDeviceTotalMem_v2: cuDeviceTotalMem_v2_fn, 0_u64, device),
+            major: get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+            minor: get(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+            sm_count: get(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+            threads_per_sm: get(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR),
+            blocks_per_sm: get(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR),
+            registers_per_sm: get(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR),
+            shared_memory_per_sm: get(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR),
+            copy_engines: get(CU_DEVICE_ATTRIBUTE_ASYNC_ENGINE_COUNT),
+            is_integrated: get(CU_DEVICE_ATTRIBUTE_INTEGRATED),
+        });
+    }
+}

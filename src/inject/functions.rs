@@ -1,0 +1,137 @@
+//! Which CUDA functions are logged, and how. They are chosen by name from CUPTI's own list, so
+//! that each version's variants are covered.
+//!
+//! The runtime's callbacks give the name that the user wrote. The arguments come from the driver
+//! call inside it, which also serves programs that use no runtime. Launches are taken at the
+//! driver alone: a second pair of callbacks would cost more than all the rest.
+
+use cupti_sys::{CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API, CUpti_CallbackDomain};
+
+use crate::cupti::Cupti;
+use crate::parameters::{self, Reader};
+use crate::tracer::Tracer;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Launch,
+    /// Blocks until GPU work ends.
+    Wait,
+    Query,
+    /// Any other call that submits or orders work.
+    Work,
+    /// Allocates, frees, loads or configures, and so is rare in most programs.
+    Resource,
+    /// Orders nothing and is frequent, so it is logged only when it fails or takes long.
+    Minor,
+    CreateContext,
+    DestroyContext,
+    StartProfiler,
+    StopProfiler,
+}
+
+/// The first row with a name that the function's name starts with decides.
+const ROLES: &[(Option<Role>, &str)] = &[
+    (
+        None,
+        "cuMemcpy_v2 cuMemPoolGet cuMemHostGet cuGraphMem cuModuleGetLoadingMode \
+         cuModuleGetFunctionCount cuLibraryGetKernelCount cudaLibraryGetKernelCount \
+         cuEventCreateFrom",
+    ),
+    (Some(Role::Launch), "cuLaunchKernel cuLaunchCooperativeKernel cuLaunchGrid"),
+    (
+        Some(Role::Wait),
+        "cuStreamSynchronize cuEventSynchronize cuCtxSynchronize cudaStreamSynchronize \
+         cudaEventSynchronize cudaDeviceSynchronize cudaThreadSynchronize",
+    ),
+    (Some(Role::Query), "cuStreamQuery cuEventQuery cudaStreamQuery cudaEventQuery"),
+    (
+        Some(Role::Work),
+        "cuMemcpy cuMemset cuMemPrefetch cuMemAllocAsync cuMemAllocFromPoolAsync cuMemFreeAsync \
+         cuGraphLaunch cuGraphUpload cuLaunchHostFunc cuStreamAddCallback cuEventRecord \
+         cuStreamWait cuStreamWriteValue cuStreamBatchMemOp cuStreamBeginCapture \
+         cuStreamEndCapture cuStreamAttachMem cuWaitExternal cuSignalExternal cuCtxRecordEvent \
+         cuCtxWaitEvent cudaMemcpy cudaMemset cudaMemPrefetch cudaMallocAsync \
+         cudaMallocFromPoolAsync cudaFreeAsync cudaGraphLaunch cudaGraphUpload cudaLaunchHostFunc \
+         cudaStreamAddCallback cudaEventRecord cudaStreamWaitEvent cudaStreamBeginCapture \
+         cudaStreamEndCapture cudaStreamAttachMem cudaWaitExternal cudaSignalExternal \
+         cuKernelGetFunction cuFuncSet cuKernelSet cudaFuncSet cudaKernelSet",
+    ),
+    (
+        Some(Role::Resource),
+        "cuMemAlloc cuMemFree cuMemHost cuMemCreate cuMemRelease cuMemMap cuMemUnmap \
+         cuMemSetAccess cuMemPoolTrimTo cuMemPoolDestroy cuArrayCreate cuArray3DCreate \
+         cuArrayDestroy cuIpcOpenMem cuIpcCloseMem cuModuleLoad cuModuleUnload cuModuleGetFunction \
+         cuModuleGetGlobal cuLibraryLoad cuLibraryUnload cuLibraryGetKernel cuLibraryGetModule \
+         cuLibraryGetGlobal cuFuncLoad cuLinkAdd cuLinkComplete cuCtxSetLimit cuCtxSetCacheConfig \
+         cuCtxSetSharedMemConfig cuCtxEnablePeerAccess cuStreamCreate cuGreenCtxStreamCreate \
+         cuStreamDestroy cuGraphInstantiate cuGraphExecUpdate cuGraphExecDestroy \
+         cuDeviceGraphMemTrim cudaMalloc cudaFree cudaHostAlloc cudaHostRegister \
+         cudaHostUnregister cudaMemPoolTrimTo cudaMemPoolDestroy cudaIpcOpenMem cudaIpcCloseMem \
+         cudaLibraryLoad cudaLibraryUnload cudaDeviceSetLimit cudaDeviceSetCacheConfig \
+         cudaDeviceSetSharedMemConfig cudaDeviceEnablePeerAccess cudaStreamCreate \
+         cudaStreamDestroy cudaGraphInstantiate cudaGraphExecUpdate cudaGraphExecDestroy \
+         cudaDeviceGraphMemTrim cudaFuncGetAttributes",
+    ),
+    (Some(Role::Minor), "cudaSetDevice cudaEventElapsedTime"),
+    (Some(Role::CreateContext), "cuCtxCreate cuDevicePrimaryCtxRetain"),
+    (Some(Role::DestroyContext), "cuCtxDestroy cuDevicePrimaryCtxReset cudaDeviceReset"),
+    (Some(Role::StartProfiler), "cuProfilerStart cudaProfilerStart"),
+    (Some(Role::StopProfiler), "cuProfilerStop cudaProfilerStop"),
+];
+
+pub struct Function {
+    /// The id of its name.
+    pub text: u32,
+    pub role: Role,
+    pub reader: Option<Reader>,
+    /// A null stream means the thread's own default stream.
+    pub is_per_thread: bool,
+    /// Once it returns, the GPU work that it names is over.
+    pub ends_work: bool,
+}
+
+/// By callback id.
+pub struct Functions {
+    driver: Vec<Option<Function>>,
+    runtime: Vec<Option<Function>>,
+}
+
+impl Functions {
+    pub fn new(tracer: &Tracer, cupti: &Cupti) -> Self {
+        const IDS: u32 = 2048;
+        let of = |domain| {
+            (0..IDS).map(|id| Function::named(tracer, cupti.callback_name(domain, id)?)).collect()
+        };
+        Self { driver: of(CUPTI_CB_DOMAIN_DRIVER_API), runtime: of(CUPTI_CB_DOMAIN_RUNTIME_API) }
+    }
+
+    #[inline]
+    pub fn get(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&Function> {
+        let table = if domain == CUPTI_CB_DOMAIN_DRIVER_API { &self.driver } else { &self.runtime };
+        table.get(id as usize)?.as_ref()
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = (CUpti_CallbackDomain, u32)> {
+        let domains = [CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API];
+        let ids = 0..self.driver.len() as u32;
+        let all =
+            domains.into_iter().flat_map(move |domain| ids.clone().map(move |id| (domain, id)));
+        all.filter(|&(domain, id)| self.get(domain, id).is_some())
+    }
+}
+
+impl Function {
+    fn named(tracer: &Tracer, name: &str) -> Option<Self> {
+        let is_named = |starts: &str| starts.split(' ').any(|start| name.starts_with(start));
+        let role = ROLES.iter().find(|(_, starts)| is_named(starts))?.0?;
+        let plain = name.replace("_ptsz", "").replace("_ptds", "");
+        let is_blocking_copy = name.contains("Memcpy") && !name.contains("Async");
+        Some(Self {
+            text: tracer.text(name.as_bytes()),
+            role,
+            reader: parameters::reader(&plain),
+            is_per_thread: plain != name,
+            ends_work: role == Role::Wait || is_blocking_copy,
+        })
+    }
+}

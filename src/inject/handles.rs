@@ -1,0 +1,229 @@
+//! Turns the program's handles and addresses into what the trace calls them.
+
+use std::collections::BTreeMap;
+use std::ffi::c_char;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use cupti_sys::*;
+
+use crate::format;
+use crate::parameters::{Effect, Side};
+use crate::session::Session;
+use crate::sys::{self, FastMap, lock};
+use crate::tracer::{TABLE_LIMIT, Tracer};
+
+const LEGACY: usize = 1;
+const PER_THREAD: usize = 2;
+
+#[derive(Default)]
+pub struct Shared {
+    /// The program's own streams, as `context << 32 | stream`.
+    streams: Mutex<FastMap<usize, u64>>,
+    /// By start: the end and the kind.
+    allocations: Mutex<BTreeMap<u64, (u64, CUpti_ActivityMemoryKind)>>,
+    /// Grows whenever a handle may have come to mean something else.
+    generation: AtomicU32,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Context {
+    handle: usize,
+    uid: u32,
+    pub id: u32,
+}
+
+/// A thread's copy of what it has looked up.
+#[derive(Default)]
+pub struct Cache {
+    generation: u32,
+    context: Context,
+    contexts: FastMap<u32, Context>,
+    streams: FastMap<usize, u64>,
+    /// By name and stream: the name's id, and how often it was launched there.
+    kernels: FastMap<(usize, u64), (u32, u32)>,
+    /// Default streams last as long as their context, whatever else is destroyed.
+    defaults: FastMap<(usize, u32), u64>,
+}
+
+/// The default streams have fixed handles, and null stands for one of them.
+pub fn stream_handle(stream: usize, is_per_thread: bool) -> usize {
+    match stream {
+        0 if is_per_thread => PER_THREAD,
+        0 => LEGACY,
+        _ => stream,
+    }
+}
+
+impl Cache {
+    #[inline]
+    pub fn context(
+        &mut self,
+        tracer: &Tracer,
+        session: &Session,
+        data: &CUpti_CallbackData,
+    ) -> Context {
+        let generation = session.handles.generation.load(Acquire);
+        if generation != self.generation || self.kernels.len() > TABLE_LIMIT {
+            self.generation = generation;
+            self.streams.clear();
+            self.kernels.clear();
+        }
+        let (handle, uid) = (data.context as usize, data.contextUid);
+        if handle == 0 {
+            return Context::default();
+        }
+        if (self.context.handle, self.context.uid) != (handle, uid) {
+            self.context = self.switch_context(tracer, session, handle, uid);
+        }
+        self.context
+    }
+
+    #[cold]
+    fn switch_context(
+        &mut self,
+        tracer: &Tracer,
+        session: &Session,
+        handle: usize,
+        uid: u32,
+    ) -> Context {
+        if let Some(&known) = self.contexts.get(&uid).filter(|known| known.handle == handle) {
+            return known;
+        }
+        let cupti = &session.cupti;
+        let Some((id, device)) = cupti.context_id(handle).zip(cupti.device_id(handle)) else {
+            return Context::default();
+        };
+        tracer.define(&format::Context { id, device });
+        session.flusher.notice_context();
+        *self.contexts.entry(uid).insert_entry(Context { handle, uid, id }).get()
+    }
+
+    /// Asks CUPTI nothing, so it can neither block nor trip over a bad handle.
+    #[inline]
+    pub fn known_stream(
+        &mut self,
+        session: &Session,
+        context: Context,
+        handle: usize,
+    ) -> Option<u64> {
+        if handle <= PER_THREAD {
+            return self.defaults.get(&(handle, context.id)).copied();
+        }
+        self.streams.get(&handle).copied().or_else(|| {
+            let stream = *lock(&session.handles.streams).get(&handle)?;
+            self.streams.insert(handle, stream);
+            Some(stream)
+        })
+    }
+
+    /// Only for default streams, and for handles that the driver has just accepted.
+    #[cold]
+    pub fn learn_stream(
+        &mut self,
+        tracer: &Tracer,
+        session: &Session,
+        context: Context,
+        handle: usize,
+        flags: Option<u32>,
+    ) -> Option<u64> {
+        let cupti = &session.cupti;
+        (context.handle != 0).then_some(())?;
+        let (id, flag) = match (handle, flags) {
+            (LEGACY, _) => {
+                (cupti.stream_id(context.handle, 0, false)?, CUPTI_ACTIVITY_STREAM_CREATE_FLAG_NULL)
+            }
+            (PER_THREAD, _) => (
+                cupti.stream_id(context.handle, 0, true)?,
+                CUPTI_ACTIVITY_STREAM_CREATE_FLAG_DEFAULT,
+            ),
+            (_, flags) => (cupti.stream_id(0, handle, false)?, creation_flag(flags)),
+        };
+        tracer.define(&format::Stream { context: context.id, id, flag });
+        let stream = u64::from(context.id) << 32 | u64::from(id);
+        match handle {
+            LEGACY | PER_THREAD => self.defaults.insert((handle, context.id), stream),
+            _ => lock(&session.handles.streams).insert(handle, stream),
+        };
+        Some(stream)
+    }
+
+    /// The id of a kernel's name, and how often this thread has launched it in this stream before.
+    ///
+    /// # Safety
+    /// `name` is null or a C string.
+    #[inline]
+    pub unsafe fn launch(
+        &mut self,
+        tracer: &Tracer,
+        name: *const c_char,
+        stream: u64,
+    ) -> (u32, u32) {
+        // SAFETY: the caller's promise.
+        let intern = || (tracer.text(unsafe { sys::bytes(name) }), 0);
+        let (text, count) = self.kernels.entry((name as usize, stream)).or_insert_with(intern);
+        (*text, std::mem::replace(count, count.wrapping_add(1)))
+    }
+}
+
+pub fn is_default_stream(handle: usize) -> bool {
+    handle <= PER_THREAD
+}
+
+fn creation_flag(flags: Option<u32>) -> CUpti_ActivityStreamFlag {
+    match flags.map(|flags| flags & CU_STREAM_NON_BLOCKING) {
+        None => CUPTI_ACTIVITY_STREAM_CREATE_FLAG_UNKNOWN,
+        Some(0) => CUPTI_ACTIVITY_STREAM_CREATE_FLAG_DEFAULT,
+        Some(_) => CUPTI_ACTIVITY_STREAM_CREATE_FLAG_NON_BLOCKING,
+    }
+}
+
+impl Shared {
+    pub fn invalidate(&self) {
+        self.generation.fetch_add(1, Release);
+    }
+
+    /// Done as a call begins: once it has run, another thread may be given the same handle.
+    pub fn release(&self, effect: Effect) {
+        match effect {
+            Effect::Frees(address) => _ = lock(&self.allocations).remove(&address),
+            Effect::DestroysStream(handle) => {
+                lock(&self.streams).remove(&handle);
+                self.invalidate();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn allocated(&self, address: u64, bytes: u64, kind: CUpti_ActivityMemoryKind) {
+        lock(&self.allocations).insert(address, (address.saturating_add(bytes), kind));
+    }
+
+    /// Fills in a copy's direction and its kind of host memory. A copy that never ends gets no
+    /// GPU record to say them.
+    pub fn classify_copy(&self, sides: [Side; 2], copy: &mut format::Arguments) {
+        const DEVICE: u32 = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
+        const MANAGED: u32 = CUPTI_ACTIVITY_MEMORY_KIND_MANAGED;
+        let Some(addresses) = copy.address.zip(copy.source) else { return };
+        let kind = |side, address| {
+            if side == Side::Device {
+                return DEVICE;
+            }
+            match lock(&self.allocations).range(..=address).next_back() {
+                Some((_, &(end, kind))) if address < end => kind,
+                _ => CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE,
+            }
+        };
+        let (to, from) = (kind(sides[0], addresses.0), kind(sides[1], addresses.1));
+        // Pageable is the lowest kind, and the one that decides how the copy behaves.
+        copy.host_memory = [to, from].into_iter().filter(|&kind| kind != DEVICE).min();
+        copy.direction = match (from, to) {
+            (MANAGED, _) | (_, MANAGED) => None,
+            (DEVICE, DEVICE) => Some(CUPTI_ACTIVITY_MEMCPY_KIND_DTOD),
+            (DEVICE, _) => Some(CUPTI_ACTIVITY_MEMCPY_KIND_DTOH),
+            (_, DEVICE) => Some(CUPTI_ACTIVITY_MEMCPY_KIND_HTOD),
+            _ => Some(CUPTI_ACTIVITY_MEMCPY_KIND_HTOH),
+        };
+    }
+}

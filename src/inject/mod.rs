@@ -1,0 +1,79 @@
+//! The library that runs inside the traced program. It appends records to the spool, never
+//! analyses them, and lets no panic out.
+//!
+//! This is the root of a crate of its own, which build.rs compiles with std and cupti-sys alone.
+
+#![cfg(target_os = "linux")]
+
+#[macro_use]
+mod encode;
+
+mod activity;
+mod background;
+mod buffers;
+mod calls;
+mod cupti;
+mod devices;
+#[path = "../import/spool/format.rs"]
+mod format;
+mod functions;
+mod handles;
+mod locate;
+mod modules;
+mod nvtx;
+mod parameters;
+mod polls;
+mod python;
+mod session;
+mod settings;
+mod spool;
+mod stacks;
+mod sys;
+mod thread;
+mod tracer;
+mod variables;
+
+use std::ffi::c_int;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use cupti_sys::NvtxGetExportTableFunc_t;
+
+/// Wraps every way into the library.
+fn guarded<T: Default>(body: impl FnOnce() -> T) -> T {
+    catch_unwind(AssertUnwindSafe(body)).unwrap_or_default()
+}
+
+/// Called by the CUDA driver as it starts.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjection() -> c_int {
+    guarded(session::start);
+    1
+}
+
+/// Called by each copy of NVTX in the process, perhaps before CUDA starts.
+#[unsafe(no_mangle)]
+extern "C" fn InitializeInjectionNvtx2(exports: NvtxGetExportTableFunc_t) -> c_int {
+    guarded(|| nvtx::hook(exports));
+    1
+}
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = on_load;
+
+/// Under `LD_PRELOAD`, makes the driver and NVTX find the library too.
+extern "C" fn on_load() {
+    guarded(|| {
+        let Some(library) = modules::own_path() else { return };
+        let name = library.file_name().unwrap_or_default().to_string_lossy();
+        if !std::env::var("LD_PRELOAD").is_ok_and(|preloaded| preloaded.contains(&*name)) {
+            return;
+        }
+        for variable in [variables::CUDA_INJECTION, variables::NVTX_INJECTION] {
+            if std::env::var_os(variable).is_none() {
+                // SAFETY: a preloaded library starts before the program has a second thread.
+                unsafe { std::env::set_var(variable, &library) };
+            }
+        }
+    });
+}

@@ -1,0 +1,186 @@
+//! The tracer's hold on CUPTI, from the start of CUDA on.
+
+use std::path::Path;
+use std::sync::Mutex;
+
+use cupti_sys::*;
+
+use crate::background::{self, Flusher};
+use crate::cupti::{Cupti, Subscriber};
+use crate::format::{self, header};
+use crate::functions::Functions;
+use crate::sys::{self, lock};
+use crate::tracer::{self, Tracer};
+use crate::{activity, buffers, calls, handles, locate};
+
+pub struct Session {
+    pub cupti: Cupti,
+    pub functions: Functions,
+    pub handles: handles::Shared,
+    pub buffers: buffers::Pool,
+    pub activity: activity::Decoder,
+    pub flusher: Flusher,
+    pub driver_release: String,
+    subscriber: Subscriber,
+    window: Mutex<Window>,
+}
+
+/// Recording is on while both the clock and the program allow it.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub clock_allows: bool,
+    pub program_allows: bool,
+}
+
+enum Refusal {
+    /// Worth mentioning only if no other copy works.
+    Missing(String),
+    Unusable(String),
+    Taken,
+}
+
+#[inline]
+pub fn current() -> Option<(&'static Tracer, &'static Session)> {
+    let tracer = tracer::current()?;
+    Some((tracer, tracer.session.get()?.as_ref()?))
+}
+
+pub fn start() {
+    let Some(tracer) = tracer::obtain() else { return };
+    let mut is_first = false;
+    let session = tracer.session.get_or_init(|| {
+        is_first = true;
+        tracer.record_environment();
+        let session = Session::open(tracer).inspect_err(|reason| {
+            tracer.note(reason);
+            tracer.set_recording(false);
+            tracer.spool.set(header::REFUSED, tracer.spool.now());
+        });
+        session.ok()
+    });
+    if let Some(session) = session.as_ref().filter(|_| is_first) {
+        session.begin(tracer);
+    }
+}
+
+impl Session {
+    fn open(tracer: &Tracer) -> Result<Self, String> {
+        let mapped = locate::mapped_files();
+        let chosen = tracer.settings.cupti.clone();
+        let mut reason = "no libcupti was found".to_owned();
+        for path in chosen.clone().map_or_else(|| locate::candidates(&mapped), |path| vec![path]) {
+            match Self::attach(tracer, &path) {
+                Ok(session) => {
+                    tracer.define(&format::Cupti { path: path.as_os_str().as_encoded_bytes() });
+                    let driver_release = locate::driver_release(&mapped).unwrap_or("").to_owned();
+                    return Ok(Self { driver_release, ..session });
+                }
+                Err(Refusal::Taken) => {
+                    return Err(
+                        "CUDA was not traced: another profiler or a debugger holds CUPTI. \
+                                Run the program without Nsight, cuda-gdb or compute-sanitizer."
+                            .into(),
+                    );
+                }
+                Err(Refusal::Missing(why)) if path.is_absolute() || chosen.is_some() => {
+                    reason = why
+                }
+                Err(Refusal::Missing(_)) => {}
+                Err(Refusal::Unusable(why)) => reason = why,
+            }
+        }
+        Err(format!(
+            "CUDA was not traced: {reason}. Install the CUPTI that matches the driver, from the \
+             CUDA toolkit or with `pip install nvidia-cuda-cupti` (`nvidia-cuda-cupti-cu12` for \
+             CUDA 12), or name it with --cupti PATH."
+        ))
+    }
+
+    fn attach(tracer: &Tracer, path: &Path) -> Result<Self, Refusal> {
+        let cupti = Cupti::load(path).map_err(Refusal::Missing)?;
+        let refusal = |status| match status {
+            CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED => Refusal::Taken,
+            _ => Refusal::Unusable(format!("{} gave {}", path.display(), cupti.describe(status))),
+        };
+        let subscriber = cupti.subscribe(Some(calls::on_callback)).map_err(refusal)?;
+        if !tracer.settings.hangs_only {
+            // Older versions lack these, and work without them.
+            _ = cupti.use_system_thread_ids();
+            _ = cupti.switch_on(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER);
+            _ = cupti.switch_on(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER);
+            let registered = cupti.register(Some(buffers::on_request), Some(buffers::on_complete));
+            registered.inspect_err(|_| _ = cupti.unsubscribe(subscriber)).map_err(refusal)?;
+        }
+        Ok(Self {
+            functions: Functions::new(tracer, &cupti),
+            handles: Default::default(),
+            buffers: Default::default(),
+            activity: activity::Decoder::new(tracer, &cupti),
+            flusher: Flusher::new(tracer),
+            driver_release: String::new(),
+            window: Mutex::new(Window { clock_allows: false, program_allows: false }),
+            subscriber,
+            cupti,
+        })
+    }
+
+    fn begin(&'static self, tracer: &'static Tracer) {
+        let now = tracer.spool.now();
+        tracer.set_recording(false);
+        self.change_window(tracer, false, |window| {
+            window.clock_allows = self.flusher.clock_allows(now);
+            window.program_allows = !tracer.settings.waits_for_start;
+        });
+        let notices = [
+            (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CU_INIT_FINISHED),
+            (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING),
+            (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED),
+            (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING),
+            (CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR),
+        ];
+        for (domain, id) in self.functions.ids().chain(notices) {
+            _ = self.cupti.enable_callback(self.subscriber, domain, id);
+        }
+        tracer.spool.set(header::HEARTBEAT, now);
+        tracer.spool.set(header::FLUSHED, now);
+        tracer.spool.set(header::IS_FORKED, self.flusher.is_in_forked_child.into());
+        tracer.spool.set(header::ATTACHED, now);
+        background::start(tracer, self);
+        sys::atexit(on_exit);
+    }
+
+    /// CUPTI is on for a little longer than the log, so that no logged launch lacks its record.
+    pub fn change_window(
+        &self,
+        tracer: &Tracer,
+        is_by_program: bool,
+        change: impl FnOnce(&mut Window),
+    ) {
+        let mut window = lock(&self.window);
+        change(&mut window);
+        if tracer.settings.hangs_only {
+            return;
+        }
+        let is_open = window.clock_allows && window.program_allows;
+        let was_open = tracer.is_recording();
+        if is_open && !was_open {
+            self.activity.set_enabled(tracer, &self.cupti, true);
+        }
+        tracer.define(&format::Window { time: tracer.spool.now(), is_open, is_by_program });
+        tracer.set_recording(is_open);
+        if was_open && !is_open {
+            self.activity.set_enabled(tracer, &self.cupti, false);
+        }
+    }
+}
+
+extern "C" fn on_exit() {
+    crate::guarded(|| {
+        if let Some((tracer, session)) = current() {
+            session.flusher.finish(tracer);
+            let now = tracer.spool.now();
+            tracer.spool.set(header::HEARTBEAT, now);
+            tracer.spool.set(header::EXITED, now);
+        }
+    });
+}

@@ -1,0 +1,62 @@
+//! What the environment asks of the tracer, and what the tracer keeps of the environment.
+
+use std::env::{var, var_os, vars_os};
+use std::path::PathBuf;
+
+use crate::{modules, variables};
+
+pub struct Settings {
+    pub spool: PathBuf,
+    pub cupti: Option<PathBuf>,
+    pub delay: u64,
+    pub duration: Option<u64>,
+    pub waits_for_start: bool,
+    pub hangs_only: bool,
+    /// When `cuwhy run` started the program, in Unix time.
+    pub supervised_since: Option<u64>,
+    pub launches_block: bool,
+}
+
+impl Settings {
+    pub fn from_environment() -> Self {
+        let path = |name| var_os(name).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let number = |name| var(name).ok()?.parse::<u64>().ok();
+        let spool = path(variables::SPOOL).or_else(spool_around_library);
+        let spool = spool.unwrap_or_else(|| "cuwhy.spool".into());
+        Self {
+            // The program may change its directory.
+            spool: std::path::absolute(&spool).unwrap_or(spool),
+            cupti: path(variables::CUPTI),
+            delay: number(variables::DELAY_NS).unwrap_or(0),
+            duration: number(variables::DURATION_NS),
+            waits_for_start: number(variables::WAIT_FOR_START) == Some(1),
+            hangs_only: number(variables::HANGS_ONLY) == Some(1),
+            supervised_since: number(variables::STARTED_NS),
+            launches_block: number("CUDA_LAUNCH_BLOCKING") == Some(1),
+        }
+    }
+}
+
+/// `cuwhy env` puts the library in the spool, so `LD_PRELOAD` alone is enough.
+fn spool_around_library() -> Option<PathBuf> {
+    let library = modules::own_path().filter(|path| path.ends_with(variables::LIBRARY_NAME))?;
+    Some(library.parent()?.to_owned())
+}
+
+/// The variables that steer CUDA. Those that could name a place or hold a secret are left out.
+pub fn cuda_variables() -> Vec<(String, String)> {
+    const ALLOCATOR: [&str; 3] =
+        ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "PYTORCH_NO_CUDA_MEMORY_CACHING"];
+    const PRIVATE: [&str; 6] = ["KEY", "TOKEN", "SECRET", "PASS", "AUTH", "CRED"];
+    let text = |(name, value): (std::ffi::OsString, std::ffi::OsString)| {
+        Some((name.into_string().ok()?, value.into_string().ok()?))
+    };
+    let steers = |(name, value): &(String, String)| {
+        (name.starts_with("CUDA_") || ALLOCATOR.contains(&name.as_str()))
+            && !PRIVATE.iter().any(|word| name.contains(word))
+            && (!value.contains('/') || name == "CUDA_VISIBLE_DEVICES")
+    };
+    let mut kept: Vec<_> = vars_os().filter_map(text).filter(steers).collect();
+    kept.sort();
+    kept
+}

@@ -1,0 +1,291 @@
+//! This process's spool file, written through shared mappings so that it survives any death.
+
+use std::fs::{DirBuilder, File};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
+use std::sync::{Arc, Mutex};
+
+use crate::encode::Record;
+use crate::format::{self, BLOCK, Outcome, RECORD_ALIGNMENT, RECORD_HEADER, chunk, header};
+use crate::sys::{self, lock};
+
+const LARGEST_CHUNK: usize = 1 << 20;
+const RING_CHUNK: usize = 256 << 10;
+/// A ring has two chunks, and more only while unfinished calls or ranges hold on to them.
+const MOST_RING_CHUNKS: usize = 16;
+
+pub struct Spool {
+    path: PathBuf,
+    header: Mapping,
+    length: AtomicU64,
+    /// Chunks whose pages are already in memory, for threads that write fast.
+    spares: Mutex<Vec<Mapping>>,
+    wants_spares: AtomicBool,
+    clock: std::ffi::c_int,
+    epoch: u64,
+}
+
+impl Spool {
+    pub fn create(directory: &Path, clock: std::ffi::c_int) -> io::Result<Self> {
+        // One less, so that no time is zero.
+        let (epoch, wall) = (sys::clock(clock) - 1, sys::clock(sys::CLOCK_REALTIME));
+        let pid = std::process::id();
+        DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
+        let path = directory.join(format!("{wall}-{pid}.{}", format::EXTENSION));
+        File::create_new(&path)?;
+        let header = Mapping::reserve(&path, 0, BLOCK).inspect_err(|_| {
+            _ = std::fs::remove_file(&path);
+        })?;
+        let (length, spares, wants_spares) =
+            ((BLOCK as u64).into(), Mutex::default(), false.into());
+        let spool = Self { path, header, length, spares, wants_spares, clock, epoch };
+        spool.set(header::VERSION, format::VERSION);
+        spool.set(header::PID, pid.into());
+        spool.set(header::EPOCH, epoch);
+        spool.set(header::WALL_EPOCH, wall);
+        spool.set(header::MAGIC, format::MAGIC);
+        Ok(spool)
+    }
+
+    /// A clock that was set back past the epoch reads 1.
+    #[inline]
+    pub fn now(&self) -> u64 {
+        sys::clock(self.clock).saturating_sub(self.epoch).max(1)
+    }
+
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the header is mapped, aligned, and only ever used through atomics.
+        unsafe { std::slice::from_raw_parts(self.header.base.as_ptr().cast(), BLOCK / 8) }
+    }
+
+    pub fn get(&self, word: usize) -> u64 {
+        self.words()[word].load(Relaxed)
+    }
+
+    pub fn set(&self, word: usize, value: u64) {
+        self.words()[word].store(value, Release);
+    }
+
+    pub fn add(&self, word: usize, count: u64) {
+        self.words()[word].fetch_add(count, Relaxed);
+    }
+
+    pub fn note_progress(&self, time: u64) {
+        self.words()[header::PROGRESS].fetch_max(time, Relaxed);
+    }
+
+    /// Takes page faults off the program's threads. For a background thread.
+    pub fn prepare_spares(&self) {
+        const SPARES: usize = 3;
+        while self.wants_spares.load(Relaxed) && lock(&self.spares).len() < SPARES {
+            let Some(spare) = self.grow(LARGEST_CHUNK, chunk::LOG) else { return };
+            (chunk::HEADER..spare.length).step_by(4096).for_each(|at| spare.store32(at, 0));
+            lock(&self.spares).push(spare);
+        }
+    }
+
+    fn chunk(&self, length: usize, kind: u32) -> Option<Mapping> {
+        if kind == chunk::LOG && length >= LARGEST_CHUNK / 4 {
+            self.wants_spares.store(true, Relaxed);
+            if let Some(spare) = lock(&self.spares).pop() {
+                return Some(spare);
+            }
+        }
+        self.grow(length, kind)
+    }
+
+    fn grow(&self, length: usize, kind: u32) -> Option<Mapping> {
+        if self.get(header::FULL) != 0 {
+            return None;
+        }
+        let offset = self.length.fetch_add(length as u64, Relaxed);
+        let Ok(mapping) = Mapping::reserve(&self.path, offset, length) else {
+            self.set(header::FULL, self.now());
+            return None;
+        };
+        mapping.store64(0, u64::from(kind) << 32 | length as u64);
+        Some(mapping)
+    }
+}
+
+struct Mapping {
+    base: NonNull<u8>,
+    length: usize,
+}
+
+// SAFETY: one writer at a time appends, and finished records change only through atomics.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Opens the file afresh, since a program may close descriptors that it did not open.
+    /// Reserves the space first, or a full disk would kill the program with SIGBUS.
+    fn reserve(path: &Path, offset: u64, length: usize) -> io::Result<Self> {
+        if offset + length as u64 > sys::file_size_limit() {
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        let file = File::options().read(true).write(true).open(path)?;
+        loop {
+            match sys::posix_fallocate(file.as_raw_fd(), offset as i64, length as i64) {
+                0 => break,
+                code => match io::Error::from_raw_os_error(code) {
+                    error if error.kind() == io::ErrorKind::Interrupted => {}
+                    error => return Err(error),
+                },
+            }
+        }
+        let base = sys::map(length, sys::MAP_SHARED, file.as_raw_fd(), offset);
+        Ok(Self { base: base.ok_or_else(io::Error::last_os_error)?, length })
+    }
+
+    #[inline]
+    fn store32(&self, at: usize, value: u32) {
+        assert!(at.is_multiple_of(4) && at + 4 <= self.length);
+        // SAFETY: in bounds and aligned, as just checked.
+        unsafe { AtomicU32::from_ptr(self.base.as_ptr().add(at).cast()) }.store(value, Release);
+    }
+
+    #[inline]
+    fn store64(&self, at: usize, value: u64) {
+        assert!(at.is_multiple_of(8) && at + 8 <= self.length);
+        // SAFETY: in bounds and aligned, as just checked.
+        unsafe { AtomicU64::from_ptr(self.base.as_ptr().add(at).cast()) }.store(value, Release);
+    }
+
+    #[inline]
+    fn copy(&self, at: usize, bytes: &[u8]) {
+        assert!(at + bytes.len() <= self.length);
+        // SAFETY: in bounds, as just checked, and past every record that others may complete.
+        unsafe { self.base.as_ptr().add(at).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
+
+    fn clear_records(&mut self) {
+        self.store32(chunk::HEADER, 0);
+        // SAFETY: in bounds, and `&mut` shows that no record in it is still to be completed.
+        unsafe { self.base.add(chunk::HEADER).write_bytes(0, self.length - chunk::HEADER) };
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: this is the mapping's only owner.
+        unsafe { sys::munmap(self.base.as_ptr().cast(), self.length) };
+    }
+}
+
+/// A written record that starts with an [`Outcome`]. It keeps its chunk mapped.
+pub struct Place {
+    chunk: Arc<Mapping>,
+    at: usize,
+}
+
+impl Place {
+    #[inline]
+    pub fn set_end(&self, end: u64) {
+        self.chunk.store64(self.at + Outcome::END, end);
+    }
+
+    pub fn set_status(&self, status: u32) {
+        self.chunk.store32(self.at + Outcome::STATUS, status);
+    }
+
+    pub fn set_result(&self, result: u64) {
+        self.chunk.store64(self.at + Outcome::RESULT, result);
+    }
+
+    pub fn set_stream(&self, stream: u64) {
+        self.chunk.store64(self.at + Outcome::STREAM, stream);
+    }
+
+    pub fn set_repeats(&self, repeats: u32) {
+        self.chunk.store32(self.at + Outcome::REPEATS, repeats);
+    }
+}
+
+/// Appends records to chunks of one kind.
+pub struct Writer {
+    kind: u32,
+    current: Option<Arc<Mapping>>,
+    used: usize,
+    /// A ring's other chunks, oldest first.
+    retired: Vec<Arc<Mapping>>,
+    /// The encoded record of the thread that owns what follows.
+    owner: Vec<u8>,
+    owner_is_written: bool,
+    scratch: Vec<u8>,
+}
+
+impl Writer {
+    pub fn new(kind: u32) -> Self {
+        let (retired, owner, scratch) = Default::default();
+        Self { kind, current: None, used: 0, retired, owner, owner_is_written: true, scratch }
+    }
+
+    pub fn set_owner(&mut self, thread: &format::Thread) {
+        use crate::encode::Encode;
+        self.owner.clear();
+        thread.encode(&mut self.owner);
+        self.owner_is_written = false;
+    }
+
+    #[inline]
+    pub fn append<R: Record>(&mut self, spool: &Spool, record: &R) -> Option<Place> {
+        const FRAMING: usize = 2 * (RECORD_HEADER + RECORD_ALIGNMENT);
+        self.scratch.clear();
+        record.encode(&mut self.scratch);
+        let needed = self.used + self.owner.len() + self.scratch.len() + FRAMING;
+        if self.current.as_ref().is_none_or(|chunk| needed > chunk.length) {
+            self.next_chunk(spool);
+        }
+        let Some(chunk) = &self.current else {
+            spool.add(header::UNWRITTEN, 1);
+            return None;
+        };
+        if !self.owner_is_written {
+            self.used += commit(chunk, self.used, format::Thread::TAG, &self.owner);
+            self.owner_is_written = true;
+        }
+        let at = self.used;
+        self.used += commit(chunk, at, R::TAG, &self.scratch);
+        Some(Place { chunk: chunk.clone(), at })
+    }
+
+    #[cold]
+    fn next_chunk(&mut self, spool: &Spool) {
+        let full = self.current.take();
+        self.current = if self.kind == chunk::RING {
+            let next = self.next_in_ring(spool);
+            self.retired.extend(full);
+            next
+        } else {
+            let length = full.map_or(BLOCK, |chunk| LARGEST_CHUNK.min(chunk.length * 4));
+            spool.chunk(length, self.kind).map(Arc::new)
+        };
+        self.used = chunk::HEADER;
+        self.owner_is_written = self.owner.is_empty();
+    }
+
+    fn next_in_ring(&mut self, spool: &Spool) -> Option<Arc<Mapping>> {
+        if let Some(free) = self.retired.iter().position(|chunk| Arc::strong_count(chunk) == 1) {
+            let mut chunk = self.retired.remove(free);
+            Arc::get_mut(&mut chunk)?.clear_records();
+            return Some(chunk);
+        }
+        let has_room = self.retired.len() < MOST_RING_CHUNKS;
+        has_room.then(|| spool.chunk(RING_CHUNK, chunk::RING).map(Arc::new))?
+    }
+}
+
+/// The header goes in last, so a death in between leaves no half record. Returns the room taken.
+#[inline]
+fn commit(chunk: &Mapping, at: usize, tag: u8, fields: &[u8]) -> usize {
+    chunk.copy(at + RECORD_HEADER, fields);
+    chunk.store32(at, (fields.len() as u32) << 8 | u32::from(tag));
+    (RECORD_HEADER + fields.len()).next_multiple_of(RECORD_ALIGNMENT)
+}

@@ -1,0 +1,141 @@
+//! What each of the program's threads keeps to itself, so that a call takes no lock.
+
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_uint, c_void};
+use std::ptr::null;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::encode::Record;
+use crate::format::{self, chunk, header, slot};
+use crate::spool::{Place, Writer};
+use crate::sys::{self, lock};
+use crate::tracer::Tracer;
+use crate::{calls, handles, nvtx, stacks};
+
+thread_local! {
+    // With no destructor: exit handlers make calls after the main thread's have run.
+    static CURRENT: Cell<*const RefCell<Thread>> = const { Cell::new(null()) };
+}
+
+pub struct Thread {
+    pub log: Log,
+    pub calls: calls::State,
+    pub handles: handles::Cache,
+    pub stacks: stacks::Sampler,
+    pub ranges: nvtx::Pushed,
+}
+
+/// A thread's part of the spool. A later thread takes it over when this one ends.
+pub struct Log {
+    pub tracer: &'static Tracer,
+    slot: &'static [AtomicU64],
+    lasting: Writer,
+    ring: Writer,
+}
+
+pub struct Pool {
+    key: c_uint,
+    unused: Mutex<Vec<Log>>,
+}
+
+impl Pool {
+    pub fn new() -> Self {
+        let mut key = c_uint::MAX;
+        sys::pthread_key_create(&mut key, on_thread_exit);
+        Self { key, unused: Mutex::default() }
+    }
+}
+
+/// Does nothing if the thread is in here already, as it can be under a signal handler.
+#[inline]
+pub fn with<T>(tracer: &'static Tracer, body: impl FnOnce(&mut Thread) -> T) -> Option<T> {
+    sys::keeping_errno(|| {
+        let thread = Some(CURRENT.get()).filter(|thread| !thread.is_null());
+        // SAFETY: made by `adopt` on this thread, and freed only as the thread ends.
+        let thread = unsafe { &*thread.unwrap_or_else(|| adopt(tracer)) };
+        Some(body(&mut *thread.try_borrow_mut().ok()?))
+    })
+}
+
+/// After a fork, the state belongs to the parent.
+pub fn forget() {
+    CURRENT.set(null());
+}
+
+#[cold]
+fn adopt(tracer: &'static Tracer) -> *const RefCell<Thread> {
+    let unused = lock(&tracer.threads.unused).pop();
+    let mut log = unused.unwrap_or_else(|| Log::new(tracer));
+    log.set_name(&sys::thread_name());
+    let (calls, handles, stacks, ranges) = Default::default();
+    let thread =
+        Box::into_raw(Box::new(RefCell::new(Thread { log, calls, handles, stacks, ranges })));
+    // SAFETY: the value is only handed back to `on_thread_exit`.
+    unsafe { sys::pthread_setspecific(tracer.threads.key, thread.cast()) };
+    CURRENT.set(thread);
+    thread
+}
+
+extern "C" fn on_thread_exit(thread: *mut c_void) {
+    if CURRENT.get() != thread.cast_const().cast() {
+        return;
+    }
+    forget();
+    crate::guarded(|| {
+        // SAFETY: `adopt` boxed it, and nothing points to it any more.
+        let log = unsafe { Box::from_raw(thread.cast::<RefCell<Thread>>()) }.into_inner().log;
+        [slot::OPEN, slot::FIRST_POLL, slot::LAST_POLL].iter().for_each(|&word| log.mark(word, 0));
+        lock(&log.tracer.threads.unused).push(log);
+    });
+}
+
+impl Log {
+    fn new(tracer: &'static Tracer) -> Self {
+        let words = tracer.spool.words();
+        let slots = words[header::FIRST_SLOT..].chunks_exact(slot::WORDS);
+        // Threads beyond the last slot share it.
+        let index = (words[header::SLOTS_USED].fetch_add(1, Relaxed) as usize).min(slots.len() - 1);
+        let slot = &words[header::FIRST_SLOT + index * slot::WORDS..][..slot::WORDS];
+        Self { tracer, slot, lasting: Writer::new(chunk::LOG), ring: Writer::new(chunk::RING) }
+    }
+
+    pub fn set_name(&mut self, name: &[u8]) {
+        let owner = format::Thread { tid: sys::thread_id(), name: &name[..name.len().min(256)] };
+        self.lasting.set_owner(&owner);
+        self.ring.set_owner(&owner);
+    }
+
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.tracer.spool.now()
+    }
+
+    #[inline]
+    pub fn mark(&self, word: usize, time: u64) {
+        self.slot[word].store(time, Relaxed);
+    }
+
+    /// Whether a record is for good. A rare one may be so even while recording is off.
+    #[inline]
+    pub fn lasts(&self, is_rare: bool) -> bool {
+        self.tracer.is_recording() || is_rare && self.tracer.may_keep()
+    }
+
+    #[inline]
+    pub fn append(&mut self, record: &impl Record, lasts: bool) -> Option<Place> {
+        let writer = if lasts { &mut self.lasting } else { &mut self.ring };
+        writer.append(&self.tracer.spool, record)
+    }
+
+    /// Owns up to time that the tracer took from the program, where it is enough to show.
+    pub fn confess(&mut self, start: u64, end: u64) {
+        const NOTICEABLE_NS: u64 = 20_000;
+        if end.saturating_sub(start) >= NOTICEABLE_NS && self.tracer.is_recording() {
+            let kind = cupti_sys::CUPTI_ACTIVITY_OVERHEAD_CUPTI_INSTRUMENTATION;
+            let tid = sys::thread_id();
+            self.append(&format::Overhead { start, end, kind, tid, correlation: 0 }, true);
+        }
+    }
+}

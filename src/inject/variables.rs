@@ -1,0 +1,29 @@
+//! The environment variables through which the CLI steers the library. Both compile this file.
+
+pub const CUDA_INJECTION: &str = "CUDA_INJECTION64_PATH";
+pub const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
+pub const SPOOL: &str = "CUWHY_SPOOL";
+pub const CUPTI: &str = "CUWHY_CUPTI";
+pub const DELAY_NS: &str = "CUWHY_DELAY_NS";
+pub const DURATION_NS: &str = "CUWHY_DURATION_NS";
+pub const WAIT_FOR_START: &str = "CUWHY_WAIT_FOR_START";
+pub const HANGS_ONLY: &str = "CUWHY_HANGS_ONLY";
+/// When `cuwhy run` started the program, in Unix nanoseconds. Unset without a supervisor.
+pub const STARTED_NS: &str = "CUWHY_STARTED_NS";
+
+/// The library's name in the spool that it belongs to.
+pub const LIBRARY_NAME: &str = "libcuwhy-inject.so";
+
+/// The innermost launcher comes first: `torchrun` and `mpirun` often run inside a Slurm job.
+pub fn rank() -> Option<u32> {
+    const RANKS: [&str; 7] = [
+        "RANK",
+        "OMPI_COMM_WORLD_RANK",
+        "MV2_COMM_WORLD_RANK",
+        "PMI_RANK",
+        "PMIX_RANK",
+        "PALS_RANKID",
+        "SLURM_PROCID",
+    ];
+    RANKS.iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok())
+}

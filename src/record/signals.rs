@@ -1,0 +1,105 @@
+//! Takes the signals meant for the program while it runs, so that cuwhy outlives it.
+
+use std::mem::zeroed;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::ptr::null_mut;
+use std::time::Duration;
+
+use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int, sigset_t};
+
+/// Must be made before any other thread, so that all of them inherit its mask.
+pub struct Signals {
+    taken: sigset_t,
+    original: sigset_t,
+    original_child_action: libc::sighandler_t,
+}
+
+pub struct Signal {
+    pub number: c_int,
+    /// `None` if a terminal sent it, to the program as well.
+    pub sender: Option<u32>,
+}
+
+impl Signal {
+    pub fn asks_to_stop(&self) -> bool {
+        matches!(self.number, SIGHUP | SIGINT | SIGQUIT | SIGTERM)
+    }
+}
+
+impl Signals {
+    pub fn take() -> Self {
+        // SAFETY: signal sets are plain bits, and no handler of ours is installed.
+        unsafe {
+            let (mut taken, mut original) = (zeroed(), zeroed());
+            for signal in [SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2] {
+                libc::sigaddset(&mut taken, signal);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &taken, &mut original);
+            // Were it ignored, the program's exit status would be lost.
+            let original_child_action = libc::signal(SIGCHLD, libc::SIG_DFL);
+            Self { taken, original, original_child_action }
+        }
+    }
+
+    /// The program starts with the signals that cuwhy was started with.
+    pub fn restore_in(&self, command: &mut Command) {
+        let (mask, child_action) = (self.original, self.original_child_action);
+        // SAFETY: both functions may be called between fork and exec.
+        unsafe {
+            command.pre_exec(move || {
+                libc::signal(SIGCHLD, child_action);
+                libc::sigprocmask(libc::SIG_SETMASK, &mask, null_mut());
+                Ok(())
+            });
+        }
+    }
+
+    /// Also returns early, with nothing, when a child ends.
+    pub fn wait(&self, patience: Duration) -> Option<Signal> {
+        // SAFETY: the structs are plain numbers, and the kernel fills `info` when it succeeds.
+        unsafe {
+            let (mut info, mut limit): (libc::siginfo_t, libc::timespec) = (zeroed(), zeroed());
+            (limit.tv_sec, limit.tv_nsec) = (patience.as_secs() as _, patience.subsec_nanos() as _);
+            let number = libc::sigtimedwait(&self.taken, &mut info, &limit);
+            // A terminal that hangs up tells only the session's leader.
+            let is_ours_alone = number == SIGHUP && libc::getsid(0) == libc::getpid();
+            let is_from_terminal = info.si_code == libc::SI_KERNEL && !is_ours_alone;
+            let sender = (!is_from_terminal).then(|| info.si_pid() as u32);
+            (number > 0 && number != SIGCHLD).then_some(Signal { number, sender })
+        }
+    }
+
+    /// Lets Ctrl-C end cuwhy itself again. Other signals stay blocked: launchers repeat theirs
+    /// while they tear a job down, and the trace is still to be written.
+    pub fn release(self) {
+        while self.wait(Duration::ZERO).is_some() {}
+        // SAFETY: as in `take`.
+        unsafe {
+            let mut keys = zeroed();
+            libc::sigaddset(&mut keys, SIGINT);
+            libc::sigaddset(&mut keys, SIGQUIT);
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &keys, null_mut());
+        }
+    }
+}
+
+pub fn send(pid: u32, signal: c_int) {
+    // SAFETY: no memory is involved, and the filter keeps it from meaning a group of processes.
+    _ = i32::try_from(pid)
+        .ok()
+        .filter(|&pid| pid > 1)
+        .map(|pid| unsafe { libc::kill(pid, signal) });
+}
+
+pub fn name(signal: c_int) -> String {
+    macro_rules! names {
+        ($($name:ident)*) => {
+            match signal {
+                $(libc::$name => stringify!($name).into(),)*
+                _ => format!("signal {signal}"),
+            }
+        };
+    }
+    names!(SIGABRT SIGALRM SIGBUS SIGFPE SIGHUP SIGILL SIGINT SIGKILL SIGPIPE SIGQUIT SIGSEGV SIGTERM)
+}

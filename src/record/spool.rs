@@ -1,0 +1,140 @@
+//! A spool as its supervisor sees it: a private folder with the library in it.
+
+use std::ffi::OsString;
+use std::fs::{self, DirBuilder, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::{Options, variables};
+use crate::import::spool::{SUPERVISION_FILE, Supervision, pulse};
+
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inject.so"));
+
+pub struct Spool {
+    folder: PathBuf,
+    library: PathBuf,
+    /// Locked, to tell another run that this spool is in use.
+    _claim: Option<File>,
+}
+
+impl Spool {
+    /// For one run alone. An error of kind `io::Error` means that the place is unfit, any other
+    /// that it is taken.
+    pub fn claim(folder: &Path, force: bool) -> Result<Self> {
+        let shown = folder.display();
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let claim = File::open(folder)?;
+        // SAFETY: the descriptor is open. Where locks are not supported, the next check must do.
+        let locked = unsafe { libc::flock(claim.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) };
+        if locked != 0 && io::Error::last_os_error().kind() == io::ErrorKind::WouldBlock {
+            bail!(
+                "another cuwhy is recording into {shown}; choose another name, with {{rank}} or \
+                 {{pid}} in it if a launcher starts several"
+            );
+        }
+        let records = pulse::process_files(folder)?;
+        ensure!(
+            force || records.is_empty(),
+            "{shown} holds an earlier recording; read it with `cuwhy report`, or pass --force to \
+             replace it"
+        );
+        let supervision = folder.join(SUPERVISION_FILE);
+        ensure!(
+            !supervision.exists() || crate::import::spool::is_spool(folder),
+            "{shown} holds files that are not cuwhy's; choose another folder"
+        );
+        records.iter().try_for_each(fs::remove_file)?;
+        let spool = Self::open(folder).inspect_err(|_| _ = fs::remove_dir(folder))?;
+        Ok(Self { _claim: Some(claim), ..spool })
+    }
+
+    /// For any number of programs, adding to what is there.
+    pub fn open(folder: &Path) -> io::Result<Self> {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let folder = folder.canonicalize()?;
+        let home = if allows_execution(&folder) { folder.clone() } else { executable_folder()? };
+        let library = home.join(variables::LIBRARY_NAME);
+        if !fs::read(&library).is_ok_and(|present| present == LIBRARY) {
+            replace(&library, LIBRARY)?;
+        }
+        Ok(Self { folder, library, _claim: None })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// What to add to a program's environment.
+    pub fn variables(&self, options: &Options) -> Result<Vec<(&'static str, OsString)>> {
+        let cupti = options.cupti.as_deref().map(find_cupti).transpose()?;
+        let number = |number: Option<i64>| number.map(|number| number.to_string().into());
+        let flag = |is_set: bool| is_set.then(|| "1".into());
+        let all = [
+            (variables::CUDA_INJECTION, Some(self.library.clone().into())),
+            (variables::NVTX_INJECTION, Some(self.library.clone().into())),
+            (variables::SPOOL, Some(self.folder.clone().into())),
+            (variables::CUPTI, cupti.map(OsString::from)),
+            (variables::DELAY_NS, number(options.delay)),
+            (variables::DURATION_NS, number(options.duration)),
+            (variables::WAIT_FOR_START, flag(options.waits_for_start)),
+            (variables::HANGS_ONLY, flag(options.hangs_only)),
+        ];
+        Ok(all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+    }
+
+    pub fn describe(&self, supervision: &Supervision) -> io::Result<()> {
+        replace(&self.folder.join(SUPERVISION_FILE), &serde_json::to_vec(supervision)?)
+    }
+
+    /// Removes what cuwhy put there, and the folder if that was all.
+    pub fn remove(self) {
+        let own = [SUPERVISION_FILE, variables::LIBRARY_NAME].map(|name| self.folder.join(name));
+        for file in pulse::process_files(&self.folder).unwrap_or_default().iter().chain(&own) {
+            _ = fs::remove_file(file);
+        }
+        _ = fs::remove_dir(&self.folder);
+    }
+}
+
+/// The library itself, or the folder that holds it.
+fn find_cupti(path: &Path) -> Result<PathBuf> {
+    let missing = || format!("--cupti {}: no libcupti is there", path.display());
+    let path = std::path::absolute(path).with_context(missing)?;
+    let names = ["libcupti.so.13", "libcupti.so.12", "libcupti.so.11.8", "libcupti.so"];
+    let inside = names.map(|name| path.join(name));
+    std::iter::once(path.clone()).chain(inside).find(|file| file.is_file()).with_context(missing)
+}
+
+/// Never writes into the old file, which a running program may have mapped.
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
+    draft.write_all(bytes)?;
+    draft.persist(path)?;
+    Ok(())
+}
+
+fn allows_execution(folder: &Path) -> bool {
+    let Ok(folder) = File::open(folder) else { return false };
+    // SAFETY: the struct is plain numbers, and the descriptor is open.
+    unsafe {
+        let mut status: libc::statvfs = std::mem::zeroed();
+        libc::fstatvfs(folder.as_raw_fd(), &mut status) != 0 || status.f_flag & libc::ST_NOEXEC == 0
+    }
+}
+
+/// For the library, when the spool is on a `noexec` mount.
+fn executable_folder() -> io::Result<PathBuf> {
+    let named = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    let caches = [named("XDG_CACHE_HOME"), named("HOME").map(|home| home.join(".cache"))];
+    let folder = |base: PathBuf| base.join(concat!("cuwhy/", env!("CARGO_PKG_VERSION")));
+    let mut folders = caches.into_iter().chain([named("XDG_RUNTIME_DIR")]).flatten().map(folder);
+    let is_fit = |folder: &PathBuf| {
+        DirBuilder::new().recursive(true).mode(0o700).create(folder).is_ok()
+            && allows_execution(folder)
+    };
+    folders.find(is_fit).ok_or_else(|| io::Error::other("libraries cannot be loaded from there"))
+}

@@ -1,0 +1,231 @@
+//! Runs the program to its end, passing signals on and noticing stalls.
+
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Command, ExitStatus};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::{Context, Result};
+
+use super::signals::{self, Signal, Signals};
+use super::{Spool, processes, variables};
+use crate::import::spool::Supervision;
+use crate::import::spool::pulse::{self, Pulse};
+use crate::trace::{Ns, SECOND, Stall};
+
+const PERIOD: Duration = Duration::from_millis(100);
+/// Whoever interrupts a program that has been waiting this long wants to know what for.
+const INTERRUPTED_STALL: Ns = SECOND;
+/// What a program does this soon after an interruption is its teardown, not its recovery.
+const TEARDOWN: Duration = Duration::from_secs(10);
+const KILLED_ON_HANG: u8 = 124;
+
+pub struct Watch {
+    pub hang_after: Ns,
+    pub kill_on_hang: bool,
+}
+
+pub enum Event<'a> {
+    /// The program has stalled, and is left running for now.
+    Stalled {
+        pulses: &'a [Pulse],
+        supervision: &'a Supervision,
+    },
+    Resumed,
+    /// It was interrupted in a stall and has not ended; one more interruption kills it.
+    IgnoresInterruption,
+    /// It has ended, but this many of its traced processes have not.
+    WaitingFor(usize),
+}
+
+pub struct Ended {
+    pub status: u8,
+    pub supervision: Supervision,
+}
+
+struct Watcher<'a> {
+    watch: &'a Watch,
+    spool: &'a Spool,
+    tell: &'a mut dyn FnMut(Event),
+    supervision: Supervision,
+    child: Child,
+    status: Option<ExitStatus>,
+    pulses: Vec<Pulse>,
+    is_stall_told: bool,
+    interruption: Option<Interruption>,
+    has_killed: bool,
+}
+
+struct Interruption {
+    at: Instant,
+    stall: Option<Stall>,
+    is_told: bool,
+}
+
+pub fn supervise(
+    mut command: Command,
+    spool: &Spool,
+    supervision: Supervision,
+    watch: &Watch,
+    tell: &mut dyn FnMut(Event),
+) -> Result<Ended> {
+    let failure = format!("cannot run {}", command.get_program().display());
+    let signals = Signals::take();
+    signals.restore_in(&mut command);
+    // The processes' files are of use without it.
+    _ = spool.describe(&supervision);
+    command.env(variables::STARTED_NS, SystemTime::UNIX_EPOCH.elapsed()?.as_nanos().to_string());
+    let mut watcher = Watcher {
+        child: command.spawn().context(failure)?,
+        watch,
+        spool,
+        tell,
+        supervision: Supervision { has_verdict: true, ..supervision },
+        status: None,
+        pulses: Vec::new(),
+        is_stall_told: false,
+        interruption: None,
+        has_killed: false,
+    };
+    let ended = watcher.run(&signals)?;
+    _ = spool.describe(&ended.supervision);
+    signals.release();
+    Ok(ended)
+}
+
+impl Watcher<'_> {
+    fn run(&mut self, signals: &Signals) -> Result<Ended> {
+        let mut is_wait_told = false;
+        loop {
+            let signal = signals.wait(PERIOD);
+            if self.status.is_none() {
+                self.status = self.child.try_wait()?;
+            }
+            self.pulses = pulse::pulses(self.spool.folder()).unwrap_or_default();
+            if let Some(signal) = signal {
+                self.on_signal(&signal);
+            }
+            self.follow_stall();
+            let Some(status) = self.status else {
+                self.tell_stall();
+                continue;
+            };
+            let left =
+                self.traced().filter(|&pid| processes::writes_to(pid, self.spool.folder())).count();
+            let is_patient =
+                self.interruption.as_ref().is_none_or(|it| it.at.elapsed() < 10 * PERIOD);
+            if left == 0 || !is_patient {
+                // A process can write its last words between the reading above and its end.
+                self.pulses = pulse::pulses(self.spool.folder()).unwrap_or_default();
+                self.follow_stall();
+                return Ok(self.verdict(status, left == 0));
+            }
+            if !self.has_killed
+                && self.interruption.is_none()
+                && !std::mem::replace(&mut is_wait_told, true)
+            {
+                (self.tell)(Event::WaitingFor(left));
+            }
+            self.tell_stall();
+        }
+    }
+
+    fn traced(&self) -> impl Iterator<Item = u32> {
+        self.pulses.iter().filter(|pulse| pulse.is_unfinished()).map(Pulse::pid)
+    }
+
+    fn family(&self) -> rustc_hash::FxHashSet<u32> {
+        let root = self.status.is_none().then(|| self.child.id());
+        processes::family(root, self.traced(), self.spool.folder())
+    }
+
+    fn on_signal(&mut self, signal: &Signal) {
+        if signal.asks_to_stop() {
+            if self.interruption.as_ref().is_some_and(|it| it.is_told)
+                && self.supervision.stall.is_some()
+            {
+                return self.kill();
+            }
+            let stall = pulse::stall(&self.pulses, self.watch.hang_after.min(INTERRUPTED_STALL));
+            self.supervision.stall = self.supervision.stall.take().or(stall);
+            let earlier = self.interruption.take().filter(|it| it.at.elapsed() < TEARDOWN);
+            let stall = self.supervision.stall.clone().or(earlier.and_then(|it| it.stall));
+            self.interruption = Some(Interruption { at: Instant::now(), stall, is_told: false });
+        }
+        // A program that signals its own group has the signal already.
+        if signal.sender.is_some_and(|sender| !self.family().contains(&sender)) {
+            match self.status {
+                None => signals::send(self.child.id(), signal.number),
+                Some(_) => {
+                    self.family().into_iter().for_each(|pid| signals::send(pid, signal.number))
+                }
+            }
+        }
+    }
+
+    fn follow_stall(&mut self) {
+        if self.has_killed {
+            return;
+        }
+        let least = match self.supervision.stall {
+            Some(_) => self.watch.hang_after.min(INTERRUPTED_STALL),
+            None => self.watch.hang_after,
+        };
+        let (known, seen) = (self.supervision.stall.take(), pulse::stall(&self.pulses, least));
+        let progress = pulse::last_progress(&self.pulses);
+        self.supervision.stall = match known {
+            Some(known) if progress > Some(known.since) => {
+                if std::mem::take(&mut self.is_stall_told) && self.interruption.is_none() {
+                    (self.tell)(Event::Resumed);
+                }
+                None
+            }
+            // A thread that gives up polling makes no progress, and is no longer stalled either.
+            Some(_) if seen.is_none() => {
+                self.is_stall_told = false;
+                None
+            }
+            _ => seen,
+        };
+    }
+
+    fn tell_stall(&mut self) {
+        let Some(stall) = self.supervision.stall.as_ref().filter(|_| !self.has_killed) else {
+            return;
+        };
+        if self.watch.kill_on_hang && stall.until - stall.since >= self.watch.hang_after {
+            return self.kill();
+        }
+        // A program that dies of the signal is diagnosed in its report.
+        let interruption = self.interruption.as_mut().filter(|it| it.stall.is_some());
+        if interruption.as_ref().is_some_and(|it| it.at.elapsed() < 5 * PERIOD) {
+            return;
+        }
+        if !std::mem::replace(&mut self.is_stall_told, true) {
+            (self.tell)(Event::Stalled { pulses: &self.pulses, supervision: &self.supervision });
+        }
+        if interruption.is_some_and(|it| !std::mem::replace(&mut it.is_told, true)) {
+            (self.tell)(Event::IgnoresInterruption);
+        }
+    }
+
+    fn kill(&mut self) {
+        self.has_killed = true;
+        self.family().into_iter().for_each(|pid| signals::send(pid, libc::SIGKILL));
+    }
+
+    fn verdict(&mut self, status: ExitStatus, is_over: bool) -> Ended {
+        let mut supervision = Supervision { is_over, ..std::mem::take(&mut self.supervision) };
+        let interrupted = self
+            .interruption
+            .take()
+            .and_then(|it| it.stall.filter(|_| it.at.elapsed() < TEARDOWN && !status.success()));
+        supervision.stall = supervision.stall.or(interrupted);
+        supervision.death = match status.signal() {
+            _ if self.has_killed => Some("cuwhy ended the program because it hung".into()),
+            Some(signal) => Some(format!("the program was killed by {}", signals::name(signal))),
+            None => None,
+        };
+        let own = status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8;
+        Ended { status: if self.has_killed { KILLED_ON_HANG } else { own }, supervision }
+    }
+}

@@ -1,0 +1,151 @@
+//! A "CUDA program" for machines with no GPU. Each argument is a step, `NAME` or `NAME=VALUE`.
+
+mod cuda;
+
+use std::io::Write;
+
+use cuda::*;
+use cupti_sys::*;
+
+const KERNEL: &std::ffi::CStr = c"_Z6stage1l";
+
+unsafe extern "C" {
+    safe fn fork() -> i32;
+    safe fn wait(status: &mut i32) -> i32;
+    safe fn raise(signal: i32) -> i32;
+    safe fn signal(signal: i32, action: usize) -> usize;
+    safe fn _exit(status: i32) -> !;
+}
+
+fn main() {
+    for step in std::env::args().skip(1) {
+        let (name, value) = step.split_once('=').unwrap_or((&step, ""));
+        let number = || value.parse::<u64>().expect("a number");
+        match name {
+            "own-cupti" => load_cupti(value),
+            "start" => start(),
+            "range" => in_range(c"early", || {}),
+            "kernels" => kernels(number()),
+            "everything" => in_range(c"work", everything),
+            "threads" => std::thread::scope(|scope| {
+                for _ in 0..number() {
+                    scope.spawn(|| (0..10).for_each(|_| launch(KERNEL, LEGACY, Launch::PerThread)));
+                }
+            }),
+            "two-sites" => two_sites(),
+            "forked-kernels" => in_child(|| {
+                start();
+                kernels(number());
+            }),
+            "forked-idler" => in_child(|| std::process::exit(0)),
+            "count-aloud" => count_aloud(),
+            "endless-kernel" => launch(c"_Z4spinv", create_stream(0), Launch::Endless),
+            "block-flush" => block_flush(),
+            "other-profiler" => disable_kernel_records(),
+            "profiler-start" => _ = call(c"cuProfilerStart", &(), || 0),
+            "profiler-stop" => _ = call(c"cuProfilerStop", &(), || 0),
+            "wait" => synchronize_stream(LEGACY, || sleep(number())),
+            "poll" => poll(number()),
+            "query-once" => query(0xe0, NOT_READY),
+            "stuck-copy" => stuck_copy(),
+            "stuck-load" => {
+                _ = call(c"cudaFuncSetAttribute_v9000", &(), || {
+                    call(c"cuKernelGetFunction", &(), || loop { sleep(1000) })
+                });
+            }
+            "sleep" => sleep(number()),
+            "say" => println!("{value}"),
+            "ignore" => _ = signal(number() as i32, 1),
+            "raise" => _ = (signal(number() as i32, 0), raise(number() as i32)),
+            "_exit" => _exit(number() as i32),
+            "exit" => std::process::exit(number() as i32),
+            _ => panic!("unknown step {step}"),
+        }
+    }
+}
+
+fn kernels(count: u64) {
+    (0..count).for_each(|_| launch(KERNEL, LEGACY, Launch::Plain));
+    synchronize();
+}
+
+/// As Python's forked workers do, the child ends without exit handlers.
+fn in_child(body: impl FnOnce()) {
+    if fork() == 0 {
+        body();
+        _exit(0);
+    }
+    wait(&mut 0);
+}
+
+fn everything() {
+    let [blocking, free] = [CU_STREAM_DEFAULT, CU_STREAM_NON_BLOCKING].map(create_stream);
+    let (device, pinned) = (allocate(0x1000_0000, 4096), allocate_pinned(0x2000_0000, 4096));
+    load_function();
+    launch(KERNEL, blocking, Launch::Plain);
+    memset(device, 4096);
+    record_event(0xe0, blocking);
+    wait_for_event(0xe0, free);
+    download(pinned + 8, device, 4, free, || {});
+    synchronize_stream(free, || {});
+    download_rows(100, 3, blocking);
+    copy_to_peer(2048, blocking);
+    migrate(65536);
+
+    let capture = cuStreamBeginCapture_v2_params { hStream: blocking as _, ..blank() };
+    call(c"cuStreamBeginCapture_v2", &capture, || 0);
+    record_event(0xe1, blocking);
+    wait_for_event(0xe1, free);
+    launch(c"_Z4leftv", blocking, Launch::Captured);
+    launch(c"_Z5rightv", free, Launch::Captured);
+    call(c"cuStreamEndCapture", &cuStreamEndCapture_params { hStream: blocking as _, ..blank() }, || 0);
+    launch_graph(&[c"_Z4leftv", c"_Z5rightv"], blocking);
+
+    let mut wait: CUstreamBatchMemOpParams = blank();
+    wait.waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
+    wait.waitValue.address = device;
+    let batch = cuStreamBatchMemOp_v2_params { stream: free as _, count: 1, paramArray: &mut wait, flags: 0 };
+    call(c"cuStreamBatchMemOp_v2", &batch, || 0);
+    call(c"cuLaunchHostFunc", &cuLaunchHostFunc_params { hStream: free as _, ..blank() }, || 0);
+    call(c"cudaSetDevice_v3020", &(), || 101);
+    synchronize();
+    CONTEXT.set(2);
+    kernels(1);
+}
+
+fn two_sites() {
+    for _ in 0..500 {
+        memset(0x1000, 64); // first site
+        memset(0x1000, 64); // second site
+    }
+}
+
+/// Prints, after each kernel has ended, how many have and when. Never ends.
+fn count_aloud() {
+    for count in 1.. {
+        launch(KERNEL, LEGACY, Launch::Plain);
+        std::io::stdout().write_all(format!("{count} {}\n", now()).as_bytes()).unwrap();
+        if count % 64 == 0 {
+            sleep(1);
+        }
+    }
+}
+
+/// Asks about an event that is done and one that is not, in turns.
+fn poll(milliseconds: u64) {
+    let end = now() + milliseconds * 1_000_000;
+    record_event(0xe0, LEGACY);
+    while now() < end {
+        query(0xe1, 0);
+        query(0xe0, NOT_READY);
+        std::thread::yield_now();
+    }
+    query(0xe0, 0);
+}
+
+fn stuck_copy() {
+    let (stream, device) = (create_stream(CU_STREAM_NON_BLOCKING), allocate(0x1000_0000, 4096));
+    let wait = cuStreamWaitValue32_v2_params { stream: stream as _, addr: device, value: 1, flags: 0 };
+    call(c"cuStreamWaitValue32_v2", &wait, || 0);
+    download(0x3000_0000, device + 8, 4, stream, || loop { sleep(1000) });
+}
