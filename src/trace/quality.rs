@@ -119,3 +119,17 @@ impl Quality {
         self.0.keys().any(|counter| counter.severity() == Severity::Loss)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_counter_is_documented_with_its_severity() {
+        let manual = include_str!("../../docs/inputs.md");
+        for counter in Counter::ALL {
+            let row = format!("| `{}` | {} |", counter.name(), counter.severity().name());
+            assert!(manual.contains(&row), "docs/inputs.md lacks {row}");
+        }
+    }
+}

@@ -228,14 +228,16 @@ impl<'a> Raw<'a> {
         [(); 3].map(|()| numbers.next().and_then(|number| Raw(number).id()).unwrap_or(0))
     }
 
-    /// A string whose escapes are not all JSON's is taken as it stands: it is a Windows path.
+    /// A string whose escapes are not all JSON's, or give control characters, is taken as it
+    /// stands: it is a Windows path.
     pub fn text(self) -> Cow<'a, str> {
         let text = std::str::from_utf8(self.0)
             .map_or_else(|_| String::from_utf8_lossy(self.0), Cow::Borrowed);
         if !text.contains('\\') {
             return text;
         }
-        serde_json::from_str::<String>(&format!("\"{text}\"")).map_or(text, Cow::Owned)
+        let decoded = serde_json::from_str::<String>(&format!("\"{text}\"")).ok();
+        decoded.filter(|decoded| !decoded.contains(char::is_control)).map_or(text, Cow::Owned)
     }
 }
 
@@ -266,6 +268,7 @@ mod tests {
     fn escapes_are_decoded_unless_they_are_a_path() {
         assert_eq!(Raw(br#"a\"b\u00e9\\"#).text(), "a\"bé\\");
         assert_eq!(Raw(br"C:\Users\new\train.py").text(), r"C:\Users\new\train.py");
+        assert_eq!(Raw(br"torch\nn\functional.py").text(), r"torch\nn\functional.py");
         assert_eq!(Raw(b"a\xffb").text(), "a\u{fffd}b");
     }
 }

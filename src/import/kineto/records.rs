@@ -94,7 +94,7 @@ impl Records {
             registers_per_thread: event.registers.id().unwrap_or(0),
             // Kineto adds the dynamic part to it.
             static_shared_bytes: event.shared_memory.id().unwrap_or(0),
-            ..Kernel::named(self.builder.text(&event.name.text()))
+            ..Kernel::named(self.builder.kernel_name(&event.name.text()))
         };
         self.op(event, time, Work::Kernel(kernel));
     }

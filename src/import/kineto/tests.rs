@@ -100,6 +100,7 @@ fn malformed_names_are_kept_as_written() {
     for name in [
         &br#"einsum("ij,jk", "x")"#[..],
         br#"say "hi""#,
+        b"lib = Library(\"test\", \"IMPL\")\n(1): <module>",
         br#"f({"a": "b"}) done"#,
         br"C:\Users\new\",
         b"tab\there\nand \x01 \xff",

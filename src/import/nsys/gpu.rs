@@ -143,7 +143,7 @@ pub fn read_ops(source: &Source, places: &mut Places, builder: &mut Builder) -> 
 }
 
 fn kernel(source: &Source, builder: &mut Builder, row: [i64; 13]) -> WorkId {
-    let name = builder.text(source.strings.get(row[0]).unwrap_or("(unnamed kernel)"));
+    let name = builder.kernel_name(source.strings.get(row[0]).unwrap_or("(unnamed kernel)"));
     let [_, gx, gy, gz, bx, by, bz, registers, fixed, dynamic, local, configured, _] =
         row.map(small);
     builder.work(Work::Kernel(Kernel {

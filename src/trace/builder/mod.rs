@@ -8,6 +8,7 @@ mod repair;
 mod tests;
 
 use std::cmp::Reverse;
+use std::fmt;
 use std::hash::Hash;
 
 use rayon::prelude::*;
@@ -68,6 +69,16 @@ impl Builder {
             Some(&id) => id,
             None => intern(&mut self.texts, &mut self.trace.texts, text.into(), Clone::clone),
         }
+    }
+
+    /// Demangles the name if the profiler did not, which happens to long ones.
+    pub fn kernel_name(&mut self, name: &str) -> TextId {
+        if let Some(&id) = self.texts.get(name) {
+            return id;
+        }
+        let id = self.text(demangled(name).as_deref().unwrap_or(name));
+        self.texts.insert(name.into(), id);
+        id
     }
 
     /// The name may carry version and per-thread suffixes.
@@ -231,6 +242,22 @@ fn flaw(start: Ns, end: Ns) -> Option<Counter> {
     } else {
         (end < start).then_some(Counter::EndsBeforeStart)
     }
+}
+
+fn demangled(name: &str) -> Option<String> {
+    /// Back references let a short name expand without bound.
+    struct Bounded(String);
+
+    impl fmt::Write for Bounded {
+        fn write_str(&mut self, text: &str) -> fmt::Result {
+            self.0.push_str(text);
+            if self.0.len() < 1 << 16 { Ok(()) } else { Err(fmt::Error) }
+        }
+    }
+
+    let symbol = cpp_demangle::Symbol::new(name.starts_with("_Z").then_some(name)?).ok()?;
+    let mut text = Bounded(String::new());
+    symbol.structured_demangle(&mut text, &Default::default()).ok().map(|()| text.0)
 }
 
 fn guess_framework(trace: &Trace) -> Option<Framework> {
