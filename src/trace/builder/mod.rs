@@ -11,6 +11,7 @@ use std::cmp::Reverse;
 use std::fmt;
 use std::hash::Hash;
 
+use cpp_demangle::{DemangleOptions, ParseOptions, Symbol};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
@@ -71,7 +72,7 @@ impl Builder {
         }
     }
 
-    /// Demangles the name if the profiler did not, which happens to long ones.
+    /// Demangles the name if it is mangled.
     pub fn kernel_name(&mut self, name: &str) -> TextId {
         if let Some(&id) = self.texts.get(name) {
             return id;
@@ -255,9 +256,13 @@ fn demangled(name: &str) -> Option<String> {
         }
     }
 
-    let symbol = cpp_demangle::Symbol::new(name.starts_with("_Z").then_some(name)?).ok()?;
-    let mut text = Bounded(String::new());
-    symbol.structured_demangle(&mut text, &Default::default()).ok().map(|()| text.0)
+    /// PyTorch's kernels nest their templates deeper than the default allows.
+    const DEPTH: u32 = 256;
+    let name = name.starts_with("_Z").then_some(name)?;
+    let symbol = Symbol::new_with_options(name, &ParseOptions::default().recursion_limit(DEPTH));
+    let (mut text, options) =
+        (Bounded(String::new()), DemangleOptions::new().recursion_limit(DEPTH));
+    symbol.ok()?.structured_demangle(&mut text, &options).ok().map(|()| text.0)
 }
 
 fn guess_framework(trace: &Trace) -> Option<Framework> {
