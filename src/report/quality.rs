@@ -94,6 +94,9 @@ pub fn why_no_gpu_records(trace: &Trace) -> Option<String> {
         "This trace has no GPU records, because it was made with --hangs-only.".into()
     } else if trace.calls.is_empty() && recording.is_some_and(|it| !it.problems.is_empty()) {
         "Nothing was recorded.".into()
+    } else if trace.quality.count(Counter::CutShort) > 0 {
+        "This trace has no GPU records, most likely because the file was cut short before them."
+            .into()
     } else if trace.calls.is_empty() {
         format!("This trace has no CUDA activity. {}", why_no_calls(trace.origin.recorder))
     } else if submissions == 0 {
