@@ -98,7 +98,10 @@ impl Reader<'_> {
             in_order(self.rows()?, |range: &Range| Interval::new(range.start, range.end))?;
         self.trace.overheads =
             in_order(self.rows()?, |row: &Overhead| Interval::new(row.start, row.end))?;
-        self.trace.blind = in_order(self.rows()?, |&stretch| stretch)?;
+        self.trace.blind = self.rows()?;
+        let ends = self.trace.blind.iter().flat_map(|stretch| [stretch.start, stretch.end]);
+        let is_sound = [Ns::MIN / 8].into_iter().chain(ends).chain([Ns::MAX / 4 * 3]).is_sorted();
+        ensure!(is_sound, damaged(Interval::TABLE, "impossible or unsorted times"));
         Ok(())
     }
 
