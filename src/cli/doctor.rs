@@ -30,6 +30,9 @@ pub struct Args {
     /// The GPU to test, as CUDA numbers them
     #[arg(long, value_name = "N", default_value_t = 0)]
     device: u32,
+    /// The libcupti to test tracing with, or its directory
+    #[arg(long, value_name = "PATH", conflicts_with = "file", hide = !cfg!(target_os = "linux"))]
+    cupti: Option<PathBuf>,
     /// Be one of the doctor's own child processes.
     #[arg(long, hide = true)]
     probe: Option<Probe>,
@@ -56,7 +59,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn check_up(args: &Args) -> Result<bool> {
     let checkup = match &args.file {
         Some(path) => Checkup::read(path)?,
-        None => doctor::examine(args.device)?,
+        None => doctor::examine(args.device, args.cupti.as_deref())?,
     };
     let verdict = doctor::judge(&checkup);
     args.format.print(&[&Examination { checkup: &checkup, verdict: &verdict }])?;

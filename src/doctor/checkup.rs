@@ -69,6 +69,18 @@ pub struct Timings {
     pub streams: Option<Streams>,
 }
 
+impl Timings {
+    pub fn are_complete(&self) -> bool {
+        [self.pinned, self.pageable].iter().all(Option::is_some)
+            && [self.kernel_kernel, self.copy_kernel, self.upload_download]
+                .iter()
+                .all(Option::is_some)
+            && self.latency.is_some()
+            && self.pipeline.is_some()
+            && self.streams.is_some()
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Latency {
     /// How long the kernels of this test ran.
@@ -159,7 +171,7 @@ pub enum Tracing {
     Works {
         libcupti: String,
     },
-    NoLibcupti,
+    /// The reason may go on with a sentence of advice.
     Fails {
         reason: String,
     },

@@ -1,6 +1,7 @@
 //! Gathers a checkup: what the host says about itself, and what the probes measure.
 
 use std::io::{BufRead, BufReader};
+use std::path::Path;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -10,20 +11,25 @@ use anyhow::{Context, Result};
 
 use super::checkup::{Checkup, FORMAT, Failure};
 use super::probe::Progress;
-use super::tracing;
+use super::settings;
+#[cfg(target_os = "linux")]
+use super::tracing::try_it as try_tracing;
 
 /// Measuring takes a second or two, but a cold driver with many GPUs needs several to start.
 const PROBE_LIMIT: Duration = Duration::from_secs(20);
 const NVIDIA_SMI_LIMIT: Duration = Duration::from_secs(3);
 
 /// Examines the GPU with this CUDA number.
-pub fn examine(number: u32) -> Result<Checkup> {
+pub fn examine(number: u32, cupti: Option<&Path>) -> Result<Checkup> {
     let program = env::current_exe().context("cannot find cuwhy's own executable")?;
-    let mut probe = Command::new(&program);
-    probe.args(["doctor", "--probe", "measure", "--device", &number.to_string()]);
-    // The doctor's kernel is PTX. The variable is still reported.
-    probe.env_remove("CUDA_DISABLE_PTX_JIT");
-    let mut checkup = measure(probe, PROBE_LIMIT)?;
+    let probe = |kind| {
+        let mut probe = Command::new(&program);
+        probe.args(["doctor", "--probe", kind, "--device", &number.to_string()]);
+        // The doctor's kernel is PTX. The variables are still reported.
+        probe.env_remove("CUDA_DISABLE_PTX_JIT").env_remove("CUDA_DISABLE_JIT");
+        probe
+    };
+    let mut checkup = measure(probe("measure"), PROBE_LIMIT)?;
 
     checkup.cuwhy_doctor = FORMAT;
     let kernel = read_line("/proc/sys/kernel/osrelease");
@@ -33,19 +39,21 @@ pub fn examine(number: u32) -> Result<Checkup> {
         Some(kernel) => format!("Linux {kernel}"),
         None => env::consts::OS.replace("windows", "Windows"),
     };
-    checkup.machine.environment = env::vars_os()
-        .map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()))
-        .filter(|(name, _): &(String, String)| name.starts_with("CUDA_"))
-        .collect();
+    checkup.machine.environment = settings::current();
     checkup.machine.driver_version = read_line("/sys/module/nvidia/version");
     if checkup.failure.is_none() {
         thread::scope(|scope| {
-            let traced = scope.spawn(|| tracing::try_it(&program, number));
+            let traced = scope.spawn(|| try_tracing(probe("launch"), cupti));
             ask_nvidia_smi(&mut checkup);
             checkup.tracing = traced.join().ok();
         });
     }
     Ok(checkup)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn try_tracing(_: Command, _: Option<&Path>) -> super::checkup::Tracing {
+    super::checkup::Tracing::Unsupported
 }
 
 fn read_line(path: &str) -> Option<String> {

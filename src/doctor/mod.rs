@@ -8,6 +8,7 @@ mod examine;
 mod experiments;
 pub mod probe;
 mod settings;
+#[cfg(target_os = "linux")]
 mod tracing;
 mod verdict;
 

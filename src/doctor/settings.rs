@@ -1,8 +1,29 @@
-//! Values of CUDA's environment variables that cost time or overlap.
+//! CUDA's environment variables, and the values of them that cost time or overlap.
+
+use std::collections::BTreeMap;
+
+use crate::trace::file_name;
 
 pub const LAUNCH_BLOCKING: &str = "CUDA_LAUNCH_BLOCKING";
 pub const MAX_CONNECTIONS: &str = "CUDA_DEVICE_MAX_CONNECTIONS";
 const DEFAULT_CONNECTIONS: f64 = 8.0;
+
+/// A checkup gets sent to other people, so it holds only variables that the driver is known to read.
+const KNOWN: &str = "CUDA_AUTO_BOOST CUDA_CACHE_DISABLE CUDA_CACHE_MAXSIZE \
+    CUDA_DEVICE_MAX_CONNECTIONS CUDA_DEVICE_MAX_COPY_CONNECTIONS CUDA_DEVICE_ORDER \
+    CUDA_DEVICE_WAITS_ON_EXCEPTION CUDA_DISABLE_JIT CUDA_DISABLE_PTX_JIT CUDA_FORCE_JIT \
+    CUDA_FORCE_PTX_JIT CUDA_INJECTION64_PATH CUDA_LAUNCH_BLOCKING CUDA_MANAGED_FORCE_DEVICE_ALLOC \
+    CUDA_MODULE_DATA_LOADING CUDA_MODULE_LOADING CUDA_MPS_ACTIVE_THREAD_PERCENTAGE \
+    CUDA_SCALE_LAUNCH_QUEUES CUDA_VISIBLE_DEVICES";
+
+pub fn current() -> BTreeMap<String, String> {
+    let setting = |name: &str| {
+        let value = std::env::var_os(name)?.to_string_lossy().into_owned();
+        let value = if name.ends_with("PATH") { file_name(&value).to_owned() } else { value };
+        Some((name.to_owned(), value))
+    };
+    KNOWN.split(' ').filter_map(setting).collect()
+}
 
 /// What the setting does, if it does harm. Completes "NAME=value …".
 pub fn harm(name: &str, value: &str) -> Option<&'static str> {
@@ -25,7 +46,9 @@ pub fn harm(name: &str, value: &str) -> Option<&'static str> {
             "compiles every kernel again, though the program holds its binary"
         }
         "CUDA_CACHE_DISABLE" if is_on => "compiles PTX again at every start",
-        "CUDA_DISABLE_PTX_JIT" if is_on => "fails every kernel that has no binary for this GPU",
+        "CUDA_DISABLE_PTX_JIT" | "CUDA_DISABLE_JIT" if is_on => {
+            "fails every kernel that has no binary for this GPU"
+        }
         "CUDA_DEVICE_WAITS_ON_EXCEPTION" if is_on => "turns a GPU fault into a hang",
         "CUDA_INJECTION64_PATH" if !value.is_empty() => "loads a tool into every CUDA program",
         _ => return None,

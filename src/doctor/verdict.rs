@@ -79,7 +79,7 @@ pub fn judge(checkup: &Checkup) -> Verdict {
     checks.extend(timings.streams.map(|counts| streams(checkup, counts)));
     checks.extend(bandwidth(checkup));
     checks.extend(checkup.tracing.as_ref().map(tracing));
-    if checkup.failure.is_none() && timings.pipeline.is_none() {
+    if checkup.failure.is_none() && !timings.are_complete() {
         let check = Check::new("driver", "the measurements are incomplete");
         checks.insert(0, check.with(Status::Fail, "Run `cuwhy doctor --json` again."));
     }
@@ -102,8 +102,8 @@ fn failure(checkup: &Checkup, failure: &Failure) -> Check {
     let visible = checkup.machine.environment.get("CUDA_VISIBLE_DEVICES");
     let (finding, next_step) = match failure {
         Failure::NoDriver => (
-            "no NVIDIA driver is installed".into(),
-            "Install the NVIDIA driver. Start a container with --gpus all.",
+            "no NVIDIA driver was found".into(),
+            "Install it. If this is a container, start it with --gpus all.",
         ),
         Failure::NoSuchGpu { number } => (
             format!("there is no GPU {number}; CUDA sees {}", checkup.machine.gpu_count),
@@ -340,14 +340,17 @@ fn bandwidth(checkup: &Checkup) -> Vec<Check> {
 
 /// Never more than a note: a customer's program does not need to be traced in order to overlap.
 fn tracing(tracing: &Tracing) -> Check {
-    let check = |finding: &str| Check::new("tracing", finding);
+    const OTHER_RECORDERS: &str = "Record with nsys or torch.profiler; cuwhy reads their traces.";
+    let check = |finding: String| Check::new("tracing", finding);
     match tracing {
-        Tracing::Works { libcupti } => check(&format!("works, with {libcupti}")),
-        Tracing::NoLibcupti => check("no libcupti was found; only `cuwhy run` needs one")
-            .with(Status::Note, "To record here: pip install nvidia-cuda-cupti"),
-        Tracing::Fails { reason } => check(&format!("does not work: {reason}"))
-            .with(Status::Note, "Record with nsys or torch.profiler; cuwhy reads their traces."),
-        Tracing::Unsupported => check("`cuwhy run` needs Linux")
-            .with(Status::Note, "Record with nsys or torch.profiler; cuwhy reads their traces."),
+        Tracing::Works { libcupti } => check(format!("`cuwhy run` works, with {libcupti}")),
+        Tracing::Fails { reason } => {
+            let (reason, advice) = reason.split_once(". ").unwrap_or((reason, OTHER_RECORDERS));
+            check(format!("`cuwhy run` cannot record here: {}", reason.trim_end_matches('.')))
+                .with(Status::Note, format!("Only recording needs this. {advice}"))
+        }
+        Tracing::Unsupported => {
+            check("`cuwhy run` needs Linux".into()).with(Status::Note, OTHER_RECORDERS)
+        }
     }
 }
