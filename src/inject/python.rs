@@ -6,6 +6,8 @@
 
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub struct Frame<'a> {
     pub file: &'a str,
@@ -223,21 +225,18 @@ impl Interpreter {
             let first_line = read::<i32>(code + layout.code_first_line).into();
             let bytes = self.body(read(code + layout.code_line_table), self.bytes_type)?;
             let table = std::slice::from_raw_parts((bytes + 16) as *const u8, read(bytes));
-            let line = if layout.minor == 10 {
+            if layout.minor == 10 {
                 let unit = read::<i32>(frame + layout.frame_instruction).try_into().ok()?;
-                line_by_pairs(table, first_line, unit)
-            } else {
-                let at = read::<usize>(frame + layout.frame_instruction);
-                let unit =
-                    (at as isize).wrapping_sub((code + layout.code_instructions) as isize) / 2;
-                if (-1..read::<i32>(code + layout.code_first_traceable) as isize).contains(&unit) {
-                    return None;
-                }
-                // A free-threaded 3.14 runs further threads on copies of the code, which lie past
-                // the table's end and which another thread may move.
-                line_by_locations(table, first_line, unit as usize)
-            };
-            Some(line.and_then(|line| line.try_into().ok()).unwrap_or(0))
+                return Some(remembered(line_by_pairs, table, first_line, unit));
+            }
+            let at = read::<usize>(frame + layout.frame_instruction);
+            let unit = at.wrapping_sub(code + layout.code_instructions) as isize / 2;
+            if (-1..read::<i32>(code + layout.code_first_traceable) as isize).contains(&unit) {
+                return None;
+            }
+            // A free-threaded 3.14 runs further threads on copies of the code, which lie outside
+            // the table's range and which another thread may move.
+            Some(remembered(line_by_locations, table, first_line, unit as usize))
         }
     }
 
@@ -278,6 +277,39 @@ impl Interpreter {
 fn released_minor(version: &str) -> Option<u32> {
     let (minor, rest) = version.split(' ').next()?.strip_prefix("3.")?.split_once('.')?;
     minor.parse().ok().filter(|_| !rest.contains(['a', 'b']))
+}
+
+/// Reading a table costs more than all else in a frame, so its answers are kept. A table that
+/// reuses a freed one's memory differs from it in its length, its first line or its ends.
+fn remembered(
+    read_table: fn(&[u8], i64, usize) -> Option<i64>,
+    table: &[u8],
+    first_line: i64,
+    unit: usize,
+) -> u32 {
+    const LINE: u64 = (1 << 24) - 1;
+    static ANSWERS: [AtomicU64; 2048] = [const { AtomicU64::new(0) }; 2048];
+    let ends = [table.first_chunk(), table.last_chunk()]
+        .map(|end| end.map_or(0, |bytes| u64::from_le_bytes(*bytes)));
+    let parts = [
+        table.as_ptr() as u64,
+        table.len() as u64,
+        first_line as u64,
+        unit as u64,
+        ends[0],
+        ends[1],
+    ];
+    let mix =
+        |hash: u64, part: u64| (hash ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    let key = parts.into_iter().fold(0, mix);
+    let answer = &ANSWERS[key as usize % ANSWERS.len()];
+    let known = answer.load(Relaxed);
+    if known & !LINE == key & !LINE {
+        return (known & LINE) as u32;
+    }
+    let line = read_table(table, first_line, unit).filter(|&line| line as u64 <= LINE).unwrap_or(0);
+    answer.store(key & !LINE | line as u64, Relaxed);
+    line as u32
 }
 
 /// Reads 3.10's table, whose entries are a length in bytes and a signed step of the line.

@@ -2,6 +2,7 @@
 
 mod debug_file;
 mod module;
+mod tail_call;
 #[cfg(test)]
 mod tests;
 
@@ -10,7 +11,7 @@ use std::path::PathBuf;
 use rustc_hash::FxHashMap;
 
 use crate::trace::{Frame, Stack, TextId, frames};
-use module::{Module, Place};
+use module::Module;
 
 /// A module in a traced process, and what tells whether its file is still the same.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -69,22 +70,28 @@ impl Symbolizer {
             })
             .collect();
         let mut launchers = Vec::new();
+        let mut callee: Option<(&Mapping, u64)> = None;
         for (address, mapping) in native {
             let Some(mapping) = mapping else {
                 stack.push(Frame { offset: Some(address), ..Frame::default() });
                 continue;
             };
-            let module = Some(text(&mapping.path.to_string_lossy()));
-            for place in self.places(mapping, address) {
-                launchers.extend(place.is_launcher.then_some(stack.len()));
-                stack.push(Frame {
-                    function: place.function.as_deref().map(&mut text),
-                    file: place.file.as_deref().map(&mut text),
-                    line: place.line,
-                    module,
-                    offset: place.offset,
-                    ..Frame::default()
-                });
+            let path = Some(text(&mapping.path.to_string_lossy()));
+            let (module, address) = (self.module(mapping), address.wrapping_sub(mapping.bias));
+            let inner = callee.replace((mapping, address)).filter(|(inner, _)| *inner == mapping);
+            let skipped = inner.and_then(|(_, inner)| module.tail_call(inner, address));
+            for address in skipped.into_iter().chain([address]) {
+                for place in module.places(address) {
+                    launchers.extend(place.is_launcher.then_some(stack.len()));
+                    stack.push(Frame {
+                        function: place.function.as_deref().map(&mut text),
+                        file: place.file.as_deref().map(&mut text),
+                        line: place.line,
+                        module: path,
+                        offset: place.offset,
+                        ..Frame::default()
+                    });
+                }
             }
         }
         frames::mark_user(&mut stack, |id| &texts[&id]);
@@ -92,10 +99,9 @@ impl Symbolizer {
         Stack { frames: stack }
     }
 
-    fn places(&mut self, mapping: &Mapping, address: u64) -> &[Place] {
+    fn module(&mut self, mapping: &Mapping) -> &mut Module {
         let file = Mapping { start: 0, end: 0, bias: 0, ..mapping.clone() };
-        let module = self.modules.entry(file).or_insert_with(|| Module::open(mapping));
-        module.places(address.wrapping_sub(mapping.bias))
+        self.modules.entry(file).or_insert_with(|| Module::open(mapping))
     }
 }
 

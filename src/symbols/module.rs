@@ -1,7 +1,8 @@
 //! The symbols and debug info of one module.
 
 use std::borrow::Cow;
-use std::path::Path;
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 
 use addr2line::Loader;
 use memchr::memmem;
@@ -9,7 +10,7 @@ use object::read::elf::Sym;
 use object::{Object, ObjectSection, elf};
 use rustc_hash::FxHashMap;
 
-use super::{Mapping, debug_file};
+use super::{Mapping, debug_file, tail_call};
 use crate::trace::{frames, short_function_name};
 
 /// One function at an address; inlining puts several there.
@@ -28,6 +29,9 @@ pub struct Module {
     symbols: Symbols,
     debug_info: Option<Loader>,
     resolved: FxHashMap<u64, Vec<Place>>,
+    /// The file, if it is the user's and its code can be trusted.
+    code: Option<PathBuf>,
+    tail_calls: FxHashMap<(u64, u64), Option<u64>>,
 }
 
 impl Module {
@@ -48,7 +52,25 @@ impl Module {
             debug_file::inspect(path, |elf| elf.has_debug_symbols().then_some(()))?;
             Loader::new_with_sup(path, debug_file::supplement(path)).ok()
         });
-        Self { symbols: symbols.unwrap_or_default(), debug_info, ..Self::default() }
+        let code = own.map(Path::to_owned);
+        Self { symbols: symbols.unwrap_or_default(), debug_info, code, ..Self::default() }
+    }
+
+    /// A function that ends in a CUDA call jumps there, and so is missing between the two return
+    /// addresses. This gives the address that it would have left, where only one fits.
+    pub fn tail_call(&mut self, callee: u64, caller: u64) -> Option<u64> {
+        *self.tail_calls.entry((callee, caller)).or_insert_with(|| {
+            let (name, entry) = self.symbols.at(callee.wrapping_sub(1))?;
+            let path = self.code.as_deref().filter(|_| frames::is_entry_point(&name))?;
+            let function = |address| self.symbols.at(address).map(|(_, range)| range);
+            let is_users = |address| {
+                let name = self.symbols.at(address).map(|(name, _)| demangle(&name));
+                name.is_some_and(|name| frames::is_user_native(Some(&name), None, None))
+            };
+            let jumps = tail_call::jumps(path, caller, entry.start, function)?;
+            let mut jumps = jumps.into_iter().filter(|&after| is_users(after - 1));
+            jumps.next().filter(|_| jumps.next().is_none())
+        })
     }
 
     /// The functions that a return address lies in, innermost first; never none.
@@ -71,7 +93,7 @@ impl Module {
             if physical.function.is_none() {
                 physical.function = lambda_name.or(name);
             }
-            physical.offset = Some(address - symbol.as_ref().map_or(0, |(_, start)| *start));
+            physical.offset = Some(address - symbol.as_ref().map_or(0, |(_, range)| range.start));
             physical.is_launcher = physical.file.is_none()
                 && symbol.is_some_and(|(name, _)| self.symbols.has_stub_for(&name));
             places.push(physical);
@@ -101,7 +123,8 @@ fn demangle(name: &str) -> String {
 
 fn is_unnamed_lambda(place: &Place) -> bool {
     let name = place.function.as_deref().unwrap_or("");
-    name == "operator()" || !name.starts_with("std::") && name.contains("}::operator()")
+    (name == "operator()" || name.contains("}::operator()"))
+        && frames::is_user_native(Some(name), place.file.as_deref(), None)
 }
 
 /// `lambda in feed`, for the symbol of a lambda or of the standard wrapper that it was inlined in.
@@ -169,13 +192,16 @@ impl Symbols {
         })
     }
 
-    /// The name and start of the function that covers an address. The nearest one before it will
+    /// The name and extent of the function that covers an address. The nearest one before it will
     /// not do: in a stripped library that is some other function.
-    fn at(&self, address: u64) -> Option<(Cow<'_, str>, u64)> {
+    fn at(&self, address: u64) -> Option<(Cow<'_, str>, Range<u64>)> {
         let after = self.functions.partition_point(|function| function.start <= address);
         let function = self.functions[..after].last().filter(|f| address - f.start < f.size)?;
         let name = self.names.get(function.name as usize..)?;
-        Some((String::from_utf8_lossy(&name[..memchr::memchr(0, name)?]), function.start))
+        Some((
+            String::from_utf8_lossy(&name[..memchr::memchr(0, name)?]),
+            function.start..function.start.saturating_add(function.size),
+        ))
     }
 
     fn has_stub_for(&self, symbol: &str) -> bool {

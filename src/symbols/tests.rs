@@ -43,9 +43,13 @@ fn shell(folder: &Path, script: &str) -> String {
 
 impl Program {
     fn build(flags: &str, afterwards: &str) -> Self {
+        Self::of(USER, flags, afterwards)
+    }
+
+    fn of(source: &str, flags: &str, afterwards: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("runtime.cc"), RUNTIME).unwrap();
-        fs::write(folder.path().join("user.cc"), USER).unwrap();
+        fs::write(folder.path().join("user.cc"), source).unwrap();
         let build = format!("c++ -c runtime.cc; c++ -O2 -no-pie {flags} user.cc runtime.o -o app");
         let printed = shell(folder.path(), &format!("{build}\n{afterwards}\n./app"));
         let path = folder.path().join("app");
@@ -112,4 +116,21 @@ fn a_binary_that_changed_or_went_is_not_trusted() {
             assert!(program.user_frames().iter().all(|frame| frame.starts_with("app+0x")));
         }
     }
+}
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn a_function_that_jumps_to_cuda_is_found_unless_another_could_be_meant() {
+    let first_frame = |other: &str, call: &str| {
+        let source = format!(
+            "extern \"C\" void cudaMemset(); volatile int n;
+            __attribute__((noinline)) void last() {{ n = 1; cudaMemset(); }}
+            void other() {{ n = 2; {other} }} void (*volatile pointer)() = last;
+            int main() {{ {call}(); }}"
+        );
+        Program::of(&source, "-g", "").user_frames().remove(0)
+    };
+    assert_eq!(first_frame("cudaMemset();", "last"), "last at user.cc:2");
+    assert_eq!(first_frame("", "pointer"), "last at user.cc:2");
+    assert_eq!(first_frame("cudaMemset();", "pointer"), "main at user.cc:4");
 }

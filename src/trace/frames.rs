@@ -109,7 +109,7 @@ fn qualified_name(name: &str) -> &str {
 }
 
 /// `cudaMemset`, `cuLaunchKernel`, `cublasSgemm_v2` and the like.
-fn is_entry_point(name: &str) -> bool {
+pub fn is_entry_point(name: &str) -> bool {
     ["cuda", "cu", "cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "nccl"]
         .iter()
         .filter_map(|library| name.strip_prefix(library))
@@ -157,6 +157,19 @@ pub fn mark_user<'t>(frames: &mut [Frame], text: impl Fn(TextId) -> &'t str) {
     });
     let inside = entry.last().map_or(0, |(index, _)| index);
     frames[..inside].iter_mut().for_each(|frame| frame.is_user &= frame.is_python);
+
+    // A stripped binary hides that name. But the driver reports a runtime call from a nameless
+    // function of its own, which the entry point calls.
+    let is_driver = |frame: &Frame| {
+        frame.function.is_none()
+            && text(frame.module).is_some_and(|path| file_name(path).starts_with("libcuda."))
+    };
+    let mut native = frames.iter_mut().filter(|frame| !frame.is_python);
+    if native.next().is_some_and(|frame| is_driver(frame))
+        && let Some(next) = native.next().filter(|frame| frame.function.is_none())
+    {
+        next.is_user = false;
+    }
 
     // A program that is itself an installed package, or given with `-c`, has no other frames.
     if !frames.iter().any(|frame| frame.is_python && frame.is_user) {
@@ -209,6 +222,10 @@ mod tests {
     fn the_static_runtime_is_not_the_users() {
         let stack = ["||/lib/libcuda.so.1", "helper||/a", "||/a", "cudaMemset||/a", "main||/a"];
         assert_eq!(user_frame(&stack).unwrap(), "main in a");
+        assert_eq!(
+            user_frame(&["||/lib/libcuda.so.1", "||/a", "||/libown.so"]).unwrap(),
+            "libown.so"
+        );
     }
 
     #[test]
