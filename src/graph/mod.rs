@@ -1,1 +1,257 @@
-//! Who waited for whom.
+//! Who waited for whom. Every call and every operation is a node; an edge says what a node had to
+//! wait for, and the binding edge says which of those waits decided when it started.
+
+mod assemble;
+mod build;
+mod collectives;
+mod handoffs;
+mod hardware;
+mod latency;
+mod lengths;
+mod lookup;
+mod model;
+mod polling;
+mod pool;
+mod settle;
+mod slow_calls;
+mod streams;
+mod stretches;
+mod waits;
+mod walk;
+
+pub use model::{Anchor, EdgeId, NodeId, Plan, Shape, Stretch};
+pub use pool::Pool;
+use rustc_hash::{FxHashMap, FxHashSet};
+pub use walk::Leg;
+
+use crate::trace::{
+    ApiId, CallId, Id, IdVec, Interval, Ns, OpId, Scope, StreamId, ThreadId, Trace,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Node {
+    Op(OpId),
+    /// A call, from the end of whatever it waited for to its return.
+    Call(CallId),
+    /// The first half of a call that goes on to wait for its own operation.
+    Submit(CallId),
+    /// Queries that the profiler did not record, just before this call.
+    Poll(CallId),
+    /// A stream's entry with no GPU record: an event record or wait, a host function.
+    Gate(CallId),
+    /// A collective kernel is running, but its peers may not be yet.
+    Arrival(OpId),
+    /// Everything that some streams were given has ended.
+    Join,
+    /// A thread enters or leaves the chosen range.
+    Mark(ThreadId),
+    Origin,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Dependency {
+    /// The thread's previous step; the lag is the CPU time between the two.
+    Pause,
+    /// Another thread's step, which this thread slept until.
+    Handoff,
+    /// The two halves of one call.
+    SameCall,
+    /// The host waits for the GPU.
+    HostWait,
+    /// A launch waits for room in its stream's queue.
+    QueueFull,
+    /// A call waits for another thread's call.
+    Lock,
+    /// The call that submitted the operation.
+    Submit,
+    Stream,
+    /// Order between the nodes of one graph launch.
+    Graph,
+    Legacy,
+    Event,
+    /// A blocking copy and the stream that it evidently serves.
+    Data,
+    /// A member of a join.
+    Member,
+    /// The context drains before a kernel is loaded.
+    Load,
+    /// The context drains before it is configured differently.
+    Reconfigure,
+    /// Another stream's work is ahead in the same hardware queue.
+    Channel,
+    CopyEngine,
+    Multiprocessors,
+    /// A collective kernel waits for the same kernel on another GPU.
+    Peer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Edge {
+    pub from: NodeId,
+    pub kind: Dependency,
+    /// Timing suggests it; the trace does not record it.
+    pub is_inferred: bool,
+}
+
+impl Edge {
+    fn recorded(from: NodeId, kind: Dependency) -> Self {
+        Self { from, kind, is_inferred: false }
+    }
+
+    fn inferred(from: NodeId, kind: Dependency) -> Self {
+        Self { from, kind, is_inferred: true }
+    }
+}
+
+/// A node that is neither an operation nor a call.
+#[derive(Clone, Copy, Debug)]
+struct Extra {
+    node: Node,
+    end: Ns,
+    last_op: Option<OpId>,
+}
+
+const UNBOUND: u16 = u16::MAX;
+
+pub struct Graph<'t> {
+    pub trace: &'t Trace,
+    pub shape: Shape,
+    /// The run as it was recorded.
+    pub plan: Plan,
+    /// Delays that no edge accounts for. They are part of the lags of their nodes' edges.
+    pub stalls: FxHashMap<NodeId, Ns>,
+    /// Launches that had to load their kernel, or were its first.
+    pub loading_launches: FxHashSet<CallId>,
+    /// Blocking copies in the legacy stream that evidently serve another stream.
+    pub serving_copies: FxHashSet<OpId>,
+    /// Operations and waits that come after a host function or a wait for a value in their stream.
+    pub gated: FxHashMap<NodeId, CallId>,
+    /// What each function takes when nothing holds it up.
+    pub usual: IdVec<ApiId, Ns>,
+    first_op: IdVec<CallId, Option<OpId>>,
+    kinds: Vec<(Dependency, bool)>,
+    /// The position of each node's binding edge among its edges.
+    binding: Vec<u16>,
+    extras: Vec<Extra>,
+}
+
+impl<'t> Graph<'t> {
+    /// The graph covers the whole trace; the scope only places the ends of the span in it.
+    pub fn new(trace: &'t Trace, scope: &Scope) -> Self {
+        build::build(trace, scope)
+    }
+
+    pub fn op_node(&self, op: OpId) -> NodeId {
+        NodeId::new(op.index())
+    }
+
+    pub fn call_node(&self, call: CallId) -> NodeId {
+        NodeId::new(self.trace.ops.len() + call.index())
+    }
+
+    #[inline]
+    pub fn node(&self, id: NodeId) -> Node {
+        let (ops, calls) = (self.trace.ops.len(), self.trace.calls.len());
+        match id.index() {
+            index if index < ops => Node::Op(OpId::new(index)),
+            index if index < ops + calls => Node::Call(CallId::new(index - ops)),
+            _ => self.extra(id).node,
+        }
+    }
+
+    pub fn op(&self, id: NodeId) -> Option<OpId> {
+        match self.node(id) {
+            Node::Op(op) | Node::Arrival(op) => Some(op),
+            _ => None,
+        }
+    }
+
+    /// The call that a node is part of, or that submitted it.
+    pub fn call(&self, id: NodeId) -> Option<CallId> {
+        match self.node(id) {
+            Node::Op(op) | Node::Arrival(op) => self.trace.ops[op].call,
+            Node::Call(call) | Node::Submit(call) | Node::Poll(call) | Node::Gate(call) => {
+                Some(call)
+            }
+            Node::Join | Node::Mark(_) | Node::Origin => None,
+        }
+    }
+
+    /// The node's operation, or the last one that a gate or join waits for.
+    pub fn last_op(&self, id: NodeId) -> Option<OpId> {
+        match self.node(id) {
+            Node::Op(op) | Node::Arrival(op) => Some(op),
+            Node::Call(_) => None,
+            _ => self.extra(id).last_op,
+        }
+    }
+
+    /// The first operation that a call submitted.
+    pub fn submitted(&self, call: CallId) -> Option<OpId> {
+        self.first_op[call]
+    }
+
+    pub fn stream(&self, id: NodeId) -> Option<StreamId> {
+        match self.op(id) {
+            Some(op) => Some(self.trace.ops[op].stream),
+            None => self.trace.calls[self.call(id)?].stream,
+        }
+    }
+
+    /// When the node ended in the recording.
+    #[inline]
+    pub fn end(&self, id: NodeId) -> Ns {
+        let (ops, calls) = (&*self.trace.ops, &*self.trace.calls);
+        match id.index() {
+            index if index < ops.len() => ops[index].end,
+            index if index < ops.len() + calls.len() => calls[index - ops.len()].end,
+            _ => self.extra(id).end,
+        }
+    }
+
+    #[inline]
+    pub fn start(&self, id: NodeId) -> Ns {
+        self.end(id) - self.plan.duration(id)
+    }
+
+    pub fn interval(&self, id: NodeId) -> Interval {
+        Interval::new(self.start(id), self.end(id))
+    }
+
+    #[inline]
+    pub fn edge(&self, id: EdgeId) -> Edge {
+        let (kind, is_inferred) = self.kinds[id.index()];
+        Edge { from: self.shape.source(id), kind, is_inferred }
+    }
+
+    pub fn edges(&self, node: NodeId) -> impl Iterator<Item = (EdgeId, Edge)> {
+        self.shape.edges(node).map(|id| (id, self.edge(id)))
+    }
+
+    /// The edge that decided when the node started.
+    #[inline]
+    pub fn binding(&self, node: NodeId) -> Option<EdgeId> {
+        let position = self.binding[node.index()];
+        (position != UNBOUND)
+            .then(|| EdgeId(self.shape.first_edge[node.index()] + u32::from(position)))
+    }
+
+    pub fn stall(&self, node: NodeId) -> Ns {
+        self.stalls.get(&node).copied().unwrap_or(0)
+    }
+
+    /// The time from when the node could otherwise have started to when this edge let it.
+    pub fn held(&self, node: NodeId, by: EdgeId) -> Interval {
+        let (stall, edge) = (self.stall(node), self.edge(by));
+        let others = self.edges(node).filter(|(_, other)| other.kind != edge.kind);
+        let ready = others
+            .filter_map(|(id, other)| Some(self.end(other.from) + self.plan.lag(id)? - stall))
+            .max();
+        let released = self.end(edge.from).min(self.start(node));
+        Interval::new(ready.unwrap_or(released).min(released), released)
+    }
+
+    fn extra(&self, id: NodeId) -> &Extra {
+        &self.extras[id.index() - self.trace.ops.len() - self.trace.calls.len()]
+    }
+}

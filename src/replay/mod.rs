@@ -1,1 +1,158 @@
-//! Simulates a run from its dependency graph.
+//! A discrete-event simulation of a run. It is given a model without a single moment in time.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use rustc_hash::FxHashSet;
+
+use crate::graph::{Anchor, NodeId, Plan, Pool, Shape};
+use crate::trace::{Interval, IntervalSet, Ns};
+
+/// When each node ends, counted from the first moment of the trace.
+pub struct Schedule {
+    ends: Vec<Slot>,
+}
+
+impl Schedule {
+    pub fn end(&self, node: NodeId) -> Ns {
+        self.ends[node.index()].0
+    }
+
+    pub fn at(&self, anchor: Anchor) -> Ns {
+        self.end(anchor.node) + anchor.offset
+    }
+
+    /// The length of the span in this run.
+    pub fn span_ns(&self, shape: &Shape) -> Ns {
+        let pieces = shape.stretches.iter().map(|stretch| {
+            let start = self.at(stretch.start);
+            Interval::new(start, stretch.ends.iter().map(|&end| self.at(end)).fold(start, Ns::max))
+        });
+        IntervalSet::from_iter(pieces).length()
+    }
+}
+
+pub fn replay(shape: &Shape, plan: &Plan) -> Schedule {
+    let count = shape.node_count();
+    let mut run = Run {
+        shape,
+        plan,
+        slots: vec![Slot::pending(None); count],
+        next_waiter: vec![NOBODY; count],
+        woken: Vec::new(),
+        ready: BinaryHeap::new(),
+        pools: vec![Pool::default(); shape.pool_count],
+    };
+    for node in shape.nodes() {
+        run.woken.push(node);
+        run.examine_woken();
+    }
+    run.dispatch();
+    for node in shape.nodes() {
+        while run.slots[node.index()].end().is_none() {
+            run.break_cycle(node);
+        }
+    }
+    Schedule { ends: run.slots }
+}
+
+const NOBODY: u32 = u32::MAX;
+
+/// A node's end or, while that is unknown, the first node that waits for it. One word serves for
+/// both, which halves the memory of a replay.
+#[derive(Clone, Copy)]
+struct Slot(Ns);
+
+impl Slot {
+    fn pending(waiter: Option<NodeId>) -> Self {
+        Self(Ns::MIN + Ns::from(waiter.map_or(NOBODY, |node| node.index() as u32)))
+    }
+
+    fn end(self) -> Option<Ns> {
+        (self.0 > Ns::MIN + Ns::from(NOBODY)).then_some(self.0)
+    }
+
+    fn waiter(self) -> u32 {
+        (self.0 - Ns::MIN) as u32
+    }
+}
+
+struct Run<'a> {
+    shape: &'a Shape,
+    plan: &'a Plan,
+    slots: Vec<Slot>,
+    next_waiter: Vec<u32>,
+    woken: Vec<NodeId>,
+    /// Only operations that need hardware must be taken in the order of time.
+    ready: BinaryHeap<Reverse<(Ns, NodeId)>>,
+    pools: Vec<Pool>,
+}
+
+impl Run<'_> {
+    fn sources(&self, node: NodeId) -> impl Iterator<Item = Anchor> {
+        let kept = self.shape.edges(node).filter_map(|edge| {
+            Some(Anchor { node: self.shape.source(edge), offset: self.plan.lag(edge)? })
+        });
+        kept.chain(self.plan.added_edges(node).iter().copied())
+    }
+
+    /// When the node's finished sources let it start, and the newest of the unfinished ones.
+    fn readiness(&self, node: NodeId) -> (Ns, Option<NodeId>) {
+        self.sources(node).fold((0, None), |(ready, missing), source| {
+            match self.slots[source.node.index()].end() {
+                Some(end) => (ready.max(end.saturating_add(source.offset)), missing),
+                None => (ready, missing.max(Some(source.node))),
+            }
+        })
+    }
+
+    fn examine_woken(&mut self) {
+        while let Some(node) = self.woken.pop() {
+            match self.readiness(node) {
+                (_, Some(missing)) => {
+                    let slot = &mut self.slots[missing.index()];
+                    self.next_waiter[node.index()] = slot.waiter();
+                    *slot = Slot::pending(Some(node));
+                }
+                (ready, None) if self.plan.claim(node).is_some() => {
+                    self.ready.push(Reverse((ready, node)));
+                }
+                (ready, None) => self.finish(node, ready),
+            }
+        }
+    }
+
+    fn dispatch(&mut self) {
+        while let Some(Reverse((ready, node))) = self.ready.pop() {
+            let Some(claim) = self.plan.claim(node) else { continue };
+            let asks = (ready, self.plan.duration(node));
+            let start = self.pools[usize::from(claim.pool)].admit(node, claim, asks, |room| {
+                room.map_or(ready, |(free, _)| ready.max(free + Ns::from(claim.handover)))
+            });
+            self.finish(node, start);
+            self.examine_woken();
+        }
+    }
+
+    fn finish(&mut self, node: NodeId, start: Ns) {
+        let end = Slot(start.saturating_add(self.plan.duration(node)));
+        let mut waiter = std::mem::replace(&mut self.slots[node.index()], end).waiter();
+        while waiter != NOBODY {
+            if self.slots[waiter as usize].end().is_none() {
+                self.woken.push(NodeId::new(waiter as usize));
+            }
+            waiter = self.next_waiter[waiter as usize];
+        }
+    }
+
+    /// Doubtful records can make nodes wait for each other. One of them then goes first.
+    fn break_cycle(&mut self, mut node: NodeId) {
+        let mut seen = FxHashSet::default();
+        while let (true, (_, Some(missing))) = (seen.insert(node), self.readiness(node)) {
+            node = missing;
+        }
+        self.finish(node, self.readiness(node).0);
+        self.examine_woken();
+        self.dispatch();
+    }
+}

@@ -134,3 +134,9 @@ pub enum Memory {
     Managed,
     Unknown,
 }
+
+impl Work {
+    pub fn is_pageable(&self) -> bool {
+        matches!(self, Self::Copy(copy) if copy.from == Memory::Pageable || copy.to == Memory::Pageable)
+    }
+}

@@ -164,3 +164,10 @@ pub struct Frame {
     pub is_python: bool,
     pub is_user: bool,
 }
+
+impl Process {
+    pub fn variable(&self, name: &str) -> Option<&str> {
+        let mut variables = self.environment.iter().flatten();
+        variables.find(|(key, _)| key == name).map(|(_, value)| value.as_str())
+    }
+}

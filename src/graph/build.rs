@@ -1,0 +1,182 @@
+//! Builds the graph in one pass over the calls, keeping the state that CUDA itself keeps.
+
+use rustc_hash::FxHashMap;
+
+use super::handoffs::RecentSteps;
+use super::lookup::{Lookup, is_ordered, is_query, is_wait, process_of};
+use super::polling::{HiddenPolls, QueryRun};
+use super::slow_calls::SlowCalls;
+use super::streams::{ContextState, StreamState};
+use super::stretches::{self, Mark};
+use super::{Dependency, Edge, Graph, Node, NodeId, collectives, settle};
+use crate::trace::{
+    CallId, CallKind, ContextId, EventId, IdVec, Ns, OpId, Scope, StreamId, ThreadId, Trace,
+};
+
+pub struct Builder<'t> {
+    pub trace: &'t Trace,
+    pub graph: Graph<'t>,
+    pub lookup: Lookup<'t>,
+    pub origin: NodeId,
+    pub threads: IdVec<ThreadId, ThreadState>,
+    pub streams: IdVec<StreamId, StreamState>,
+    pub contexts: IdVec<ContextId, ContextState>,
+    /// What each event's latest record stands for; `None` if its stream was empty.
+    pub events: FxHashMap<EventId, Option<NodeId>>,
+    pub recent: RecentSteps,
+    pub slow: SlowCalls,
+    pub hidden_polls: HiddenPolls,
+    /// Explanations to try if the operation turns out to have started late.
+    pub suspicions: FxHashMap<OpId, Suspicion>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Suspicion {
+    /// The context may have had to drain first.
+    pub drain: Option<Edge>,
+    /// Its thread had just made a stream wait for an event that the trace does not name.
+    pub follows_unknown_event: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct ThreadState {
+    pub last: Option<NodeId>,
+    /// The stream that it submitted to last.
+    pub stream: Option<StreamId>,
+    /// The same, leaving out blocking copies.
+    pub working_stream: Option<StreamId>,
+    pub queries: Option<QueryRun>,
+    pub unknown_event_waits: u32,
+}
+
+pub fn build<'t>(trace: &'t Trace, scope: &Scope) -> Graph<'t> {
+    let mut builder = Builder::new(trace, scope);
+    let mut marks = stretches::marks(trace, scope);
+    let mut unplaced = marks.iter_mut().peekable();
+    let mut orphans = trace.ops.entries().filter(|(_, op)| op.call.is_none()).peekable();
+    let calls = trace.calls.entries().filter(|(_, call)| !call.is_nested);
+    for next in calls.map(Some).chain([None]) {
+        let now = next.map_or(Ns::MAX, |(_, call)| call.start);
+        while let Some(mark) = unplaced.next_if(|mark| mark.time <= now) {
+            builder.place(mark);
+        }
+        while let Some((id, op)) = orphans.next_if(|(_, op)| op.start <= now) {
+            if is_ordered(trace, op) {
+                builder.enqueue(id, None);
+            }
+        }
+        if let Some((id, _)) = next {
+            builder.add_call(id);
+        }
+    }
+    let Builder { mut graph, lookup, suspicions, origin, .. } = builder;
+    settle::settle(&mut graph, scope, &lookup, &suspicions);
+    collectives::join_peers(&mut graph);
+    graph.shape.stretches = stretches::stretches(&graph, scope, &marks, origin);
+    graph
+}
+
+impl<'t> Builder<'t> {
+    fn new(trace: &'t Trace, scope: &Scope) -> Self {
+        let mut graph = Graph::unconnected(trace);
+        let lookup = Lookup::new(trace, &mut graph.first_op);
+        let firsts = [trace.calls.first().map(|c| c.start), trace.ops.first().map(|op| op.start)];
+        let earliest = firsts.into_iter().flatten().fold(scope.span.hull().start, Ns::min);
+        Self {
+            trace,
+            origin: graph.add_node(Node::Origin, earliest),
+            threads: vec![ThreadState::default(); trace.threads.len()].into(),
+            streams: vec![StreamState::default(); trace.streams.len()].into(),
+            contexts: vec![ContextState::default(); trace.contexts.len()].into(),
+            events: FxHashMap::default(),
+            recent: RecentSteps::new(trace),
+            slow: SlowCalls::new(&graph),
+            hidden_polls: HiddenPolls::new(&graph),
+            suspicions: FxHashMap::default(),
+            lookup,
+            graph,
+        }
+    }
+
+    fn place(&mut self, mark: &mut Mark) {
+        let node = self.graph.add_node(Node::Mark(mark.thread), mark.time);
+        self.enter(node, mark.thread, mark.time);
+        self.graph.close(node);
+        self.leave(node, mark.thread, true);
+        mark.node = Some(node);
+    }
+
+    fn add_call(&mut self, id: CallId) {
+        let (call, node) = (self.trace.calls[id], self.graph.call_node(id));
+        let kind = if call.is_captured { CallKind::Other } else { self.trace.api(id).kind };
+        self.add_hidden_poll(id);
+        if !is_query(kind) {
+            self.threads[call.thread].queries = None;
+        }
+        if let Some(op) = self.graph.submitted(id) {
+            self.add_submission(id, op);
+        } else if is_query(kind) {
+            self.add_query(id);
+        } else {
+            self.enter(node, call.thread, call.start);
+            if is_wait(kind) {
+                self.add_wait(id, node);
+            } else {
+                self.add_implicit_waits(id, node, kind);
+            }
+            self.graph.close(node);
+            self.add_stream_entry(id, kind);
+        }
+        self.leave(node, call.thread, kind.submits() || is_wait(kind));
+    }
+
+    fn add_submission(&mut self, id: CallId, first: OpId) {
+        let (call, node) = (self.trace.calls[id], self.graph.call_node(id));
+        let kind = self.trace.api(id).kind;
+        self.note_kernel(id, first);
+        if self.waits_for_own_work(id, first) {
+            self.add_blocking_submission(id, first);
+        } else {
+            self.enter(node, call.thread, call.start);
+            self.add_submission_waits(id, node, first);
+            self.graph.close(node);
+            self.enqueue_all(id, first, node);
+        }
+        let (thread, stream) = (&mut self.threads[call.thread], self.trace.ops[first].stream);
+        thread.stream = Some(stream);
+        if kind != CallKind::Copy {
+            thread.working_stream = Some(stream);
+        }
+    }
+
+    /// Connects a host node that begins at `time` to what its thread did before.
+    pub fn enter(&mut self, node: NodeId, thread: ThreadId, time: Ns) {
+        let last = self.threads[thread].last;
+        let paused = time - self.graph.end(last.unwrap_or(self.origin));
+        let pause = match self.add_handoffs(node, thread, time) {
+            true => 0,
+            false => paused,
+        };
+        let edge = Edge::recorded(last.unwrap_or(self.origin), Dependency::Pause);
+        self.graph.connect(node, edge, Some(pause));
+    }
+
+    pub fn leave(&mut self, node: NodeId, thread: ThreadId, may_hand_off: bool) {
+        self.threads[thread].last = Some(node);
+        self.recent.push(self.trace, thread, node, may_hand_off);
+    }
+
+    /// The context that a call acts on, as far as the trace shows.
+    pub fn context_of(&self, id: CallId) -> Option<ContextId> {
+        let (trace, call) = (self.trace, &self.trace.calls[id]);
+        let of_stream = |stream: StreamId| trace.streams[stream].context;
+        let in_use = || {
+            let mut all = trace.contexts.entries().filter(|(c, _)| self.contexts[*c].is_used());
+            all.find(|(_, context)| context.process == process_of(trace, id)).map(|(c, _)| c)
+        };
+        (call.stream.map(of_stream))
+            .or_else(|| trace.arguments[call.arguments?].context)
+            .or_else(|| self.threads[call.thread].stream.map(of_stream))
+            .or_else(in_use)
+    }
+}

@@ -1,0 +1,89 @@
+//! Waits between host threads, which no trace records. A thread that resumes soon after another
+//! has gone quiet is taken to have slept until then, as PyTorch's does during backward.
+
+use super::build::Builder;
+use super::lookup::NEARBY;
+use super::{Dependency, Edge, Node, NodeId};
+use crate::trace::{CallId, Id, IdVec, MICROSECOND, Ns, ProcessId, ThreadId, Trace};
+
+/// A shorter pause is the thread's own work.
+const LONG_PAUSE: Ns = 300 * MICROSECOND;
+/// A thread that makes another call sooner than this has not handed over.
+const QUIET: Ns = 100 * MICROSECOND;
+
+#[derive(Clone, Copy, Debug)]
+struct Step {
+    thread: ThreadId,
+    node: NodeId,
+    /// Threads that only query or allocate, such as watchdogs, wake nobody.
+    may_hand_off: bool,
+}
+
+/// The latest step of each process's most recently active threads, the latest last.
+pub struct RecentSteps {
+    steps: IdVec<ProcessId, Vec<Step>>,
+    /// The thread's next call after each call.
+    next: IdVec<CallId, Option<CallId>>,
+}
+
+impl RecentSteps {
+    pub fn new(trace: &Trace) -> Self {
+        let mut next = IdVec::from(vec![None; trace.calls.len()]);
+        let mut later = vec![None; trace.threads.len()];
+        for (id, call) in trace.calls.entries().rev().filter(|(_, call)| !call.is_nested) {
+            next[id] = later[call.thread.index()].replace(id);
+        }
+        Self { steps: vec![Vec::new(); trace.processes.len()].into(), next }
+    }
+
+    pub fn next_call(&self, call: CallId) -> Option<CallId> {
+        self.next[call]
+    }
+
+    pub fn push(&mut self, trace: &Trace, thread: ThreadId, node: NodeId, may_hand_off: bool) {
+        let steps = &mut self.steps[trace.threads[thread].process];
+        match steps.iter().rposition(|step| step.thread == thread) {
+            Some(position) => drop(steps.remove(position)),
+            None if steps.len() == NEARBY => drop(steps.remove(0)),
+            None => {}
+        }
+        steps.push(Step { thread, node, may_hand_off });
+    }
+}
+
+impl Builder<'_> {
+    /// Ties a step that begins at `time` to the threads that it seems to have waited for.
+    pub fn add_handoffs(&mut self, node: NodeId, thread: ThreadId, time: Ns) -> bool {
+        let graph = &self.graph;
+        let paused = self.threads[thread].last.map(|last| graph.end(last));
+        if paused.is_some_and(|paused| time - paused < LONG_PAUSE) {
+            return false;
+        }
+        let is_quiet = |step: &Step| match graph.node(step.node) {
+            Node::Call(call) => (self.recent.next_call(call))
+                .is_none_or(|next| self.trace.calls[next].start > time + QUIET),
+            _ => true,
+        };
+        // Some other thread started a new one, whatever that thread was doing.
+        let woke_it = |step: &Step| match paused {
+            Some(paused) => step.may_hand_off && graph.end(step.node) > paused && is_quiet(step),
+            None => true,
+        };
+        let steps = self.recent.steps[self.trace.threads[thread].process].iter();
+        let mut wakers: Vec<NodeId> = steps
+            .filter(|step| step.thread != thread && graph.end(step.node) <= time && woke_it(step))
+            .map(|step| step.node)
+            .collect();
+        wakers.sort_by_key(|&waker| graph.end(waker));
+        let Some(lag) = wakers.last().map(|&waker| time - graph.end(waker)) else { return false };
+        match paused {
+            Some(paused) if lag > (time - paused) / 2 => return false,
+            Some(_) => {}
+            None => drop(wakers.drain(..wakers.len() - 1)),
+        }
+        for waker in wakers {
+            self.graph.connect(node, Edge::inferred(waker, Dependency::Handoff), Some(lag));
+        }
+        true
+    }
+}

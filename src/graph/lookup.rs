@@ -1,0 +1,83 @@
+//! Indices over a trace that building its graph needs.
+
+use std::cell::OnceCell;
+
+use crate::trace::{
+    ApiId, CallId, CallKind, Id, IdVec, Interval, MICROSECOND, Ns, Op, OpId, ProcessId, StreamKind,
+    Trace,
+};
+
+/// How far a search goes through neighbouring records.
+pub const NEARBY: usize = 64;
+
+pub struct Lookup<'t> {
+    trace: &'t Trace,
+    /// The next operation of the same call.
+    pub sibling: IdVec<OpId, Option<OpId>>,
+    /// The operation that started before it in its stream.
+    pub previous: IdVec<OpId, Option<OpId>>,
+    by_end: OnceCell<Vec<OpId>>,
+}
+
+impl<'t> Lookup<'t> {
+    pub fn new(trace: &'t Trace, first_op: &mut IdVec<CallId, Option<OpId>>) -> Self {
+        let mut sibling = IdVec::from(vec![None; trace.ops.len()]);
+        for (id, op) in trace.ops.entries().rev().filter(|(_, op)| is_ordered(trace, op)) {
+            if let Some(call) = op.call {
+                sibling[id] = first_op[call].replace(id);
+            }
+        }
+        let mut latest = vec![None; trace.streams.len()];
+        let previous = trace.ops.entries().map(|(id, op)| latest[op.stream.index()].replace(id));
+        Self { trace, sibling, previous: previous.collect(), by_end: OnceCell::new() }
+    }
+
+    /// The operations of a process that ended in the window, latest first.
+    pub fn ended_in(&self, process: ProcessId, window: Interval) -> impl Iterator<Item = OpId> {
+        let (trace, ops) = (self.trace, &self.trace.ops);
+        let by_end = self.by_end.get_or_init(|| {
+            let mut ids = Vec::from_iter(ops.ids().filter(|&id| is_ordered(trace, &ops[id])));
+            ids.sort_by_key(|&id| ops[id].end);
+            ids
+        });
+        let earlier = &by_end[..by_end.partition_point(|&id| ops[id].end <= window.end)];
+        (earlier.iter().copied().rev().take(NEARBY))
+            .take_while(move |&id| ops[id].end > window.start)
+            .filter(move |&id| trace.context_of(ops[id].stream).process == process)
+    }
+}
+
+/// Migrations belong to no stream, so they neither wait nor are waited for.
+pub fn is_ordered(trace: &Trace, op: &Op) -> bool {
+    trace.streams[op.stream].kind != StreamKind::Migrations
+}
+
+pub fn process_of(trace: &Trace, call: CallId) -> ProcessId {
+    trace.threads[trace.calls[call].thread].process
+}
+
+pub fn is_wait(kind: CallKind) -> bool {
+    matches!(kind, CallKind::StreamSync | CallKind::EventSync | CallKind::DeviceSync)
+}
+
+pub fn is_query(kind: CallKind) -> bool {
+    matches!(kind, CallKind::StreamQuery | CallKind::EventQuery)
+}
+
+/// The median of each function's calls, unless most of them were held up.
+pub fn usual_durations(trace: &Trace) -> IdVec<ApiId, Ns> {
+    const SAMPLES: usize = 4096;
+    const LONGEST_USUAL: Ns = 25 * MICROSECOND;
+    let mut samples: IdVec<ApiId, Vec<Ns>> = trace.apis.iter().map(|_| Vec::new()).collect();
+    for call in trace.calls.iter() {
+        if samples[call.api].len() < SAMPLES {
+            samples[call.api].push(call.duration());
+        }
+    }
+    let usual = |samples: &mut Vec<Ns>| {
+        samples.sort_unstable();
+        let quantile = |parts: usize| samples.get(samples.len() / parts).copied().unwrap_or(0);
+        quantile(2).min(2 * quantile(10)).min(LONGEST_USUAL)
+    };
+    samples.iter_mut().map(usual).collect()
+}

@@ -1,0 +1,114 @@
+//! Gives the edges into operations their lags, and finds out why each one started when it did.
+
+use rustc_hash::FxHashMap;
+
+use super::build::Suspicion;
+use super::hardware::{Contention, Hardware, PROMPT};
+use super::latency::{Class, Latencies, Samples};
+use super::lookup::{Lookup, is_ordered};
+use super::{Dependency, Edge, Graph, NodeId};
+use crate::trace::{ContextId, Interval, Ns, OpId, Scope, Work};
+
+type Suspicions = FxHashMap<OpId, Suspicion>;
+
+pub fn settle(graph: &mut Graph, scope: &Scope, lookup: &Lookup, suspicions: &Suspicions) {
+    let trace = graph.trace;
+    let ops = || trace.ops.entries().filter(|(_, op)| is_ordered(trace, op));
+    let (mut hardware, mut samples) = (Hardware::new(graph), Samples::new());
+    let mut contended = Vec::new();
+    for (id, op) in ops() {
+        let (node, contention) = (graph.op_node(id), hardware.admit(graph, id));
+        let Some((ready, edge)) = last_source(graph, node) else { continue };
+        match contention.filter(|contention| explains(graph, contention, ready, id)) {
+            Some(contention) => contended.push((id, contention)),
+            None if scope.span.touches(op.interval()) => {
+                Class::of(graph, id, edge).inspect(|&class| samples.add(class, op.start - ready));
+            }
+            None => {}
+        }
+    }
+    let latencies = samples.finish();
+    let mut contended = contended.into_iter().peekable();
+    let mut channels = FxHashMap::<(ContextId, u16, bool), OpId>::default();
+    for (id, op) in ops() {
+        let node = graph.op_node(id);
+        let late = set_lags(graph, &latencies, id);
+        let ahead = op.channel.and_then(|channel| {
+            let is_copy = matches!(trace.work(id), Work::Copy(_));
+            channels.insert((trace.streams[op.stream].context, channel, is_copy), id)
+        });
+        let contention = contended.next_if(|&(other, _)| other == id).map(|(_, found)| found);
+        let measured = |graph: &Graph, from: NodeId| Some(op.start - graph.end(from));
+        match (contention, late) {
+            (Some(Contention { holder, kind, is_pooled: true, .. }), _) => {
+                graph.bind_to(node, Edge::inferred(holder, kind), None);
+            }
+            (_, None) => {}
+            (Some(Contention { holder, kind, .. }), _) => {
+                graph.bind_to(node, Edge::inferred(holder, kind), measured(graph, holder));
+            }
+            (None, Some(late)) => {
+                let suspicion = suspicions.get(&id).copied().unwrap_or_default();
+                let drain = suspicion.drain.filter(|edge| graph.end(edge.from) > late.start);
+                let event = || {
+                    unknown_event(graph, lookup, id, late)
+                        .filter(|_| suspicion.follows_unknown_event)
+                };
+                match drain.or_else(|| shared_channel(graph, id, ahead?, late)).or_else(event) {
+                    Some(edge) => graph.bind_to(node, edge, measured(graph, edge.from)),
+                    None => {
+                        graph.stalls.insert(node, late.duration());
+                        graph.plan.advance(&graph.shape, node, -late.duration());
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn last_source(graph: &Graph, node: NodeId) -> Option<(Ns, Edge)> {
+    graph.edges(node).map(|(_, edge)| (graph.end(edge.from), edge)).max_by_key(|(end, _)| *end)
+}
+
+/// Hardware is to blame only if it was taken for the whole wait.
+fn explains(graph: &Graph, contention: &Contention, ready: Ns, op: OpId) -> bool {
+    let start = graph.trace.ops[op].start;
+    let has_waited = match graph.end(contention.holder) {
+        free if free <= start => free > ready,
+        _ => start - ready > PROMPT,
+    };
+    has_waited && contention.since <= ready + (PROMPT / 2).max((start - ready) / 10)
+}
+
+/// Gives the time for which the operation was ready, if its start was too late for a latency.
+fn set_lags(graph: &mut Graph, latencies: &Latencies, op: OpId) -> Option<Interval> {
+    let (node, start) = (graph.op_node(op), graph.trace.ops[op].start);
+    let mut is_late = true;
+    for id in graph.shape.edges(node) {
+        let edge = graph.edge(id);
+        let (latency, slack) =
+            (latencies.of(Class::of(graph, op, edge)), start - graph.end(edge.from));
+        is_late &= latency.is_stall(slack);
+        graph.plan.lags.set(id.index(), latency.lag(slack, edge.kind == Dependency::Submit));
+    }
+    let ready = graph.bind_latest(node)?;
+    (is_late && ready < start).then_some(Interval::new(ready, start))
+}
+
+/// A queue hands its entries to the GPU in order, so an operation waits at least until the one
+/// ahead of it has started.
+fn shared_channel(graph: &Graph, id: OpId, ahead: OpId, late: Interval) -> Option<Edge> {
+    let (op, other) = (&graph.trace.ops[id], &graph.trace.ops[ahead]);
+    let tracks = |time: Ns| time > late.start && (0..=PROMPT).contains(&(op.start - time));
+    (other.stream != op.stream && (tracks(other.start) || tracks(other.end)))
+        .then(|| Edge::recorded(graph.op_node(ahead), Dependency::Channel))
+}
+
+fn unknown_event(graph: &Graph, lookup: &Lookup, id: OpId, late: Interval) -> Option<Edge> {
+    let (trace, op) = (graph.trace, &graph.trace.ops[id]);
+    let window = Interval::new(late.start.max(op.start - PROMPT), op.start);
+    let mut ended = lookup.ended_in(trace.context_of(op.stream).process, window);
+    let is_earlier =
+        |&other: &OpId| trace.ops[other].stream != op.stream && trace.ops[other].call < op.call;
+    ended.find(is_earlier).map(|other| Edge::inferred(graph.op_node(other), Dependency::Event))
+}

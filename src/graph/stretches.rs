@@ -1,0 +1,109 @@
+//! Ties the ends of the span to nodes, so that a replay can tell where they move.
+
+use super::lookup::{is_ordered, is_wait};
+use super::{Anchor, Graph, NodeId, Stretch};
+use crate::trace::{CallKind, Id, Interval, Ns, RangeKind, Scope, ThreadId, Trace};
+
+/// A thread enters or leaves the chosen range.
+#[derive(Clone, Copy, Debug)]
+pub struct Mark {
+    pub time: Ns,
+    pub thread: ThreadId,
+    pub node: Option<NodeId>,
+    is_end: bool,
+}
+
+pub fn marks(trace: &Trace, scope: &Scope) -> Vec<Mark> {
+    let Some(name) = &scope.filter.range else { return Vec::new() };
+    let chosen = trace.ranges.iter().filter(|range| {
+        range.kind == RangeKind::Annotation
+            && range.end > range.start
+            && *trace.texts[range.name] == **name
+            && scope.contains_process(trace.threads[range.thread].process)
+    });
+    let mut marks = Vec::from_iter(chosen.flat_map(|range| {
+        let mark = |time, is_end| Mark { time, thread: range.thread, node: None, is_end };
+        [mark(range.start, false), mark(range.end, true)]
+    }));
+    marks.sort_by_key(|mark| (mark.time, mark.is_end));
+    marks
+}
+
+/// A piece ends when its range does and the work that ended in it has ended too, so that no fix
+/// gains by leaving work unfinished.
+pub fn stretches(graph: &Graph, scope: &Scope, marks: &[Mark], origin: NodeId) -> Vec<Stretch> {
+    let pieces = scope.span.intervals();
+    let mut last = last_steps(graph, scope).into_iter();
+    let stretch = |piece: &Interval| {
+        let first = marks.partition_point(|mark| mark.time < piece.start);
+        let inside = marks[first..].iter().take_while(|mark| mark.time <= piece.end);
+        let opening =
+            inside.clone().find(|mark| mark.time == piece.start).and_then(|mark| mark.node);
+        let closing =
+            Vec::from_iter(inside.filter(|mark| mark.is_end).filter_map(|mark| mark.node));
+        let node = opening.unwrap_or_else(|| call_before(graph, piece.start).unwrap_or(origin));
+        let start = Anchor { node, offset: piece.start - graph.end(node) };
+        let is_closed = closing.iter().any(|&mark| graph.end(mark) == piece.end);
+        let mut nodes = last.next().unwrap_or_default();
+        nodes.retain(|&node| {
+            !is_closed || (graph.op(node).is_some() && graph.end(node) <= piece.end)
+        });
+        nodes.extend(closing);
+        let latest = nodes.iter().map(|&node| graph.end(node)).max().unwrap_or(piece.start);
+        let tail = (piece.end - latest).max(0);
+        let end = |node| Anchor { node, offset: tail.min(piece.end - graph.end(node)) };
+        let mut ends = Vec::from_iter(nodes.into_iter().map(end));
+        if ends.is_empty() {
+            ends.push(Anchor { offset: start.offset + piece.duration(), ..start });
+        }
+        Stretch { start, ends }
+    };
+    pieces.iter().map(stretch).collect()
+}
+
+fn call_before(graph: &Graph, time: Ns) -> Option<NodeId> {
+    let calls = &graph.trace.calls;
+    let begun = calls.ids().take(calls.partition_point(|call| call.start < time));
+    let mut ended = begun.rev().filter(|&id| !calls[id].is_nested && calls[id].end <= time);
+    ended.next().map(|id| graph.call_node(id))
+}
+
+/// For each piece, every stream's last operation and every thread's last wait in it.
+fn last_steps(graph: &Graph, scope: &Scope) -> Vec<Vec<NodeId>> {
+    let (trace, pieces) = (graph.trace, scope.span.intervals());
+    let mut steps = vec![Vec::new(); pieces.len()];
+    let mut slots = vec![None::<(usize, usize)>; trace.streams.len() + trace.threads.len()];
+    let mut note = |lane: usize, node: NodeId, record: Interval| {
+        let Some(piece) = pieces.partition_point(|piece| piece.start < record.end).checked_sub(1)
+        else {
+            return;
+        };
+        let (steps, end) = (&mut steps[piece], pieces[piece].end);
+        match slots[lane] {
+            _ if record.start > end => {}
+            Some((at, slot)) if at == piece && record.end <= end => {
+                if record.end >= graph.end(steps[slot]) {
+                    steps[slot] = node;
+                }
+            }
+            _ => {
+                slots[lane] = Some((piece, steps.len()));
+                steps.push(node);
+            }
+        }
+    };
+    for (id, op) in trace.ops.entries() {
+        if is_ordered(trace, op) && scope.contains_process(trace.context_of(op.stream).process) {
+            note(op.stream.index(), graph.op_node(id), op.interval());
+        }
+    }
+    for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
+        let kind = trace.apis[call.api].kind;
+        if (is_wait(kind) || kind == CallKind::Copy || call.is_open)
+            && scope.contains_process(trace.threads[call.thread].process)
+        {
+            note(trace.streams.len() + call.thread.index(), graph.call_node(id), call.interval());
+        }
+    }
+    steps
+}
