@@ -5,8 +5,12 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::args::{Input, TableFormat};
+use crate::causes::Analysis;
+use crate::progress::Bar;
+use crate::report::accounts::IdleByCause;
 use crate::report::gaps::GapList;
-use crate::report::{DataQuality, Headline, UsageTables};
+use crate::report::waits::{ReadbackTable, SerializationTable};
+use crate::report::{DataQuality, Headline, Section, UsageTables};
 use crate::stats::{HostIndex, Usage};
 
 /// List idle time per device and per stream, with its causes
@@ -28,12 +32,21 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (trace, scope) = &args.input.load()?;
     let top = args.output.top_or(10);
-    let (usage, host) = &rayon::join(|| Usage::new(trace, scope), || HostIndex::new(trace));
-    let list = |of_streams| GapList::new(trace, scope, host, of_streams, top);
-    let (devices, streams) = rayon::join(|| list(false), || list(true));
+    let bar = Bar::spinner("Analysing");
+    let measure = || (Usage::new(trace, scope), HostIndex::new(trace));
+    let (analysis, (usage, host)) = &rayon::join(|| Analysis::new(trace, scope), measure);
+    let list = |of_streams| GapList::new(analysis, host, of_streams, top);
+    let waits = || (ReadbackTable::new(analysis, top), SerializationTable::new(analysis, top));
+    let (((readbacks, serialization), devices), (idle, streams)) = rayon::join(
+        || (waits(), list(false)),
+        || (IdleByCause(analysis.idle_by_cause()), list(true)),
+    );
+    drop(bar);
     let (headline, quality) = (Headline { trace, scope, usage }, DataQuality::new(trace, scope));
     let tables = UsageTables { trace, usage, span_ns: scope.span_ns(), top };
     let rows = devices.rows().chain(streams.rows());
-    args.output.print(&[&headline, &quality, &tables], &[&devices, &streams], "gaps", rows)?;
+    let sections: [&dyn Section; 6] =
+        [&headline, &quality, &tables, &idle, &readbacks, &serialization];
+    args.output.print(&sections, &[&devices, &streams], "gaps", rows)?;
     Ok(ExitCode::SUCCESS)
 }

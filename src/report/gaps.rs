@@ -5,12 +5,14 @@ use serde_json::{Value, json};
 use super::Column::{Left, Name, Right};
 use super::rows::Rows;
 use super::{Page, Section, Table};
+use crate::causes::{Analysis, Cause};
 use crate::stats::{self, Gap, HostActivity, HostIndex, Lane};
-use crate::trace::{OpId, Scope, Trace};
+use crate::trace::{OpId, Trace};
 use crate::units;
 
 pub struct GapList<'a> {
     trace: &'a Trace,
+    analysis: &'a Analysis<'a>,
     host: &'a HostIndex<'a>,
     of_streams: bool,
     /// The longest first.
@@ -20,17 +22,17 @@ pub struct GapList<'a> {
 
 impl<'a> GapList<'a> {
     pub fn new(
-        trace: &'a Trace,
-        scope: &Scope,
+        analysis: &'a Analysis<'a>,
         host: &'a HostIndex<'a>,
         of_streams: bool,
         top: usize,
     ) -> Self {
+        let (trace, scope) = (analysis.trace(), analysis.scope());
         let observed = scope.observed(trace);
         let mut total = 0;
         let all = stats::gaps(trace, scope, &observed, of_streams).inspect(|_| total += 1);
         let gaps = stats::largest(all, top, |gap| gap.time.duration());
-        Self { trace, host, of_streams, gaps, total }
+        Self { trace, analysis, host, of_streams, gaps, total }
     }
 
     pub fn rows(&self) -> Rows<'_, 13> {
@@ -73,8 +75,9 @@ impl<'a> GapList<'a> {
         Rows::new(fields, rows)
     }
 
-    fn cause(&self, _gap: &Gap) -> Option<&'static str> {
-        None
+    fn cause(&self, gap: &Gap) -> Option<&'static str> {
+        let is_stream = matches!(gap.lane, Lane::Stream(_));
+        self.analysis.gap_cause(gap.after, gap.time, is_stream).map(Cause::name)
     }
 
     fn host_text(&self, gap: &Gap) -> String {

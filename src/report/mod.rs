@@ -1,10 +1,15 @@
 //! Tables, JSON and CSV.
 
+pub mod accounts;
+pub mod chain;
 pub mod doctor;
+pub mod explanation;
+pub mod findings;
 pub mod gaps;
 pub mod ops;
 pub mod overlap;
 mod page;
+pub mod prediction;
 mod quality;
 pub mod ranks;
 mod rows;
@@ -12,6 +17,7 @@ pub mod summary;
 mod table;
 mod timeline;
 mod usage;
+pub mod waits;
 mod work;
 
 use std::io::{self, Write};

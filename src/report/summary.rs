@@ -4,10 +4,15 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
+use super::accounts::{IdleByCause, ModelFit, PathByKind};
+use super::findings::{DEFAULT_TOLD, Findings};
 use super::gaps::GapList;
 use super::timeline::Timeline;
+use super::waits::{ReadbackTable, SerializationTable};
 use super::work::WorkTables;
 use super::{DataQuality, Headline, Page, Section, UsageTables};
+use crate::causes::Analysis;
+use crate::progress::Bar;
 use crate::ranks::{REPORT_FORMAT, VERSION};
 use crate::stats::{HostIndex, Usage};
 use crate::trace::{Ns, Scope, Trace};
@@ -30,17 +35,34 @@ pub fn with_sections<T>(
     top: Option<usize>,
     consume: impl FnOnce(&[&dyn Section]) -> T,
 ) -> T {
+    let told = top.unwrap_or(DEFAULT_TOLD);
     let (streams, top) = (top.unwrap_or(DEFAULT_STREAMS), top.unwrap_or(DEFAULT_TOP));
-    let (usage, host) = rayon::join(|| Usage::new(trace, scope), || HostIndex::new(trace));
-    let usage = &usage;
+    let bar = Bar::spinner("Analysing");
+    let measure =
+        || (Usage::new(trace, scope), HostIndex::new(trace), WorkTables::new(trace, scope, top));
+    let (analysis, (usage, host, work)) = &rayon::join(|| Analysis::new(trace, scope), measure);
+    let tabulate = || {
+        let waits = (ReadbackTable::new(analysis, streams), SerializationTable::new(analysis, top));
+        (waits, IdleByCause(analysis.idle_by_cause()), GapList::new(analysis, host, false, top))
+    };
+    let (diagnosis, ((readbacks, serialization), idle, gaps)) =
+        &rayon::join(|| analysis.diagnosis(), tabulate);
+    let span_ns = scope.span_ns();
+    drop(bar);
     consume(&[
         &Identity(trace),
         &Headline { trace, scope, usage },
         &DataQuality::new(trace, scope),
+        &Findings { trace, span_ns, diagnosis, told },
         &Timeline { trace, scope, usage, top: streams },
-        &UsageTables { trace, usage, span_ns: scope.span_ns(), top: streams },
-        &WorkTables::new(trace, scope, top),
-        &GapList::new(trace, scope, &host, false, top),
+        &UsageTables { trace, usage, span_ns, top: streams },
+        readbacks,
+        serialization,
+        &PathByKind(diagnosis),
+        idle,
+        work,
+        gaps,
+        &ModelFit { diagnosis, span_ns },
         &Startup(scope.startup_ns(trace)),
     ])
 }

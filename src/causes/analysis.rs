@@ -1,0 +1,212 @@
+//! The questions that commands ask of a trace.
+
+use anyhow::{Result, bail};
+
+use super::case::{Case, PinnedRates};
+use super::fix::Fix;
+use super::labels::{Labels, is_hold};
+use super::rule::{Loss, LossKind};
+use super::sites::{SiteId, Sites};
+use super::{Cause, Finding};
+use crate::graph::{Dependency, Graph, Node, NodeId, Plan};
+use crate::replay::{Schedule, replay};
+use crate::trace::{CallId, Frame, Interval, MICROSECOND, Ns, OpId, Scope, Trace};
+
+pub struct Analysis<'t> {
+    pub(super) case: Case<'t>,
+    pub(super) labels: Labels,
+    pub(super) sites: Sites,
+}
+
+/// One place where a cause held something up.
+#[derive(Clone, Copy, Debug)]
+pub struct Occurrence {
+    pub interval: Interval,
+    /// The call to blame.
+    pub call: Option<CallId>,
+    /// The operation that was held up, if it was not the host.
+    pub op: Option<OpId>,
+}
+
+/// The one thing that an operation or a call waited for last.
+#[derive(Clone, Copy, Debug)]
+pub struct Link {
+    /// An operation or a call.
+    pub from: Node,
+    pub kind: Dependency,
+    /// Set where the wait is one that a fix could remove.
+    pub cause: Option<Cause>,
+    pub is_inferred: bool,
+}
+
+/// A replayed run, on the trace's clock.
+pub struct Prediction<'a> {
+    graph: &'a Graph<'a>,
+    plan: Plan,
+    schedule: Schedule,
+}
+
+impl Prediction<'_> {
+    pub fn op(&self, op: OpId) -> Interval {
+        let (graph, node) = (self.graph, self.graph.op_node(op));
+        let Some(first) = graph.shape.stretches.first().filter(|_| graph.binding(node).is_some())
+        else {
+            return graph.trace.ops[op].interval();
+        };
+        let end = self.schedule.end(node) + graph.end(first.start.node)
+            - self.schedule.end(first.start.node);
+        Interval::new(end - self.plan.duration(node), end)
+    }
+}
+
+impl<'t> Analysis<'t> {
+    pub fn new(trace: &'t Trace, scope: &'t Scope) -> Self {
+        Self::with_rates(trace, scope, None)
+    }
+
+    pub fn with_rates(trace: &'t Trace, scope: &'t Scope, rates: Option<PinnedRates>) -> Self {
+        let case = Case::new(trace, scope, rates);
+        let (labels, sites) = rayon::join(|| Labels::new(&case), || Sites::new(&case.graph));
+        Self { case, labels, sites }
+    }
+
+    pub fn trace(&self) -> &'t Trace {
+        self.case.trace
+    }
+
+    pub fn scope(&self) -> &'t Scope {
+        self.case.scope
+    }
+
+    /// The span of a replay with these causes removed.
+    pub fn whatif(&self, causes: &[Cause]) -> Ns {
+        self.span_of(&self.fixed(causes, None))
+    }
+
+    /// The same, with the causes removed at one call site only, named as findings name it.
+    pub fn whatif_at(&self, causes: &[Cause], site: &str) -> Result<Ns> {
+        let is_named = |&id: &SiteId| self.trace().frame_site(self.sites.frame(id)) == site;
+        match self.sites.all().find(is_named) {
+            Some(site) => Ok(self.span_of(&self.fixed(causes, Some(site)))),
+            None => {
+                bail!("no call in the trace comes from {site:?}; `report` names the call sites")
+            }
+        }
+    }
+
+    /// The run with a finding's fix made.
+    pub fn predict(&self, finding: &Finding) -> Prediction<'_> {
+        let (graph, plan) = (&self.case.graph, self.fixed(&finding.causes, finding.only_site));
+        Prediction { graph, schedule: replay(&graph.shape, &plan), plan }
+    }
+
+    /// Where the cause held something up noticeably, by time.
+    pub fn occurrences(&self, cause: Cause) -> Vec<Occurrence> {
+        const NOTICEABLE: Ns = 10 * MICROSECOND;
+        let mut found = Vec::new();
+        self.labels.losses(&self.case, cause, |loss: Loss| {
+            if loss.interval.duration() >= NOTICEABLE {
+                let (call, op) = (self.case.culprit_of(&loss), self.case.graph.op(loss.node));
+                found.push(Occurrence { interval: loss.interval, call, op });
+            }
+        });
+        found.sort_by_key(|occurrence| occurrence.interval);
+        found
+    }
+
+    /// The calls named Async that waited for GPU work or staged pageable memory.
+    pub fn blocking_async_calls(&self) -> Vec<CallId> {
+        let (trace, graph) = (self.trace(), &self.case.graph);
+        let has_waited = |call: CallId| {
+            let binding = graph.binding(graph.call_node(call));
+            binding.is_some_and(|edge| {
+                matches!(graph.edge(edge).kind, Dependency::HostWait | Dependency::QueueFull)
+            })
+        };
+        let is_async = Vec::from_iter(trace.apis.iter().map(|api| api.name.contains("Async")));
+        let calls =
+            trace.calls.entries().filter(|(_, call)| is_async[crate::trace::Id::index(call.api)]);
+        let chosen = calls.map(|(id, _)| id).filter(|&id| self.scope().contains_call(trace, id));
+        chosen.filter(|&id| has_waited(id) || self.case.copies_pageable(id)).collect()
+    }
+
+    /// The user's frame of a call, or of the sampled call that it repeats.
+    pub fn site(&self, call: CallId) -> Option<&Frame> {
+        self.sites.of(call).map(|site| self.sites.frame(site))
+    }
+
+    pub fn op_link(&self, op: OpId) -> Option<Link> {
+        self.link(self.case.graph.op_node(op))
+    }
+
+    pub fn call_link(&self, call: CallId) -> Option<Link> {
+        self.link(self.case.graph.call_node(call))
+    }
+
+    fn link(&self, node: NodeId) -> Option<Link> {
+        let (from, edge) = self.follow(node)?;
+        let (found, graph) = (self.case.graph.edge(edge), &self.case.graph);
+        let from = match graph.node(from) {
+            Node::Submit(call) => Node::Call(call),
+            Node::Arrival(op) => Node::Op(op),
+            other => other,
+        };
+        let cause =
+            self.labels.edge(edge).filter(|&cause| is_hold(found.kind) || cause == Cause::HostWork);
+        Some(Link {
+            from,
+            kind: found.kind,
+            cause: self.labels.stall(node).or(cause),
+            is_inferred: found.is_inferred,
+        })
+    }
+
+    /// The operation or call at the far end of the node's binding edges, and the most telling of
+    /// the edges on the way there.
+    pub(super) fn follow(&self, node: NodeId) -> Option<(NodeId, crate::graph::EdgeId)> {
+        let graph = &self.case.graph;
+        let mut telling = graph.binding(node)?;
+        let mut from = graph.edge(telling).from;
+        for _ in 0..64 {
+            let is_own_half = matches!(graph.node(from), Node::Submit(call) if graph.node(node) == Node::Call(call))
+                || matches!(graph.node(from), Node::Arrival(op) if graph.op(node) == Some(op));
+            if !is_own_half
+                && matches!(
+                    graph.node(from),
+                    Node::Op(_) | Node::Call(_) | Node::Submit(_) | Node::Arrival(_)
+                )
+            {
+                return Some((from, telling));
+            }
+            let next = graph.binding(from)?;
+            if is_own_half || (!is_hold(graph.edge(telling).kind) && is_hold(graph.edge(next).kind))
+            {
+                telling = next;
+            }
+            from = graph.edge(next).from;
+        }
+        None
+    }
+
+    pub(super) fn fixed(&self, causes: &[Cause], site: Option<SiteId>) -> Plan {
+        let mut plan = self.case.graph.plan.clone();
+        let chosen = Cause::ALL
+            .into_iter()
+            .filter(|c| causes.contains(c) && self.labels.present[*c as usize]);
+        for cause in chosen {
+            let site = site.map(|site| (&self.sites, site));
+            let fix = Fix { case: &self.case, labels: &self.labels, cause, site };
+            cause.rule().edit.inspect(|edit| edit(&fix, &mut plan));
+        }
+        plan
+    }
+
+    pub(super) fn span_of(&self, plan: &Plan) -> Ns {
+        let shape = &self.case.graph.shape;
+        replay(shape, plan).span_ns(shape)
+    }
+
+    pub(super) fn site_of(&self, node: NodeId, kind: LossKind) -> Option<SiteId> {
+        self.sites.of(self.case.culprit(node, kind)?)
+    }
+}

@@ -1,0 +1,223 @@
+//! The evidence that rules work from.
+
+use std::sync::OnceLock;
+
+use rustc_hash::FxHashMap;
+
+use super::rule::{Loss, LossKind};
+use crate::graph::{Dependency, Graph, Node, NodeId};
+use crate::trace::{
+    CallId, CallKind, ContextId, DeviceId, Direction, Framework, Id, IdVec, Interval, IntervalSet,
+    MICROSECOND, Memory, Ns, OpId, OverheadKind, Process, ProcessId, Scope, ThreadId, Trace,
+    Transfer, Work,
+};
+
+/// Bytes per second between pinned memory and the GPU.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct PinnedRates {
+    pub upload: f64,
+    pub download: f64,
+}
+
+pub struct Case<'t> {
+    pub trace: &'t Trace,
+    pub scope: &'t Scope,
+    pub graph: Graph<'t>,
+    /// Measured rates, to take in place of those that the trace suggests.
+    pub given_rates: Option<PinnedRates>,
+    closing: IdVec<CallId, bool>,
+    overheads: FxHashMap<(bool, Option<ThreadId>), IntervalSet>,
+    activity: OnceLock<IdVec<ContextId, IntervalSet>>,
+    rates: OnceLock<[Option<f64>; 2]>,
+    pub facts: super::rules::Facts,
+}
+
+impl<'t> Case<'t> {
+    pub fn new(trace: &'t Trace, scope: &'t Scope, given_rates: Option<PinnedRates>) -> Self {
+        let (graph, closing) =
+            rayon::join(|| Graph::new(trace, scope), || closing_waits(trace, scope));
+        let mut overheads = FxHashMap::<_, IntervalSet>::default();
+        for overhead in &trace.overheads {
+            use OverheadKind::*;
+            if matches!(overhead.kind, Profiler | ModuleLoad | FunctionLoad | Compilation) {
+                let set =
+                    overheads.entry((overhead.kind == Profiler, overhead.thread)).or_default();
+                set.push(Interval::new(overhead.start, overhead.end));
+            }
+        }
+        let (activity, rates, facts) = Default::default();
+        Self { trace, scope, graph, given_rates, closing, overheads, activity, rates, facts }
+    }
+
+    /// The wait that closes the span, which no fix removes: the program needs its results.
+    pub fn is_closing(&self, call: CallId) -> bool {
+        self.closing[call]
+    }
+
+    pub fn is_pytorch(&self) -> bool {
+        self.trace.origin.framework == Some(Framework::PyTorch)
+    }
+
+    /// Chooses between advice in CUDA's words and in PyTorch's.
+    pub fn words(&self, cuda: &'static str, pytorch: &'static str) -> &'static str {
+        if self.is_pytorch() { pytorch } else { cuda }
+    }
+
+    pub fn process_of(&self, call: CallId) -> ProcessId {
+        self.trace.threads[self.trace.calls[call].thread].process
+    }
+
+    pub fn process_at(&self, node: NodeId) -> Option<&'t Process> {
+        let id = match self.graph.op(node) {
+            Some(op) => self.trace.context_of(self.trace.ops[op].stream).process,
+            None => self.process_of(self.graph.call(node)?),
+        };
+        Some(&self.trace.processes[id])
+    }
+
+    pub fn variable(&self, node: NodeId, name: &str) -> Option<&'t str> {
+        self.process_at(node)?.variable(name)
+    }
+
+    pub fn transfer(&self, op: OpId) -> Option<&'t Transfer> {
+        if let Work::Copy(transfer) = self.trace.work(op) { Some(transfer) } else { None }
+    }
+
+    /// The kind of call that put something without a GPU record ahead of the node.
+    pub fn gate_kind(&self, node: NodeId) -> Option<CallKind> {
+        self.graph.gated.get(&node).map(|&entry| self.trace.api(entry).kind)
+    }
+
+    pub fn copies_pageable(&self, call: CallId) -> bool {
+        self.graph.submitted(call).is_some_and(|op| self.trace.work(op).is_pageable())
+    }
+
+    /// How much of the interval the profiler reported as its own time on that thread.
+    pub fn profiler_time(&self, thread: Option<ThreadId>, interval: Interval) -> Ns {
+        self.overhead_time(true, thread, interval)
+    }
+
+    /// How much of the interval the driver reported as loading or compiling on that thread.
+    pub fn loading_time(&self, thread: ThreadId, interval: Interval) -> Ns {
+        self.overhead_time(false, Some(thread), interval)
+    }
+
+    fn overhead_time(&self, is_profiler: bool, thread: Option<ThreadId>, interval: Interval) -> Ns {
+        let within = |thread| {
+            self.overheads.get(&(is_profiler, thread)).map_or(0, |set| set.length_within(interval))
+        };
+        within(thread).max(within(None))
+    }
+
+    /// When each context had an operation running, migrations aside.
+    pub fn activity(&self) -> &IdVec<ContextId, IntervalSet> {
+        self.activity.get_or_init(|| {
+            let mut sets = IdVec::from(vec![IntervalSet::default(); self.trace.contexts.len()]);
+            for (id, op) in self.trace.ops.entries() {
+                if !self.transfer(id).is_some_and(|copy| copy.is_migration) {
+                    sets[self.trace.streams[op.stream].context].push(op.interval());
+                }
+            }
+            sets
+        })
+    }
+
+    /// The rate of pinned copies, and where that figure comes from.
+    pub fn pinned_rate(&self, device: DeviceId, direction: Direction) -> (f64, &'static str) {
+        let is_download = direction == Direction::DeviceToHost;
+        if let Some(rates) = self.given_rates {
+            return (if is_download { rates.download } else { rates.upload }, "the measured rate");
+        }
+        let recorded = self.rates.get_or_init(|| recorded_rates(self.trace));
+        if let Some(rate) =
+            recorded[usize::from(is_download)].or(recorded[usize::from(!is_download)])
+        {
+            return (rate, "the rate of this trace's pinned copies");
+        }
+        match self.trace.devices[device].compute_capability {
+            Some((9.., _)) => (50e9, "usual for PCIe 5"),
+            Some((..=7, _)) => (12e9, "usual for PCIe 3"),
+            _ => (24e9, "usual for PCIe 4"),
+        }
+    }
+
+    /// The call that a user would have to change.
+    pub fn culprit(&self, node: NodeId, kind: LossKind) -> Option<CallId> {
+        let graph = &self.graph;
+        let (LossKind::Held(edge) | LossKind::Gap(edge)) = kind else {
+            return graph.gated.get(&node).copied().or(graph.call(node));
+        };
+        let edge = graph.edge(edge);
+        let is_legacy = |node| {
+            graph
+                .stream(node)
+                .is_some_and(|s| self.trace.streams[s].kind == crate::trace::StreamKind::Legacy)
+        };
+        match (edge.kind, graph.node(node)) {
+            (Dependency::Legacy, _) if !is_legacy(node) => graph.call(edge.from),
+            (Dependency::Lock, _) | (_, Node::Mark(_)) => graph.call(edge.from),
+            _ => graph.call(node),
+        }
+    }
+
+    pub fn culprit_of(&self, loss: &Loss) -> Option<CallId> {
+        self.culprit(loss.node, loss.kind)
+    }
+}
+
+/// The median rate of large pinned uploads and downloads.
+fn recorded_rates(trace: &Trace) -> [Option<f64>; 2] {
+    let mut rates = [Vec::new(), Vec::new()];
+    for op in trace.ops.iter().filter(|op| op.duration() > 0) {
+        if let Work::Copy(Transfer { bytes: Some(bytes @ 0x10_0000..), from, to, .. }) =
+            trace.works[op.work]
+        {
+            let rate = bytes as f64 * 1e9 / op.duration() as f64;
+            match (from, to) {
+                (Memory::Pinned, Memory::Device) => rates[0].push(rate),
+                (Memory::Device, Memory::Pinned) => rates[1].push(rate),
+                _ => {}
+            }
+        }
+    }
+    rates.map(|mut rates| {
+        rates.sort_by(f64::total_cmp);
+        rates.get(rates.len() / 2).copied()
+    })
+}
+
+/// A wait closes its piece of the span if nothing is submitted after it, and no other wait follows
+/// it at a distance: host work between two waits could have overlapped the GPU's.
+fn closing_waits(trace: &Trace, scope: &Scope) -> IdVec<CallId, bool> {
+    const AT_ONCE: Ns = 100 * MICROSECOND;
+    #[derive(Clone, Copy, Default)]
+    struct Later {
+        submission: Option<Ns>,
+        /// When the next wait begins, and whether it closes.
+        wait: Option<(Ns, bool)>,
+    }
+    let mut submits = vec![false; trace.threads.len()];
+    for call in trace.calls.iter() {
+        submits[call.thread.index()] |= trace.apis[call.api].kind.submits();
+    }
+    let mut closing = IdVec::from(vec![false; trace.calls.len()]);
+    let mut threads = vec![Later::default(); trace.threads.len()];
+    let mut processes = vec![None; trace.processes.len()];
+    let mut pieces = scope.span.iter().rev().peekable();
+    for (id, call) in trace.calls.entries().rev().filter(|(_, call)| !call.is_nested) {
+        while pieces.next_if(|piece| piece.start > call.start).is_some() {}
+        let Some(piece) = pieces.peek() else { break };
+        let (kind, thread) = (trace.apis[call.api].kind, call.thread.index());
+        let (later, process) = (&mut threads[thread], trace.threads[call.thread].process.index());
+        let submission = if submits[thread] { later.submission } else { processes[process] };
+        let wait = later.wait.filter(|&(start, _)| start < piece.end);
+        closing[id] = submission.is_none_or(|start| start >= piece.end)
+            && wait.is_none_or(|(start, closes)| closes && start - call.end < AT_ONCE);
+        if matches!(kind, CallKind::StreamSync | CallKind::EventSync | CallKind::DeviceSync) {
+            later.wait = Some((call.start, closing[id]));
+        } else if kind.submits() && !call.is_captured {
+            (later.submission, processes[process]) = (Some(call.start), Some(call.start));
+        }
+    }
+    closing
+}

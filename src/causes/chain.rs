@@ -1,0 +1,129 @@
+//! Why one operation started when it did.
+
+use super::labels::is_hold;
+use super::{Analysis, Cause, CriticalPath};
+use crate::graph::{Dependency, Node, NodeId};
+use crate::trace::{CallId, Id, Interval, Ns, OpId};
+
+pub struct Chain {
+    /// From when the operation's stream ran dry, or its call began, to its start.
+    pub delay: Interval,
+    /// It started as soon as it was submitted, so the delay is the host's.
+    pub was_starved: bool,
+    /// The operation first, and then what each step waited for.
+    pub steps: Vec<Step>,
+    /// What the delay is charged to, most first.
+    pub causes: Vec<(Cause, Ns)>,
+}
+
+pub struct Step {
+    pub what: String,
+    pub op: Option<OpId>,
+    pub call: Option<CallId>,
+    pub interval: Interval,
+    /// How it depends on the next step.
+    pub relation: Option<&'static str>,
+    pub cause: Option<Cause>,
+    pub is_inferred: bool,
+    /// A delay that its dependency does not account for.
+    pub stall_ns: Ns,
+    /// Plain predecessors in its stream or thread that are left out before the next step.
+    pub skipped: usize,
+}
+
+impl Analysis<'_> {
+    pub fn chain(&self, op: OpId) -> Chain {
+        let graph = &self.case.graph;
+        let (delay, mut path) = (self.delay(op), CriticalPath::default());
+        self.charge(graph.op_node(op), delay, &mut path);
+        let (mut steps, mut node) = (Vec::<Step>::new(), graph.op_node(op));
+        let mut plain_run = None;
+        for _ in 0..graph.shape.node_count() {
+            let is_root = !steps.is_empty() && graph.start(node) <= delay.start;
+            let next = self.follow(node).filter(|_| !is_root);
+            let step = self.step(node, next);
+            let plain =
+                next.map(|(_, edge)| graph.edge(edge).kind).filter(|_| step.cause.is_none());
+            match steps.last_mut() {
+                Some(last) if plain.is_some() && plain == plain_run => last.skipped += 1,
+                _ => steps.push(step),
+            }
+            plain_run = plain;
+            let Some((from, _)) = next else { break };
+            node = from;
+        }
+        let called = self.trace().ops[op].call.map(|call| self.trace().calls[call].start);
+        Chain { delay, was_starved: called != Some(delay.start), steps, causes: path.causes() }
+    }
+
+    fn delay(&self, op: OpId) -> Interval {
+        let (trace, graph) = (self.trace(), &self.case.graph);
+        let this = &trace.ops[op];
+        let earlier = || {
+            trace.ops.entries().take(op.index()).rev().filter(|(_, other)| other.end <= this.start)
+        };
+        let ran_dry = (earlier().find(|(_, other)| other.stream == this.stream)).or_else(|| {
+            earlier().find(|&(other, _)| trace.device_of(other) == trace.device_of(op))
+        });
+        let called = this.call.map(|call| trace.calls[call].start);
+        let is_starved = graph
+            .binding(graph.op_node(op))
+            .is_some_and(|e| graph.edge(e).kind == Dependency::Submit);
+        let since = ran_dry.map(|(_, other)| other.end).filter(|_| is_starved || called.is_none());
+        Interval::new(since.into_iter().chain(called).fold(this.start, Ns::min), this.start)
+    }
+
+    fn step(&self, node: NodeId, next: Option<(NodeId, crate::graph::EdgeId)>) -> Step {
+        let (trace, graph) = (self.trace(), &self.case.graph);
+        let (op, call) = (graph.op(node), graph.call(node));
+        let edge = next.map(|(_, id)| (id, graph.edge(id)));
+        let is_telling =
+            |cause: &Cause| !matches!(cause, Cause::LaunchBound | Cause::Dispatch | Cause::WakeUp);
+        let waited = edge.and_then(|(id, edge)| {
+            self.labels.edge(id).filter(|c| is_hold(edge.kind) || is_telling(c))
+        });
+        Step {
+            what: self.describe(node),
+            op,
+            call,
+            interval: match graph.node(node) {
+                Node::Op(op) | Node::Arrival(op) => trace.ops[op].interval(),
+                _ => call.map_or(graph.interval(node), |call| trace.calls[call].interval()),
+            },
+            relation: edge.map(|(_, edge)| edge.kind.in_words()),
+            cause: self
+                .labels
+                .stall(node)
+                .or(waited)
+                .or(self.labels.cost_cause(node).filter(is_telling)),
+            is_inferred: edge.is_some_and(|(_, edge)| edge.is_inferred),
+            stall_ns: graph.stall(node),
+            skipped: 0,
+        }
+    }
+}
+
+impl Dependency {
+    /// Completes "A … B".
+    pub fn in_words(self) -> &'static str {
+        match self {
+            Self::Pause | Self::SameCall => "was called after",
+            Self::Handoff => "was called once another thread had made",
+            Self::HostWait => "waited for",
+            Self::QueueFull => "waited for room in the queue, made by",
+            Self::Lock => "waited for a lock held by",
+            Self::Submit => "was submitted by",
+            Self::Stream | Self::Member => "followed in its stream",
+            Self::Graph => "followed in its graph",
+            Self::Legacy => "waited at the legacy barrier for",
+            Self::Event => "waited for an event recorded after",
+            Self::Data => "needed the data of",
+            Self::Load => "could be loaded only after",
+            Self::Reconfigure => "could reconfigure the GPU only after",
+            Self::Channel => "shared a hardware queue with",
+            Self::CopyEngine => "waited for the copy engine, held by",
+            Self::Multiprocessors => "waited for the SMs, held by",
+            Self::Peer => "waited for its peer",
+        }
+    }
+}

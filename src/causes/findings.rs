@@ -1,0 +1,199 @@
+//! The diagnosis of a run: a verdict, and findings with all that a reader needs to act on them.
+
+use super::blame::largest_first;
+use super::ranking::{Ranking, Related, Trial};
+use super::rule::{Advice, Loss, LossKind};
+use super::sites::SiteId;
+use super::{Analysis, Cause, CriticalPath, verdict};
+use crate::graph::{Dependency, Node};
+use crate::trace::{CallId, Frame, Id, Interval, Ns, OpId, RangeKind};
+
+#[derive(Clone, Debug, Default)]
+pub struct Diagnosis {
+    pub verdict: String,
+    /// The replay with nothing fixed.
+    pub replay_ns: Ns,
+    /// How much of that comes from recorded stalls, not from the model.
+    pub unmodelled_ns: Ns,
+    /// Best first.
+    pub findings: Vec<Finding>,
+    pub path: CriticalPath,
+    /// The causes that this trace cannot show in full, and why.
+    pub not_checked: Vec<(Cause, &'static str)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    /// More than one if they hide each other.
+    pub causes: Vec<Cause>,
+    pub lost_ns: Ns,
+    pub gain_ns: Ns,
+    /// `None` for a cause that has no fix.
+    pub predicted_ns: Option<Ns>,
+    /// One for each cause.
+    pub parts: Vec<Part>,
+    pub related: Vec<Related>,
+    /// Set if the cause has findings at other sites too, and the gain is this site's alone.
+    pub(super) only_site: Option<SiteId>,
+}
+
+impl Finding {
+    pub fn is_for_one_site(&self) -> bool {
+        self.only_site.is_some()
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Part {
+    pub cause: Cause,
+    /// The lines to change, the costliest first.
+    pub sites: Vec<Frame>,
+    /// The function that is to blame, and how many of its calls.
+    pub function: Option<String>,
+    pub count: usize,
+    /// The time is lost before that call, not in it.
+    pub precedes_call: bool,
+    pub instance: Instance,
+    pub fix: String,
+    /// Completes "if …".
+    pub assumes: String,
+}
+
+/// The worst case of a finding.
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub interval: Interval,
+    pub call: Option<CallId>,
+    pub op: Option<OpId>,
+    pub text: String,
+    /// The framework's operator and the innermost annotation around the call.
+    pub operator: Option<String>,
+    pub range: Option<String>,
+    /// Timing suggests this wait; the trace does not record it.
+    pub is_inferred: bool,
+}
+
+impl Analysis<'_> {
+    pub fn diagnosis(&self) -> Diagnosis {
+        let (trace, span) = (self.trace(), self.scope().span_ns());
+        if self.scope().ops(trace).next().is_none() {
+            let verdict = "Nothing to diagnose: there is no GPU work to explain.".into();
+            return Diagnosis { verdict, replay_ns: self.whatif(&[]), ..Diagnosis::default() };
+        }
+        let path = self.critical_path();
+        let Ranking { replay_ns, unmodelled_ns, trials, .. } = Ranking::new(self, &path);
+        let beyond_fixing =
+            path.causes().into_iter().filter(|&(c, lost)| !c.has_fix() && lost >= span / 20);
+        let beyond_fixing = beyond_fixing.map(|(cause, _)| Trial {
+            causes: vec![cause],
+            site: None,
+            predicted_ns: span,
+            related: Vec::new(),
+        });
+        let trials =
+            trials.into_iter().filter(|trial| trial.predicted_ns < span).chain(beyond_fixing);
+        let findings = Vec::from_iter(trials.filter_map(|trial| self.finding(trial, &path)));
+        let blind_spot = |cause: Cause| Some((cause, (cause.rule().blind_spot)(&self.case)?));
+        let not_checked = Cause::ALL.into_iter().filter_map(blind_spot).collect();
+        let verdict = verdict::verdict(self, &findings, &path);
+        Diagnosis { verdict, replay_ns, unmodelled_ns, findings, path, not_checked }
+    }
+
+    /// What a prediction for each of these causes takes for granted, where the trace has it.
+    pub fn assumptions(&self, causes: &[Cause]) -> Vec<(Cause, Option<String>)> {
+        let assumes = |cause: Cause| {
+            let loss = self.any_loss(cause).filter(|_| cause.has_fix())?;
+            Some((cause.rule().advice)(&self.case, &loss).assumes)
+        };
+        causes.iter().map(|&cause| (cause, assumes(cause))).collect()
+    }
+
+    fn finding(&self, trial: Trial, path: &CriticalPath) -> Option<Finding> {
+        let Trial { causes, site, predicted_ns, related } = trial;
+        let at_sites = |cause: Cause| {
+            let all = path.by_site.iter();
+            all.filter(move |((other, at), _)| *other == cause && (site.is_none() || *at == site))
+        };
+        let part = |&cause: &Cause| {
+            let lost = largest_first(at_sites(cause).map(|((_, site), (lost, _))| (*site, *lost)));
+            let worst = lost.first().map(|&(site, _)| path.by_site[&(cause, site)].1);
+            let notable = lost.iter().filter(|(_, time)| 10 * time >= lost[0].1).take(3);
+            let sites = Vec::from_iter(notable.filter_map(|&(site, _)| site));
+            Some(self.part(worst.or_else(|| self.any_loss(cause))?, sites, site))
+        };
+        let parts = Vec::from_iter(causes.iter().filter_map(part));
+        (!parts.is_empty()).then(|| Finding {
+            lost_ns: causes
+                .iter()
+                .flat_map(|&cause| at_sites(cause))
+                .map(|(_, (lost, _))| lost)
+                .sum(),
+            gain_ns: self.scope().span_ns() - predicted_ns,
+            predicted_ns: causes[0].has_fix().then_some(predicted_ns),
+            causes,
+            parts,
+            related,
+            only_site: site,
+        })
+    }
+
+    fn any_loss(&self, cause: Cause) -> Option<Loss> {
+        let mut worst = None::<Loss>;
+        self.labels.losses(&self.case, cause, |loss| {
+            if worst.is_none_or(|worst| loss.interval.duration() > worst.interval.duration()) {
+                worst = Some(loss);
+            }
+        });
+        worst
+    }
+
+    fn part(&self, worst: Loss, mut sites: Vec<SiteId>, only_site: Option<SiteId>) -> Part {
+        let (trace, case) = (self.trace(), &self.case);
+        let call = case.culprit_of(&worst);
+        let api = call.map(|call| trace.calls[call].api);
+        let (mut seen, mut count) = (vec![false; trace.calls.len()], 0);
+        self.labels.losses(case, worst.cause, |loss| {
+            let culprit = case.culprit_of(&loss);
+            let is_alike = culprit.map(|call| trace.calls[call].api) == api
+                && only_site
+                    .is_none_or(|site| culprit.and_then(|call| self.sites.of(call)) == Some(site));
+            let is_new = |call: CallId| !std::mem::replace(&mut seen[call.index()], true);
+            count += usize::from(is_alike && culprit.is_none_or(is_new));
+        });
+        if sites.is_empty() {
+            sites.extend(call.and_then(|call| self.sites.of(call)));
+        }
+        let Advice { fix, assumes } = (worst.cause.rule().advice)(case, &worst);
+        Part {
+            cause: worst.cause,
+            sites: sites.into_iter().map(|site| *self.sites.frame(site)).collect(),
+            function: call.map(|call| trace.api(call).name.clone()),
+            count: count.max(1),
+            precedes_call: matches!(worst.kind, LossKind::Gap(edge) if matches!(case.graph.edge(edge).kind, Dependency::Pause | Dependency::Handoff))
+                || call.is_some_and(|call| case.graph.node(worst.node) == Node::Poll(call)),
+            instance: Instance {
+                interval: worst.interval,
+                call,
+                op: case.graph.op(worst.node),
+                text: self.narrate(&worst),
+                operator: call.and_then(|call| self.surrounding(call, RangeKind::Operator)),
+                range: call.and_then(|call| self.surrounding(call, RangeKind::Annotation)),
+                is_inferred: self.is_inferred(&worst),
+            },
+            fix,
+            assumes,
+        }
+    }
+
+    /// The outermost operator, which is the one that the user called, or the innermost annotation.
+    fn surrounding(&self, call: CallId, kind: RangeKind) -> Option<String> {
+        let (trace, call) = (self.trace(), &self.trace().calls[call]);
+        let begun =
+            &trace.ranges[..trace.ranges.partition_point(|range| range.start <= call.start)];
+        let mut around =
+            begun.iter().filter(|r| r.kind == kind && r.thread == call.thread && r.end >= call.end);
+        let range = if kind == RangeKind::Operator { around.next() } else { around.next_back() };
+        let name = &*trace.texts[range?.name];
+        (self.scope().filter.range.as_deref() != Some(name)).then(|| name.to_owned())
+    }
+}

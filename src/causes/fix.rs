@@ -1,0 +1,109 @@
+//! The edits that fixes are made of.
+
+use super::Cause;
+use super::case::Case;
+use super::labels::{Labels, is_hold};
+use super::rule::LossKind;
+use super::sites::{SiteId, Sites};
+use crate::graph::{Dependency, EdgeId, NodeId, Plan};
+
+/// One cause, removed everywhere in the scope or at one call site.
+pub struct Fix<'a> {
+    pub case: &'a Case<'a>,
+    pub labels: &'a Labels,
+    pub cause: Cause,
+    pub site: Option<(&'a Sites, SiteId)>,
+}
+
+impl Fix<'_> {
+    /// The edges that bear the cause's label, with the nodes that they lead to.
+    pub fn edges(&self) -> impl Iterator<Item = (NodeId, EdgeId)> {
+        let shape = &self.case.graph.shape;
+        let all = shape.nodes().flat_map(|node| shape.edges(node).map(move |edge| (node, edge)));
+        all.filter(|&(node, edge)| {
+            self.labels.edge(edge) == Some(self.cause) && self.covers(node, LossKind::Held(edge))
+        })
+    }
+
+    /// The nodes whose durations bear the cause's label.
+    pub fn costly_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.case.graph.shape.nodes().filter(|&node| {
+            self.labels.cost_cause(node) == Some(self.cause) && self.covers(node, LossKind::Cost)
+        })
+    }
+
+    pub fn stalled_nodes(&self) -> impl Iterator<Item = NodeId> {
+        let stalls = self.labels.stalls();
+        stalls
+            .filter(|&(node, cause)| cause == self.cause && self.covers(node, LossKind::Stall))
+            .map(|s| s.0)
+    }
+
+    pub fn covers(&self, node: NodeId, kind: LossKind) -> bool {
+        self.site.is_none_or(|(sites, site)| {
+            self.case.culprit(node, kind).and_then(|call| sites.of(call)) == Some(site)
+        })
+    }
+
+    /// Cuts the cause's waits, and takes its time out of pauses, durations and stalls.
+    pub fn remove_all(&self, plan: &mut Plan) {
+        let graph = &self.case.graph;
+        for (_, edge) in self.edges() {
+            match graph.edge(edge).kind {
+                kind if is_hold(kind) => plan.cut(edge),
+                Dependency::Pause | Dependency::Handoff => {
+                    plan.reduce_lag(edge, self.labels.pause(self.case, edge));
+                }
+                _ => {}
+            }
+        }
+        for node in self.costly_nodes() {
+            plan.shorten(node, self.labels.cost(self.case, node).map_or(0, |(_, cost)| cost));
+        }
+        for node in self.stalled_nodes() {
+            plan.advance(&graph.shape, node, graph.stall(node));
+        }
+    }
+
+    /// Removes whole calls that wait, with whatever else took time in them.
+    pub fn remove_waits(&self, plan: &mut Plan) {
+        for (node, edge) in self.edges() {
+            plan.cut(edge);
+            plan.limit_duration(node, 0);
+        }
+    }
+
+    /// Turns calls that waited for their own operations into ordinary asynchronous ones.
+    pub fn stop_blocking(&self, plan: &mut Plan) {
+        const SUBMITTING: i64 = 6 * crate::trace::MICROSECOND;
+        let graph = &self.case.graph;
+        let mut moved = rustc_hash::FxHashSet::default();
+        for (node, edge) in self.edges() {
+            plan.cut(edge);
+            let halves = graph.edges(node).find(|(_, edge)| edge.kind == Dependency::SameCall);
+            let submit = halves.map(|(_, edge)| edge.from);
+            plan.limit_duration(submit.unwrap_or(node), SUBMITTING);
+            if submit.is_some() {
+                plan.limit_duration(node, 0);
+            }
+            let own = graph.call(node).and_then(|call| graph.submitted(call));
+            moved.extend(
+                own.filter(|op| graph.serving_copies.contains(op)).map(|op| graph.op_node(op)),
+            );
+        }
+        // An asynchronous copy goes into the stream that it serves, so it leaves the legacy one.
+        for node in graph.shape.nodes().take_while(|_| !moved.is_empty()) {
+            for (id, edge) in graph.edges(node) {
+                let (to, from) = (moved.contains(&node), moved.contains(&edge.from));
+                if matches!(
+                    (edge.kind, to, from),
+                    (Dependency::Legacy, true, _)
+                        | (Dependency::Legacy, _, true)
+                        | (Dependency::Stream, true, true)
+                ) {
+                    plan.cut(id);
+                }
+            }
+        }
+    }
+}

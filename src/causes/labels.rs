@@ -1,0 +1,246 @@
+//! Puts every wait, pause, cost and stall in the span before the rules, and keeps their answers.
+
+use rustc_hash::FxHashMap;
+
+use super::Cause;
+use super::case::Case;
+use super::cause::PerCause;
+use super::rule::{Delay, Hold, Loss, LossKind, Pause, Rule, SlowCall};
+use crate::graph::{Dependency, Edge, EdgeId, Node, NodeId};
+use crate::trace::{CallId, CallKind, Interval, MICROSECOND, Ns, ThreadId};
+
+/// Host pauses and calls up to this long are the ordinary cost of launching.
+pub const SHORT_PAUSE: Ns = 50 * MICROSECOND;
+/// Rules are not asked about a call that took this little longer than usual.
+const NOTICEABLE: Ns = 15 * MICROSECOND;
+
+pub struct Labels {
+    edges: Vec<Option<Cause>>,
+    costs: Vec<Option<Cause>>,
+    /// Where a cause accounts for only a part of a duration or a pause.
+    partial_costs: FxHashMap<NodeId, Ns>,
+    partial_pauses: FxHashMap<EdgeId, Ns>,
+    stalls: FxHashMap<NodeId, Cause>,
+    /// Whether anything bears the cause's label.
+    pub present: PerCause<bool>,
+}
+
+/// The rules that have a certain test, in order of precedence.
+struct Panel<Test>(Vec<(Cause, Test)>);
+
+impl<Test: Copy> Panel<Test> {
+    fn new(test: impl Fn(&Rule) -> Option<Test>) -> Self {
+        Self(Cause::ALL.iter().filter_map(|&cause| Some((cause, test(cause.rule())?))).collect())
+    }
+
+    fn ask<T>(&self, question: impl Fn(Test) -> Option<T>) -> Option<(Cause, T)> {
+        self.0.iter().find_map(|&(cause, test)| Some((cause, question(test)?)))
+    }
+}
+
+struct Labeller<'a, 't> {
+    case: &'a Case<'t>,
+    labels: Labels,
+    holds: Panel<fn(&Case, &Hold) -> bool>,
+    slow_calls: Panel<fn(&Case, &SlowCall) -> Option<Ns>>,
+    pauses: Panel<fn(&Case, &Pause) -> Option<Ns>>,
+}
+
+impl Labels {
+    pub fn new(case: &Case) -> Self {
+        let (graph, shape) = (&case.graph, &case.graph.shape);
+        let labels = Self {
+            edges: vec![None; shape.edge_count()],
+            costs: vec![None; shape.node_count()],
+            partial_costs: FxHashMap::default(),
+            partial_pauses: FxHashMap::default(),
+            stalls: FxHashMap::default(),
+            present: Default::default(),
+        };
+        let mut labeller = Labeller {
+            case,
+            labels,
+            holds: Panel::new(|rule| rule.holds),
+            slow_calls: Panel::new(|rule| rule.slow_call),
+            pauses: Panel::new(|rule| rule.pause),
+        };
+        shape.nodes().for_each(|node| labeller.label(node));
+        let mut labels = labeller.labels;
+        let stalls = Panel::new(|rule| rule.stall);
+        for (&node, &stall) in &graph.stalls {
+            let interval = Interval::new(graph.start(node) - stall, graph.start(node));
+            if let Some(op) = graph.op(node).filter(|_| case.scope.clip(interval) > 0) {
+                let claim =
+                    stalls.ask(|test| test(case, &Delay { node, op, interval }).then_some(()));
+                labels.stalls.insert(node, claim.map_or(Cause::Unexplained, |(cause, _)| cause));
+            }
+        }
+        for (cause, stretched) in Panel::new(|rule| rule.stretched).0 {
+            for (op, extra) in stretched(case) {
+                let node = graph.op_node(op);
+                if extra > 0 && labels.costs[node.index()].is_none() && is_chosen(case, node) {
+                    labels.set_cost(case, node, cause, extra);
+                }
+            }
+        }
+        for cause in
+            labels.edges.iter().chain(&labels.costs).flatten().chain(labels.stalls.values())
+        {
+            labels.present[*cause as usize] = true;
+        }
+        labels
+    }
+
+    #[inline]
+    pub fn edge(&self, edge: EdgeId) -> Option<Cause> {
+        self.edges[edge.index()]
+    }
+
+    #[inline]
+    pub fn cost_cause(&self, node: NodeId) -> Option<Cause> {
+        self.costs[node.index()]
+    }
+
+    /// The cause of the node's duration, and how much of it.
+    pub fn cost(&self, case: &Case, node: NodeId) -> Option<(Cause, Ns)> {
+        let cause = self.cost_cause(node)?;
+        let partial = self.partial_costs.get(&node).copied();
+        Some((cause, partial.unwrap_or_else(|| case.graph.plan.duration(node))))
+    }
+
+    /// How much of a pause its cause accounts for.
+    pub fn pause(&self, case: &Case, edge: EdgeId) -> Ns {
+        self.partial_pauses.get(&edge).copied().or(case.graph.plan.lag(edge)).unwrap_or(0)
+    }
+
+    pub fn stall(&self, node: NodeId) -> Option<Cause> {
+        self.stalls.get(&node).copied()
+    }
+
+    pub fn stalls(&self) -> impl Iterator<Item = (NodeId, Cause)> {
+        self.stalls.iter().map(|(&node, &cause)| (node, cause))
+    }
+
+    /// Every place where the cause took time, on the critical path or off it.
+    pub fn losses(&self, case: &Case, cause: Cause, mut visit: impl FnMut(Loss)) {
+        let graph = &case.graph;
+        let mut report = |node, kind, interval: Interval| {
+            if interval.duration() > 0 {
+                visit(Loss { cause, node, kind, interval });
+            }
+        };
+        for node in graph.shape.nodes().take_while(|_| self.present[cause as usize]) {
+            if let Some(id) = graph.binding(node).filter(|&edge| self.edge(edge) == Some(cause)) {
+                let (edge, ready) = (graph.edge(id), graph.start(node) - graph.stall(node));
+                match is_hold(edge.kind) {
+                    true => report(node, LossKind::Held(id), graph.held(node, id)),
+                    false => {
+                        report(node, LossKind::Gap(id), Interval::new(graph.end(edge.from), ready))
+                    }
+                }
+            }
+            if self.cost_cause(node) == Some(cause) {
+                let (start, cost) = (graph.start(node), self.cost(case, node).map_or(0, |c| c.1));
+                report(node, LossKind::Cost, Interval::new(start, start + cost));
+            }
+        }
+        let mut stalled = Vec::from_iter(self.stalls().filter(|&(_, other)| other == cause));
+        stalled.sort_unstable();
+        for (node, _) in stalled {
+            let start = graph.start(node);
+            report(node, LossKind::Stall, Interval::new(start - graph.stall(node), start));
+        }
+    }
+
+    fn set_cost(&mut self, case: &Case, node: NodeId, cause: Cause, cost: Ns) {
+        self.costs[node.index()] = Some(cause);
+        if cost < case.graph.plan.duration(node) {
+            self.partial_costs.insert(node, cost);
+        }
+    }
+}
+
+/// Whether an edge of this kind is a wait that a fix could remove, or only takes time itself.
+pub fn is_hold(kind: Dependency) -> bool {
+    use Dependency::*;
+    !matches!(kind, Pause | Handoff | SameCall | Submit | Stream | Graph | Data | Member | Peer)
+}
+
+/// Whether the node, or its wait, lies in the scope.
+fn is_chosen(case: &Case, node: NodeId) -> bool {
+    let (trace, graph, scope) = (case.trace, &case.graph, case.scope);
+    match graph.node(node) {
+        Node::Op(op) | Node::Arrival(op) => scope.contains_op(&trace.ops[op]),
+        Node::Call(call) | Node::Submit(call) | Node::Poll(call) | Node::Gate(call) => {
+            scope.contains_call(trace, call)
+        }
+        Node::Mark(_) => true,
+        Node::Join | Node::Origin => false,
+    }
+}
+
+impl Labeller<'_, '_> {
+    fn label(&mut self, node: NodeId) {
+        let (case, graph) = (self.case, &self.case.graph);
+        let is_chosen = is_chosen(case, node);
+        let call = graph.call(node);
+        let mut wait = None;
+        for (id, edge) in graph.edges(node) {
+            let label = match edge.kind {
+                Dependency::Pause | Dependency::Handoff => self.pause(node, id, edge),
+                _ if !is_chosen => None,
+                Dependency::Submit => Some(Cause::LaunchBound),
+                Dependency::Stream | Dependency::Graph => Some(Cause::Dispatch),
+                kind if is_hold(kind) => {
+                    let hold =
+                        Hold { node, edge, call, kind: call.map(|call| case.trace.api(call).kind) };
+                    self.holds.ask(|test| test(case, &hold).then_some(())).map(|(cause, _)| cause)
+                }
+                _ => None,
+            };
+            wait = wait.or(label.filter(|_| edge.kind == Dependency::HostWait));
+            self.labels.edges[id.index()] = label;
+        }
+        if let (Node::Call(call) | Node::Submit(call) | Node::Poll(call), true) =
+            (graph.node(node), is_chosen)
+        {
+            self.cost(node, call, wait);
+        }
+    }
+
+    fn pause(&mut self, node: NodeId, id: EdgeId, edge: Edge) -> Option<Cause> {
+        let (case, graph) = (self.case, &self.case.graph);
+        let from = graph.end(edge.from);
+        let interval = Interval::new(from, from + graph.plan.lag(id)?);
+        let thread: ThreadId = match graph.node(node) {
+            Node::Mark(thread) => thread,
+            _ => case.trace.calls[graph.call(node)?].thread,
+        };
+        let inside = case.scope.clip(interval);
+        if inside == 0 || !case.scope.contains_process(case.trace.threads[thread].process) {
+            return None;
+        }
+        let (cause, time) = match interval.duration() {
+            ..=SHORT_PAUSE => (Cause::LaunchBound, inside),
+            _ => self.pauses.ask(|test| test(case, &Pause { thread, interval }))?,
+        };
+        if time.min(inside) < interval.duration() {
+            self.labels.partial_pauses.insert(id, time.min(inside));
+        }
+        Some(cause)
+    }
+
+    fn cost(&mut self, node: NodeId, call: CallId, wait: Option<Cause>) {
+        use CallKind::*;
+        let (case, graph) = (self.case, &self.case.graph);
+        let (kind, interval) = (case.trace.api(call).kind, graph.interval(node));
+        let excess = interval.duration() - graph.usual[case.trace.calls[call].api];
+        let is_suspect = excess > NOTICEABLE || matches!(kind, Allocate | Free | Load);
+        let slow = SlowCall { node, call, kind, interval, excess };
+        let claim = is_suspect.then(|| self.slow_calls.ask(|test| test(case, &slow))).flatten();
+        let is_wait = matches!(kind, StreamSync | EventSync | DeviceSync);
+        let plain = wait.unwrap_or(if is_wait { Cause::WakeUp } else { Cause::LaunchBound });
+        let (cause, cost) = claim.unwrap_or((plain, interval.duration()));
+        self.labels.set_cost(case, node, cause, cost.min(case.scope.clip(interval)));
+    }
+}

@@ -1,0 +1,116 @@
+//! One loss, told in a sentence.
+
+use super::Analysis;
+use super::labels::is_hold;
+use super::rule::{Loss, LossKind};
+use crate::graph::{Dependency, EdgeId, Node, NodeId};
+use crate::trace::{CallId, Id, OpId};
+use crate::units::{duration, instant};
+
+impl Analysis<'_> {
+    pub(super) fn narrate(&self, loss: &Loss) -> String {
+        let (graph, node) = (&self.case.graph, loss.node);
+        let (subject, time) = (self.describe(node), duration(loss.interval.duration()));
+        let event = match loss.kind {
+            LossKind::Held(edge) => self.narrate_hold(node, edge, &time),
+            LossKind::Gap(edge) => match graph.edge(edge).kind {
+                Dependency::Pause | Dependency::Handoff => {
+                    let before = self.describe(graph.edge(edge).from);
+                    format!("the host spends {time} outside CUDA between {before} and {subject}")
+                }
+                Dependency::Submit => format!("{subject} starts {time} after its launch"),
+                _ => format!(
+                    "{subject} starts {time} after {} ends",
+                    self.describe(graph.edge(edge).from)
+                ),
+            },
+            LossKind::Cost if loss.interval.duration() < graph.plan.duration(node) * 9 / 10 => {
+                format!(
+                    "{subject} takes {}, {time} more than it need",
+                    duration(graph.plan.duration(node))
+                )
+            }
+            LossKind::Cost => match graph.binding(node).map(|edge| graph.edge(edge)) {
+                Some(edge) if edge.kind == Dependency::HostWait => {
+                    format!("{subject} returns {time} after {} has ended", self.describe(edge.from))
+                }
+                _ => format!("{subject} takes {time}"),
+            },
+            LossKind::Stall => match graph.gated.get(&node) {
+                Some(&entry) => {
+                    format!("{subject} waits {time} behind {}", self.trace().api(entry).name)
+                }
+                None => format!("{subject} is ready, but starts {time} later"),
+            },
+        };
+        format!("At {}, {event}.", instant(loss.interval.start))
+    }
+
+    fn narrate_hold(&self, node: NodeId, edge: EdgeId, time: &str) -> String {
+        let (graph, from) = (&self.case.graph, self.case.graph.edge(edge).from);
+        let mut text = match graph.node(node) {
+            Node::Gate(call) => {
+                let stream = self.trace().calls[call].stream.map(|s| self.trace().stream_label(s));
+                format!("{} makes {} wait", self.describe(node), stream.unwrap_or_default())
+            }
+            Node::Op(_) | Node::Arrival(_) => {
+                format!("{} is ready, but waits", self.describe(node))
+            }
+            _ => format!("{} waits", self.describe(node)),
+        };
+        let blocker = graph.last_op(from).map(|op| graph.op_node(op));
+        text += &format!(" {time} for {}", self.describe(blocker.unwrap_or(from)));
+        let root = blocker.and_then(|blocker| self.follow(blocker)).filter(|&(root, further)| {
+            let is_cause = is_hold(graph.edge(further).kind)
+                || graph.plan.duration(root) > 4 * graph.plan.duration(blocker.unwrap_or(from));
+            is_cause && graph.op(root).is_some() && graph.end(root) > graph.held(node, edge).start
+        });
+        if let Some((root, _)) = root {
+            text += &format!(", which waits for {}", self.describe(root));
+        }
+        if let (Node::Call(call) | Node::Submit(call) | Node::Poll(call), Dependency::HostWait) =
+            (graph.node(node), graph.edge(edge).kind)
+        {
+            let first = call.index() + usize::from(!matches!(graph.node(node), Node::Poll(_)));
+            if let Some(next) = self.next_submitted(call, first) {
+                text += &format!("; only then is {} submitted", self.describe(graph.op_node(next)));
+            }
+        }
+        text
+    }
+
+    /// The next operation that the call's thread submitted, from the call at `first` on.
+    pub(super) fn next_submitted(&self, call: CallId, first: usize) -> Option<OpId> {
+        const NEARBY: usize = 512;
+        let (calls, thread) = (&self.trace().calls, self.trace().calls[call].thread);
+        let later = (first..calls.len()).take(NEARBY).map(CallId::new);
+        later
+            .filter(|&later| calls[later].thread == thread)
+            .find_map(|later| self.case.graph.submitted(later))
+    }
+
+    pub(super) fn describe(&self, node: NodeId) -> String {
+        let (trace, graph) = (self.trace(), &self.case.graph);
+        let in_stream = |op: OpId| {
+            format!("{} on {}", trace.op_label(op), trace.stream_label(trace.ops[op].stream))
+        };
+        match graph.node(node) {
+            Node::Op(op) | Node::Arrival(op) => in_stream(op),
+            Node::Call(call) | Node::Submit(call) | Node::Gate(call) => {
+                trace.api(call).name.clone()
+            }
+            Node::Poll(_) => "a loop of queries".into(),
+            Node::Join => graph.last_op(node).map_or("earlier work".into(), in_stream),
+            Node::Mark(_) => "the range's edge".into(),
+            Node::Origin => "the start of the trace".into(),
+        }
+    }
+
+    pub(super) fn is_inferred(&self, loss: &Loss) -> bool {
+        match loss.kind {
+            LossKind::Held(edge) => self.case.graph.edge(edge).is_inferred,
+            LossKind::Stall => loss.cause.has_fix(),
+            LossKind::Gap(_) | LossKind::Cost => false,
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! What a cause's file provides. A rule is shown each thing that cost time, and says whether it
+//! has the evidence to claim it.
+
+use super::Cause;
+use super::case::Case;
+use super::fix::Fix;
+use crate::graph::{Edge, EdgeId, NodeId, Plan};
+use crate::trace::{CallId, CallKind, Interval, Ns, OpId};
+
+type Test<Suspect, Answer> = Option<fn(&Case, &Suspect) -> Answer>;
+
+pub struct Rule {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub depth: Depth,
+    pub holds: Test<Hold, bool>,
+    /// Gives the time that it accounts for.
+    pub slow_call: Test<SlowCall, Option<Ns>>,
+    /// Gives the time that it accounts for.
+    pub pause: Test<Pause, Option<Ns>>,
+    pub stall: Test<Delay, bool>,
+    /// The operations that it made longer, and by how much.
+    pub stretched: Option<fn(&Case) -> Vec<(OpId, Ns)>>,
+    /// What the fix does to the model; `None` if there is no fix to predict.
+    pub edit: Option<fn(&Fix, &mut Plan)>,
+    pub advice: fn(&Case, &Loss) -> Advice,
+    /// Why this trace cannot show the cause, or not all of it.
+    pub blind_spot: fn(&Case) -> Option<&'static str>,
+    pub explanation: Explanation,
+}
+
+impl Rule {
+    /// Claims nothing; its fix removes whatever it is given.
+    pub const BASE: Self = Self {
+        name: "",
+        summary: "",
+        depth: Depth::Root,
+        holds: None,
+        slow_call: None,
+        pause: None,
+        stall: None,
+        stretched: None,
+        edit: Some(|fix, plan| fix.remove_all(plan)),
+        advice: |_, _| Advice::new("", ""),
+        blind_spot: |_| None,
+        explanation: Explanation {
+            rule: "",
+            evidence: "",
+            innocent: "",
+            fix: "",
+            before: "",
+            after: "",
+        },
+    };
+}
+
+/// When two fixes would win the same time, the finding goes to the more specific cause.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Depth {
+    Root,
+    /// A wait, which other causes make expensive.
+    Wait,
+    /// Work that every program has; removing it always gains something.
+    Ordinary,
+}
+
+pub struct Explanation {
+    pub rule: &'static str,
+    pub evidence: &'static str,
+    /// What looks the same and is not blamed.
+    pub innocent: &'static str,
+    pub fix: &'static str,
+    pub before: &'static str,
+    pub after: &'static str,
+}
+
+pub struct Advice {
+    pub fix: String,
+    /// Completes "Estimate: 65 → 16 ms, if …".
+    pub assumes: String,
+}
+
+impl Advice {
+    pub fn new(fix: impl Into<String>, assumes: impl Into<String>) -> Self {
+        Self { fix: fix.into(), assumes: assumes.into() }
+    }
+}
+
+/// An edge that can keep a node waiting.
+pub struct Hold {
+    pub node: NodeId,
+    pub edge: Edge,
+    /// The node's call.
+    pub call: Option<CallId>,
+    pub kind: Option<CallKind>,
+}
+
+/// A call's own time, after whatever it waited for.
+pub struct SlowCall {
+    pub node: NodeId,
+    pub call: CallId,
+    pub kind: CallKind,
+    pub interval: Interval,
+    /// How much longer that is than the function usually takes.
+    pub excess: Ns,
+}
+
+/// A long time between two calls of a thread.
+pub struct Pause {
+    pub thread: crate::trace::ThreadId,
+    pub interval: Interval,
+}
+
+/// An operation was ready, and no edge accounts for its late start.
+pub struct Delay {
+    pub node: NodeId,
+    pub op: OpId,
+    pub interval: Interval,
+}
+
+/// Time that one cause cost one node.
+#[derive(Clone, Copy, Debug)]
+pub struct Loss {
+    pub cause: Cause,
+    pub node: NodeId,
+    pub kind: LossKind,
+    pub interval: Interval,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LossKind {
+    /// It waited for the edge's source.
+    Held(EdgeId),
+    /// The pause or latency between the edge's source and the node.
+    Gap(EdgeId),
+    /// Its own duration.
+    Cost,
+    Stall,
+}

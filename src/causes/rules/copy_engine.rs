@@ -1,0 +1,43 @@
+//! Copies that wait for the copy engine.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "copy-engine",
+    summary: "copies wait behind other copies for the copy engine",
+    holds: Some(|_, hold| hold.edge.kind == Dependency::CopyEngine),
+    edit: Some(edit),
+    advice,
+    explanation: Explanation {
+        rule: "Copies in one direction run one after the other, whatever their streams \
+            and priorities. A GPU with one copy engine runs both directions in turn.",
+        evidence: "A ready copy starts as another ends, and the engine was busy for the whole \
+            wait. The replay lets a copy pass one that is at least four times as long.",
+        innocent: "Copies of similar size that keep the link busy: nothing is lost then.",
+        fix: "Issue the urgent copy first, or cut the large one into chunks.",
+        before: "cudaMemcpyAsync(d1, bulk, 1 << 30, cudaMemcpyHostToDevice, s1);\n\
+            cudaMemcpyAsync(d2, urgent, 4096, cudaMemcpyHostToDevice, s2);",
+        after: "cudaMemcpyAsync(d2, urgent, 4096, cudaMemcpyHostToDevice, s2);\n\
+            cudaMemcpyAsync(d1, bulk, 1 << 30, cudaMemcpyHostToDevice, s1);",
+    },
+    ..Rule::BASE
+};
+
+/// A copy that waited much longer than it ran goes first; the link still has to carry it.
+fn edit(fix: &Fix, plan: &mut Plan) {
+    let graph = &fix.case.graph;
+    for (node, edge) in fix.edges() {
+        let (own, holder) = (graph.plan.duration(node), graph.edge(edge).from);
+        if graph.plan.duration(holder) >= 4 * own || graph.held(node, edge).duration() >= 32 * own {
+            plan.waive_claim(node);
+            plan.shorten(holder, -plan.duration(node));
+        }
+    }
+}
+
+fn advice(_: &Case, _: &Loss) -> Advice {
+    Advice::new(
+        "Issue the small copy before the large one, or cut the large one into chunks.",
+        "the small copies can go first",
+    )
+}

@@ -1,0 +1,58 @@
+//! Streams that are told to wait for each other.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "event-wait",
+    summary: "streams wait for each other's events",
+    holds: Some(|_, hold| hold.edge.kind == Dependency::Event),
+    stall: Some(stall),
+    advice,
+    blind_spot,
+    explanation: Explanation {
+        rule: "cudaStreamWaitEvent holds a stream until everything before the event's \
+            record has ended, including work that has nothing to do with it. \
+            cuStreamWaitValue32 holds it until a value is written.",
+        evidence: "An operation starts when the work before the record ends, and was ready \
+            before.",
+        innocent: "Waits for events that have already happened. Many waits are needed, and a \
+            trace cannot tell which: the gain is what this order costs.",
+        fix: "Record the event right after the work that is needed, and remove waits \
+            that protect no data.",
+        before: "produce<<<g, b, 0, s1>>>(x);\n\
+            unrelated<<<g, b, 0, s1>>>();\n\
+            cudaEventRecord(e, s1);\n\
+            cudaStreamWaitEvent(s2, e);",
+        after: "produce<<<g, b, 0, s1>>>(x);\n\
+            cudaEventRecord(e, s1);\n\
+            unrelated<<<g, b, 0, s1>>>();\n\
+            cudaStreamWaitEvent(s2, e);",
+    },
+    ..Rule::BASE
+};
+
+fn stall(case: &Case, stall: &Delay) -> bool {
+    case.gate_kind(stall.node) == Some(CallKind::WaitValue)
+}
+
+fn advice(case: &Case, _: &Loss) -> Advice {
+    let fix = case.words(
+        "Record the event right after the work that is needed, and drop the waits \
+            that protect no data.",
+        "wait_stream() waits for everything in the other stream: record an Event \
+            right after the work that is needed, and drop the waits that protect no \
+            data.",
+    );
+    Advice::new(fix, "none of these waits is needed, which a trace cannot show")
+}
+
+fn blind_spot(case: &Case) -> Option<&'static str> {
+    let is_unnamed = |call: &Call| {
+        case.trace.apis[call.api].kind == CallKind::StreamWaitEvent && call.event.is_none()
+    };
+    case.trace
+        .calls
+        .iter()
+        .any(is_unnamed)
+        .then_some("the waits' events are not recorded; inferred from timing")
+}

@@ -1,0 +1,67 @@
+//! The program asks the host to wait.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "explicit-sync",
+    summary: "the host waits for the GPU before it submits more work",
+    depth: Depth::Wait,
+    holds: Some(holds),
+    edit: Some(|fix, plan| fix.remove_waits(plan)),
+    advice,
+    explanation: Explanation {
+        rule: "A stream, event or device wait, or a loop of queries, holds the thread \
+            until earlier work has ended. Work for other streams is submitted late, \
+            and host work no longer overlaps the GPU's.",
+        evidence: "The call returns when the work that it names ends. nsys leaves out \
+            cudaStreamQuery, so there polling is inferred from skipped correlation ids \
+            and from pauses that end with the GPU's work.",
+        innocent: "The wait that ends the run. Time spent waiting for a busy GPU is no loss \
+            in itself: only the replay says what removing the wait gains.",
+        fix: "Wait later and for less: once after the loop, or on an event just before \
+            the result is used. Order streams with cudaStreamWaitEvent, which does not \
+            hold the host.",
+        before: "for (int i = 0; i < n; i++) {\n\
+            \x20 work<<<g, b, 0, s[i % 4]>>>(d[i]);\n\
+            \x20 cudaDeviceSynchronize();\n\
+            }",
+        after: "for (int i = 0; i < n; i++) work<<<g, b, 0, s[i % 4]>>>(d[i]);\n\
+            cudaDeviceSynchronize();",
+    },
+    ..Rule::BASE
+};
+
+pub fn holds(case: &Case, hold: &Hold) -> bool {
+    use CallKind::*;
+    let is_polling = matches!(case.graph.node(hold.node), Node::Poll(_));
+    let is_wait =
+        matches!(hold.kind, Some(StreamSync | EventSync | DeviceSync | StreamQuery | EventQuery));
+    hold.edge.kind == Dependency::HostWait
+        && (is_polling || (is_wait && hold.call.is_some_and(|call| !case.is_closing(call))))
+}
+
+fn advice(case: &Case, loss: &Loss) -> Advice {
+    let kind = case.culprit_of(loss).map(|call| case.trace.api(call).kind);
+    let awaited =
+        case.graph.binding(loss.node).and_then(|e| case.graph.last_op(case.graph.edge(e).from));
+    let is_copy = awaited.and_then(|op| case.transfer(op)).is_some();
+    let fix = match kind {
+        Some(CallKind::StreamSync) if is_copy && case.is_pytorch() => {
+            "PyTorch waits after every copy that lacks non_blocking=True. Pass that to \
+            .to() or .copy_(), and wait only where the data is used."
+        }
+        Some(CallKind::DeviceSync) => case.words(
+            "Wait once, after the loop, or only for the stream or event whose result is \
+            needed.",
+            "Remove torch.cuda.synchronize() from the loop; time with torch.cuda.Event, \
+            and order streams with wait_stream().",
+        ),
+        _ => case.words(
+            "Submit the next work first, and wait only when its result is needed. \
+            Between streams, use cudaStreamWaitEvent.",
+            "Submit the next work first, and call synchronize() only when the result is \
+            needed. Between streams, use wait_stream().",
+        ),
+    };
+    Advice::new(fix, "what follows each wait does not need the results that it waits for")
+}

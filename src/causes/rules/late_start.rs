@@ -1,0 +1,57 @@
+//! Work that starts late on an idle GPU.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "late-start",
+    summary: "submitted work starts late although the GPU is idle",
+    stall: Some(stall),
+    advice,
+    explanation: Explanation {
+        rule: "Under Windows' WDDM driver, and so under WSL, launches wait in batches \
+            until a query or a wait flushes them. On Linux the usual reasons are a \
+            process that the trace does not include, and a GPU that is waking up.",
+        evidence: "An operation's call has returned, nothing is in its way, the GPU is idle, \
+            and it still starts late.",
+        innocent: "The few microseconds that every launch takes.",
+        fix: "On Windows: call cudaStreamQuery after the launches, turn on \
+            hardware-accelerated GPU scheduling, or use the TCC driver. On Linux: look \
+            for other users of the GPU.",
+        before: "work<<<g, b, 0, s>>>();\n\
+            long_host_work();",
+        after: "work<<<g, b, 0, s>>>();\n\
+            cudaStreamQuery(s);\n\
+            long_host_work();",
+    },
+    ..Rule::BASE
+};
+
+fn stall(case: &Case, stall: &Delay) -> bool {
+    let (trace, graph) = (case.trace, &case.graph);
+    let is_submitted = |edge| graph.edge(edge).kind == Dependency::Submit;
+    let contexts =
+        trace.contexts.entries().filter(|(_, context)| context.device == trace.device_of(stall.op));
+    let busy: Ns = contexts.map(|(id, _)| case.activity()[id].length_within(stall.interval)).sum();
+    trace.ops[stall.op].call.is_some()
+        && (graph.binding(stall.node).is_some_and(is_submitted) || is_batched(case))
+        && 10 * busy < stall.interval.duration()
+        && !trace.blind.iter().any(|blind| blind.intersection(stall.interval).duration() > 0)
+}
+
+fn is_batched(case: &Case) -> bool {
+    matches!(case.trace.origin.platform, Platform::Windows | Platform::Wsl)
+}
+
+fn advice(case: &Case, _: &Loss) -> Advice {
+    let fix = match is_batched(case) {
+        true => {
+            "Windows batches launches. Call cudaStreamQuery after them, turn on \
+            hardware-accelerated GPU scheduling, or use the TCC driver."
+        }
+        false => {
+            "Nothing in this program is in the way. Look for other processes on the GPU \
+            (nvidia-smi), and turn on persistence mode."
+        }
+    };
+    Advice::new(fix, "work starts as soon as it is submitted")
+}

@@ -1,0 +1,40 @@
+//! Launches that return only when their kernel has ended.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "launch-blocking",
+    summary: "every launch waits for its kernel",
+    holds: Some(holds),
+    edit: Some(|fix, plan| fix.stop_blocking(plan)),
+    advice,
+    explanation: Explanation {
+        rule: "With CUDA_LAUNCH_BLOCKING=1 each launch returns only when its kernel has \
+            ended, so nothing overlaps. The variable is meant for debugging, and is \
+            often left behind in a shell profile or an image.",
+        evidence: "The variable, where the trace records it, or launches that nearly all \
+            outlast their kernels.",
+        innocent: "Single slow launches.",
+        fix: "Unset the variable.",
+        before: "CUDA_LAUNCH_BLOCKING=1 ./program",
+        after: "./program",
+    },
+    ..Rule::BASE
+};
+
+fn holds(case: &Case, hold: &Hold) -> bool {
+    hold.edge.kind == Dependency::HostWait
+        && matches!(hold.kind, Some(CallKind::Launch | CallKind::GraphLaunch))
+        && matches!(case.graph.node(hold.node), Node::Call(_))
+}
+
+fn advice(case: &Case, loss: &Loss) -> Advice {
+    let fix = match case.variable(loss.node, "CUDA_LAUNCH_BLOCKING") {
+        Some(_) => "Unset CUDA_LAUNCH_BLOCKING.",
+        None => {
+            "Look for CUDA_LAUNCH_BLOCKING=1 in the environment or in the program's own \
+            set-up, and remove it."
+        }
+    };
+    Advice::new(fix, "the program orders its streams itself")
+}

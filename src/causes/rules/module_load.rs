@@ -1,0 +1,74 @@
+//! Loading and compiling kernels.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "module-load",
+    summary: "kernels are loaded at their first use",
+    holds: Some(holds),
+    slow_call: Some(slow_call),
+    pause: Some(pause),
+    advice,
+    blind_spot,
+    explanation: Explanation {
+        rule: "Since CUDA 12.2 a kernel is loaded at its first launch, and loading can \
+            wait until the GPU has drained, even though the launch returns at once. \
+            Code without a binary for this GPU is compiled first. Libraries such as \
+            cuBLAS load their kernels themselves, whatever CUDA_MODULE_LOADING says.",
+        evidence: "CUPTI's load records; a load call; or a kernel's first launch that is \
+            slow, or whose kernel starts just as all earlier work ends.",
+        innocent: "Later launches of the kernel, and first launches with nothing to wait for.",
+        fix: "Run each kernel once at start-up, or set CUDA_MODULE_LOADING=EAGER. Build \
+            for the GPU's architecture.",
+        before: "./program",
+        after: "CUDA_MODULE_LOADING=EAGER ./program",
+    },
+    ..Rule::BASE
+};
+
+fn holds(_: &Case, hold: &Hold) -> bool {
+    hold.edge.kind == Dependency::Load
+        || (hold.edge.kind == Dependency::HostWait && hold.kind == Some(CallKind::Load))
+}
+
+fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
+    let recorded = case.loading_time(case.trace.calls[slow.call].thread, slow.interval);
+    match slow.kind {
+        CallKind::Load | CallKind::KernelLookup => Some(slow.interval.duration()),
+        _ if case.graph.loading_launches.contains(&slow.call) => Some(slow.excess),
+        _ => (2 * recorded > slow.excess && recorded > 0).then_some(slow.excess),
+    }
+}
+
+/// Loads inside calls that the profiler left out.
+fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
+    Some(case.loading_time(pause.thread, pause.interval))
+        .filter(|time| 2 * time > pause.interval.duration())
+}
+
+fn advice(case: &Case, loss: &Loss) -> Advice {
+    let is_launch =
+        case.culprit_of(loss).is_some_and(|call| case.trace.api(call).kind == CallKind::Launch);
+    let is_eager = case.variable(loss.node, "CUDA_MODULE_LOADING") == Some("EAGER");
+    let fix = match () {
+        _ if case.trace.origin.framework.is_some() => {
+            "Run a warm-up step first, with the same shapes and types. This is paid \
+            once per process: use --range to look at the steady state."
+        }
+        _ if is_launch && !is_eager => {
+            "Launch each kernel once at start-up, or set CUDA_MODULE_LOADING=EAGER."
+        }
+        _ => {
+            "Load the module, or call the library once, at start-up, and ship a binary \
+            for this GPU so that nothing is compiled."
+        }
+    };
+    Advice::new(fix, "the loading is done before this part begins")
+}
+
+fn blind_spot(case: &Case) -> Option<&'static str> {
+    let has_records =
+        case.trace.overheads.iter().any(|overhead| overhead.kind == OverheadKind::FunctionLoad);
+    (case.trace.origin.recorder == Recorder::Nsys && !has_records)
+        .then_some("no load records; inferred from first launches")
+}

@@ -1,0 +1,132 @@
+//! Uploads and kernels that take turns in one stream.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "one-stream",
+    summary: "uploads and kernels take turns in one stream",
+    depth: Depth::Ordinary,
+    stretched: Some(stretched),
+    edit: Some(edit),
+    advice,
+    explanation: Explanation {
+        rule: "A stream runs one thing at a time, so the SMs rest during its uploads and \
+            the copy engine during its kernels.",
+        evidence: "Uploads that follow kernels in their stream. The replay lets the upload \
+            run one round ahead. Where each round is an upload, kernels and a \
+            download, and the copies are a fifth of it or more, it deals the rounds to \
+            three streams.",
+        innocent: "Small uploads, and uploads that other streams' kernels already hide.",
+        fix: "Deal the chunks to two or three streams with a buffer each, or upload the \
+            next input in a stream of its own.",
+        before: "for (int i = 0; i < n; i++) {\n\
+            \x20 upload(i, s); work<<<g, b, 0, s>>>(i); download(i, s);\n\
+            }",
+        after: "for (int i = 0; i < n; i++) {\n\
+            \x20 auto s = streams[i % 3];\n\
+            \x20 upload(i, s); work<<<g, b, 0, s>>>(i); download(i, s);\n\
+            }",
+    },
+    ..Rule::BASE
+};
+
+/// A stream's work from one run of uploads to the next.
+#[derive(Clone, Copy)]
+struct Round {
+    upload: OpId,
+    first_kernel: Option<OpId>,
+    last: OpId,
+    copying: Ns,
+    total: Ns,
+    downloads: bool,
+}
+
+impl Round {
+    /// It takes its own input and gives its own output, so it need not follow the round before.
+    fn is_chunk(&self) -> bool {
+        self.downloads && 5 * self.copying >= self.total
+    }
+}
+
+/// Calls `visit` with each round, and up to three before it in its stream, the latest first.
+fn rounds(case: &Case, mut visit: impl FnMut(&Round, &[Round])) {
+    const WORTH_HIDING: Ns = 15 * MICROSECOND;
+    let mut streams = vec![Vec::<Round>::new(); case.trace.streams.len()];
+    for (id, op) in case.scope.ops(case.trace) {
+        let copy =
+            case.transfer(id).filter(|copy| !copy.is_migration && op.duration() >= WORTH_HIDING);
+        let (direction, rounds) =
+            (copy.map(|copy| copy.direction), &mut streams[op.stream.index()]);
+        let is_upload = direction == Some(Direction::HostToDevice);
+        if is_upload && rounds.first().is_none_or(|round| round.first_kernel.is_some()) {
+            rounds.split_first().inspect(|(round, earlier)| visit(round, earlier));
+            rounds.truncate(3);
+            rounds.insert(
+                0,
+                Round {
+                    upload: id,
+                    first_kernel: None,
+                    last: id,
+                    copying: 0,
+                    total: 0,
+                    downloads: false,
+                },
+            );
+        }
+        if let Some(round) = rounds.first_mut() {
+            let is_download = direction == Some(Direction::DeviceToHost);
+            round.first_kernel = round.first_kernel.or(case.transfer(id).is_none().then_some(id));
+            (round.last, round.total) = (id, round.total + op.duration());
+            round.copying += if is_upload || is_download { op.duration() } else { 0 };
+            round.downloads |= is_download;
+        }
+    }
+    streams
+        .iter()
+        .filter_map(|rounds| rounds.split_first())
+        .for_each(|(round, earlier)| visit(round, earlier));
+}
+
+/// Not longer, but in the way: the time of the uploads that could run beside kernels.
+fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
+    let mut uploads = Vec::new();
+    rounds(case, |round, earlier| {
+        uploads.extend(
+            earlier.first().map(|_| (round.upload, case.trace.ops[round.upload].duration())),
+        );
+    });
+    uploads
+}
+
+fn edit(fix: &Fix, plan: &mut Plan) {
+    let graph = &fix.case.graph;
+    let after =
+        |round: &Round, offset| crate::graph::Anchor { node: graph.op_node(round.last), offset };
+    rounds(fix.case, |round, earlier| {
+        let upload = graph.op_node(round.upload);
+        let mut order = graph.edges(upload).filter(|(_, edge)| edge.kind == Dependency::Stream);
+        let (Some(previous), Some((edge, _))) = (earlier.first(), order.next()) else { return };
+        if !fix.covers(upload, LossKind::Cost) {
+            return;
+        }
+        let latency = plan.lag(edge).unwrap_or(0);
+        plan.cut(edge);
+        let is_chunk = round.is_chunk() && previous.is_chunk();
+        if let Some(freed) = earlier.get(if is_chunk { 2 } else { 1 }) {
+            plan.connect(upload, after(freed, latency));
+        }
+        if let Some(kernel) = round.first_kernel.filter(|_| !is_chunk) {
+            plan.connect(graph.op_node(kernel), after(previous, super::dispatch::BETWEEN_KERNELS));
+        }
+    });
+}
+
+fn advice(case: &Case, _: &Loss) -> Advice {
+    let fix = case.words(
+        "Deal the chunks to three streams with a buffer each, or upload the next \
+            input in a stream of its own.",
+        "Upload the next batch in a torch.cuda.Stream() of its own while this one \
+            is computed, and join them with wait_stream().",
+    );
+    Advice::new(fix, "each upload has a buffer of its own and does not need the kernels before it")
+}

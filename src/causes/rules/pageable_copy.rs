@@ -1,0 +1,119 @@
+//! Copies from or to memory that is not pinned.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "pageable-copy",
+    summary: "copies block and crawl because host memory is not pinned",
+    holds: Some(holds),
+    slow_call: Some(slow_call),
+    stretched: Some(stretched),
+    edit: Some(edit),
+    advice,
+    explanation: Explanation {
+        rule: "The GPU cannot reach pageable memory, so the driver stages the data \
+            through a buffer of its own. The call holds the host, Async or not: a \
+            download until it has ended, a large upload until its stream is free and \
+            the data is staged. The copy itself runs at a fraction of the link's rate.",
+        evidence: "The copy's record says pageable, and its call lasts as long as earlier \
+            work or the copy does. The fixed rate is that of the trace's pinned \
+            copies, else the usual one for the GPU's link; `whatif --rates` takes a \
+            measured one.",
+        innocent: "Uploads of up to 64 KiB, which are staged at once.",
+        fix: "Allocate host buffers once with cudaMallocHost, or register them with \
+            cudaHostRegister, and copy with the Async call in a stream.",
+        before: "float *h = (float *)malloc(size);\n\
+            cudaMemcpyAsync(h, d, size, cudaMemcpyDeviceToHost, s);",
+        after: "float *h;\n\
+            cudaMallocHost(&h, size);\n\
+            cudaMemcpyAsync(h, d, size, cudaMemcpyDeviceToHost, s);",
+    },
+    ..Rule::BASE
+};
+
+/// What a pinned copy takes on top of its bytes.
+const SETUP: Ns = 2 * MICROSECOND;
+
+fn holds(case: &Case, hold: &Hold) -> bool {
+    let Some(call) = hold.call.filter(|&call| !case.is_closing(call)) else { return false };
+    // PyTorch's blocking copy is an Async copy and a wait, which one fix removes together.
+    let is_its_wait = || {
+        let copy = case.graph.op(hold.edge.from).filter(|&op| case.trace.work(op).is_pageable());
+        let before = case.graph.edges(hold.node).find(|(_, edge)| edge.kind == Dependency::Pause);
+        let is_next = |copy: OpId| {
+            before.and_then(|(_, e)| case.graph.call(e.from)) == case.trace.ops[copy].call
+        };
+        case.is_pytorch() && hold.kind == Some(CallKind::StreamSync) && copy.is_some_and(is_next)
+    };
+    hold.edge.kind == Dependency::HostWait && (case.copies_pageable(call) || is_its_wait())
+}
+
+/// Staging, before an upload and after a download.
+fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
+    let is_profiler = 2 * case
+        .profiler_time(Some(case.trace.calls[slow.call].thread), slow.interval)
+        > slow.excess;
+    let is_poll = matches!(case.graph.node(slow.node), Node::Poll(_));
+    (case.copies_pageable(slow.call) && !is_profiler && !is_poll)
+        .then(|| slow.interval.duration() - SETUP)
+}
+
+fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
+    let excess = |(id, op): (OpId, &Op)| {
+        let copy = case.transfer(id).filter(|_| case.trace.work(id).is_pageable())?;
+        let (rate, _) = case.pinned_rate(case.trace.device_of(id), copy.direction);
+        let pinned = SETUP + (copy.bytes? as f64 * 1e9 / rate).min(op.duration() as f64) as Ns;
+        (copy.direction != Direction::HostToHost).then_some((id, op.duration() - pinned))
+    };
+    case.scope.ops(case.trace).filter_map(excess).collect()
+}
+
+fn edit(fix: &Fix, plan: &mut Plan) {
+    fix.remove_all(plan);
+    fix.stop_blocking(plan);
+    let copies =
+        fix.costly_nodes().filter(|&node| matches!(fix.case.graph.node(node), Node::Op(_)));
+    copies.for_each(|copy| plan.forget_overlap(copy));
+}
+
+fn advice(case: &Case, loss: &Loss) -> Advice {
+    let (trace, graph) = (case.trace, &case.graph);
+    let awaited = || graph.last_op(graph.edge(graph.binding(loss.node)?).from);
+    let op = case
+        .culprit_of(loss)
+        .and_then(|call| graph.submitted(call))
+        .or(graph.op(loss.node))
+        .or_else(awaited);
+    let direction =
+        op.and_then(|op| case.transfer(op)).map_or(Direction::HostToDevice, |copy| copy.direction);
+    let is_async = case.culprit_of(loss).is_some_and(|call| trace.api(call).kind != CallKind::Copy);
+    let fix = match (trace.origin.framework, direction) {
+        (Some(Framework::PyTorch), Direction::DeviceToHost) => {
+            "Copy into a tensor made with pin_memory=True, using copy_(x, \
+            non_blocking=True) in place of .cpu(), and wait only before you read it."
+        }
+        (Some(Framework::PyTorch), _) => {
+            "Pin the tensor (DataLoader(pin_memory=True), or .pin_memory() once) and \
+            move it with .to(device, non_blocking=True). Make constants on the GPU, \
+            once."
+        }
+        (Some(Framework::CuPy), _) => {
+            "Keep host arrays in pinned memory (cupyx.empty_pinned), and copy with \
+            .set() and .get(out=…, blocking=False)."
+        }
+        _ if is_async => {
+            "Allocate the host buffer once with cudaMallocHost, or pin it with \
+            cudaHostRegister."
+        }
+        _ => {
+            "Allocate the host buffer once with cudaMallocHost, or pin it with \
+            cudaHostRegister, and copy with cudaMemcpyAsync in the stream that uses \
+            the data."
+        }
+    };
+    let rate = op.map(|op| case.pinned_rate(trace.device_of(op), direction));
+    let rate = rate.map(|(rate, source)| {
+        format!("pinned copies run at {} ({source}) and ", crate::units::rate(rate))
+    });
+    Advice::new(fix, rate.unwrap_or_default() + "the host can go on without waiting for them")
+}

@@ -1,0 +1,88 @@
+//! The host waits for a few bytes from the GPU.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "small-readback",
+    summary: "the host waits for a few bytes from the GPU before it submits more work",
+    depth: Depth::Wait,
+    holds: Some(holds),
+    edit: Some(edit),
+    advice,
+    explanation: Explanation {
+        rule: "A wait on a stream whose last operation is a device-to-host copy of at \
+            most 4 KiB. The copy is cheap. The wait is not: it empties the stream, and \
+            the thread feeds no other stream meanwhile.",
+        evidence: "A stream or event wait, or a loop of queries, whose last operation is such \
+            a copy.",
+        innocent: "The wait that ends the run, and waits after which the GPU has other work \
+            enough.",
+        fix: "Keep the value on the GPU, or copy each one to its own pinned slot and \
+            wait once, later.",
+        before: "for (int i = 0; i < n; i++) {\n\
+            \x20 step<<<g, b, 0, s>>>(d);\n\
+            \x20 cudaMemcpyAsync(h, d, 4, cudaMemcpyDeviceToHost, s);\n\
+            \x20 cudaStreamSynchronize(s);\n\
+            }",
+        after: "for (int i = 0; i < n; i++) step<<<g, b, 0, s>>>(d + i);\n\
+            cudaMemcpyAsync(h, d, 4 * n, cudaMemcpyDeviceToHost, s);\n\
+            cudaStreamSynchronize(s);",
+    },
+    ..Rule::BASE
+};
+
+const SMALL: u64 = 4 << 10;
+
+pub fn is_small_readback(work: &Work) -> bool {
+    matches!(work, Work::Copy(copy) if copy.direction == Direction::DeviceToHost
+        && !copy.is_migration
+        && copy.bytes.is_some_and(|bytes| bytes <= SMALL))
+}
+
+fn holds(case: &Case, hold: &Hold) -> bool {
+    let is_copy = hold.kind == Some(CallKind::Copy) && hold.edge.kind == Dependency::HostWait;
+    let is_wait =
+        super::explicit_sync::holds(case, hold) && hold.kind != Some(CallKind::DeviceSync);
+    (is_wait || (is_copy && hold.call.is_some_and(|call| !case.is_closing(call))))
+        && case
+            .graph
+            .last_op(hold.edge.from)
+            .is_some_and(|op| is_small_readback(case.trace.work(op)))
+}
+
+/// The copies go too, since one at the end can fetch all the values.
+fn edit(fix: &Fix, plan: &mut Plan) {
+    let graph = &fix.case.graph;
+    let mut removed = vec![false; fix.case.trace.ops.len()];
+    for (_, edge) in fix.edges() {
+        graph.last_op(graph.edge(edge).from).inspect(|copy| removed[copy.index()] = true);
+    }
+    fix.remove_waits(plan);
+    for (id, op) in fix.case.trace.ops.entries() {
+        let node = graph.op_node(id);
+        let follows_copy = |from| graph.op(from).is_some_and(|from| removed[from.index()]);
+        for (edge, _) in graph.edges(node).filter(|(_, edge)| edge.kind == Dependency::Stream) {
+            match (removed[id.index()], follows_copy(graph.edge(edge).from)) {
+                (true, _) => plan.limit_lag(edge, 0),
+                (_, true) => plan.limit_lag(edge, super::dispatch::BETWEEN_KERNELS),
+                _ => {}
+            }
+        }
+        if removed[id.index()] {
+            plan.limit_duration(node, 0);
+            plan.waive_claim(node);
+            op.call.inspect(|&call| plan.limit_duration(graph.call_node(call), 0));
+        }
+    }
+}
+
+fn advice(case: &Case, _: &Loss) -> Advice {
+    let fix = case.words(
+        "Keep the value on the GPU, or collect the values there and read them after \
+            the loop.",
+        "Drop the .item(), print or `if tensor` from the loop: accumulate on the \
+            GPU (total += loss.detach()) and read it every so many steps. Boolean \
+            masks and nonzero() read a count back too.",
+    );
+    Advice::new(fix, "the host does not need each value at once")
+}

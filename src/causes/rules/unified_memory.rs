@@ -1,0 +1,105 @@
+//! Page faults on managed memory.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "unified-memory",
+    summary: "managed memory is fetched page by page, on faults",
+    pause: Some(pause),
+    stretched: Some(stretched),
+    advice,
+    blind_spot,
+    explanation: Explanation {
+        rule: "Managed memory moves when it is touched. Each fault stops the kernel, or \
+            the host thread, until a few pages have arrived.",
+        evidence: "Runs of small migrations during a kernel or a host pause. The replay moves \
+            the same bytes at a prefetch's rate, 60% of the pinned one.",
+        innocent: "Prefetches, which move whole 2 MiB pages; memory that is already resident; \
+            hardware-coherent systems.",
+        fix: "Call cudaMemPrefetchAsync before the data is used, or cudaMemAdvise, or \
+            copy explicitly.",
+        before: "work<<<g, b, 0, s>>>(managed);",
+        after: "cudaMemPrefetchAsync(managed, size, device, 0, s);\n\
+            work<<<g, b, 0, s>>>(managed);",
+    },
+    ..Rule::BASE
+};
+
+/// Faults move less than this at a time; prefetches move this much.
+const PAGE: u64 = 2 << 20;
+/// Migrations closer than this belong to one run of faults.
+const NEAR: Ns = MILLISECOND;
+
+/// The faults' migrations by start, each with the bytes of those before it.
+#[derive(Default)]
+pub struct Faults {
+    to_gpu: Vec<Vec<(Interval, u64)>>,
+    to_host: Vec<Vec<(Interval, u64)>>,
+}
+
+fn faults<'a>(case: &'a Case) -> &'a Faults {
+    case.facts.faults.get_or_init(|| {
+        let trace = case.trace;
+        let mut faults = Faults {
+            to_gpu: vec![Vec::new(); trace.devices.len()],
+            to_host: vec![Vec::new(); trace.processes.len()],
+        };
+        for (id, op) in trace.ops.entries() {
+            let Some(copy) = case.transfer(id).filter(|c| c.is_migration && c.bytes < Some(PAGE))
+            else {
+                continue;
+            };
+            let context = trace.context_of(op.stream);
+            let list = match copy.direction {
+                Direction::DeviceToHost => &mut faults.to_host[context.process.index()],
+                _ => &mut faults.to_gpu[context.device.index()],
+            };
+            list.push((op.interval(), copy.bytes.unwrap_or(0)));
+        }
+        faults
+    })
+}
+
+/// The time in the window that went into faults, less what prefetching those bytes would take.
+fn lost(migrations: &[(Interval, u64)], window: Interval, rate: f64) -> Ns {
+    let first = migrations.partition_point(|(time, _)| time.start < window.start);
+    let (mut reached, mut lost) = (window.start, 0);
+    for (time, bytes) in migrations[first..].iter().take_while(|(time, _)| time.start < window.end)
+    {
+        let since = if time.start - reached < NEAR { reached } else { time.start };
+        reached = reached.max(time.end.min(window.end));
+        lost += reached - since - (*bytes as f64 * 1e9 / (0.6 * rate)).min(1e12) as Ns;
+    }
+    lost
+}
+
+fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
+    let (trace, to_gpu) = (case.trace, &faults(case).to_gpu);
+    let kernels = case.scope.ops(trace).filter(|&(id, _)| case.transfer(id).is_none());
+    let excess = |(id, op): (OpId, &Op)| {
+        let migrations =
+            Some(&to_gpu[trace.device_of(id).index()]).filter(|list| !list.is_empty())?;
+        let (rate, _) = case.pinned_rate(trace.device_of(id), Direction::HostToDevice);
+        Some((id, lost(migrations, op.interval(), rate)))
+    };
+    kernels.take_while(|_| to_gpu.iter().any(|list| !list.is_empty())).filter_map(excess).collect()
+}
+
+fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
+    let migrations = &faults(case).to_host[case.trace.threads[pause.thread].process.index()];
+    migrations.first()?;
+    let (rate, _) = case.pinned_rate(case.trace.devices.ids().next()?, Direction::DeviceToHost);
+    Some(lost(migrations, pause.interval, rate)).filter(|lost| 2 * lost > pause.interval.duration())
+}
+
+fn advice(case: &Case, loss: &Loss) -> Advice {
+    let fix = match case.graph.op(loss.node) {
+        Some(_) => "Call cudaMemPrefetchAsync in the kernel's stream before the launch.",
+        None => "Prefetch the data to the host with cudaMemPrefetchAsync before the host reads it.",
+    };
+    Advice::new(fix, "the same bytes are prefetched, and the faults hid no other work")
+}
+
+fn blind_spot(case: &Case) -> Option<&'static str> {
+    (case.trace.origin.recorder == Recorder::Kineto).then_some("migrations are not recorded")
+}

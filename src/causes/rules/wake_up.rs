@@ -1,0 +1,63 @@
+//! Waits that return long after their work has ended.
+
+use super::prelude::*;
+
+pub static RULE: Rule = Rule {
+    name: "wake-up",
+    summary: "waits return late because the thread sleeps in them",
+    slow_call: Some(slow_call),
+    edit: Some(edit),
+    advice,
+    explanation: Explanation {
+        rule: "A wait spins, yields or sleeps, as the device's flags say. A sleeping \
+            thread takes tens of microseconds to wake, and the GPU is idle meanwhile.",
+        evidence: "Most waits that blocked return more than 15 µs after their work ended.",
+        innocent: "The few microseconds of a spinning wait, and single late returns.",
+        fix: "Let waits spin, if a CPU core is free for it.",
+        before: "cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync);",
+        after: "cudaSetDeviceFlags(cudaDeviceScheduleSpin);",
+    },
+    ..Rule::BASE
+};
+
+/// How late a spinning wait returns.
+pub const SPINNING: Ns = 4 * MICROSECOND;
+
+fn has_blocked(case: &Case, call: CallId) -> bool {
+    let (graph, kind) = (&case.graph, case.trace.api(call).kind);
+    matches!(kind, CallKind::StreamSync | CallKind::EventSync | CallKind::DeviceSync)
+        && graph
+            .binding(graph.call_node(call))
+            .is_some_and(|edge| graph.edge(edge).kind == Dependency::HostWait)
+}
+
+fn waits_sleep(case: &Case) -> bool {
+    *case.facts.waits_sleep.get_or_init(|| {
+        let blocked = case.trace.calls.ids().filter(|&call| has_blocked(case, call));
+        let lateness = blocked.map(|call| case.graph.plan.duration(case.graph.call_node(call)));
+        let (all, late) = lateness.fold((0, 0), |(all, late), time| {
+            (all + 1, late + usize::from(time > 15 * MICROSECOND))
+        });
+        late >= 5 && 2 * late > all
+    })
+}
+
+fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
+    (has_blocked(case, slow.call) && waits_sleep(case)).then(|| slow.interval.duration())
+}
+
+fn edit(fix: &Fix, plan: &mut Plan) {
+    if waits_sleep(fix.case) {
+        fix.costly_nodes().for_each(|wait| plan.limit_duration(wait, SPINNING));
+    }
+}
+
+fn advice(case: &Case, _: &Loss) -> Advice {
+    let fix = case.words(
+        "Set cudaDeviceScheduleSpin, create events without cudaEventBlockingSync, \
+            and leave the thread a CPU core.",
+        "Create events without blocking=True, and leave the thread a CPU core: use \
+            fewer workers than cores.",
+    );
+    Advice::new(fix, "each wait returns within 4 µs")
+}

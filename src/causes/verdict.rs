@@ -1,0 +1,50 @@
+//! The report's first sentence.
+
+use super::blame::largest_first;
+use super::{Activity, Analysis, Cause, CriticalPath, Finding};
+use crate::units::{duration, percent};
+
+pub fn verdict(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -> String {
+    let (trace, span) = (analysis.trace(), analysis.scope().span_ns());
+    let best = findings.first().filter(|finding| finding.predicted_ns.is_some());
+    if let Some(best) = best.filter(|best| best.gain_ns >= span / 20) {
+        let summaries = Vec::from_iter(best.causes.iter().map(|cause| cause.summary()));
+        return format!(
+            "This could take about {} instead of {}: {}.",
+            duration(span - best.gain_ns),
+            duration(span),
+            summaries.join(", and ")
+        );
+    }
+    let unexplained = path.lost(Cause::Unexplained);
+    if unexplained >= span / 10 {
+        return format!(
+            "No fix found, but {} of the time is unexplained.",
+            percent(unexplained, span)
+        );
+    }
+    let Some(&(activity, time)) = path.activities().first() else {
+        return "Nothing worth fixing.".into();
+    };
+    let mut bound =
+        format!("{} take {} of the critical path", activity.names().1, percent(time, span));
+    if matches!(activity, Activity::HostCode | Activity::Latency) {
+        bound = bound.replacen(" take ", " takes ", 1);
+    }
+    if activity == Activity::Kernels {
+        let mut by_label = std::collections::BTreeMap::<String, i64>::new();
+        for (work, time) in largest_first(path.by_work.iter().map(|(&work, &time)| (work, time)))
+            .into_iter()
+            .take(256)
+        {
+            *by_label.entry(trace.work_label(&trace.works[work])).or_default() += time;
+        }
+        if let Some((label, _)) = by_label.into_iter().max_by_key(|(_, time)| *time) {
+            bound += &format!(", {label} most of all");
+        }
+    }
+    if path.lost(Cause::GpuFull) >= span / 2 {
+        bound += ", and they fill the GPU";
+    }
+    format!("Nothing worth fixing: {bound}.")
+}

@@ -1,0 +1,102 @@
+//! Where the time went, and how far the model behind those figures can be trusted.
+
+use serde_json::{Value, json};
+
+use super::Column::{Left, Right};
+use super::{Page, Section, Table};
+use crate::causes::{Cause, Diagnosis};
+use crate::trace::Ns;
+use crate::units::{duration, percent};
+
+fn shares(title: &str, rows: &[(&str, Ns)]) -> Table {
+    let total = rows.iter().map(|(_, time)| time).sum();
+    let mut table = Table::new([Left(title), Right("time"), Right("share")]);
+    for &(name, time) in rows {
+        table.row([name.to_owned(), duration(time), percent(time, total)]);
+    }
+    table
+}
+
+pub struct PathByKind<'a>(pub &'a Diagnosis);
+
+impl Section for PathByKind<'_> {
+    fn text(&self, page: &mut Page) {
+        let rows = Vec::from_iter(
+            self.0.path.activities().into_iter().map(|(kind, time)| (kind.names().1, time)),
+        );
+        if !rows.is_empty() {
+            page.heading("Critical path");
+            page.table(&shares("spent on", &rows));
+        }
+    }
+
+    fn json(&self) -> Value {
+        let rows = self.0.path.activities().into_iter();
+        json!({"critical_path": Vec::from_iter(rows.map(|(kind, time)| json!({"kind": kind.names().0, "time_ns": time})))})
+    }
+}
+
+pub struct IdleByCause(pub Vec<(Cause, Ns)>);
+
+impl Section for IdleByCause {
+    fn text(&self, page: &mut Page) {
+        if !self.0.is_empty() {
+            page.heading("Idle time by cause");
+            page.table(&shares(
+                "cause",
+                &Vec::from_iter(self.0.iter().map(|&(cause, time)| (cause.name(), time))),
+            ));
+        }
+    }
+
+    fn json(&self) -> Value {
+        let rows = self.0.iter().map(|(cause, time)| json!({"cause": cause, "idle_ns": time}));
+        json!({"idle_by_cause": Vec::from_iter(rows)})
+    }
+}
+
+pub struct ModelFit<'a> {
+    pub diagnosis: &'a Diagnosis,
+    pub span_ns: Ns,
+}
+
+impl Section for ModelFit<'_> {
+    fn text(&self, page: &mut Page) {
+        let Diagnosis { replay_ns, unmodelled_ns, not_checked, path, .. } = self.diagnosis;
+        if path.activities().is_empty() {
+            return;
+        }
+        page.heading("How far to trust this");
+        let error = (replay_ns - self.span_ns).abs();
+        let mut fit = format!(
+            "Replayed with nothing fixed, the run takes {}, {} off the recording",
+            duration(*replay_ns),
+            percent(error, self.span_ns)
+        );
+        if *unmodelled_ns > 0 {
+            fit += &format!(
+                "; {} of that is stalls that the model had to be given",
+                duration(*unmodelled_ns)
+            );
+        }
+        let warning =
+            if error > self.span_ns / 30 { " The estimates are no better than that." } else { "" };
+        page.paragraph(&format!("{fit}.{warning} Gains do not add up."));
+        for (cause, reason) in not_checked {
+            page.paragraph(&format!("Not fully checked: {cause} ({reason})."));
+        }
+    }
+
+    fn json(&self) -> Value {
+        let unchecked = self
+            .diagnosis
+            .not_checked
+            .iter()
+            .map(|(cause, reason)| json!({"cause": cause, "reason": reason}));
+        json!({
+            "replay_ns": self.diagnosis.replay_ns,
+            "unmodelled_ns": self.diagnosis.unmodelled_ns,
+            "not_checked": Vec::from_iter(unchecked),
+        })
+    }
+}

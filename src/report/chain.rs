@@ -1,0 +1,88 @@
+//! The answer to `why`: one operation's chain of waits.
+
+use serde_json::{Value, json};
+
+use super::{Page, Section};
+use crate::causes::{Analysis, Chain, Step};
+use crate::trace::OpId;
+use crate::units::{self, duration, instant, percent};
+
+pub struct WaitChain<'a> {
+    pub analysis: &'a Analysis<'a>,
+    pub chain: Chain,
+    pub top: usize,
+}
+
+impl WaitChain<'_> {
+    fn site(&self, step: &Step) -> Option<String> {
+        Some(self.analysis.trace().frame_site(self.analysis.site(step.call?)?))
+    }
+}
+
+impl Section for WaitChain<'_> {
+    fn text(&self, page: &mut Page) {
+        let Chain { delay, steps, causes, was_starved } = &self.chain;
+        let since = if *was_starved { "its stream ran out of work" } else { "its call began" };
+        page.paragraph(&format!(
+            "{} started at {}, {} after {since}.",
+            steps[0].what,
+            instant(delay.end),
+            duration(delay.duration())
+        ));
+        let shares = causes.iter().take(3).filter(|(_, time)| *time >= delay.duration() / 50);
+        let shares = Vec::from_iter(
+            shares.map(|(cause, time)| format!("{cause} ({})", percent(*time, delay.duration()))),
+        );
+        if !shares.is_empty() {
+            page.paragraph(&format!("That time is charged to {}.", shares.join(", ")));
+        }
+        page.blank();
+        for step in steps.iter().take(self.top) {
+            let op = step.op.map(|op| format!("op {}", op.number()));
+            let facts = [Some(duration(step.interval.duration())), op, self.site(step)];
+            let facts = Vec::from_iter(facts.into_iter().flatten()).join(", ");
+            page.hanging(
+                &format!("{:>14}  ", instant(step.interval.start)),
+                &format!("{} ({facts})", step.what),
+            );
+            let Some(relation) = step.relation else { continue };
+            let mut link = relation.to_owned();
+            if step.stall_ns > 0 {
+                link = format!("stalled for {}, and before that {link}", duration(step.stall_ns));
+            }
+            if step.skipped > 0 {
+                link += &format!(" {} like it, and", units::count(step.skipped, "step"));
+            }
+            let notes =
+                [step.cause.map(|cause| cause.name()), step.is_inferred.then_some("inferred")];
+            let notes = Vec::from_iter(notes.into_iter().flatten()).join(", ");
+            let notes = if notes.is_empty() { notes } else { format!(" [{notes}]") };
+            page.hanging(&format!("{:>18}", "↳ "), &(link + &notes));
+        }
+        page.more(steps.len().min(self.top), steps.len());
+    }
+
+    fn json(&self) -> Value {
+        let step = |step: &Step| {
+            json!({
+                "what": step.what,
+                "op": step.op.map(OpId::number),
+                "site": self.site(step),
+                "start_ns": step.interval.start,
+                "end_ns": step.interval.end,
+                "relation": step.relation,
+                "cause": step.cause,
+                "inferred": step.is_inferred,
+                "stall_ns": step.stall_ns,
+                "skipped": step.skipped,
+            })
+        };
+        let causes =
+            self.chain.causes.iter().map(|(cause, time)| json!({"cause": cause, "time_ns": time}));
+        json!({
+            "delay_ns": self.chain.delay.duration(),
+            "causes": Vec::from_iter(causes),
+            "chain": Vec::from_iter(self.chain.steps.iter().map(step)),
+        })
+    }
+}

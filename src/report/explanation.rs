@@ -1,0 +1,105 @@
+//! What `explain` prints. The manual's page of causes is made from the same text.
+
+use serde_json::{Value, json};
+
+use super::Column::{Left, Prose};
+use super::{Page, Section, Table};
+use crate::causes::Cause;
+
+pub struct CauseList;
+
+impl Section for CauseList {
+    fn text(&self, page: &mut Page) {
+        let mut table = Table::new([Left("cause"), Prose("meaning")]);
+        Cause::ALL.iter().for_each(|cause| table.row([cause.name(), cause.summary()]));
+        page.table(&table);
+        page.blank();
+        page.line("`cuwhy explain CAUSE` gives the rule, the evidence and the fix.");
+    }
+
+    fn json(&self) -> Value {
+        json!({"causes": Cause::ALL.map(|cause| Explained(cause).json())})
+    }
+}
+
+pub struct Explained(pub Cause);
+
+impl Explained {
+    fn paragraphs(&self) -> [(&'static str, &'static str); 4] {
+        let text = self.0.explanation();
+        [
+            ("Rule", text.rule),
+            ("Evidence", text.evidence),
+            ("Not blamed", text.innocent),
+            ("Fix", text.fix),
+        ]
+    }
+
+    fn examples(&self) -> [(&'static str, &'static str); 2] {
+        [("Before", self.0.explanation().before), ("After", self.0.explanation().after)]
+    }
+}
+
+impl Section for Explained {
+    fn text(&self, page: &mut Page) {
+        page.paragraph(&format!("{}: {}.", self.0, self.0.summary()));
+        for (title, text) in self.paragraphs() {
+            page.heading(title);
+            page.hanging("  ", text);
+        }
+        for (title, code) in self.examples() {
+            page.heading(title);
+            code.lines().for_each(|line| page.line(&format!("  {line}")));
+        }
+    }
+
+    fn json(&self) -> Value {
+        let text = self.0.explanation();
+        json!({
+            "cause": self.0,
+            "summary": self.0.summary(),
+            "rule": text.rule,
+            "evidence": text.evidence,
+            "not_blamed": text.innocent,
+            "fix": text.fix,
+            "before": text.before,
+            "after": text.after,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const INTRODUCTION: &str = "# Causes
+
+`cuwhy explain CAUSE` prints the same text. Where several causes fit, the one listed first wins.
+This page is made from `src/causes/rules/`: change it there, and run `BLESS=1 cargo test`.
+
+| Cause | Meaning |
+|---|---|
+";
+
+    #[test]
+    fn the_manual_has_the_same_text() {
+        let mut page = INTRODUCTION.to_owned();
+        for cause in Cause::ALL {
+            page += &format!("| [`{cause}`](#{cause}) | {} |\n", cause.summary());
+        }
+        for explained in Cause::ALL.map(Explained) {
+            page += &format!("\n## {}\n", explained.0);
+            for (title, text) in explained.paragraphs() {
+                page += &format!("\n**{title}.** {text}\n");
+            }
+            for (title, code) in explained.examples() {
+                page += &format!("\n{title}:\n\n```text\n{code}\n```\n");
+            }
+        }
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/causes.md");
+        if std::env::var_os("BLESS").is_some() {
+            std::fs::write(path, &page).unwrap();
+        }
+        assert!(std::fs::read_to_string(path).unwrap() == page, "run `BLESS=1 cargo test`");
+    }
+}

@@ -1,0 +1,157 @@
+//! Gaps after small readbacks, and implicit serialization.
+
+use serde_json::{Value, json};
+
+use super::Column::{Left, Prose, Right};
+use super::{Page, Section, Table};
+use crate::causes::{Analysis, Readbacks, Serialization};
+use crate::trace::{Ns, OpId, Trace};
+use crate::units::{self, duration};
+
+pub struct ReadbackTable<'a> {
+    trace: &'a Trace,
+    rows: Vec<Readbacks>,
+    top: usize,
+}
+
+impl<'a> ReadbackTable<'a> {
+    pub fn new(analysis: &Analysis<'a>, top: usize) -> Self {
+        Self { trace: analysis.trace(), rows: analysis.readbacks(), top }
+    }
+}
+
+impl Section for ReadbackTable<'_> {
+    fn text(&self, page: &mut Page) {
+        if self.rows.is_empty() {
+            return;
+        }
+        let count = units::count(self.rows.iter().map(|row| row.count).sum::<usize>(), "readback");
+        page.heading(&format!("Gaps after small DtoH syncs ({count})"));
+        let mut table = Table::new([
+            Left("stream"),
+            Right("size"),
+            Right("count"),
+            Right("total gap"),
+            Right("mean gap"),
+            Right("= wake-up"),
+            Right("+ host"),
+            Right("+ launch"),
+        ]);
+        for row in self.rows.iter().take(self.top) {
+            let mean =
+                |total: Ns| total.checked_div(row.followed as Ns).map_or("-".into(), duration);
+            let lead = [
+                self.trace.stream_tag(row.stream),
+                units::bytes(row.bytes),
+                row.count.to_string(),
+                duration(row.gap_ns()),
+            ];
+            table.row(
+                lead.into_iter()
+                    .chain([row.gap_ns(), row.wake_up_ns, row.host_ns, row.launch_ns].map(mean)),
+            );
+        }
+        page.table(&table);
+        page.more(self.rows.len().min(self.top), self.rows.len());
+    }
+
+    fn json(&self) -> Value {
+        let trace = self.trace;
+        let row = |row: &Readbacks| {
+            json!({
+                "pid": trace.processes[trace.context_of(row.stream).process].pid,
+                "stream": trace.streams[row.stream].number,
+                "bytes": row.bytes,
+                "count": row.count,
+                "gap_ns": row.gap_ns(),
+                "wake_up_ns": row.wake_up_ns,
+                "host_ns": row.host_ns,
+                "launch_ns": row.launch_ns,
+            })
+        };
+        json!({"small_readbacks": Vec::from_iter(self.rows.iter().map(row))})
+    }
+}
+
+pub struct SerializationTable<'a> {
+    analysis: &'a Analysis<'a>,
+    rows: Vec<Serialization>,
+    top: usize,
+}
+
+impl<'a> SerializationTable<'a> {
+    pub fn new(analysis: &'a Analysis<'a>, top: usize) -> Self {
+        Self { analysis, rows: analysis.serializations(), top }
+    }
+
+    fn site(&self, row: &Serialization) -> Option<String> {
+        self.analysis.site(row.call).map(|frame| self.analysis.trace().frame_site(frame))
+    }
+}
+
+impl Section for SerializationTable<'_> {
+    fn text(&self, page: &mut Page) {
+        let trace = self.analysis.trace();
+        if self.rows.is_empty() {
+            return;
+        }
+        page.heading("Implicit serialization");
+        let mut table = Table::new([
+            Right("waited"),
+            Right("count"),
+            Prose("because of"),
+            Prose("what waited, behind what"),
+        ]);
+        let in_stream = |op: OpId| {
+            format!("{} on {}", trace.op_label(op), trace.stream_label(trace.ops[op].stream))
+        };
+        for row in self.rows.iter().take(self.top) {
+            let culprit = [Some(trace.api(row.call).name.clone()), self.site(row)];
+            let culprit = Vec::from_iter(culprit.into_iter().flatten()).join(" ");
+            table.row([
+                duration(row.total_ns),
+                row.count.to_string(),
+                culprit,
+                in_stream(row.waited),
+            ]);
+            let cause = match row.op {
+                Some(op) => format!("({}: {})", row.cause, trace.op_label(op)),
+                None => format!("({})", row.cause),
+            };
+            table.row([
+                String::new(),
+                String::new(),
+                cause,
+                format!("behind {}", in_stream(row.behind)),
+            ]);
+        }
+        page.table(&table);
+        page.more(self.rows.len().min(self.top), self.rows.len());
+    }
+
+    fn json(&self) -> Value {
+        let trace = self.analysis.trace();
+        let op = |op: OpId| {
+            json!({
+                "op": op.number(),
+                "name": trace.work_name(trace.work(op)),
+                "stream": trace.streams[trace.ops[op].stream].number,
+            })
+        };
+        let row = |row: &Serialization| {
+            json!({
+                "cause": row.cause,
+                "call": trace.api(row.call).name,
+                "site": self.site(row),
+                "operation": row.op.map(op),
+                "waiting": op(row.waited),
+                "behind": op(row.behind),
+                "count": row.count,
+                "waited_ns": row.total_ns,
+                "longest_ns": row.worst.duration(),
+                "longest_start_ns": row.worst.start,
+            })
+        };
+        json!({"implicit_serialization": Vec::from_iter(self.rows.iter().map(row))})
+    }
+}
