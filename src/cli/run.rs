@@ -176,7 +176,10 @@ fn tell(event: Event) {
     match event {
         Event::Stalled { pulses, supervision } => {
             match spool::read_processes(pulses, supervision) {
-                Ok(trace) => _ = report::summary::write(&mut stderr(), page(), &trace),
+                Ok(trace) => {
+                    let diagnosis = report::hang::Trouble::new(&trace);
+                    _ = report::write_text(&mut stderr(), page(), &[&diagnosis]);
+                }
                 Err(error) => note(&format!("the program has stalled, but {error:#}")),
             }
             note("the program is left running; Ctrl-C or --kill-on-hang ends it");

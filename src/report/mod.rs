@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod explanation;
 pub mod findings;
 pub mod gaps;
+pub mod hang;
 pub mod ops;
 pub mod overlap;
 mod page;

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::accounts::{IdleByCause, ModelFit, PathByKind};
 use super::findings::{DEFAULT_TOLD, Findings};
 use super::gaps::GapList;
+use super::hang::Trouble;
 use super::timeline::Timeline;
 use super::waits::{ReadbackTable, SerializationTable};
 use super::work::WorkTables;
@@ -49,10 +50,7 @@ pub fn with_sections<T>(
         &rayon::join(|| analysis.diagnosis(), tabulate);
     let span_ns = scope.span_ns();
     drop(bar);
-    consume(&[
-        &Identity(trace),
-        &Headline { trace, scope, usage },
-        &DataQuality::new(trace, scope),
+    let timing: &[&dyn Section] = &[
         &Findings { trace, span_ns, diagnosis, told },
         &Timeline { trace, scope, usage, top: streams },
         &UsageTables { trace, usage, span_ns, top: streams },
@@ -64,7 +62,33 @@ pub fn with_sections<T>(
         gaps,
         &ModelFit { diagnosis, span_ns },
         &Startup(scope.startup_ns(trace)),
+    ];
+    let is_hung = trace.recording.as_ref().is_some_and(|recording| recording.stall.is_some());
+    consume(&[
+        &Identity(trace),
+        &Headline { trace, scope, usage },
+        &Trouble::new(trace),
+        &DataQuality::new(trace, scope),
+        &Timing { sections: timing, is_shown: !is_hung || scope.filter.range.is_some() },
     ])
+}
+
+/// Where the time went. A stall swamps that, and its text would push the diagnosis off the screen.
+struct Timing<'a> {
+    sections: &'a [&'a dyn Section],
+    is_shown: bool,
+}
+
+impl Section for Timing<'_> {
+    fn text(&self, page: &mut Page) {
+        if self.is_shown {
+            self.sections.iter().for_each(|section| section.text(page));
+        }
+    }
+
+    fn json(&self) -> Value {
+        super::merge_json(self.sections)
+    }
 }
 
 struct Identity<'a>(&'a Trace);

@@ -1,0 +1,169 @@
+//! The submitted work that is not known to have finished.
+//!
+//! A GPU record proves that its work finished, and so does a wait that returned. Either proves the
+//! same of all that CUDA orders before it, which makes up for most records that are missing.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::facts::Facts;
+use crate::trace::{
+    CallId, CallKind, ContextId, EventId, Id, IdVec, Ns, StreamId, StreamKind, Trace, Work,
+};
+
+/// Whether a call of this kind takes a place in its stream.
+pub fn enqueues(kind: CallKind) -> bool {
+    use CallKind::*;
+    kind.submits()
+        || matches!(
+            kind,
+            Prefetch | HostFunction | EventRecord | StreamWaitEvent | WaitValue | WriteValue
+        )
+}
+
+/// The calls that submitted it, in their order.
+pub fn unfinished(facts: &Facts) -> Vec<CallId> {
+    let trace = facts.trace;
+    let records = records(facts);
+    let mut proof = Proof::new(trace);
+    let mut unfinished = Vec::new();
+    for (id, call) in trace.calls.entries().rev() {
+        if !facts.took_effect(id) {
+            continue;
+        }
+        let kind = facts.kind(id);
+        match (kind, call.stream) {
+            (_, Some(stream)) if enqueues(kind) => {
+                let was_awaited = kind == CallKind::EventRecord
+                    && call.event.is_some_and(|event| proof.events.remove(&event));
+                let held_the_host = match kind {
+                    CallKind::Launch => facts.launches_block(id),
+                    CallKind::Copy => facts.is_readback(id),
+                    _ => false,
+                };
+                let is_proven = was_awaited || held_the_host || proof.covers(stream, call.end);
+                let is_finished = records[id.index()] == Records::All || is_proven && !call.is_open;
+                if is_finished || records[id.index()] == Records::Some {
+                    proof.work_began(stream, call.start);
+                }
+                if !is_finished {
+                    unfinished.push(id);
+                } else if kind == CallKind::StreamWaitEvent {
+                    proof.events.extend(call.event);
+                }
+            }
+            _ if call.is_open => {}
+            (CallKind::StreamSync | CallKind::StreamQuery, Some(stream)) => {
+                proof.stream_drained(stream, call.start);
+            }
+            (CallKind::EventSync | CallKind::EventQuery, _) => proof.events.extend(call.event),
+            (CallKind::DeviceSync, _) => {
+                facts.contexts(id).for_each(|context| proof.context_drained(context, call.start));
+            }
+            (CallKind::Context, _) if is_teardown(&trace.api(id).name) => {
+                facts.contexts(id).for_each(|context| proof.context_drained(context, call.start));
+            }
+            _ => {}
+        }
+    }
+    unfinished.reverse();
+    unfinished
+}
+
+fn is_teardown(name: &str) -> bool {
+    name.ends_with("Reset") || name.ends_with("Destroy")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Records {
+    None,
+    /// Nodes of a graph, which may have more.
+    Some,
+    All,
+}
+
+fn records(facts: &Facts) -> Vec<Records> {
+    let trace = facts.trace;
+    let mut records = vec![Records::None; trace.calls.len()];
+    let mut nodes: FxHashMap<CallId, usize> = FxHashMap::default();
+    // An operation that was still running when its record was forced out has no duration.
+    for op in trace.ops.iter().filter(|op| op.duration() > 0) {
+        let Some(call) = op.call else { continue };
+        records[call.index()] = Records::All;
+        let is_whole_graph = matches!(trace.works[op.work], Work::Graph { .. });
+        if facts.kind(call) == CallKind::GraphLaunch && !is_whole_graph {
+            *nodes.entry(call).or_default() += 1;
+        }
+    }
+    // A graph has as many nodes as the earlier launches with the same arguments showed.
+    let mut launches = Vec::from_iter(nodes);
+    launches.sort_unstable();
+    let mut sizes = FxHashMap::default();
+    for (call, nodes) in launches {
+        let size = sizes.entry(trace.calls[call].arguments).or_insert(0);
+        if *size == 0 || nodes < *size {
+            records[call.index()] = Records::Some;
+        }
+        *size = nodes.max(*size);
+    }
+    records
+}
+
+/// The times before which everything submitted has finished, gathered from the last call back.
+struct Proof<'t> {
+    trace: &'t Trace,
+    streams: IdVec<StreamId, Ns>,
+    contexts: IdVec<ContextId, ContextProof>,
+    /// Events whose latest record before this point has completed.
+    events: FxHashSet<EventId>,
+}
+
+struct ContextProof {
+    all: Ns,
+    blocking: Ns,
+    legacy: Ns,
+}
+
+impl<'t> Proof<'t> {
+    fn new(trace: &'t Trace) -> Self {
+        let nothing = |_| ContextProof { all: Ns::MIN, blocking: Ns::MIN, legacy: Ns::MIN };
+        Self {
+            trace,
+            streams: vec![Ns::MIN; trace.streams.len()].into(),
+            contexts: trace.contexts.ids().map(nothing).collect(),
+            events: FxHashSet::default(),
+        }
+    }
+
+    fn covers(&self, id: StreamId, submitted: Ns) -> bool {
+        let stream = &self.trace.streams[id];
+        let context = &self.contexts[stream.context];
+        let by_barrier = match stream.kind {
+            StreamKind::Legacy => context.legacy,
+            StreamKind::Blocking => context.blocking,
+            _ => Ns::MIN,
+        };
+        submitted <= self.streams[id].max(context.all).max(by_barrier)
+    }
+
+    fn context_drained(&mut self, context: ContextId, before: Ns) {
+        self.contexts[context].all = self.contexts[context].all.max(before);
+    }
+
+    fn stream_drained(&mut self, id: StreamId, before: Ns) {
+        self.streams[id] = self.streams[id].max(before);
+        let stream = &self.trace.streams[id];
+        if stream.kind == StreamKind::Legacy {
+            let context = &mut self.contexts[stream.context];
+            context.blocking = context.blocking.max(before);
+        }
+    }
+
+    fn work_began(&mut self, id: StreamId, submitted: Ns) {
+        self.stream_drained(id, submitted);
+        let stream = &self.trace.streams[id];
+        if stream.kind == StreamKind::Blocking {
+            let context = &mut self.contexts[stream.context];
+            context.legacy = context.legacy.max(submitted);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! What the calls of a stalled run say, one call at a time.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::trace::{
+    Arguments, CallId, CallKind, ContextId, Direction, Memory, OverheadKind, ProcessId, Stall,
+    Trace,
+};
+
+const DEFAULT_QUEUES: usize = 8;
+
+pub struct Facts<'t> {
+    pub trace: &'t Trace,
+    pub stall: &'t Stall,
+    /// Launches that have to load their kernel first.
+    loading_launches: FxHashSet<CallId>,
+}
+
+pub fn arguments_of(trace: &Trace, call: CallId) -> Arguments {
+    trace.calls[call].arguments.map_or_else(Arguments::default, |id| trace.arguments[id])
+}
+
+impl<'t> Facts<'t> {
+    pub fn new(trace: &'t Trace, stall: &'t Stall) -> Self {
+        let mut facts = Self { trace, stall, loading_launches: FxHashSet::default() };
+        facts.loading_launches = facts.find_loading_launches();
+        facts
+    }
+
+    pub fn kind(&self, call: CallId) -> CallKind {
+        self.trace.api(call).kind
+    }
+
+    pub fn arguments(&self, call: CallId) -> Arguments {
+        arguments_of(self.trace, call)
+    }
+
+    pub fn took_effect(&self, id: CallId) -> bool {
+        let call = &self.trace.calls[id];
+        !call.is_nested && !call.is_captured && self.arguments(id).status.is_none()
+    }
+
+    pub fn process(&self, call: CallId) -> ProcessId {
+        self.trace.threads[self.trace.calls[call].thread].process
+    }
+
+    /// The context that a call acts on, if the trace says.
+    pub fn context(&self, call: CallId) -> Option<ContextId> {
+        let of_stream = self.trace.calls[call].stream.map(|id| self.trace.streams[id].context);
+        of_stream.or(self.arguments(call).context)
+    }
+
+    /// The same, or else all of its process's.
+    pub fn contexts(&self, call: CallId) -> impl Iterator<Item = ContextId> {
+        let (known, process) = (self.context(call), self.process(call));
+        let all = self.trace.contexts.entries().filter(move |(_, c)| c.process == process);
+        all.map(|(id, _)| id).filter(move |&id| known.is_none_or(|known| known == id))
+    }
+
+    pub fn variable(&self, call: CallId, name: &str) -> Option<&'t str> {
+        let environment = self.trace.processes[self.process(call)].environment.as_ref()?;
+        environment.iter().find(|(key, _)| key == name).map(|(_, value)| value.trim())
+    }
+
+    pub fn launches_block(&self, call: CallId) -> bool {
+        self.variable(call, "CUDA_LAUNCH_BLOCKING") == Some("1")
+    }
+
+    pub fn loads_eagerly(&self, call: CallId) -> bool {
+        self.variable(call, "CUDA_MODULE_LOADING") == Some("EAGER")
+    }
+
+    pub fn hardware_queues(&self, call: CallId) -> usize {
+        let set = self.variable(call, "CUDA_DEVICE_MAX_CONNECTIONS").and_then(|n| n.parse().ok());
+        set.filter(|&queues| queues > 0).unwrap_or(DEFAULT_QUEUES)
+    }
+
+    pub fn loads_its_kernel(&self, call: CallId) -> bool {
+        self.loading_launches.contains(&call)
+    }
+
+    /// A copy to the host, which can release nothing on the GPU.
+    pub fn is_readback(&self, call: CallId) -> bool {
+        self.arguments(call).direction == Some(Direction::DeviceToHost)
+    }
+
+    pub fn is_pageable(&self, call: CallId) -> bool {
+        self.arguments(call).host_memory == Some(Memory::Pageable)
+    }
+
+    /// Even the oldest work without a record may have finished.
+    pub fn lacks_records(&self) -> bool {
+        self.stall.flush_is_blocked || self.is_hangs_only() || self.trace.quality.has_loss()
+    }
+
+    pub fn is_hangs_only(&self) -> bool {
+        self.trace.recording.as_ref().is_some_and(|recording| recording.hangs_only)
+    }
+
+    /// The runtime looks a kernel up in the first call that names it. If that is a launch, the
+    /// launch loads it; if it is a query of attributes, the kernel is preloaded.
+    fn find_loading_launches(&self) -> FxHashSet<CallId> {
+        let is_load = |kind| matches!(kind, OverheadKind::FunctionLoad | OverheadKind::ModuleLoad);
+        let reported = self.trace.overheads.iter().filter(|overhead| is_load(overhead.kind));
+        let mut launches: FxHashSet<_> = reported.filter_map(|overhead| overhead.call).collect();
+        launches.retain(|&call| self.kind(call) == CallKind::Launch);
+
+        // Each thread's lookup that no call has used yet, and the names that nothing preloaded.
+        let mut looked_up = FxHashMap::default();
+        let mut unloaded = FxHashSet::default();
+        let mut launched = FxHashSet::default();
+        for (id, call) in self.trace.calls.entries() {
+            let (api, kernel) = (self.trace.api(id), self.arguments(id).kernel);
+            let preloads = matches!(api.kind, CallKind::Load | CallKind::Configure)
+                || api.name.contains("FuncGetAttribute");
+            if api.kind == CallKind::KernelLookup && !call.is_nested {
+                looked_up.insert(call.thread, kernel);
+                unloaded.extend(kernel.map(|name| (self.process(id), name)));
+            } else if api.kind == CallKind::Launch && !call.is_nested {
+                let is_looked_up = looked_up.remove(&call.thread).is_some()
+                    || kernel.is_some_and(|name| unloaded.contains(&(self.process(id), name)));
+                if is_looked_up && (kernel.is_none() || launched.insert((self.context(id), kernel)))
+                {
+                    launches.insert(id);
+                }
+            } else if preloads && let Some(Some(name)) = looked_up.remove(&call.thread) {
+                unloaded.remove(&(self.process(id), name));
+            }
+        }
+        launches.retain(|&call| !self.loads_eagerly(call));
+        launches
+    }
+}

@@ -1,0 +1,317 @@
+//! Who waits for whom among unfinished work and stuck threads.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::facts::Facts;
+use super::stuck::{Hold, Stuck};
+use super::values::Writes;
+use crate::trace::{CallId, CallKind, ContextId, EventId, IdVec, StreamId, StreamKind};
+
+/// A launch queue holds about twice as many small launches, and fewer large ones.
+const LEAST_FULL_QUEUE: usize = 500;
+
+pub type NodeId = usize;
+
+pub struct Node {
+    pub role: Role,
+    pub call: CallId,
+    pub waits: Vec<(Link, NodeId)>,
+}
+
+impl Node {
+    pub fn writers(&self) -> impl Iterator<Item = NodeId> {
+        self.waits.iter().filter(|(link, _)| *link == Link::Release).map(|&(_, node)| node)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// A kernel or a graph, which may run for ever.
+    Kernel,
+    HostFunction,
+    /// A wait for a memory value. It passes once any of its `Release` links has run.
+    Value,
+    /// Such a wait whose write has finished.
+    MetValue,
+    /// Work that ends by itself once it starts.
+    Passing,
+    /// The loading of a launch's kernel.
+    Load,
+    /// A hardware queue, up to where this call's work stops it.
+    Queue,
+    /// An index into the stuck threads.
+    Thread(usize),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Link {
+    StreamOrder,
+    Event,
+    Legacy,
+    /// Work waits for a load that came before it in its context.
+    Load,
+    /// A load waits for all work before it.
+    Drain,
+    Queue,
+    /// From a value wait to a write that would meet it.
+    Release,
+    /// From a thread to what holds its call.
+    Hold,
+    /// To the thread whose call keeps this one out of the driver.
+    Lock,
+}
+
+#[derive(Default)]
+pub struct Graph {
+    pub nodes: Vec<Node>,
+    /// Each stream's unfinished work, in order.
+    pub streams: BTreeMap<StreamId, Vec<NodeId>>,
+    pub threads: Vec<NodeId>,
+    /// Kernels that have surely not ended. CUPTI gives records up to a context's first unfinished
+    /// operation, and may withhold those of all later ones.
+    pub unended: FxHashSet<NodeId>,
+}
+
+/// What the next piece of work in a context has to wait for.
+#[derive(Default)]
+struct Frontier {
+    legacy: Option<NodeId>,
+    blocking_since_legacy: BTreeSet<StreamId>,
+    load: Option<NodeId>,
+    since_load: BTreeSet<StreamId>,
+    queue: Option<NodeId>,
+    queue_stoppers: FxHashSet<StreamId>,
+}
+
+struct Builder<'f> {
+    facts: &'f Facts<'f>,
+    graph: Graph,
+    frontiers: IdVec<ContextId, Frontier>,
+    records: FxHashMap<EventId, NodeId>,
+    /// The threads so far whose calls may keep others out of the driver.
+    lock_holders: Vec<NodeId>,
+}
+
+impl Graph {
+    /// Also settles what holds each thread.
+    pub fn build(facts: &Facts, backlog: &[CallId], mut threads: Vec<Stuck>) -> (Self, Vec<Stuck>) {
+        let mut builder = Builder {
+            facts,
+            graph: Graph { threads: vec![0; threads.len()], ..Graph::default() },
+            frontiers: facts.trace.contexts.ids().map(|_| Frontier::default()).collect(),
+            records: FxHashMap::default(),
+            lock_holders: Vec::new(),
+        };
+        let mut calls: BTreeMap<_, _> = backlog.iter().map(|&call| (call, (true, None))).collect();
+        for (index, thread) in threads.iter().enumerate() {
+            calls.entry(thread.call).or_insert((false, None)).1 = Some(index);
+        }
+        for (call, (is_work, thread)) in calls {
+            match thread {
+                Some(index) => builder.add_thread(index, &mut threads[index], is_work),
+                None => drop(builder.add_work(call)),
+            }
+        }
+        let mut graph = builder.graph;
+        graph.link_values(facts);
+        if !facts.lacks_records() {
+            graph.find_unended(facts);
+        }
+        (graph, threads)
+    }
+
+    fn link_values(&mut self, facts: &Facts) {
+        let of_call: FxHashMap<CallId, NodeId> =
+            self.streams.values().flatten().map(|&id| (self.nodes[id].call, id)).collect();
+        let waits = self.nodes.iter().filter(|node| node.role == Role::Value);
+        let writes = Writes::to(facts, waits.map(|node| node.call));
+        for node in self.nodes.iter_mut().filter(|node| node.role == Role::Value) {
+            let writers = writes.releasing(node.call, |call| of_call.contains_key(&call));
+            match writers.iter().map(|call| of_call.get(call)).collect::<Option<Vec<_>>>() {
+                Some(pending) => node.waits.extend(pending.iter().map(|&&id| (Link::Release, id))),
+                None => node.role = Role::MetValue,
+            }
+        }
+    }
+
+    fn find_unended(&mut self, facts: &Facts) {
+        let mut oldest = FxHashMap::default();
+        for &id in self.streams.values().flatten() {
+            let call = self.nodes[id].call;
+            if facts.kind(call).submits() {
+                let known = oldest.entry(facts.context(call)).or_insert(id);
+                *known = id.min(*known);
+            }
+        }
+        let is_launch = |&id: &NodeId| facts.kind(self.nodes[id].call) == CallKind::Launch;
+        self.unended = oldest.into_values().filter(is_launch).collect();
+    }
+
+    fn last_in(&self, stream: StreamId) -> Option<NodeId> {
+        self.streams.get(&stream)?.last().copied()
+    }
+
+    fn add(&mut self, role: Role, call: CallId, waits: Vec<(Link, NodeId)>) -> NodeId {
+        self.nodes.push(Node { role, call, waits });
+        self.nodes.len() - 1
+    }
+}
+
+impl Builder<'_> {
+    /// What CUDA's documented order puts before the next work in a stream.
+    fn predecessors(&self, id: StreamId) -> Vec<(Link, NodeId)> {
+        let stream = &self.facts.trace.streams[id];
+        let frontier = &self.frontiers[stream.context];
+        let barrier: Vec<NodeId> = match stream.kind {
+            StreamKind::Legacy => self.last_in_each(&frontier.blocking_since_legacy).collect(),
+            StreamKind::Blocking => frontier.legacy.into_iter().collect(),
+            _ => Vec::new(),
+        };
+        let own = self.graph.last_in(id).map(|node| (Link::StreamOrder, node));
+        own.into_iter().chain(barrier.into_iter().map(|node| (Link::Legacy, node))).collect()
+    }
+
+    fn last_in_each(&self, streams: &BTreeSet<StreamId>) -> impl Iterator<Item = NodeId> {
+        streams.iter().filter_map(|&stream| self.graph.last_in(stream))
+    }
+
+    fn add_work(&mut self, id: CallId) -> Option<NodeId> {
+        let (facts, call) = (self.facts, &self.facts.trace.calls[id]);
+        let (stream, kind) = (call.stream?, facts.kind(id));
+        let context = facts.trace.streams[stream].context;
+        let mut waits = self.predecessors(stream);
+        if kind == CallKind::StreamWaitEvent {
+            let record = call.event.and_then(|event| self.records.get(&event));
+            waits.extend(record.map(|&node| (Link::Event, node)));
+        }
+        let ordered = waits.clone();
+        if facts.loads_its_kernel(id) {
+            self.add_load(id, context);
+        }
+        let frontier = &self.frontiers[context];
+        waits.extend(frontier.load.map(|node| (Link::Load, node)));
+        // Copies have queues of their own.
+        let shares_queue = !matches!(kind, CallKind::Copy | CallKind::CopyAsync);
+        let queues = facts.hardware_queues(id);
+        if shares_queue && frontier.queue_stoppers.len() >= queues {
+            waits.extend(frontier.queue.map(|node| (Link::Queue, node)));
+        }
+
+        let role = match kind {
+            CallKind::Launch | CallKind::GraphLaunch => Role::Kernel,
+            CallKind::HostFunction => Role::HostFunction,
+            CallKind::WaitValue => Role::Value,
+            _ => Role::Passing,
+        };
+        let node = self.graph.add(role, id, waits);
+        self.graph.streams.entry(stream).or_default().push(node);
+        if let Some(event) = call.event.filter(|_| kind == CallKind::EventRecord) {
+            self.records.insert(event, node);
+        }
+        // Which queue a stream gets is unknown, unless there is only one.
+        if role == Role::Value {
+            self.stop_queue(id, stream, [node]);
+        } else if shares_queue && queues == 1 && !ordered.is_empty() {
+            self.stop_queue(id, stream, ordered.iter().map(|&(_, node)| node));
+        }
+        let frontier = &mut self.frontiers[context];
+        frontier.since_load.insert(stream);
+        match facts.trace.streams[stream].kind {
+            StreamKind::Legacy => {
+                frontier.legacy = Some(node);
+                frontier.blocking_since_legacy.clear();
+            }
+            StreamKind::Blocking => drop(frontier.blocking_since_legacy.insert(stream)),
+            _ => {}
+        }
+        Some(node)
+    }
+
+    /// A lazy load lets its launch return, and then stands in the context like a barrier.
+    fn add_load(&mut self, launch: CallId, context: ContextId) {
+        let frontier = &self.frontiers[context];
+        let before = self.last_in_each(&frontier.since_load).chain(frontier.load);
+        let waits = before.map(|node| (Link::Drain, node)).collect();
+        let load = self.graph.add(Role::Load, launch, waits);
+        self.frontiers[context].load = Some(load);
+        self.frontiers[context].since_load.clear();
+    }
+
+    fn stop_queue(
+        &mut self,
+        call: CallId,
+        stream: StreamId,
+        until: impl IntoIterator<Item = NodeId>,
+    ) {
+        let frontier = &mut self.frontiers[self.facts.trace.streams[stream].context];
+        let waits = until.into_iter().chain(frontier.queue).map(|node| (Link::Drain, node));
+        frontier.queue = Some(self.graph.add(Role::Queue, call, waits.collect()));
+        frontier.queue_stoppers.insert(stream);
+    }
+
+    fn add_thread(&mut self, index: usize, thread: &mut Stuck, is_work: bool) {
+        let call = thread.call;
+        let holds = thread.possible_holds(self.facts);
+        let mut options = holds.iter().map(|&hold| (hold, self.targets(call, hold)));
+        let is_own = |hold| is_work && matches!(hold, Hold::Own(_) | Hold::CopyThenWait);
+        let (hold, targets) = (options.find(|(hold, to)| is_own(*hold) || !to.is_empty()))
+            .unwrap_or_else(|| match holds[..] {
+                [only] => (only, Vec::new()),
+                _ => (Hold::Unknown, Vec::new()),
+            });
+        let link = if hold == Hold::Lock { Link::Lock } else { Link::Hold };
+        let mut waits = Vec::from_iter(targets.into_iter().map(|node| (link, node)));
+
+        // A call that is held before it submits leaves no work behind. One that another thread
+        // keeps out does show what it would release.
+        if is_work && (is_own(hold) || hold == Hold::Lock) {
+            let work = self.add_work(call);
+            match work {
+                Some(work) if hold == Hold::Lock => self.graph.nodes[work].waits.extend(&waits),
+                _ => waits.extend(work.map(|work| (Link::Hold, work))),
+            }
+        }
+        let node = self.graph.add(Role::Thread(index), call, waits);
+        self.graph.threads[index] = node;
+        thread.hold = hold;
+        if !matches!(hold, Hold::Wait | Hold::Lock | Hold::Error(_)) {
+            self.lock_holders.push(node);
+        }
+    }
+
+    fn targets(&self, id: CallId, hold: Hold) -> Vec<NodeId> {
+        use CallKind::{EventQuery, EventSync};
+        let (facts, call) = (self.facts, &self.facts.trace.calls[id]);
+        match (hold, call.stream) {
+            (Hold::Wait, _) if matches!(facts.kind(id), EventSync | EventQuery) => {
+                call.event.and_then(|event| self.records.get(&event)).into_iter().copied().collect()
+            }
+            (Hold::Wait, Some(stream)) => {
+                self.predecessors(stream).into_iter().map(|(_, node)| node).collect()
+            }
+            (Hold::Wait | Hold::Context(_), _) => {
+                let contexts = Vec::from_iter(facts.contexts(id));
+                let streams = self.graph.streams.iter();
+                let own =
+                    streams.filter(|(id, _)| contexts.contains(&facts.trace.streams[**id].context));
+                own.filter_map(|(_, work)| work.last().copied()).collect()
+            }
+            (Hold::Queue, Some(stream)) => {
+                let work = self.graph.streams.get(&stream).map_or(&[][..], Vec::as_slice);
+                let scale = facts.variable(id, "CUDA_SCALE_LAUNCH_QUEUES");
+                let is_shrunk = scale.is_some_and(|scale| scale.starts_with("0."));
+                let least = if is_shrunk { LEAST_FULL_QUEUE / 4 } else { LEAST_FULL_QUEUE };
+                work.last().filter(|_| work.len() >= least).into_iter().copied().collect()
+            }
+            (Hold::Lock, _) => {
+                let is_near = |&&node: &&NodeId| {
+                    facts.process(self.graph.nodes[node].call) == facts.process(id)
+                };
+                self.lock_holders.iter().find(is_near).into_iter().copied().collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+}

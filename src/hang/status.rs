@@ -1,0 +1,68 @@
+//! CUDA's status codes. The runtime and the driver number them alike.
+
+const NOT_READY: i32 = 600;
+/// Calls from exit handlers get this once CUDA has been torn down.
+const UNLOADING: i32 = 4;
+
+pub fn is_error(status: i32) -> bool {
+    !matches!(status, 0 | NOT_READY | UNLOADING)
+}
+
+/// Earlier GPU work caused it, and every later call in the context returns it.
+pub fn is_sticky(status: i32) -> bool {
+    matches!(status, 214 | 220 | 700 | 702 | 710 | 714..=719)
+}
+
+/// `error 700 (illegal address)`.
+pub fn describe(status: i32) -> String {
+    let meaning = match status {
+        1 => "invalid value",
+        2 => "out of memory",
+        3 => "not initialized",
+        9 => "invalid launch configuration",
+        12 => "invalid pitch",
+        13 => "invalid symbol",
+        21 => "invalid copy direction",
+        35 => "driver too old for the runtime",
+        46 => "device unavailable",
+        98 => "invalid device function",
+        100 => "no device",
+        101 => "invalid device",
+        200 => "invalid kernel image",
+        201 => "invalid context",
+        209 => "no kernel image for this GPU",
+        214 => "uncorrectable ECC error",
+        217 => "peer access unsupported",
+        218 => "invalid PTX",
+        220 => "uncorrectable NVLink error",
+        222 => "unsupported PTX version",
+        304 => "operating system call failed",
+        400 => "invalid handle",
+        401 => "illegal state",
+        500 => "symbol not found",
+        700 => "illegal address",
+        701 => "too many resources for the launch",
+        702 => "launch timed out",
+        704 => "peer access already enabled",
+        705 => "peer access not enabled",
+        709 => "context destroyed",
+        710 => "device-side assertion",
+        712 => "host memory already registered",
+        713 => "host memory not registered",
+        714 => "hardware stack error",
+        715 => "illegal instruction",
+        716 => "misaligned address",
+        717 => "invalid address space",
+        718 => "invalid program counter",
+        719 => "launch failure",
+        720 => "cooperative launch too large",
+        800 => "not permitted",
+        801 => "not supported",
+        900 => "not allowed during stream capture",
+        901 => "stream capture invalidated",
+        906 => "legacy stream used during capture",
+        999 => "unknown",
+        _ => return format!("error {status}"),
+    };
+    format!("error {status} ({meaning})")
+}

@@ -1,0 +1,171 @@
+//! The threads that wait, and why their calls might not return.
+
+use std::collections::BTreeMap;
+
+use super::facts::Facts;
+use super::status;
+use crate::causes::Cause;
+use crate::trace::{CallId, CallKind, Framework, Memory, Ns, ThreadId};
+
+pub struct Stuck {
+    /// The outermost open call, or the latest of the queries.
+    pub call: CallId,
+    /// The open calls inside it, outermost first.
+    pub inner: Vec<CallId>,
+    pub waited: Ns,
+    pub is_polling: bool,
+    pub(super) hold: Hold,
+}
+
+/// What a call waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    /// The work that it names, as asked.
+    Wait,
+    /// Its own copy, and the program would wait for that next anyway.
+    CopyThenWait,
+    /// Its own work.
+    Own(Cause),
+    /// All earlier work of its context.
+    Context(Cause),
+    /// Room in its stream's launch queue.
+    Queue,
+    /// Another thread's call.
+    Lock,
+    /// Nothing: it is a query that keeps failing.
+    Error(i32),
+    Unknown,
+}
+
+impl Hold {
+    /// The cause, where the program did not ask to wait.
+    pub fn surprise(self) -> Option<Cause> {
+        match self {
+            Self::Own(Cause::BlockingCopy) => None,
+            Self::Own(cause) | Self::Context(cause) => Some(cause),
+            Self::Queue => Some(Cause::LaunchQueueFull),
+            Self::Lock => Some(Cause::DriverLock),
+            Self::Wait | Self::CopyThenWait | Self::Error(_) | Self::Unknown => None,
+        }
+    }
+}
+
+impl Stuck {
+    /// The innermost open call that loads code.
+    pub(super) fn load(&self, facts: &Facts) -> Option<CallId> {
+        let is_load =
+            |&&call: &&CallId| matches!(facts.kind(call), CallKind::Load | CallKind::KernelLookup);
+        [self.call].iter().chain(&self.inner).rfind(is_load).copied()
+    }
+
+    /// The ways in which the call can block, the likeliest first.
+    pub(super) fn possible_holds(&self, facts: &Facts) -> Vec<Hold> {
+        use CallKind::*;
+        let (call, arguments) = (self.call, facts.arguments(self.call));
+        let load = Hold::Context(Cause::ModuleLoad);
+        let drain = Hold::Context(Cause::Reconfiguration);
+        let when = |condition: bool, hold| condition.then_some(hold);
+        let holds: &[Option<Hold>] = match facts.kind(call) {
+            _ if self.load(facts).is_some() => &[Some(load)],
+            StreamQuery | EventQuery if arguments.status.is_some_and(status::is_error) => {
+                &[arguments.status.map(Hold::Error)]
+            }
+            StreamSync | EventSync | DeviceSync | StreamQuery | EventQuery => &[Some(Hold::Wait)],
+            Launch | GraphLaunch => &[
+                when(facts.launches_block(call), Hold::Own(Cause::LaunchBlocking)),
+                Some(Hold::Queue),
+                when(facts.loads_its_kernel(call), load),
+                Some(Hold::Lock),
+                Some(drain),
+            ],
+            CopyAsync if facts.is_pageable(call) && waits_after_copies(facts, call) => {
+                &[Some(Hold::CopyThenWait)]
+            }
+            CopyAsync if facts.is_pageable(call) => &[Some(Hold::Own(Cause::PageableCopy))],
+            CopyAsync => &[
+                Some(Hold::Queue),
+                when(
+                    arguments.host_memory == Some(Memory::Unknown),
+                    Hold::Own(Cause::PageableCopy),
+                ),
+                Some(Hold::Lock),
+                Some(Hold::Own(Cause::BlockingCopy)),
+            ],
+            Copy | Memset => &[Some(Hold::Own(Cause::BlockingCopy))],
+            Free => &[Some(Hold::Context(Cause::AllocFree))],
+            Allocate | AllocateAsync | FreeAsync => {
+                &[Some(Hold::Lock), Some(Hold::Context(Cause::AllocFree))]
+            }
+            Configure => &[Some(Hold::Lock), Some(drain)],
+            Context | Profiler => &[Some(Hold::Wait)],
+            // Reading a kernel's attributes loads it.
+            Other if is_about_a_kernel(&facts.trace.api(call).name) => &[Some(load)],
+            _ => &[Some(Hold::Queue), Some(Hold::Lock), Some(Hold::Context(Cause::Unexplained))],
+        };
+        holds.iter().flatten().copied().collect()
+    }
+}
+
+fn is_about_a_kernel(name: &str) -> bool {
+    ["FuncGetAttribute", "Occupancy", "GetSymbol", "GetGlobal"]
+        .iter()
+        .any(|part| name.contains(part))
+}
+
+/// PyTorch's `.cpu()` and many helpers are an Async copy and then a wait for it.
+fn waits_after_copies(facts: &Facts, copy: CallId) -> bool {
+    let trace = facts.trace;
+    let stack = trace.calls[copy].stack;
+    let thread = trace.calls[copy].thread;
+    let own = trace.calls.entries().filter(|(_, call)| call.thread == thread && !call.is_nested);
+    let mut next_kind = None;
+    for (id, call) in own.rev().filter(|(id, _)| *id < copy && facts.kind(*id) != CallKind::Other) {
+        if facts.kind(id) == CallKind::CopyAsync && stack.is_some() && call.stack == stack {
+            return next_kind == Some(CallKind::StreamSync);
+        }
+        next_kind = Some(facts.kind(id));
+    }
+    trace.origin.framework == Some(Framework::PyTorch)
+}
+
+/// The threads with a call open, or a query polled, through at least the second half of the stall.
+pub fn find(facts: &Facts) -> Vec<Stuck> {
+    let (trace, stall) = (facts.trace, facts.stall);
+    let middle = stall.since.midpoint(stall.until);
+    let is_query = |id| matches!(facts.kind(id), CallKind::StreamQuery | CallKind::EventQuery);
+    let mut threads: BTreeMap<ThreadId, (Stuck, Ns)> = BTreeMap::new();
+    for (id, call) in trace.calls.entries() {
+        let stuck = |is_polling| Stuck {
+            call: id,
+            inner: vec![],
+            waited: 0,
+            is_polling,
+            hold: Hold::Unknown,
+        };
+        let before = threads.get_mut(&call.thread);
+        match before {
+            Some((outer, _)) if call.is_nested && call.is_open => outer.inner.push(id),
+            _ if call.is_nested => {}
+            Some((poller, _)) if poller.is_polling && is_query(id) => {
+                // A loop may also query things that are done, or be caught inside a query.
+                if facts.arguments(id).status.is_some() {
+                    poller.call = id;
+                }
+            }
+            _ if call.is_open => drop(threads.insert(call.thread, (stuck(false), call.start))),
+            _ if is_query(id) && facts.arguments(id).status.is_some() => {
+                threads.insert(call.thread, (stuck(true), call.start));
+            }
+            Some(_) if facts.kind(id) != CallKind::Other => drop(threads.remove(&call.thread)),
+            _ => {}
+        }
+    }
+    let lasting = threads.into_values().filter_map(|(stuck, since)| {
+        let last = &trace.calls[stuck.call];
+        let until = if last.is_open && last.end >= stall.since { stall.until } else { last.end };
+        (since <= middle && until >= middle).then_some(Stuck { waited: until - since, ..stuck })
+    });
+    let mut lasting = Vec::from_iter(lasting);
+    lasting.sort_by_key(|stuck| (stuck.is_polling, stuck.call));
+    lasting
+}

@@ -1,0 +1,97 @@
+//! Waits for a memory value, and the logged calls that could meet them.
+
+use std::collections::BTreeMap;
+
+use super::facts::Facts;
+use crate::trace::{CallId, CallKind, ProcessId};
+
+/// Each wait takes one write; more only matter as ways round a deadlock.
+const MAX_WRITERS: usize = 8;
+/// Bounds the search among a counter's many writes.
+const MAX_LOOKED_AT: usize = 4096;
+
+/// The comparison in a wait's flags.
+#[derive(Clone, Copy)]
+pub enum Comparison {
+    AtLeast,
+    Equal,
+    And,
+    Nor,
+}
+
+impl Comparison {
+    pub fn of(flags: Option<u32>) -> Self {
+        [Self::AtLeast, Self::Equal, Self::And, Self::Nor][flags.unwrap_or(0) as usize & 3]
+    }
+
+    /// CUDA compares cyclically, so that counters may wrap.
+    fn holds(self, stored: u64, wanted: u64, bits: u32) -> bool {
+        let (stored, wanted) = (stored << (64 - bits), wanted << (64 - bits));
+        match self {
+            Self::AtLeast => stored.wrapping_sub(wanted) as i64 >= 0,
+            Self::Equal => stored == wanted,
+            Self::And => stored & wanted != 0,
+            Self::Nor => !(stored | wanted) >> (64 - bits) != 0,
+        }
+    }
+}
+
+/// The writes, copies and memsets that touch each awaited address, in order.
+pub struct Writes<'f> {
+    facts: &'f Facts<'f>,
+    by_address: BTreeMap<(ProcessId, u64), Vec<CallId>>,
+}
+
+impl<'f> Writes<'f> {
+    pub fn to(facts: &'f Facts, waits: impl Iterator<Item = CallId>) -> Self {
+        use CallKind::{Copy, CopyAsync, Memset, MemsetAsync, WriteValue};
+        let place = |call| Some((facts.process(call), facts.arguments(call).address?));
+        let mut by_address: BTreeMap<_, _> =
+            waits.filter_map(place).map(|at| (at, vec![])).collect();
+        for id in facts.trace.calls.ids() {
+            let writes =
+                matches!(facts.kind(id), WriteValue | Copy | CopyAsync | Memset | MemsetAsync);
+            if !writes || !facts.took_effect(id) {
+                continue;
+            }
+            let Some((process, start)) = place(id) else { continue };
+            let end = start.saturating_add(facts.arguments(id).bytes.unwrap_or(1).max(1));
+            by_address
+                .range_mut((process, start)..(process, end))
+                .for_each(|(_, all)| all.push(id));
+        }
+        Self { facts, by_address }
+    }
+
+    /// The calls that may meet a wait: later ones, and the last one before it.
+    pub fn releasing(&self, wait: CallId, is_unfinished: impl Fn(CallId) -> bool) -> Vec<CallId> {
+        let facts = self.facts;
+        let place = facts.arguments(wait).address.map(|address| (facts.process(wait), address));
+        let Some(writes) = place.and_then(|place| self.by_address.get(&place)) else {
+            return vec![];
+        };
+        let (earlier, later) = writes.split_at(writes.partition_point(|&write| write < wait));
+        let stream = |call| facts.trace.calls[call].stream;
+        // An earlier write of an unknown value sets the flag up, unless it may race with the wait.
+        let may_race = |write| is_unfinished(write) && stream(write) != stream(wait);
+        let last =
+            earlier.last().filter(|&&write| self.meets(write, wait).unwrap_or(may_race(write)));
+        // A later write in the wait's own stream is the next round's.
+        let later =
+            later.iter().take(MAX_LOOKED_AT).filter(|&&write| stream(write) != stream(wait));
+        let later = later.filter(|&&write| self.meets(write, wait) != Some(false));
+        last.into_iter().chain(later).take(MAX_WRITERS).copied().collect()
+    }
+
+    /// `None` where the value written is unknown.
+    fn meets(&self, write: CallId, wait: CallId) -> Option<bool> {
+        let (facts, wanted) = (self.facts, self.facts.arguments(wait));
+        let stored = match (facts.kind(write), facts.arguments(write).value?) {
+            (CallKind::WriteValue, value)
+            | (CallKind::Memset | CallKind::MemsetAsync, value @ 0) => value,
+            _ => return None,
+        };
+        let bits = if facts.trace.api(wait).name.contains("64") { 64 } else { 32 };
+        Some(Comparison::of(wanted.flags).holds(stored, wanted.value?, bits))
+    }
+}

@@ -1,0 +1,254 @@
+//! Names for the nodes of the wait-for graph and the links between them.
+
+use rustc_hash::FxHashMap;
+
+use super::chain::Chain;
+use super::facts::{Facts, arguments_of};
+use super::graph::{Graph, Link, NodeId, Role};
+use super::stuck::{Hold, Stuck};
+use super::values::Comparison;
+use super::{Step, StreamBacklog};
+use crate::causes::Cause;
+use crate::trace::{CallId, CallKind, Memory, Trace, short_function_name};
+use crate::units;
+
+pub struct Words<'w> {
+    pub facts: &'w Facts<'w>,
+    pub graph: &'w Graph,
+    pub threads: &'w [Stuck],
+}
+
+/// What was logged of a call's arguments, as names and values.
+pub fn arguments(trace: &Trace, id: CallId) -> Vec<(&'static str, String)> {
+    let (call, arguments) = (&trace.calls[id], arguments_of(trace, id));
+    let hex = |address: u64| format!("{address:#x}");
+    let is_copy = matches!(trace.api(id).kind, CallKind::Copy | CallKind::CopyAsync);
+    let host_memory = arguments.host_memory.filter(|&memory| memory != Memory::Unknown);
+    let all = [
+        ("kernel", arguments.kernel.map(|name| short_function_name(&trace.texts[name]))),
+        ("stream", call.stream.map(|stream| trace.stream_tag(stream))),
+        ("event", call.event.map(|event| trace.events[event].number.to_string())),
+        (if is_copy { "to" } else { "address" }, arguments.address.map(hex)),
+        ("from", arguments.source.map(hex)),
+        ("bytes", arguments.bytes.map(|bytes| bytes.to_string())),
+        ("value", arguments.value.map(|value| value.to_string())),
+        ("direction", arguments.direction.map(|direction| direction.name().into())),
+        ("host_memory", host_memory.map(|memory| memory.name().into())),
+    ];
+    all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+impl Words<'_> {
+    pub fn name(&self, call: CallId) -> &str {
+        &self.facts.trace.api(call).name
+    }
+
+    pub fn stream(&self, call: CallId) -> String {
+        let trace = self.facts.trace;
+        trace.calls[call].stream.map_or("its stream".into(), |stream| trace.stream_label(stream))
+    }
+
+    pub fn kernel(&self, call: CallId) -> String {
+        let name = self.facts.arguments(call).kernel.map(|name| &self.facts.trace.texts[name]);
+        match name {
+            Some(name) => format!("kernel {}", short_function_name(name)),
+            None if self.facts.kind(call) == CallKind::GraphLaunch => "a graph".into(),
+            None => "a kernel".into(),
+        }
+    }
+
+    /// `*0x7f00 >= 1`.
+    pub fn condition(&self, wait: CallId) -> String {
+        let arguments = self.facts.arguments(wait);
+        let Some((address, value)) = arguments.address.zip(arguments.value) else {
+            return "a memory value".into();
+        };
+        match Comparison::of(arguments.flags) {
+            Comparison::AtLeast => format!("*{address:#x} >= {value}"),
+            Comparison::Equal => format!("*{address:#x} == {value}"),
+            Comparison::And => format!("*{address:#x} & {value:#x}"),
+            Comparison::Nor => format!("~(*{address:#x} | {value:#x})"),
+        }
+    }
+
+    /// What a call put into its stream.
+    pub fn work(&self, call: CallId) -> String {
+        let (trace, arguments) = (self.facts.trace, self.facts.arguments(call));
+        let size =
+            arguments.bytes.map_or(String::new(), |bytes| format!("{} ", units::bytes(bytes)));
+        let event = trace.calls[call].event.map(|event| trace.events[event].number);
+        let event = event.map_or("an event".into(), |number| format!("event {number}"));
+        match self.facts.kind(call) {
+            CallKind::Launch | CallKind::GraphLaunch => self.kernel(call),
+            CallKind::Copy | CallKind::CopyAsync => {
+                let pageable = if self.facts.is_pageable(call) { "pageable " } else { "" };
+                format!("the {size}{pageable}copy")
+            }
+            CallKind::Memset | CallKind::MemsetAsync => format!("the {size}memset"),
+            CallKind::HostFunction => "a host function".into(),
+            CallKind::EventRecord => format!("the record of {event}"),
+            CallKind::StreamWaitEvent => format!("the wait for {event}"),
+            CallKind::WaitValue => "the value wait".into(),
+            CallKind::WriteValue => {
+                arguments.value.map_or("the write".into(), |value| format!("the write of {value}"))
+            }
+            _ => self.name(call).into(),
+        }
+    }
+
+    pub fn node(&self, id: NodeId) -> String {
+        let node = &self.graph.nodes[id];
+        match node.role {
+            Role::Load => format!("the lazy load of {}", self.kernel(node.call)),
+            Role::Queue => {
+                format!("the hardware queue that it shares with {}", self.stream(node.call))
+            }
+            Role::Thread(index) => {
+                let (trace, stuck) = (self.facts.trace, &self.threads[index]);
+                let thread = trace.thread_label(trace.calls[node.call].thread);
+                format!(
+                    "{thread} {} {}",
+                    if stuck.is_polling { "polling" } else { "in" },
+                    self.open_call(stuck)
+                )
+            }
+            _ => format!("{} in {}", self.work(node.call), self.stream(node.call)),
+        }
+    }
+
+    /// `cudaFree`, or `cuKernelGetFunction (inside cudaFuncSetAttribute)`.
+    pub fn open_call(&self, stuck: &Stuck) -> String {
+        match stuck.load(self.facts).filter(|&load| load != stuck.call) {
+            Some(load) => format!("{} (inside {})", self.name(load), self.name(stuck.call)),
+            None => self.name(stuck.call).into(),
+        }
+    }
+
+    pub fn steps(&self, chain: &Chain) -> Vec<Step> {
+        let step = |(relation, is_inferred), id: NodeId, same_as| Step {
+            relation,
+            what: self.node(id),
+            call: self.graph.nodes[id].call,
+            is_inferred,
+            same_as,
+        };
+        let mut from = self.graph.threads[chain.thread];
+        let mut steps = vec![step(("", false), from, None)];
+        let mut numbers = FxHashMap::default();
+        for (index, &(link, to)) in chain.hops.iter().enumerate() {
+            let next = chain.hops.get(index + 1).and_then(|hop| hop.0);
+            let is_passed_through = matches!(
+                (link, next),
+                (Some(Link::StreamOrder | Link::Drain), Some(Link::StreamOrder))
+                    | (Some(Link::Drain), Some(Link::Drain))
+            );
+            if is_passed_through {
+                continue;
+            }
+            let drains = matches!(self.graph.nodes[from].role, Role::Load | Role::Queue);
+            let relation = self.relation(from, if drains { Some(Link::Drain) } else { link });
+            let same_as = numbers.insert(to, steps.len());
+            steps.push(step(relation, to, same_as));
+            if same_as.is_some() {
+                break;
+            }
+            from = to;
+        }
+        steps
+    }
+
+    fn relation(&self, from: NodeId, link: Option<Link>) -> (&'static str, bool) {
+        let hold = match self.graph.nodes[from].role {
+            Role::Thread(index) => Some(self.threads[index].hold),
+            _ => None,
+        };
+        match link {
+            None => ("may need", true),
+            Some(Link::StreamOrder) => ("comes after", false),
+            Some(Link::Event | Link::Release) => ("needs", false),
+            Some(Link::Legacy) => ("by the legacy stream's barrier, comes after", false),
+            Some(Link::Load | Link::Queue) => ("is held up by", true),
+            Some(Link::Drain) => ("waits for", true),
+            Some(Link::Lock) => ("is kept out of the driver by", true),
+            Some(Link::Hold) if hold == Some(Hold::Queue) => {
+                ("finds the launch queue full up to", true)
+            }
+            Some(Link::Hold) => {
+                let is_documented =
+                    matches!(hold, Some(Hold::Wait | Hold::Own(_) | Hold::CopyThenWait));
+                ("waits for", !is_documented)
+            }
+        }
+    }
+
+    pub fn streams(&self, stuck: &[bool]) -> Vec<StreamBacklog> {
+        let nodes = &self.graph.nodes;
+        let is_work = |id: NodeId| self.facts.kind(nodes[id].call) != CallKind::EventRecord;
+        let streams = self.graph.streams.iter().filter_map(|(&stream, work)| {
+            let stopped = work.iter().position(|&id| stuck[id]);
+            let unconfirmed = || work.iter().position(|&id| nodes[id].role == Role::Kernel);
+            let rest = &work[stopped.or_else(unconfirmed)?..];
+            let oldest = &nodes[rest[0]];
+            let obstacle =
+                oldest.waits.iter().find(|&&(link, to)| link != Link::Release && stuck[to]);
+            let waits_for = match (obstacle, oldest.role) {
+                _ if stopped.is_none() => "nothing known; it may have finished".into(),
+                (Some(&(Link::Legacy, to)), _) => format!("the legacy barrier: {}", self.node(to)),
+                (Some(&(_, to)), _) => self.node(to),
+                (None, Role::HostFunction) => "the callback to return".into(),
+                (None, Role::Kernel) if self.graph.unended.contains(&rest[0]) => {
+                    "nothing: it is running".into()
+                }
+                (None, Role::Kernel) => "nothing, or room on the GPU; it may have finished".into(),
+                (None, role) => {
+                    let source = match oldest.writers().next() {
+                        Some(writer) => format!("which {} may bring", self.node(writer)),
+                        None if role == Role::MetValue => {
+                            "which a finished write did not bring".into()
+                        }
+                        None => "which no logged call writes".into(),
+                    };
+                    format!("{}, {source}", self.condition(oldest.call))
+                }
+            };
+            let unfinished = rest.iter().filter(|&&id| is_work(id)).count().max(1);
+            Some(StreamBacklog {
+                stream,
+                unfinished,
+                oldest: oldest.call,
+                what: self.work(oldest.call),
+                waits_for,
+            })
+        });
+        let mut streams = Vec::from_iter(streams);
+        let trace = self.facts.trace;
+        streams.sort_by_key(|row| {
+            (trace.streams[row.stream].context, trace.streams[row.stream].number)
+        });
+        streams
+    }
+
+    /// Why a call waits although the program did not ask it to.
+    pub fn surprise(&self, stuck: &Stuck) -> Option<String> {
+        let call = self.open_call(stuck);
+        Some(match stuck.hold.surprise()? {
+            Cause::ModuleLoad => format!("{call} loads GPU code, which waits for all earlier work"),
+            Cause::AllocFree => format!("{call} waits for all earlier work on its GPU"),
+            Cause::Reconfiguration if self.facts.kind(stuck.call) == CallKind::Launch => format!(
+                "{call} waits for earlier work, as a launch does that makes the driver grow the stack or load code"
+            ),
+            Cause::PageableCopy => format!(
+                "{call} blocks until its stream gets to it, because its host memory is pageable"
+            ),
+            Cause::LaunchBlocking => {
+                format!("{call} waits for its kernel, because CUDA_LAUNCH_BLOCKING is 1")
+            }
+            Cause::LaunchQueueFull => format!(
+                "{call} blocks because the launch queue of {} is full",
+                self.stream(stuck.call)
+            ),
+            Cause::DriverLock => format!("{call} waits for another thread's call"),
+            _ => format!("{call} appears to wait for all earlier work"),
+        })
+    }
+}
