@@ -246,6 +246,9 @@ impl Words<'_> {
             Role::HostFunction => {
                 doubts.push(format!("The log cannot show whether a host function has returned.{otherwise}"));
             }
+            Role::Kernel if self.facts.kind(node.call) == CallKind::GraphLaunch => doubts.push(
+                "The log does not look inside a graph: it may be at a kernel, a host function or a wait.".into(),
+            ),
             Role::Value | Role::MetValue => doubts.push(format!(
                 "Writes by kernels, by the host and by other processes are not logged, nor is whether a wait for a value has passed.{otherwise}"
             )),

@@ -142,19 +142,16 @@ pub fn find(facts: &Facts) -> Vec<Stuck> {
             is_polling,
             hold: Hold::Unknown,
         };
-        let before = threads.get_mut(&call.thread);
-        match before {
+        let has_failed = is_query(id) && facts.arguments(id).status.is_some();
+        match threads.get_mut(&call.thread) {
             Some((outer, _)) if call.is_nested && call.is_open => outer.inner.push(id),
             _ if call.is_nested => {}
-            Some((poller, _)) if poller.is_polling && is_query(id) => {
-                // A loop may also query things that are done, or be caught inside a query.
-                if facts.arguments(id).status.is_some() {
-                    poller.call = id;
-                }
-            }
+            Some((poller, _)) if poller.is_polling && has_failed => poller.call = id,
+            // A loop may also query things that are done, or be caught inside a query.
+            Some((poller, _)) if poller.is_polling && is_query(id) => {}
             _ if call.is_open => drop(threads.insert(call.thread, (stuck(false), call.start))),
-            _ if is_query(id) && facts.arguments(id).status.is_some() => {
-                threads.insert(call.thread, (stuck(true), call.start));
+            _ if has_failed => {
+                threads.insert(call.thread, (stuck(true), call.start.max(stall.since)));
             }
             Some(_) if facts.kind(id) != CallKind::Other => drop(threads.remove(&call.thread)),
             _ => {}

@@ -122,7 +122,7 @@ struct Interpreter {
 
 unsafe extern "C" {
     fn dlsym(handle: *mut c_void, name: *const c_char) -> *mut c_void;
-    fn dlerror() -> *mut c_char;
+    safe fn dlerror() -> *mut c_char;
 }
 
 fn symbol(name: &CStr) -> Option<usize> {

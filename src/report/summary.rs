@@ -69,7 +69,10 @@ pub fn with_sections<T>(
         &Headline { trace, scope, usage },
         &Trouble::new(trace),
         &DataQuality::new(trace, scope),
-        &Timing { sections: timing, is_shown: !is_hung || scope.filter.range.is_some() },
+        &Timing {
+            sections: timing,
+            is_shown: !is_hung || scope.filter.range.is_some() || scope.filter.to.is_some(),
+        },
     ])
 }
 
