@@ -6,7 +6,7 @@ use super::stuck::Hold;
 use super::wording::Words;
 use super::{Verdict, status};
 use crate::causes::Cause;
-use crate::trace::{CallKind, Framework, is_collective};
+use crate::trace::{CallKind, Framework};
 
 const MAX_KERNELS_NAMED: usize = 4;
 
@@ -19,18 +19,22 @@ fn sentence(text: &str) -> String {
 impl Words<'_> {
     pub fn headline(&self, chain: Option<&Chain>) -> String {
         let Some(chain) = chain else {
-            return "No CUDA call is open or polled, so the log does not show what the program waits for.".into();
+            return "No CUDA call is open or polled, so the log does not show what the program \
+                 waits for."
+                .into();
         };
         let stuck = &self.threads[chain.thread];
         let call = self.open_call(stuck);
         let Some(head) = chain.head else {
             return match stuck.hold {
                 Hold::Error(code) => format!(
-                    "{call} keeps returning {}, and the loop that polls it takes that for \"not ready\".",
+                    "{call} keeps returning {}, and the loop that polls it takes that for \
+                     \"not ready\".",
                     status::describe(code)
                 ),
                 Hold::Context(Cause::ModuleLoad) => format!(
-                    "{call} has not returned, and no unfinished work stands before it. It may still be compiling or loading."
+                    "{call} has not returned, and no unfinished work stands before it. It \
+                     may still be compiling or loading."
                 ),
                 _ => format!(
                     "{call} does not get through, and no unfinished work in the log explains it."
@@ -40,6 +44,9 @@ impl Words<'_> {
         let head_call = self.graph.nodes[head].call;
         let stream = self.stream(head_call);
         let state = match self.graph.nodes[head].role {
+            Role::Kernel if chain.theory == Theory::Collectives => {
+                format!("most likely {} is still running in {stream}", self.kernel(head_call))
+            }
             Role::Kernel => format!("{} is still running in {stream}", self.running(head)),
             Role::HostFunction => {
                 format!("a host function in {stream} has not returned, as far as the log shows")
@@ -56,7 +63,7 @@ impl Words<'_> {
         }
 
         let role = self.graph.nodes[head].role;
-        let is_unwritten = role == Role::Value && chain.theory != Theory::UnmetWrites;
+        let is_unwritten = role == Role::Value && self.graph.nodes[head].writers().next().is_none();
         let unwritten = if is_unwritten { ", which no logged call writes" } else { "" };
         let held = chain.held_back.map(|(work, rule)| {
             (format!("{} {}", self.node(work), self.held_by(rule, chain)), "that work")
@@ -67,14 +74,23 @@ impl Words<'_> {
             (Role::HostFunction, None) => format!("{call} waits for it."),
             (Role::HostFunction, Some(_)) => "That includes the host function.".into(),
             (Role::Kernel, Some(releaser)) => format!(
-                "If the kernel waits for {releaser}, this is a deadlock; if it is only slow, it will pass."
+                "If the kernel waits for {releaser}, this is a deadlock; if it is only \
+                 slow, it will pass."
             ),
             (Role::Kernel, None) => {
                 "A long kernel and one that spins look alike; nothing here shows a deadlock.".into()
             }
-            _ if !is_unwritten => "A write to that address was submitted and nothing in the log holds it up, so it may have stored another value.".into(),
-            (_, Some(releaser)) => format!("If the value is to come from {releaser}, this is a deadlock."),
-            (_, None) => format!("If the program would write it only after {call}, this is a deadlock."),
+            _ if !is_unwritten => {
+                "A write to that address was submitted and nothing in the log holds it up, \
+                 so it may have stored another value."
+                    .into()
+            }
+            (_, Some(releaser)) => {
+                format!("If the value is to come from {releaser}, this is a deadlock.")
+            }
+            (_, None) => {
+                format!("If the program would write it only after {call}, this is a deadlock.")
+            }
         };
         let sentences =
             [Some(state + unwritten), held].into_iter().flatten().map(|text| sentence(&text));
@@ -120,10 +136,18 @@ impl Words<'_> {
         let target = chain.hops.iter().rfind(|hop| hop.0 == Some(rule));
         let target = target.map_or("earlier work".into(), |hop| self.node(hop.1));
         match rule {
-            Link::Load => format!("is held up by {target}: a load waits for all earlier work, in every stream"),
-            Link::Legacy => "stands behind it, because work in the legacy default stream orders all blocking streams".into(),
+            Link::Load => format!(
+                "is held up by {target}: a load waits for all earlier work, in every stream"
+            ),
+            Link::Legacy => {
+                "stands behind it, because work in the legacy default stream orders all \
+                 blocking streams"
+                    .into()
+            }
             Link::Queue => "stands behind it in a hardware queue that their streams share".into(),
-            Link::Lock => format!("cannot get into the driver past {target}, which waits for all earlier work"),
+            Link::Lock => format!(
+                "cannot get into the driver past {target}, which waits for all earlier work"
+            ),
             _ => "stands behind it through an event".into(),
         }
     }
@@ -131,16 +155,15 @@ impl Words<'_> {
     pub fn fixes(&self, causes: &[Cause], chain: Option<&Chain>) -> Vec<String> {
         let Some(chain) = chain else { return Vec::new() };
         if causes.is_empty() {
-            let kernel = chain
-                .head
-                .and_then(|head| self.facts.arguments(self.graph.nodes[head].call).kernel);
-            return vec![
-                if kernel.is_some_and(|name| is_collective(&self.facts.trace.texts[name])) {
-                    "A collective runs until all its peers have joined. Look for a rank that died, is stuck elsewhere or made a different call.".into()
-                } else {
-                    "If the kernel is meant to take this long, raise --hang-after. If not, attach cuda-gdb to see where it loops.".into()
-                },
-            ];
+            let head = chain.head.map(|head| self.graph.nodes[head].call);
+            let advice = if head.is_some_and(|call| self.facts.is_collective(call)) {
+                "A collective runs until all its peers have joined. Look for a rank that \
+                 died, is stuck elsewhere or made a different call."
+            } else {
+                "If the kernel is meant to take this long, raise --hang-after. If not, \
+                 attach cuda-gdb to see where it loops."
+            };
+            return vec![advice.into()];
         }
         causes.iter().filter_map(|&cause| self.fix(cause, chain)).map(String::from).collect()
     }
@@ -151,57 +174,76 @@ impl Words<'_> {
         let load = stuck.load(self.facts);
         Some(match cause {
             Cause::ModuleLoad if chain.head.is_none() => {
-                "If it compiles PTX, build for this GPU's architecture, or keep the JIT cache (CUDA_CACHE_PATH) between runs."
+                "If it compiles PTX, build for this GPU's architecture, or keep the JIT \
+                 cache (CUDA_CACHE_PATH) between runs."
             }
             Cause::ModuleLoad if self.facts.loads_eagerly(stuck.call) => {
-                "Make the same call once beforehand, while nothing waits. CUDA_MODULE_LOADING=EAGER is set already, and does not cover code that a library or the program loads itself."
+                "Make the same call once beforehand, while nothing waits. \
+                 CUDA_MODULE_LOADING=EAGER is set already, and does not cover code that a \
+                 library or the program loads itself."
             }
             Cause::ModuleLoad
                 if load.is_some() && self.facts.kind(stuck.call) != CallKind::Launch =>
             {
-                "Make the same call once beforehand, while nothing waits. CUDA_MODULE_LOADING=EAGER may not be enough: libraries such as cuBLAS load their kernels at their first call whatever it says."
+                "Make the same call once beforehand, while nothing waits. \
+                 CUDA_MODULE_LOADING=EAGER may not be enough: libraries such as cuBLAS load \
+                 their kernels at their first call whatever it says."
             }
             Cause::ModuleLoad => {
-                "Set CUDA_MODULE_LOADING=EAGER, or launch the kernel once (or call cudaFuncGetAttributes on it) before anything waits. For a library's kernel, make the same library call once beforehand."
+                "Set CUDA_MODULE_LOADING=EAGER, or launch the kernel once (or call \
+                 cudaFuncGetAttributes on it) before anything waits. For a library's \
+                 kernel, make the same library call once beforehand."
             }
             Cause::PageableCopy if is_pytorch => {
-                "Copy with non_blocking=True to or from a tensor made with pin_memory=True, or release the stream before the copy."
+                "Copy with non_blocking=True to or from a tensor made with pin_memory=True, \
+                 or release the stream before the copy."
             }
             Cause::PageableCopy => {
-                "Copy with an Async call to or from pinned memory (cudaMallocHost, cudaHostRegister), or release the stream before the copy."
+                "Copy with an Async call to or from pinned memory (cudaMallocHost, \
+                 cudaHostRegister), or release the stream before the copy."
             }
             Cause::BlockingCopy => {
                 "Release the stream before this call, or use its Async form with pinned memory."
             }
             Cause::AllocFree => {
-                "Allocate before the waiting work is submitted and free after it has been released, or use cudaMallocAsync and cudaFreeAsync."
+                "Allocate before the waiting work is submitted and free after it has been \
+                 released, or use cudaMallocAsync and cudaFreeAsync."
             }
             Cause::HostFunction => {
-                "A host function must not call CUDA, wait for GPU work, or need a lock that a thread holds across a CUDA call. Let it only signal a worker thread, and release locks before waiting."
+                "A host function must not call CUDA, wait for GPU work, or need a lock that \
+                 a thread holds across a CUDA call. Let it only signal a worker thread, and \
+                 release locks before waiting."
             }
             Cause::LaunchBlocking => {
-                "Unset CUDA_LAUNCH_BLOCKING: with it, no kernel can wait for the host or for a later kernel."
+                "Unset CUDA_LAUNCH_BLOCKING: with it, no kernel can wait for the host or \
+                 for a later kernel."
             }
             Cause::LaunchQueueFull => {
-                "Release the stream before queueing so much behind it, or release it from another thread."
+                "Release the stream before queueing so much behind it, or release it from \
+                 another thread."
             }
             Cause::LegacyStream => {
-                "Create the streams with cudaStreamNonBlocking, or keep work out of the legacy default stream."
+                "Create the streams with cudaStreamNonBlocking, or keep work out of the \
+                 legacy default stream."
             }
             Cause::SharedQueue => {
-                "Submit the releasing work before the work that waits for it, or raise CUDA_DEVICE_MAX_CONNECTIONS (at most 32)."
+                "Submit the releasing work before the work that waits for it, or raise \
+                 CUDA_DEVICE_MAX_CONNECTIONS (at most 32)."
             }
             Cause::EventWait => {
-                "Submit the write before anything that is ordered after the wait. Events alone cannot form a circle, so prefer them to waits for values."
+                "Submit the write before anything that is ordered after the wait. Events \
+                 alone cannot form a circle, so prefer them to waits for values."
             }
             Cause::Reconfiguration => {
-                "Set limits and attributes, and launch kernels with large stacks once, before anything waits."
+                "Set limits and attributes, and launch kernels with large stacks once, \
+                 before anything waits."
             }
             Cause::DriverLock => {
                 "Do not count on other threads' CUDA calls to get through while that call blocks."
             }
             Cause::ExplicitSync if matches!(stuck.hold, Hold::Error(_)) => {
-                "Poll only while the result is cudaErrorNotReady. compute-sanitizer finds a kernel that faults."
+                "Poll only while the result is cudaErrorNotReady. compute-sanitizer finds a \
+                 kernel that faults."
             }
             Cause::ExplicitSync => {
                 "Submit the write, or store the value from the host, before waiting for the stream."
@@ -213,16 +255,28 @@ impl Words<'_> {
     pub fn doubts(&self, chains: &[Chain], is_stuck: &[bool]) -> Vec<String> {
         let mut doubts = Vec::new();
         if self.facts.is_hangs_only() {
-            doubts.push("With --hangs-only there are no GPU records: work counts as finished only once a wait for it has returned.".into());
+            doubts.push(
+                "With --hangs-only there are no GPU records: work counts as finished only \
+                 once a wait for it has returned."
+                    .into(),
+            );
         } else if self.facts.stall.flush_is_blocked {
-            doubts.push("CUPTI's flush was blocked too, so work listed as unfinished may have finished without a record.".into());
+            doubts.push(
+                "CUPTI's flush was blocked too, so work listed as unfinished may have \
+                 finished without a record."
+                    .into(),
+            );
         } else if self.facts.lacks_records() {
             doubts
                 .push("Records were lost, so work listed as unfinished may have finished.".into());
         } else if self.graph.streams.len() > 1
             && chains.iter().any(|chain| chain.verdict == Verdict::Running)
         {
-            doubts.push("CUPTI holds back the records of all that was launched after unfinished work, so other streams' work may have finished.".into());
+            doubts.push(
+                "CUPTI holds back the records of all that was launched after unfinished \
+                 work, so other streams' work may have finished."
+                    .into(),
+            );
         }
         let Some((chain, head)) = chains.first().and_then(|chain| Some((chain, chain.head?)))
         else {
@@ -244,32 +298,44 @@ impl Words<'_> {
         );
         match node.role {
             Role::HostFunction => {
-                doubts.push(format!("The log cannot show whether a host function has returned.{otherwise}"));
+                doubts.push(format!(
+                    "The log cannot show whether a host function has returned.{otherwise}"
+                ));
             }
+            Role::Kernel if chain.theory == Theory::Collectives => doubts.push(
+                "The collective is singled out because it waits for other GPUs; any \
+                 unfinished kernel may be the one that runs."
+                    .into(),
+            ),
             Role::Kernel if self.facts.kind(node.call) == CallKind::GraphLaunch => doubts.push(
-                "The log does not look inside a graph: it may be at a kernel, a host function or a wait.".into(),
+                "The log does not look inside a graph: it may be at a kernel, a host \
+                 function or a wait."
+                    .into(),
             ),
             Role::Value | Role::MetValue => doubts.push(format!(
-                "Writes by kernels, by the host and by other processes are not logged, nor is whether a wait for a value has passed.{otherwise}"
+                "Writes by kernels, by the host and by other processes are not logged, nor \
+                 is whether a wait for a value has passed.{otherwise}"
             )),
             _ => {}
         }
         let elsewhere = self.graph.streams.iter().filter(|(id, _)| Some(**id) != stream);
         let other = elsewhere.filter_map(|(_, work)| work.iter().find(is_kernel)).min();
-        if let Some(&other) = other.filter(|_| !self.graph.unended.contains(&head)) {
-            match node.role {
-                Role::Kernel => doubts.push(format!(
-                    "What is running may instead be {}, if the work in {} has ended.",
-                    self.node(other),
-                    self.stream(node.call)
-                )),
-                Role::Value if self.graph.unended.contains(&other) && !is_stuck[other] => doubts
-                    .push(format!(
-                        "The value may yet come from {}, which is still running.",
-                        self.node(other)
-                    )),
-                _ => {}
+        match other {
+            Some(&other)
+                if chain.theory == Theory::Kernels && !self.graph.unended.contains(&head) =>
+            {
+                let (other, stream) = (self.node(other), self.stream(node.call));
+                doubts.push(format!(
+                    "If the work in {stream} has ended, {other} is running instead."
+                ));
             }
+            Some(&other) if node.role == Role::Value && !is_stuck[other] => {
+                let other = self.node(other);
+                doubts.push(format!(
+                    "The value may yet come from {other}, if that is still running."
+                ));
+            }
+            _ => {}
         }
         doubts
     }

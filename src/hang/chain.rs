@@ -19,16 +19,22 @@ use crate::trace::CallKind;
 pub enum Theory {
     /// Only waits whose logged writes cannot run are stopped.
     Cycles,
-    /// So are waits for which no write was logged.
+    /// Only kernels that have not ended, and that nothing can be keeping from their start.
+    Running,
+    /// Waits for which no write was logged are stopped too.
     Values,
     HostFunctions,
+    /// Of the kernels, only those are running that wait for other GPUs.
+    Collectives,
     Kernels,
     /// Even a wait whose write could run has not passed.
     UnmetWrites,
 }
 
-const THEORIES: [Theory; 5] =
-    [Theory::Cycles, Theory::Values, Theory::HostFunctions, Theory::Kernels, Theory::UnmetWrites];
+const THEORIES: [Theory; 7] = {
+    use Theory::*;
+    [Cycles, Running, Values, HostFunctions, Collectives, Kernels, UnmetWrites]
+};
 
 /// A node, and the link that leads to it; `None` where the node before only may wait for it.
 pub type Hop = (Option<Link>, NodeId);
@@ -50,7 +56,7 @@ pub struct Theories<'g> {
     facts: &'g Facts<'g>,
     graph: &'g Graph,
     waiters: Vec<Vec<(Link, NodeId)>>,
-    stuck: [Vec<bool>; 5],
+    stuck: [Vec<bool>; THEORIES.len()],
 }
 
 impl<'g> Theories<'g> {
@@ -60,19 +66,19 @@ impl<'g> Theories<'g> {
             node.waits.iter().for_each(|&(link, target)| waiters[target].push((link, id)));
         }
         let mut theories = Self { facts, graph, waiters, stuck: Default::default() };
-        // What follows a kernel that has not ended cannot be where its stream has stopped.
-        let is_running = |id: NodeId| graph.unended.contains(&id);
-        let is_unreached = theories.play(is_running, Theory::Kernels, None);
+        let may_be_held = theories.play(|_| true, Theory::HostFunctions, None);
+        let is_running = |id| graph.unended.contains(&id) && !may_be_held[id];
         theories.stuck = THEORIES.map(|theory| {
-            let is_guess = matches!(theory, Theory::Values | Theory::HostFunctions);
-            theories.play(|id| !(is_guess && is_unreached[id]), theory, None)
+            theories.play(|id| theory != Theory::Running || is_running(id), theory, None)
         });
         theories
     }
 
-    /// Which nodes are stuck under the theory that a chain rests on.
+    /// Which nodes are stuck under the theory that a chain rests on. A running kernel says
+    /// nothing of other streams, so there all that may be stuck counts.
     pub fn stuck_in(&self, chain: Option<&Chain>) -> &[bool] {
-        &self.stuck[chain.map_or(Theory::Kernels, |chain| chain.theory) as usize]
+        let theory = chain.map(|chain| chain.theory).filter(|&theory| theory != Theory::Running);
+        &self.stuck[theory.unwrap_or(Theory::Kernels) as usize]
     }
 
     /// Lets everything run that can, and gives what is left. Only suspects stop by themselves.
@@ -89,7 +95,10 @@ impl<'g> Theories<'g> {
             Role::Value => theory != Theory::Cycles || nodes[id].writers().next().is_some(),
             Role::MetValue => theory == Theory::UnmetWrites,
             Role::HostFunction => matches!(theory, Theory::HostFunctions | Theory::Kernels),
-            Role::Kernel => theory == Theory::Kernels,
+            Role::Kernel if theory == Theory::Collectives => {
+                self.facts.is_collective(nodes[id].call)
+            }
+            Role::Kernel => matches!(theory, Theory::Running | Theory::Kernels),
             _ => false,
         };
         let mut is_stopped: Vec<bool> = (0..nodes.len()).map(stops).collect();

@@ -4,7 +4,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::trace::{
     Arguments, CallId, CallKind, ContextId, Direction, Memory, OverheadKind, ProcessId, Stall,
-    Trace,
+    Trace, is_collective,
 };
 
 const DEFAULT_QUEUES: usize = 8;
@@ -82,6 +82,10 @@ impl<'t> Facts<'t> {
     /// A copy to the host, which can release nothing on the GPU.
     pub fn is_readback(&self, call: CallId) -> bool {
         self.arguments(call).direction == Some(Direction::DeviceToHost)
+    }
+
+    pub fn is_collective(&self, launch: CallId) -> bool {
+        self.arguments(launch).kernel.is_some_and(|name| is_collective(&self.trace.texts[name]))
     }
 
     pub fn is_pageable(&self, call: CallId) -> bool {

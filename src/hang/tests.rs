@@ -151,6 +151,15 @@ fn a_later_record_proves_that_a_wait_has_passed() {
 }
 
 #[test]
+fn a_kernel_that_is_surely_running_needs_no_second_explanation() {
+    Log::new().call("cudaLaunchHostFunc", Some(2)).launch("slow", 1).sync().is(Running, &[]);
+    Log::new().launch("slow", 1).wait(1, FLAG).sync().is(Running, &[]);
+    let mut held = Log::new();
+    held.call("cudaLaunchHostFunc", Some(1)).launch("next", 1).sync();
+    assert!(held.is(Blocked, &["host-function"]).doubts[0].contains("next may be running instead"));
+}
+
+#[test]
 fn without_records_a_wait_that_returned_proves_what_came_before() {
     let mut log = Log::new();
     log.recording.hangs_only = true;
@@ -227,6 +236,27 @@ fn a_call_with_nothing_before_it_is_not_explained_away() {
 fn a_collective_points_at_its_peers() {
     let hang = Log::new().launch("ncclDevKernel_AllReduce", 1).sync().is(Running, &[]);
     assert!(hang.fixes[0].contains("peers"));
+}
+
+#[test]
+fn without_records_a_collective_is_suspected_before_the_kernels_that_feed_it() {
+    let mut log = Log::new();
+    log.recording.hangs_only = true;
+    log.launch("backward", 1).event("cudaEventRecord", Some(1));
+    log.event("cudaStreamWaitEvent", Some(2)).launch("ncclDevKernel_AllReduce", 2).sync();
+    assert!(log.is(Running, &[]).headline.starts_with("Most likely kernel ncclDevKernel"));
+}
+
+#[test]
+fn a_chain_through_a_thousand_streams_keeps_its_ends() {
+    let mut log = Log::new();
+    log.wait(10, FLAG);
+    for stream in (0..50_000).map(|turn| 10 + turn % 1000) {
+        log.event("cudaStreamWaitEvent", Some(stream)).event("cudaEventRecord", Some(stream));
+    }
+    let hang = log.event("cudaEventSynchronize", None).hangs().is(Blocked, &["explicit-sync"]);
+    assert_eq!((hang.chains[0].len(), hang.streams.len()), (16, 1000));
+    assert_eq!(hang.chains[0][15].what, "the value wait in stream 10");
 }
 
 #[test]

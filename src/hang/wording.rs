@@ -1,6 +1,6 @@
 //! Names for the nodes of the wait-for graph and the links between them.
 
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use super::chain::Chain;
 use super::facts::{Facts, arguments_of};
@@ -11,6 +11,9 @@ use super::{Step, StreamBacklog};
 use crate::causes::Cause;
 use crate::trace::{CallId, CallKind, Memory, Trace, short_function_name};
 use crate::units;
+
+/// Of a long chain, only its ends are told.
+const STEPS_AT_EACH_END: usize = 8;
 
 pub struct Words<'w> {
     pub facts: &'w Facts<'w>,
@@ -125,16 +128,9 @@ impl Words<'_> {
     }
 
     pub fn steps(&self, chain: &Chain) -> Vec<Step> {
-        let step = |(relation, is_inferred), id: NodeId, same_as| Step {
-            relation,
-            what: self.node(id),
-            call: self.graph.nodes[id].call,
-            is_inferred,
-            same_as,
-        };
         let mut from = self.graph.threads[chain.thread];
-        let mut steps = vec![step(("", false), from, None)];
-        let mut numbers = FxHashMap::default();
+        let mut steps = vec![(("", false), from)];
+        let mut seen = FxHashSet::default();
         for (index, &(link, to)) in chain.hops.iter().enumerate() {
             let next = chain.hops.get(index + 1).and_then(|hop| hop.0);
             let is_passed_through = matches!(
@@ -147,14 +143,24 @@ impl Words<'_> {
             }
             let drains = matches!(self.graph.nodes[from].role, Role::Load | Role::Queue);
             let relation = self.relation(from, if drains { Some(Link::Drain) } else { link });
-            let same_as = numbers.insert(to, steps.len());
-            steps.push(step(relation, to, same_as));
-            if same_as.is_some() {
+            steps.push((relation, to));
+            if !seen.insert(to) {
                 break;
             }
             from = to;
         }
-        steps
+        if steps.len() > 2 * STEPS_AT_EACH_END {
+            steps.drain(STEPS_AT_EACH_END..steps.len() - STEPS_AT_EACH_END);
+            steps[STEPS_AT_EACH_END].0 = ("after more steps like these, needs", false);
+        }
+        let worded = steps.iter().enumerate().map(|(index, &((relation, is_inferred), id))| Step {
+            relation,
+            what: self.node(id),
+            call: self.graph.nodes[id].call,
+            is_inferred,
+            same_as: steps[..index].iter().position(|earlier| earlier.1 == id),
+        });
+        worded.collect()
     }
 
     fn relation(&self, from: NodeId, link: Option<Link>) -> (&'static str, bool) {
@@ -195,7 +201,7 @@ impl Words<'_> {
                 _ if stopped.is_none() => "nothing known; it may have finished".into(),
                 (Some(&(Link::Legacy, to)), _) => format!("the legacy barrier: {}", self.node(to)),
                 (Some(&(_, to)), _) => self.node(to),
-                (None, Role::HostFunction) => "the callback to return".into(),
+                (None, Role::HostFunction) => "the callback to return, unless it has".into(),
                 (None, Role::Kernel) if self.graph.unended.contains(&rest[0]) => {
                     "nothing: it is running".into()
                 }
@@ -235,7 +241,8 @@ impl Words<'_> {
             Cause::ModuleLoad => format!("{call} loads GPU code, which waits for all earlier work"),
             Cause::AllocFree => format!("{call} waits for all earlier work on its GPU"),
             Cause::Reconfiguration if self.facts.kind(stuck.call) == CallKind::Launch => format!(
-                "{call} waits for earlier work, as a launch does that makes the driver grow the stack or load code"
+                "{call} waits for earlier work, as a launch does that makes the driver grow \
+                 the stack or load code"
             ),
             Cause::PageableCopy => format!(
                 "{call} blocks until its stream gets to it, because its host memory is pageable"

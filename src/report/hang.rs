@@ -8,7 +8,6 @@ use crate::trace::{CallId, Frame, RangeKind, Trace};
 use crate::units;
 
 const MAX_CHAINS: usize = 2;
-const MAX_STEPS: usize = 24;
 const MAX_ROWS: usize = 12;
 const MAX_FRAMES: usize = 8;
 
@@ -71,7 +70,7 @@ impl<'a> Trouble<'a> {
     }
 
     fn chain_text(&self, chain: &[Step], page: &mut Page) {
-        for (index, step) in chain.iter().take(MAX_STEPS).enumerate() {
+        for (index, step) in chain.iter().enumerate() {
             let what = self.at(&step.what, step.call);
             let mark = if step.is_inferred { " [inferred]" } else { "" };
             let text = match step.same_as {
@@ -82,7 +81,6 @@ impl<'a> Trouble<'a> {
             };
             page.hanging(&format!("{:2}  ", index + 1), text.trim_start());
         }
-        left_out(page, chain.len(), MAX_STEPS);
     }
 
     fn thread_text(&self, stuck: &Stuck, page: &mut Page) {
@@ -147,13 +145,14 @@ impl<'a> Trouble<'a> {
                 "is_user": frame.is_user,
             })
         });
+        let later_by = trace.calls[id].start - trace.calls[stuck.call].start;
         json!({
             "name": trace.api(id).name,
             "thread": thread.tid,
             "pid": trace.processes[thread.process].pid,
             "inside": (id != stuck.call).then(|| &trace.api(stuck.call).name),
             "is_polled": stuck.is_polling,
-            "waited_ns": stuck.waited - if id == stuck.call { 0 } else { trace.calls[id].start - trace.calls[stuck.call].start },
+            "waited_ns": stuck.waited - later_by,
             "arguments": Value::from_iter(hang::arguments(trace, id)),
             "where": trace.call_site(stuck.call),
             "ranges": self.ranges(stuck.call),
