@@ -7,7 +7,7 @@ use super::labels::is_hold;
 use super::rule::{Loss, LossKind};
 use super::sites::SiteId;
 use super::{Analysis, Cause};
-use crate::graph::{Dependency, Leg, Node, NodeId};
+use crate::graph::{Dependency, EdgeId, Leg, Node, NodeId};
 use crate::trace::{
     DeviceId, Direction, IdVec, Interval, IntervalSet, Ns, OpId, Work, WorkId, is_collective,
 };
@@ -115,7 +115,10 @@ impl Analysis<'_> {
                     *worst = loss;
                 }
             };
-            let own = self.own_loss(leg, time);
+            while holds.pop_if(|hold| hold.interval.start >= time.end).is_some() {}
+            // A call that holds a lock is at fault for holding it, not for its own duration.
+            let holds_lock = holds.last().is_some_and(|hold| hold.cause == Cause::DriverLock);
+            let own = self.own_loss(leg, time).filter(|_| !holds_lock);
             let lost = own.map_or(0, |loss| loss.interval.duration());
             own.filter(|_| lost > 0).inspect(|&loss| add(loss, lost));
             match leg {
@@ -124,7 +127,6 @@ impl Analysis<'_> {
                         *path.by_work.entry(self.trace().ops[op].work).or_default() +=
                             time.duration();
                     }
-                    while holds.pop_if(|hold| hold.interval.start >= time.end).is_some() {}
                     if let Some(&hold) = holds.last() {
                         add(
                             hold,
@@ -137,12 +139,35 @@ impl Analysis<'_> {
                         cause,
                         node,
                         kind: LossKind::Held(edge),
-                        interval: graph.held(node, edge),
+                        interval: self.held_on_path(node, edge),
                     }));
                 }
                 _ => {}
             }
         });
+    }
+
+    /// A path leaves the host at the last of a run of launches that a full queue paced, and that
+    /// one stands for them all.
+    fn held_on_path(&self, mut node: NodeId, edge: EdgeId) -> Interval {
+        const UNPACED_IN_A_ROW: usize = 64;
+        let graph = &self.case.graph;
+        let (mut held, mut unpaced) = (graph.held(node, edge), 0);
+        while graph.edge(edge).kind == Dependency::QueueFull && unpaced < UNPACED_IN_A_ROW {
+            let Some((_, before)) = graph.edges(node).find(|(_, e)| e.kind == Dependency::Pause)
+            else {
+                break;
+            };
+            node = before.from;
+            match graph.binding(node).map(|id| (id, graph.edge(id).kind)) {
+                Some((id, Dependency::QueueFull)) => {
+                    (held.start, unpaced) = (graph.held(node, id).start, 0)
+                }
+                Some((_, Dependency::Pause)) => unpaced += 1,
+                _ => break,
+            }
+        }
+        held
     }
 
     /// The part of a leg that is itself some cause's.

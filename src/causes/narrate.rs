@@ -34,7 +34,18 @@ impl Analysis<'_> {
                 Some(edge) if edge.kind == Dependency::HostWait => {
                     format!("{subject} returns {time} after {} has ended", self.describe(edge.from))
                 }
-                _ => format!("{subject} takes {time}"),
+                _ => match graph
+                    .call(node)
+                    .and_then(|call| graph.submitted(call))
+                    .map(|op| graph.op_node(op))
+                {
+                    Some(op) if op != node && graph.op(node).is_none() => format!(
+                        "{subject} takes {time} to submit {}, which runs for {}",
+                        self.describe(op),
+                        duration(graph.plan.duration(op))
+                    ),
+                    _ => format!("{subject} takes {time}"),
+                },
             },
             LossKind::Stall => match graph.gated.get(&node) {
                 Some(&entry) => {
@@ -66,7 +77,7 @@ impl Analysis<'_> {
             is_cause && graph.op(root).is_some() && graph.end(root) > graph.held(node, edge).start
         });
         if let Some((root, _)) = root {
-            text += &format!(", which waits for {}", self.describe(root));
+            text += &format!(", queued behind {}", self.describe(root));
         }
         if let (Node::Call(call) | Node::Submit(call) | Node::Poll(call), Dependency::HostWait) =
             (graph.node(node), graph.edge(edge).kind)
@@ -92,7 +103,7 @@ impl Analysis<'_> {
     pub(super) fn describe(&self, node: NodeId) -> String {
         let (trace, graph) = (self.trace(), &self.case.graph);
         let in_stream = |op: OpId| {
-            format!("{} on {}", trace.op_label(op), trace.stream_label(trace.ops[op].stream))
+            format!("{} on {}", brief(trace.op_label(op)), trace.stream_label(trace.ops[op].stream))
         };
         match graph.node(node) {
             Node::Op(op) | Node::Arrival(op) => in_stream(op),
@@ -101,7 +112,10 @@ impl Analysis<'_> {
             }
             Node::Poll(_) => "a loop of queries".into(),
             Node::Join => graph.last_op(node).map_or("earlier work".into(), in_stream),
-            Node::Mark(_) => "the range's edge".into(),
+            Node::Mark(_) if self.scope().span.contains(graph.end(node)) => {
+                "the range's start".into()
+            }
+            Node::Mark(_) => "the range's end".into(),
             Node::Origin => "the start of the trace".into(),
         }
     }
@@ -112,5 +126,14 @@ impl Analysis<'_> {
             LossKind::Stall => loss.cause.has_fix(),
             LossKind::Gap(_) | LossKind::Cost => false,
         }
+    }
+}
+
+/// Generated kernels have names longer than a line.
+fn brief(label: String) -> String {
+    const LONGEST: usize = 36;
+    match label.char_indices().nth(LONGEST) {
+        Some((end, _)) => format!("{}…", &label[..end]),
+        None => label,
     }
 }

@@ -153,14 +153,14 @@ impl<'a, 't> Ranking<'a, 't> {
         }
     }
 
-    /// A general cause does not outrank a specific one that wins most of the same time.
+    /// A general cause does not outrank a specific one that wins half or more of the same time.
     fn prefer_specific_causes(&mut self) {
         let depth = |trial: &Trial| trial.causes.iter().map(|cause| cause.rule().depth).min();
         self.trials.sort_by_key(|trial| trial.predicted_ns);
         let mut index = 0;
         while let Some(general) = self.trials.get(index) {
             let is_close = |other: &Trial| {
-                depth(other) < depth(general) && 10 * self.gain(other) >= 6 * self.gain(general)
+                depth(other) < depth(general) && 2 * self.gain(other) >= self.gain(general)
             };
             let rival = (index + 1..self.trials.len()).find(|&other| is_close(&self.trials[other]));
             let overlaps = |&other: &usize| {

@@ -124,7 +124,7 @@ pub struct Graph<'t> {
     pub loading_launches: FxHashSet<CallId>,
     /// Blocking copies in the legacy stream that evidently serve another stream.
     pub serving_copies: FxHashSet<OpId>,
-    /// Operations and waits that come after a host function or a wait for a value in their stream.
+    /// Operations and waits that come after a host function, value wait or prefetch in their stream.
     pub gated: FxHashMap<NodeId, CallId>,
     /// What each function takes when nothing holds it up.
     pub usual: IdVec<ApiId, Ns>,

@@ -19,7 +19,7 @@ pub struct StreamState {
     /// Its latest operations, oldest first.
     pub queue: VecDeque<OpId>,
     pub submitted: usize,
-    /// A host function or value wait that no operation has followed yet.
+    /// A host function, value wait or prefetch that no operation has followed yet.
     pub opaque_entry: Option<CallId>,
     seen_legacy: Option<NodeId>,
     is_beyond_frontier: bool,
@@ -170,7 +170,7 @@ impl Builder<'_> {
                 }
             }
             (CallKind::StreamWaitEvent, ..) => self.threads[call.thread].unknown_event_waits = 4,
-            (CallKind::HostFunction | CallKind::WaitValue, stream, _) => {
+            (CallKind::HostFunction | CallKind::WaitValue | CallKind::Prefetch, stream, _) => {
                 let Some(stream) = stream.or(self.threads[call.thread].stream) else { return };
                 self.streams[stream].opaque_entry = Some(id);
                 self.contexts[self.trace.streams[stream].context].opaque_entry = Some(id);

@@ -82,7 +82,7 @@ impl Findings<'_> {
                 Vec::from_iter(part.sites.iter().map(|frame| self.trace.frame_label(frame)));
             let lead = if part.precedes_call { "before " } else { "" };
             let places = [
-                (!sites.is_empty()).then(|| format!("{lead}{}", sites.join(", and "))),
+                (!sites.is_empty()).then(|| format!("{lead}{}", sites.join("; "))),
                 instance
                     .operator
                     .as_ref()

@@ -7,7 +7,9 @@ pub static RULE: Rule = Rule {
     summary: "the GPU waits while the host works outside CUDA",
     depth: Depth::Ordinary,
     slow_call: Some(slow_call),
-    pause: Some(|_, pause| Some(pause.interval.duration())),
+    pause: Some(|case, pause| {
+        Some(pause.interval.duration() - super::launch_bound::dispatching(case))
+    }),
     advice,
     explanation: Explanation {
         rule: "The GPU has run out of work, and the thread that would submit more spends \

@@ -37,6 +37,11 @@ fn slow_call(_: &Case, slow: &SlowCall) -> Option<Ns> {
     (is_ordinary && !is_wait && slow.kind != CallKind::Copy).then(|| slow.interval.duration())
 }
 
+/// The part of a longer pause that a framework needs for each operator in any case.
+pub fn dispatching(case: &Case) -> Ns {
+    case.trace.origin.framework.map_or(0, |_| crate::causes::labels::SHORT_PAUSE)
+}
+
 /// Each run of launches becomes one graph launch. A wait ends a run, so the call after it stays.
 fn edit(fix: &Fix, plan: &mut Plan) {
     let (case, graph) = (fix.case, &fix.case.graph);
@@ -62,6 +67,12 @@ fn edit(fix: &Fix, plan: &mut Plan) {
                 plan.reduce_lag(edge, fix.labels.pause(case, edge))
             }
             _ => {}
+        }
+    }
+    if dispatching(case) > 0 {
+        let long_pauses = Fix { cause: Cause::HostWork, ..*fix };
+        for (_, edge) in long_pauses.edges().filter(|&(node, _)| is_replaced(node)) {
+            plan.reduce_lag(edge, dispatching(case));
         }
     }
 }

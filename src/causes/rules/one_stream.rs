@@ -6,6 +6,8 @@ pub static RULE: Rule = Rule {
     name: "one-stream",
     summary: "uploads and kernels take turns in one stream",
     depth: Depth::Ordinary,
+    slow_call: Some(slow_call),
+    stall: Some(|case, stall| case.gate_kind(stall.node) == Some(CallKind::Prefetch)),
     stretched: Some(stretched),
     edit: Some(edit),
     advice,
@@ -29,6 +31,13 @@ pub static RULE: Rule = Rule {
     },
     ..Rule::BASE
 };
+
+/// A prefetch is an upload that takes its turn too, though no fix is replayed for it.
+fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
+    [Some(slow.kind), case.gate_kind(slow.node)]
+        .contains(&Some(CallKind::Prefetch))
+        .then_some(slow.excess)
+}
 
 /// A stream's work from one run of uploads to the next.
 #[derive(Clone, Copy)]

@@ -11,8 +11,8 @@ pub static RULE: Rule = Rule {
     explanation: Explanation {
         rule: "A wait spins, yields or sleeps, as the device's flags say. A sleeping \
             thread takes tens of microseconds to wake, and the GPU is idle meanwhile.",
-        evidence: "Most waits that blocked return more than 15 µs after their work ended.",
-        innocent: "The few microseconds of a spinning wait, and single late returns.",
+        evidence: "A wait returns late. There is a gain only if most waits are over 15 µs late.",
+        innocent: "The few microseconds of a spinning wait.",
         fix: "Let waits spin, if a CPU core is free for it.",
         before: "cudaSetDeviceFlags(cudaDeviceScheduleBlockingSync);",
         after: "cudaSetDeviceFlags(cudaDeviceScheduleSpin);",
@@ -43,9 +43,10 @@ fn waits_sleep(case: &Case) -> bool {
 }
 
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
-    (has_blocked(case, slow.call) && waits_sleep(case)).then(|| slow.interval.duration())
+    has_blocked(case, slow.call).then(|| slow.interval.duration())
 }
 
+/// Single late returns are the scheduler's doing, and no flag cures them.
 fn edit(fix: &Fix, plan: &mut Plan) {
     if waits_sleep(fix.case) {
         fix.costly_nodes().for_each(|wait| plan.limit_duration(wait, SPINNING));
