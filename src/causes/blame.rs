@@ -12,6 +12,8 @@ use crate::trace::{
     DeviceId, Direction, IdVec, Interval, IntervalSet, Ns, OpId, Work, WorkId, is_collective,
 };
 
+const ONE_OFF: Ns = 10 * crate::trace::MILLISECOND;
+
 /// What the critical path was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Activity {
@@ -53,6 +55,8 @@ impl Activity {
 pub struct CriticalPath {
     by_activity: [Ns; Activity::ALL.len()],
     by_cause: PerCause<Ns>,
+    /// Single long pauses and loads, which are mostly start-up.
+    pub(super) one_offs: Vec<Interval>,
     pub(super) by_work: FxHashMap<WorkId, Ns>,
     /// The time lost at each site, and the worst instance there.
     pub(super) by_site: FxHashMap<(Cause, Option<SiteId>), (Ns, Loss)>,
@@ -62,6 +66,18 @@ impl CriticalPath {
     /// The path's time by activity, most first. It sums to the span.
     pub fn activities(&self) -> Vec<(Activity, Ns)> {
         largest_first(Activity::ALL.into_iter().zip(self.by_activity))
+    }
+
+    /// The time that goes into a few long pauses and loads, and when the last of them ends.
+    pub fn start_up(&self) -> Option<(Ns, Ns)> {
+        const FEW: usize = 40;
+        let last = self
+            .one_offs
+            .iter()
+            .map(|time| time.end)
+            .max()
+            .filter(|_| self.one_offs.len() <= FEW)?;
+        Some((self.one_offs.iter().map(|time| time.duration()).sum(), last))
     }
 
     pub fn lost(&self, cause: Cause) -> Ns {
@@ -121,6 +137,12 @@ impl Analysis<'_> {
             let own = self.own_loss(leg, time).filter(|_| !holds_lock);
             let lost = own.map_or(0, |loss| loss.interval.duration());
             own.filter(|_| lost > 0).inspect(|&loss| add(loss, lost));
+            let sets_up = |loss: &Loss| {
+                matches!(loss.cause, Cause::HostWork | Cause::ModuleLoad | Cause::Profiler)
+            };
+            path.one_offs.extend(
+                own.filter(|loss| lost >= ONE_OFF && sets_up(loss)).map(|loss| loss.interval),
+            );
             match leg {
                 Leg::Running(node) if lost < time.duration() => {
                     if let Some(op) = graph.op(node) {

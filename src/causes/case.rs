@@ -213,7 +213,7 @@ fn closing_waits(trace: &Trace, scope: &Scope) -> IdVec<CallId, bool> {
         let wait = later.wait.filter(|&(start, _)| start < piece.end);
         closing[id] = submission.is_none_or(|start| start >= piece.end)
             && wait.is_none_or(|(start, closes)| closes && start - call.end < AT_ONCE);
-        if matches!(kind, CallKind::StreamSync | CallKind::EventSync | CallKind::DeviceSync) {
+        if crate::graph::is_wait(kind) {
             later.wait = Some((call.start, closing[id]));
         } else if kind.submits() && !call.is_captured {
             (later.submission, processes[process]) = (Some(call.start), Some(call.start));

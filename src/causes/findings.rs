@@ -5,7 +5,7 @@ use super::ranking::{Ranking, Related, Trial};
 use super::rule::{Advice, Loss, LossKind};
 use super::sites::SiteId;
 use super::{Analysis, Cause, CriticalPath, verdict};
-use crate::graph::{Dependency, Node};
+use crate::graph::Dependency;
 use crate::trace::{CallId, Frame, Id, Interval, Ns, OpId, RangeKind};
 
 #[derive(Clone, Debug, Default)]
@@ -18,6 +18,8 @@ pub struct Diagnosis {
     /// Best first.
     pub findings: Vec<Finding>,
     pub path: CriticalPath,
+    /// Where the steady state begins, if start-up takes most of the span.
+    pub steady_from: Option<Ns>,
     /// The causes that this trace cannot show in full, and why.
     pub not_checked: Vec<(Cause, &'static str)>,
 }
@@ -96,7 +98,13 @@ impl Analysis<'_> {
         let blind_spot = |cause: Cause| Some((cause, (cause.rule().blind_spot)(&self.case)?));
         let not_checked = Cause::ALL.into_iter().filter_map(blind_spot).collect();
         let verdict = verdict::verdict(self, &findings, &path);
-        Diagnosis { verdict, replay_ns, unmodelled_ns, findings, path, not_checked }
+        let ops_from =
+            |time: Ns| self.scope().ops(trace).filter(|(_, op)| op.start >= time).count();
+        let start_up = path
+            .start_up()
+            .filter(|&(time, end)| 2 * time > span && 2 * ops_from(end) > ops_from(Ns::MIN));
+        let steady_from = start_up.map(|(_, end)| end);
+        Diagnosis { verdict, replay_ns, unmodelled_ns, findings, path, steady_from, not_checked }
     }
 
     /// What a prediction for each of these causes takes for granted, where the trace has it.
@@ -169,8 +177,7 @@ impl Analysis<'_> {
             sites: sites.into_iter().map(|site| *self.sites.frame(site)).collect(),
             function: call.map(|call| trace.api(call).name.clone()),
             count: count.max(1),
-            precedes_call: matches!(worst.kind, LossKind::Gap(edge) if matches!(case.graph.edge(edge).kind, Dependency::Pause | Dependency::Handoff))
-                || call.is_some_and(|call| case.graph.node(worst.node) == Node::Poll(call)),
+            precedes_call: matches!(worst.kind, LossKind::Gap(edge) if matches!(case.graph.edge(edge).kind, Dependency::Pause | Dependency::Handoff)),
             instance: Instance {
                 interval: worst.interval,
                 call,

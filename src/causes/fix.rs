@@ -67,7 +67,9 @@ impl Fix<'_> {
 
     /// Removes whole calls that wait, with whatever else took time in them.
     pub fn remove_waits(&self, plan: &mut Plan) {
-        for (node, edge) in self.edges() {
+        for (node, edge) in
+            self.edges().filter(|&(_, edge)| is_hold(self.case.graph.edge(edge).kind))
+        {
             plan.cut(edge);
             plan.limit_duration(node, 0);
         }

@@ -6,7 +6,7 @@ use super::Cause;
 use super::case::Case;
 use super::cause::PerCause;
 use super::rule::{Delay, Hold, Loss, LossKind, Pause, Rule, SlowCall};
-use crate::graph::{Dependency, Edge, EdgeId, Node, NodeId};
+use crate::graph::{Dependency, Edge, EdgeId, Node, NodeId, is_query, is_wait};
 use crate::trace::{CallId, CallKind, Interval, MICROSECOND, Ns, ThreadId};
 
 /// Host pauses and calls up to this long are the ordinary cost of launching.
@@ -166,12 +166,22 @@ pub fn is_hold(kind: Dependency) -> bool {
     !matches!(kind, Pause | Handoff | SameCall | Submit | Stream | Graph | Data | Member | Peer)
 }
 
+/// Whose time a quick call is, and the short pause before it.
+fn ordinary(case: &Case, call: CallId) -> Cause {
+    match case.trace.api(call).kind {
+        kind if is_query(kind) => Cause::ExplicitSync,
+        // Building a graph is set-up, which another graph cannot replace.
+        _ if case.trace.calls[call].is_captured => Cause::HostWork,
+        _ => Cause::LaunchBound,
+    }
+}
+
 /// Whether the node, or its wait, lies in the scope.
 fn is_chosen(case: &Case, node: NodeId) -> bool {
     let (trace, graph, scope) = (case.trace, &case.graph, case.scope);
     match graph.node(node) {
         Node::Op(op) | Node::Arrival(op) => scope.contains_op(&trace.ops[op]),
-        Node::Call(call) | Node::Submit(call) | Node::Poll(call) | Node::Gate(call) => {
+        Node::Call(call) | Node::Submit(call) | Node::Gate(call) => {
             scope.contains_call(trace, call)
         }
         Node::Mark(_) => true,
@@ -201,9 +211,7 @@ impl Labeller<'_, '_> {
             wait = wait.or(label.filter(|_| edge.kind == Dependency::HostWait));
             self.labels.edges[id.index()] = label;
         }
-        if let (Node::Call(call) | Node::Submit(call) | Node::Poll(call), true) =
-            (graph.node(node), is_chosen)
-        {
+        if let (Node::Call(call) | Node::Submit(call), true) = (graph.node(node), is_chosen) {
             self.cost(node, call, wait);
         }
     }
@@ -221,7 +229,9 @@ impl Labeller<'_, '_> {
             return None;
         }
         let (cause, time) = match interval.duration() {
-            ..=SHORT_PAUSE => (Cause::LaunchBound, inside),
+            ..=SHORT_PAUSE => {
+                (graph.call(node).map_or(Cause::LaunchBound, |call| ordinary(case, call)), inside)
+            }
             _ => self.pauses.ask(|test| test(case, &Pause { thread, interval }))?,
         };
         if time.min(inside) < interval.duration() {
@@ -238,8 +248,8 @@ impl Labeller<'_, '_> {
         let is_suspect = excess > NOTICEABLE || matches!(kind, Allocate | Free | Load);
         let slow = SlowCall { node, call, kind, interval, excess };
         let claim = is_suspect.then(|| self.slow_calls.ask(|test| test(case, &slow))).flatten();
-        let is_wait = matches!(kind, StreamSync | EventSync | DeviceSync);
-        let plain = wait.unwrap_or(if is_wait { Cause::WakeUp } else { Cause::LaunchBound });
+        let plain =
+            wait.unwrap_or(if is_wait(kind) { Cause::WakeUp } else { ordinary(case, call) });
         let (cause, cost) = claim.unwrap_or((plain, interval.duration()));
         self.labels.set_cost(case, node, cause, cost.min(case.scope.clip(interval)));
     }

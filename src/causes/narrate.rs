@@ -24,9 +24,14 @@ impl Analysis<'_> {
                     self.describe(graph.edge(edge).from)
                 ),
             },
+            LossKind::Cost if self.is_latent(loss) => {
+                format!(
+                    "{subject} has nothing left to wait for, but it will once the other causes are fixed"
+                )
+            }
             LossKind::Cost if loss.interval.duration() < graph.plan.duration(node) * 9 / 10 => {
                 format!(
-                    "{subject} takes {}, {time} more than it need",
+                    "{subject} takes {}, {time} more than it would need",
                     duration(graph.plan.duration(node))
                 )
             }
@@ -57,6 +62,15 @@ impl Analysis<'_> {
         format!("At {}, {event}.", instant(loss.interval.start))
     }
 
+    /// A wait that did not block in this run.
+    fn is_latent(&self, loss: &Loss) -> bool {
+        let graph = &self.case.graph;
+        let is_wait = |edge: EdgeId| graph.edge(edge).kind == Dependency::HostWait;
+        loss.cause.rule().depth == super::rule::Depth::Wait
+            && graph.shape.edges(loss.node).any(is_wait)
+            && !graph.binding(loss.node).is_some_and(is_wait)
+    }
+
     fn narrate_hold(&self, node: NodeId, edge: EdgeId, time: &str) -> String {
         let (graph, from) = (&self.case.graph, self.case.graph.edge(edge).from);
         let mut text = match graph.node(node) {
@@ -79,10 +93,10 @@ impl Analysis<'_> {
         if let Some((root, _)) = root {
             text += &format!(", queued behind {}", self.describe(root));
         }
-        if let (Node::Call(call) | Node::Submit(call) | Node::Poll(call), Dependency::HostWait) =
+        if let (Node::Call(call) | Node::Submit(call), Dependency::HostWait) =
             (graph.node(node), graph.edge(edge).kind)
         {
-            let first = call.index() + usize::from(!matches!(graph.node(node), Node::Poll(_)));
+            let first = call.index() + 1;
             if let Some(next) = self.next_submitted(call, first) {
                 text += &format!("; only then is {} submitted", self.describe(graph.op_node(next)));
             }
@@ -110,7 +124,7 @@ impl Analysis<'_> {
             Node::Call(call) | Node::Submit(call) | Node::Gate(call) => {
                 trace.api(call).name.clone()
             }
-            Node::Poll(_) => "a loop of queries".into(),
+
             Node::Join => graph.last_op(node).map_or("earlier work".into(), in_stream),
             Node::Mark(_) if self.scope().span.contains(graph.end(node)) => {
                 "the range's start".into()

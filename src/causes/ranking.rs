@@ -34,6 +34,7 @@ pub struct Related {
 pub struct Ranking<'a, 't> {
     analysis: &'a Analysis<'t>,
     path: &'a CriticalPath,
+    /// What gains are measured against.
     span: Ns,
     pub replay_ns: Ns,
     pub unmodelled_ns: Ns,
@@ -42,7 +43,9 @@ pub struct Ranking<'a, 't> {
 
 impl<'a, 't> Ranking<'a, 't> {
     pub fn new(analysis: &'a Analysis<'t>, path: &'a CriticalPath) -> Self {
-        let span = analysis.scope().span_ns();
+        let whole = analysis.scope().span_ns();
+        // Seconds of imports must not make a loop's faults look too small to mention.
+        let span = (whole - path.start_up().map_or(0, |(time, _)| time)).max(whole / 100);
         let graph = &analysis.case.graph;
         let without_stalls = || {
             let mut plan = graph.plan.clone();

@@ -13,7 +13,10 @@ pub fn verdict(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -
             "This could take about {} instead of {}: {}.",
             duration(span - best.gain_ns),
             duration(span),
-            summaries.join(", and ")
+            match summaries.len() {
+                ..=2 => summaries.join(", and "),
+                count => format!("{count} causes hide each other ({})", Cause::join(&best.causes)),
+            }
         );
     }
     let unexplained = path.lost(Cause::Unexplained);
@@ -31,7 +34,12 @@ pub fn verdict(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -
     if matches!(activity, Activity::HostCode | Activity::Latency) {
         bound = bound.replacen(" take ", " takes ", 1);
     }
-    if activity == Activity::Kernels {
+    // Threads that wait for each other put host code on the path of a GPU that never rests.
+    let is_busy = 4 * time < 3 * span
+        && analysis.idle_by_cause().iter().map(|(_, idle)| idle).sum::<i64>() < span / 10;
+    if is_busy {
+        bound = "the GPU is busy for over 90% of the time".into();
+    } else if activity == Activity::Kernels {
         let mut by_label = std::collections::BTreeMap::<String, i64>::new();
         for (work, time) in largest_first(path.by_work.iter().map(|(&work, &time)| (work, time)))
             .into_iter()
@@ -45,6 +53,9 @@ pub fn verdict(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -
     }
     if path.lost(Cause::GpuFull) >= span / 2 {
         bound += ", and they fill the GPU";
+    }
+    if let Some(best) = best {
+        bound += &format!("; the best fix gains {}", percent(best.gain_ns, span));
     }
     format!("Nothing worth fixing: {bound}.")
 }

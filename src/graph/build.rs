@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::handoffs::RecentSteps;
 use super::lookup::{Lookup, is_ordered, is_query, is_wait, process_of};
-use super::polling::{HiddenPolls, QueryRun};
+use super::polling::QueryRun;
 use super::slow_calls::SlowCalls;
 use super::streams::{ContextState, StreamState};
 use super::stretches::{self, Mark};
@@ -25,7 +25,7 @@ pub struct Builder<'t> {
     pub events: FxHashMap<EventId, Option<NodeId>>,
     pub recent: RecentSteps,
     pub slow: SlowCalls,
-    pub hidden_polls: HiddenPolls,
+
     /// Explanations to try if the operation turns out to have started late.
     pub suspicions: FxHashMap<OpId, Suspicion>,
 }
@@ -91,7 +91,7 @@ impl<'t> Builder<'t> {
             events: FxHashMap::default(),
             recent: RecentSteps::new(trace),
             slow: SlowCalls::new(&graph),
-            hidden_polls: HiddenPolls::new(&graph),
+
             suspicions: FxHashMap::default(),
             lookup,
             graph,
@@ -109,7 +109,7 @@ impl<'t> Builder<'t> {
     fn add_call(&mut self, id: CallId) {
         let (call, node) = (self.trace.calls[id], self.graph.call_node(id));
         let kind = if call.is_captured { CallKind::Other } else { self.trace.api(id).kind };
-        self.add_hidden_poll(id);
+
         if !is_query(kind) {
             self.threads[call.thread].queries = None;
         }

@@ -19,6 +19,7 @@ mod stretches;
 mod waits;
 mod walk;
 
+pub use lookup::{is_query, is_wait};
 pub use model::{Anchor, EdgeId, NodeId, Plan, Shape, Stretch};
 pub use pool::Pool;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -35,8 +36,6 @@ pub enum Node {
     Call(CallId),
     /// The first half of a call that goes on to wait for its own operation.
     Submit(CallId),
-    /// Queries that the profiler did not record, just before this call.
-    Poll(CallId),
     /// A stream's entry with no GPU record: an event record or wait, a host function.
     Gate(CallId),
     /// A collective kernel is running, but its peers may not be yet.
@@ -170,9 +169,7 @@ impl<'t> Graph<'t> {
     pub fn call(&self, id: NodeId) -> Option<CallId> {
         match self.node(id) {
             Node::Op(op) | Node::Arrival(op) => self.trace.ops[op].call,
-            Node::Call(call) | Node::Submit(call) | Node::Poll(call) | Node::Gate(call) => {
-                Some(call)
-            }
+            Node::Call(call) | Node::Submit(call) | Node::Gate(call) => Some(call),
             Node::Join | Node::Mark(_) | Node::Origin => None,
         }
     }

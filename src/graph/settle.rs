@@ -7,7 +7,7 @@ use super::hardware::{Contention, Hardware, PROMPT};
 use super::latency::{Class, Latencies, Samples};
 use super::lookup::{Lookup, is_ordered};
 use super::{Dependency, Edge, Graph, NodeId};
-use crate::trace::{ContextId, Interval, Ns, OpId, Scope, Work};
+use crate::trace::{ContextId, Direction, IdVec, Interval, Ns, OpId, Scope, Work};
 
 type Suspicions = FxHashMap<OpId, Suspicion>;
 
@@ -29,6 +29,7 @@ pub fn settle(graph: &mut Graph, scope: &Scope, lookup: &Lookup, suspicions: &Su
     }
     let latencies = samples.finish();
     let mut contended = contended.into_iter().peekable();
+    let mut last_copy = IdVec::from(vec![None; trace.devices.len()]);
     let mut channels = FxHashMap::<(ContextId, u16, bool), OpId>::default();
     for (id, op) in ops() {
         let node = graph.op_node(id);
@@ -37,6 +38,9 @@ pub fn settle(graph: &mut Graph, scope: &Scope, lookup: &Lookup, suspicions: &Su
             let is_copy = matches!(trace.work(id), Work::Copy(_));
             channels.insert((trace.streams[op.stream].context, channel, is_copy), id)
         });
+        let crosses_link = matches!(trace.work(id), Work::Copy(copy)
+            if matches!(copy.direction, Direction::HostToDevice | Direction::DeviceToHost));
+        let copy_ahead = crosses_link.then(|| last_copy[trace.device_of(id)].replace(id)).flatten();
         let contention = contended.next_if(|&(other, _)| other == id).map(|(_, found)| found);
         let measured = |graph: &Graph, from: NodeId| Some(op.start - graph.end(from));
         match (contention, late) {
@@ -54,7 +58,12 @@ pub fn settle(graph: &mut Graph, scope: &Scope, lookup: &Lookup, suspicions: &Su
                     unknown_event(graph, lookup, id, late)
                         .filter(|_| suspicion.follows_unknown_event)
                 };
-                match drain.or_else(|| shared_channel(graph, id, ahead?, late)).or_else(event) {
+                let in_order = || engine_order(graph, id, copy_ahead?, late);
+                match drain
+                    .or_else(in_order)
+                    .or_else(|| shared_channel(graph, id, ahead?, late))
+                    .or_else(event)
+                {
                     Some(edge) => graph.bind_to(node, edge, measured(graph, edge.from)),
                     None => {
                         graph.stalls.insert(node, late.duration());
@@ -102,6 +111,18 @@ fn shared_channel(graph: &Graph, id: OpId, ahead: OpId, late: Interval) -> Optio
     let tracks = |time: Ns| time > late.start && (0..=PROMPT).contains(&(op.start - time));
     (other.stream != op.stream && (tracks(other.start) || tracks(other.end)))
         .then(|| Edge::recorded(graph.op_node(ahead), Dependency::Channel))
+}
+
+/// Where both directions share an engine that takes copies in the order of their calls, an upload
+/// waits for an earlier download, and so for that download's kernel.
+fn engine_order(graph: &Graph, id: OpId, ahead: OpId, late: Interval) -> Option<Edge> {
+    let (trace, op, other) = (graph.trace, &graph.trace.ops[id], &graph.trace.ops[ahead]);
+    let direction =
+        |op| if let Work::Copy(copy) = trace.work(op) { Some(copy.direction) } else { None };
+    let follows = other.end > late.start && (0..=PROMPT).contains(&(op.start - other.end));
+    let is_in_order = other.stream != op.stream && other.call < op.call;
+    (follows && is_in_order && direction(id) != direction(ahead) && other.duration() > PROMPT)
+        .then(|| Edge::inferred(graph.op_node(ahead), Dependency::CopyEngine))
 }
 
 fn unknown_event(graph: &Graph, lookup: &Lookup, id: OpId, late: Interval) -> Option<Edge> {

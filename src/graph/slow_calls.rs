@@ -156,7 +156,8 @@ impl Builder<'_> {
         // A Kineto trace starts in mid-run, so its first launches are not the program's.
         let may_be_lazy = trace.origin.recorder != Recorder::Kineto
             && process.variable("CUDA_MODULE_LOADING") != Some("EAGER");
-        let loads = (is_new && may_be_lazy) || self.slow.recorded_loads.contains(&id);
+        let is_slow = trace.calls[id].duration() > 5 * MILLISECOND;
+        let loads = (is_new && (may_be_lazy || is_slow)) || self.slow.recorded_loads.contains(&id);
         let has_grown = last.is_some() && kernel.local_pool_bytes > setup.local_pool_bytes;
         setup.local_pool_bytes = kernel.local_pool_bytes;
         let differs =

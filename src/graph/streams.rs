@@ -124,7 +124,15 @@ impl Builder<'_> {
                     let from = self.graph.op_node(by_end[before]);
                     self.graph.connect(node, Edge::inferred(from, Dependency::Graph), Some(0));
                 }
-                None => outside.iter().for_each(|&edge| self.order(op, edge)),
+                None => {
+                    // Work that was launched before the recording began is in no stream's tail.
+                    let unlaunched =
+                        self.lookup.previous[op].filter(|&before| ops[before].call.is_none());
+                    let before = unlaunched.map(|before| {
+                        Edge::recorded(self.graph.op_node(before), Dependency::Stream)
+                    });
+                    outside.iter().copied().chain(before).for_each(|edge| self.order(op, edge));
+                }
             }
             // A long graph starts while its launch call is still submitting the later nodes.
             if ended == 0 || ops[op].start >= self.graph.end(submit) - 10 * MICROSECOND {

@@ -73,7 +73,7 @@ impl Section for ModelFit<'_> {
             duration(*replay_ns),
             percent(error, self.span_ns)
         );
-        if *unmodelled_ns > 0 {
+        if *unmodelled_ns > self.span_ns / 500 {
             fit += &format!(
                 "; {} of that is stalls that the model had to be given",
                 duration(*unmodelled_ns)

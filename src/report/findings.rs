@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::Column::{Left, Prose, Right};
 use super::{Page, Section, Table, with_share};
 use crate::causes::{Cause, Diagnosis, Finding, Part, Related};
-use crate::trace::{Ns, OpId, Trace};
+use crate::trace::{MILLISECOND, Ns, OpId, Trace};
 use crate::units::duration;
 
 /// Findings beyond these have only their row in the table, unless the user chooses.
@@ -30,6 +30,10 @@ impl Section for Findings<'_> {
             page.blank();
             page.table(&self.table());
         }
+        if let Some(from) = self.diagnosis.steady_from {
+            page.blank();
+            page.paragraph(&format!("Most of this run is start-up. For the rest alone, use `cuwhy report` with --from {}ms.", from / MILLISECOND + 1));
+        }
         for (index, finding) in findings.iter().enumerate().take(self.told) {
             page.blank();
             let mut lead = format!("{:>2}  ", index + 1);
@@ -41,7 +45,7 @@ impl Section for Findings<'_> {
 
     fn json(&self) -> Value {
         let findings = Vec::from_iter(self.diagnosis.findings.iter().map(|f| self.finding_json(f)));
-        json!({"verdict": self.diagnosis.verdict, "findings": findings})
+        json!({"verdict": self.diagnosis.verdict, "findings": findings, "steady_from_ns": self.diagnosis.steady_from})
     }
 }
 
@@ -64,7 +68,11 @@ impl Findings<'_> {
     /// `pipeline.cu:71 cudaStreamSynchronize × 200`.
     fn place(&self, part: &Part) -> String {
         let site = part.sites.first().map(|frame| self.trace.frame_site(frame));
-        let function = part.instance.operator.clone().or(part.function.clone());
+        // Every operator launches and pauses, so the worst case's would not speak for the others.
+        let is_typical = part.count == 1
+            || !matches!(part.cause, Cause::HostWork | Cause::LaunchBound | Cause::Dispatch);
+        let function =
+            part.instance.operator.clone().filter(|_| is_typical).or(part.function.clone());
         let words = [part.precedes_call.then(|| "before".into()), site, function];
         let place = Vec::from_iter(words.into_iter().flatten()).join(" ");
         if part.count > 1 { format!("{place} × {}", part.count) } else { place }
@@ -76,7 +84,10 @@ impl Findings<'_> {
         for part in &finding.parts {
             let (summary, instance) = (part.cause.summary(), &part.instance);
             let inferred = if instance.is_inferred { " (inferred from timing)" } else { "" };
-            story.push(format!("{}{}{inferred}.", summary[..1].to_uppercase(), &summary[1..]));
+            story.push(match finding.parts.len() {
+                1 => format!("{}{}{inferred}.", summary[..1].to_uppercase(), &summary[1..]),
+                _ => format!("{}: {summary}{inferred}.", part.cause),
+            });
             story.push(instance.text.clone());
             let sites =
                 Vec::from_iter(part.sites.iter().map(|frame| self.trace.frame_label(frame)));

@@ -29,7 +29,6 @@ fn holds(case: &Case, hold: &Hold) -> bool {
     use CallKind::*;
     hold.edge.kind == Dependency::HostWait
         && matches!(hold.kind, Some(Copy | Memset | CopyAsync | MemsetAsync))
-        && !matches!(case.graph.node(hold.node), Node::Poll(_))
         && hold.call.is_some_and(|call| !case.is_closing(call))
 }
 

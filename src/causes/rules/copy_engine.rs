@@ -5,16 +5,16 @@ use super::prelude::*;
 pub static RULE: Rule = Rule {
     name: "copy-engine",
     summary: "copies wait behind other copies for the copy engine",
-    holds: Some(|_, hold| hold.edge.kind == Dependency::CopyEngine),
+    holds: Some(holds),
     edit: Some(edit),
     advice,
     explanation: Explanation {
         rule: "Copies in one direction run one after the other, whatever their streams \
-            and priorities. A GPU with one copy engine runs both directions in turn.",
+            and priorities. A GPU with one copy engine runs both directions in turn, and under Windows in the order of their calls.",
         evidence: "A ready copy starts as another ends, and the engine was busy for the whole \
             wait. The replay lets a copy pass one that is at least four times as long.",
         innocent: "Copies of similar size that keep the link busy: nothing is lost then.",
-        fix: "Issue the urgent copy first, or cut the large one into chunks.",
+        fix: "Issue the urgent copy first, or cut the large one into chunks. With one engine, issue all uploads before the downloads.",
         before: "cudaMemcpyAsync(d1, bulk, 1 << 30, cudaMemcpyHostToDevice, s1);\n\
             cudaMemcpyAsync(d2, urgent, 4096, cudaMemcpyHostToDevice, s2);",
         after: "cudaMemcpyAsync(d2, urgent, 4096, cudaMemcpyHostToDevice, s2);\n\
@@ -23,11 +23,22 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
+/// The copy waited for one in the other direction, so the order of their calls held it back.
+pub fn is_issue_order(case: &Case, node: NodeId, holder: NodeId) -> bool {
+    let direction = |node| Some(case.transfer(case.graph.op(node)?)?.direction);
+    direction(node) != direction(holder)
+}
+
+fn holds(case: &Case, hold: &Hold) -> bool {
+    hold.edge.kind == Dependency::CopyEngine && !super::shared_queue::holds(case, hold)
+}
+
 /// A copy that waited much longer than it ran goes first; the link still has to carry it.
 fn edit(fix: &Fix, plan: &mut Plan) {
     let graph = &fix.case.graph;
     for (node, edge) in fix.edges() {
         let (own, holder) = (graph.plan.duration(node), graph.edge(edge).from);
+        plan.cut(edge);
         if graph.plan.duration(holder) >= 4 * own || graph.held(node, edge).duration() >= 32 * own {
             plan.waive_claim(node);
             plan.shorten(holder, -plan.duration(node));
@@ -35,7 +46,14 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     }
 }
 
-fn advice(_: &Case, _: &Loss) -> Advice {
+fn advice(case: &Case, loss: &Loss) -> Advice {
+    if matches!(loss.kind, LossKind::Held(edge) if is_issue_order(case, loss.node, case.graph.edge(edge).from))
+    {
+        return Advice::new(
+            "Uploads and downloads share an engine here, which takes them in the order of their calls. Issue all uploads, then all kernels, then all downloads.",
+            "no upload is issued behind another stream's download",
+        );
+    }
     Advice::new(
         "Issue the small copy before the large one, or cut the large one into chunks.",
         "the small copies can go first",

@@ -32,7 +32,7 @@ fn edit(fix: &Fix, plan: &mut Plan) {
 }
 
 /// A graph's kernels follow each other in no more time than tracing adds to their durations.
-pub fn put_in_graph(case: &Case, node: crate::graph::NodeId, plan: &mut Plan) {
+pub fn put_in_graph(case: &Case, node: NodeId, plan: &mut Plan) {
     let graph = &case.graph;
     let is_plain_kernel = |node| {
         let is_launched =

@@ -13,9 +13,8 @@ pub static RULE: Rule = Rule {
         rule: "A stream, event or device wait, or a loop of queries, holds the thread \
             until earlier work has ended. Work for other streams is submitted late, \
             and host work no longer overlaps the GPU's.",
-        evidence: "The call returns when the work that it names ends. nsys leaves out \
-            cudaStreamQuery, so there polling is inferred from skipped correlation ids \
-            and from pauses that end with the GPU's work.",
+        evidence: "The call returns when the work that it names ends. A run of queries counts as one \
+            wait, from the first to the one that succeeds.",
         innocent: "The wait that ends the run. Time spent waiting for a busy GPU is no loss \
             in itself: only the replay says what removing the wait gains.",
         fix: "Wait later and for less: once after the loop, or on an event just before \
@@ -32,12 +31,10 @@ pub static RULE: Rule = Rule {
 };
 
 pub fn holds(case: &Case, hold: &Hold) -> bool {
-    use CallKind::*;
-    let is_polling = matches!(case.graph.node(hold.node), Node::Poll(_));
-    let is_wait =
-        matches!(hold.kind, Some(StreamSync | EventSync | DeviceSync | StreamQuery | EventQuery));
+    let is_wait = hold.kind.is_some_and(|kind| is_wait(kind) || is_query(kind));
     hold.edge.kind == Dependency::HostWait
-        && (is_polling || (is_wait && hold.call.is_some_and(|call| !case.is_closing(call))))
+        && is_wait
+        && hold.call.is_some_and(|call| !case.is_closing(call))
 }
 
 fn advice(case: &Case, loss: &Loss) -> Advice {

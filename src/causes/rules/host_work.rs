@@ -4,7 +4,7 @@ use super::prelude::*;
 
 pub static RULE: Rule = Rule {
     name: "host-work",
-    summary: "the GPU waits while the host works outside CUDA",
+    summary: "the GPU waits while the host does other work",
     depth: Depth::Ordinary,
     slow_call: Some(slow_call),
     pause: Some(|case, pause| {
@@ -54,8 +54,6 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
             "Do this work in another thread, ahead of time, or make it cheaper. A CPU \
             profiler shows what it is.",
             "Prepare data ahead in other processes (DataLoader with num_workers), and \
-            move other Python work out of the loop. A CPU profiler shows what it is.",
-        ),
-    };
+            move other Python work out of the loop. A CPU profiler shows what it is. Against many short pauses, use torch.compile.", ), };
     Advice::new(fix, "all of this host work leaves the thread that feeds the GPU")
 }

@@ -49,7 +49,7 @@ fn advice(case: &Case, _: &Loss) -> Advice {
             hardware-accelerated GPU scheduling, or use the TCC driver."
         }
         false => {
-            "Nothing in this program is in the way. Look for other processes on the GPU \
+            "Nothing in this program is in the way. Under WSL, call cudaStreamQuery after the launches. Look for other processes on the GPU \
             (nvidia-smi), and turn on persistence mode."
         }
     };

@@ -22,10 +22,9 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
-fn holds(case: &Case, hold: &Hold) -> bool {
+fn holds(_: &Case, hold: &Hold) -> bool {
     hold.edge.kind == Dependency::HostWait
         && matches!(hold.kind, Some(CallKind::Launch | CallKind::GraphLaunch))
-        && matches!(case.graph.node(hold.node), Node::Call(_))
 }
 
 fn advice(case: &Case, loss: &Loss) -> Advice {

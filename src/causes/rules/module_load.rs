@@ -35,9 +35,20 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     let recorded = case.loading_time(case.trace.calls[slow.call].thread, slow.interval);
     match slow.kind {
         CallKind::Load | CallKind::KernelLookup => Some(slow.interval.duration()),
+        CallKind::Free if starts_library(case, slow) => Some(slow.interval.duration()),
         _ if case.graph.loading_launches.contains(&slow.call) => Some(slow.excess),
         _ => (2 * recorded > slow.excess && recorded > 0).then_some(slow.excess),
     }
+}
+
+/// Libraries start up with `cudaFree(0)`, which loads their modules. No real free takes that long.
+fn starts_library(case: &Case, slow: &SlowCall) -> bool {
+    let arguments = case.trace.calls[slow.call].arguments.map(|id| &case.trace.arguments[id]);
+    case.trace.api(slow.call).name == "cudaFree"
+        && match arguments.and_then(|arguments| arguments.address) {
+            Some(address) => address == 0,
+            None => slow.excess > 200 * MILLISECOND,
+        }
 }
 
 /// Loads inside calls that the profiler left out.
@@ -49,7 +60,14 @@ fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
 fn advice(case: &Case, loss: &Loss) -> Advice {
     let is_launch =
         case.culprit_of(loss).is_some_and(|call| case.trace.api(call).kind == CallKind::Launch);
-    let is_eager = case.variable(loss.node, "CUDA_MODULE_LOADING") == Some("EAGER");
+    let version =
+        case.trace.origin.cuda_version.as_deref().and_then(|version| version.split_once('.'));
+    let version =
+        version.and_then(|(major, minor)| major.parse::<u32>().ok().zip(minor.parse::<u32>().ok()));
+    let is_eager = match case.variable(loss.node, "CUDA_MODULE_LOADING") {
+        Some(mode) => mode == "EAGER",
+        None => version.is_some_and(|version| version < (12, 2)),
+    };
     let fix = match () {
         _ if case.trace.origin.framework.is_some() => {
             "Run a warm-up step first, with the same shapes and types. This is paid \

@@ -36,14 +36,16 @@ const SETUP: Ns = 2 * MICROSECOND;
 
 fn holds(case: &Case, hold: &Hold) -> bool {
     let Some(call) = hold.call.filter(|&call| !case.is_closing(call)) else { return false };
-    // PyTorch's blocking copy is an Async copy and a wait, which one fix removes together.
+    // A framework's blocking copy is an Async copy and a wait, which one fix removes together.
     let is_its_wait = || {
         let copy = case.graph.op(hold.edge.from).filter(|&op| case.trace.work(op).is_pageable());
         let before = case.graph.edges(hold.node).find(|(_, edge)| edge.kind == Dependency::Pause);
         let is_next = |copy: OpId| {
             before.and_then(|(_, e)| case.graph.call(e.from)) == case.trace.ops[copy].call
         };
-        case.is_pytorch() && hold.kind == Some(CallKind::StreamSync) && copy.is_some_and(is_next)
+        case.trace.origin.framework.is_some()
+            && hold.kind == Some(CallKind::StreamSync)
+            && copy.is_some_and(is_next)
     };
     hold.edge.kind == Dependency::HostWait && (case.copies_pageable(call) || is_its_wait())
 }
@@ -53,9 +55,8 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     let is_profiler = 2 * case
         .profiler_time(Some(case.trace.calls[slow.call].thread), slow.interval)
         > slow.excess;
-    let is_poll = matches!(case.graph.node(slow.node), Node::Poll(_));
-    (case.copies_pageable(slow.call) && !is_profiler && !is_poll)
-        .then(|| slow.interval.duration() - SETUP)
+
+    (case.copies_pageable(slow.call) && !is_profiler).then(|| slow.interval.duration() - SETUP)
 }
 
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {

@@ -5,7 +5,7 @@ use super::prelude::*;
 pub static RULE: Rule = Rule {
     name: "shared-queue",
     summary: "independent streams share hardware queues",
-    holds: Some(|_, hold| hold.edge.kind == Dependency::Channel),
+    holds: Some(holds),
     stall: Some(stall),
     advice,
     blind_spot,
@@ -53,6 +53,18 @@ fn is_oversubscribed(case: &Case, context: ContextId) -> bool {
         counts
     });
     in_use[context.index()] > queues(&trace.processes[trace.contexts[context].process])
+}
+
+/// With too few queues, copies keep the order of their calls even where they have two engines.
+pub fn holds(case: &Case, hold: &Hold) -> bool {
+    let is_crowded = |op: OpId| {
+        is_oversubscribed(case, case.trace.streams[case.trace.ops[op].stream].context)
+            && case.trace.devices[case.trace.device_of(op)].copy_engines != Some(1)
+    };
+    hold.edge.kind == Dependency::Channel
+        || (hold.edge.kind == Dependency::CopyEngine
+            && super::copy_engine::is_issue_order(case, hold.node, hold.edge.from)
+            && case.graph.op(hold.node).is_some_and(is_crowded))
 }
 
 fn stall(case: &Case, stall: &Delay) -> bool {

@@ -26,8 +26,13 @@ fn slow_call(_: &Case, slow: &SlowCall) -> Option<Ns> {
     (slow.excess > 100 * MICROSECOND).then_some(slow.excess)
 }
 
-fn advice(case: &Case, _: &Loss) -> Advice {
+fn advice(case: &Case, loss: &Loss) -> Advice {
+    let is_blind =
+        case.trace.blind.iter().any(|blind| blind.intersection(loss.interval).duration() > 0);
     let fix = match case.trace.origin.recorder {
+        _ if is_blind => {
+            "GPU records are missing here. Record again, and let the program end normally."
+        }
         Recorder::Cuwhy => {
             "Look for other processes on the GPU or the CPU, and for throttling (nvidia-smi -q)."
         }

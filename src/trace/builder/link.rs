@@ -74,7 +74,8 @@ impl Builder {
     /// that thread was busy, and else to a thread numbered 0.
     fn make_up_calls(&mut self, orphans: &[(Interval, CallDetail)]) {
         const NEIGHBOURS: usize = 64;
-        let real = self.trace.calls.len();
+        const LONGEST_QUERY: i64 = 200 * crate::trace::MICROSECOND;
+        let (real, mut waits) = (self.trace.calls.len(), 0);
         for (time, detail) in orphans {
             let trace = &self.trace;
             let process = trace.contexts[detail.context].process;
@@ -94,7 +95,13 @@ impl Builder {
                 .map(|call| call.thread)
                 .filter(|&thread| !is_busy(thread));
             let thread = thread.unwrap_or_else(|| self.thread(process, 0));
+            // nsys keeps the rows of queries but not their calls. A wait loses its call only if it
+            // was under way when the capture began.
+            let is_query = at > 0 && time.duration() < LONGEST_QUERY;
+            waits += u64::from(!is_query);
             let api = self.api(match (detail.stream, detail.event) {
+                (Some(_), None) if is_query => "cudaStreamQuery",
+                (None, Some(_)) if is_query => "cudaEventQuery",
                 (Some(_), Some(_)) => "cudaStreamWaitEvent",
                 (Some(_), None) => "cudaStreamSynchronize",
                 (None, Some(_)) => "cudaEventSynchronize",
@@ -109,7 +116,7 @@ impl Builder {
             ));
             self.apply(detail, id);
         }
-        self.trace.quality.add(Counter::SyncWithoutCall, orphans.len() as u64);
+        self.trace.quality.add(Counter::SyncWithoutCall, waits);
     }
 
     fn link_overheads(&mut self, index: &mut CallIndex) {
