@@ -62,6 +62,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    record::survive_file_size_limit();
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     if let Some(other) = record::other_injection() {
@@ -90,6 +91,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
             return Err(error);
         }
     };
+    if ended.supervision.is_over {
+        spool.remove_library();
+    }
     let outcome = conclude(&args, &naming, &spool, &ended.supervision);
     match &outcome {
         Ok(_) if args.spool.is_none() && ended.supervision.is_over => spool.remove(),
@@ -100,7 +104,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
             spool.folder().display()
         )),
     }
-    Ok(if ended.status == 0 { outcome.unwrap_or(2) } else { ended.status }.into())
+    Ok(if ended.status == 0 { outcome.unwrap_or(0) } else { ended.status }.into())
 }
 
 /// Becomes the program, and so returns only if that cannot start.
@@ -123,7 +127,10 @@ fn prepare(args: &Args) -> Result<(Naming, Spool)> {
         check_target(&file, force)?;
         let chosen = args.spool.as_deref().map(|folder| Naming::new(folder).file(None));
         let folder = chosen.unwrap_or_else(|| naming.spool());
-        let spool = Spool::claim(&folder, force || args.force && args.spool.is_some());
+        let spool = match Spool::claim(&folder, force || args.force && args.spool.is_some()) {
+            Err(error) if is_full(&error) && args.spool.is_none() => claim_elsewhere().ok_or(error),
+            spool => spool,
+        };
         match spool {
             Err(error) if error.is::<io::Error>() => {
                 Err(error.context(format!("cannot record into {}", folder.display())))
@@ -145,6 +152,12 @@ fn prepare(args: &Args) -> Result<(Naming, Spool)> {
         }
     }
     bail!("every default name is taken; choose one with -o")
+}
+
+/// With the output's disk full, there can still be a report.
+fn claim_elsewhere() -> Option<Spool> {
+    let folder = tempfile::Builder::new().prefix("cuwhy-").suffix(".spool").tempdir().ok()?;
+    Spool::claim(folder.path(), false).ok().inspect(|_| _ = folder.keep())
 }
 
 fn check_target(file: &Path, force: bool) -> Result<()> {

@@ -75,11 +75,8 @@ impl Decoder {
             CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOH,
             CUPTI_ACTIVITY_UNIFIED_MEMORY_COUNTER_KIND_BYTES_TRANSFER_DTOD,
         ]);
-        let r = configured
+        _ = configured
             .and_then(|()| cupti.set_enabled(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER, true));
-        if std::env::var_os("CUWHY_DEBUG").is_some() {
-            eprintln!("migrations {configured:?} {r:?}");
-        }
     }
 
     /// # Safety

@@ -105,10 +105,12 @@ impl Flusher {
                 knows_devices = true;
                 devices::describe(tracer, &session.driver_release);
             }
+            let is_last = requests.is_exiting || spool.get(header::IS_DOOMED) != 0;
             if !tracer.settings.hangs_only {
-                flush(tracer, session, requests.is_exiting);
+                flush(tracer, session, is_last);
             }
-            if requests.is_exiting {
+            if is_last {
+                spool.set(header::LAST_FLUSH, spool.now());
                 return self.serve(u64::MAX);
             }
             self.serve(requests.made);

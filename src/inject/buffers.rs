@@ -52,9 +52,6 @@ impl Pool {
     /// A plain flush withholds a whole buffer for one unfinished operation in it. This reads the
     /// finished ones in place, from the buffers that were `held` before the flush and still are.
     pub fn read_withheld(&self, tracer: &Tracer, session: &Session, held: &FastMap<usize, u64>) {
-        if std::env::var_os("CUWHY_NO_PEEK").is_some() {
-            return;
-        }
         for (&buffer, serial) in held {
             // While this is locked, the buffer cannot be recycled.
             let mut taken = lock(&self.taken);

@@ -88,11 +88,7 @@ fn on_notice(
 ) {
     match (domain, id) {
         (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_CU_INIT_FINISHED) => {
-            if std::env::var_os("CUWHY_NO_UM").is_none()
-                && std::env::var_os("CUWHY_LATE_UM").is_none()
-            {
-                session.activity.follow_migrations(tracer, &session.cupti);
-            }
+            session.activity.follow_migrations(tracer, &session.cupti);
         }
         (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_LOADED) => {
             thread::with(tracer, |Thread { log, .. }| {
@@ -142,11 +138,7 @@ impl Callback<'_> {
                 }
             }
             Role::Minor => (open.record, open.start) = (Record::Deferred, thread.log.now()),
-            Role::CreateContext => {
-                if std::env::var_os("CUWHY_NO_UM").is_none() {
-                    session.activity.follow_migrations(tracer, &session.cupti)
-                }
-            }
+            Role::CreateContext => session.activity.follow_migrations(tracer, &session.cupti),
             Role::DestroyContext if depth == 0 => self.flush(thread, Duration::from_secs(1)),
             _ => {}
         }
@@ -210,7 +202,7 @@ impl Callback<'_> {
             call.arguments = function.reader.map(|_| parameters.arguments);
         }
         if wants_stack {
-            call.stack = thread.stacks.take(&mut thread.log);
+            call.stack = thread.stacks.take(&mut thread.log, function.may_hang);
         }
         open.lasts = open.lasts || thread.log.lasts(is_rare);
         open.start = began.unwrap_or_else(|| thread.log.now());
@@ -319,11 +311,8 @@ impl Callback<'_> {
             }
         }
         log.mark(slot::OPEN, 0);
-        if function.ends_work {
-            thread.stacks.refund(end.saturating_sub(open.start));
-            if session.flusher.is_in_forked_child {
-                self.flush_on_budget(thread, end);
-            }
+        if function.ends_work && session.flusher.is_in_forked_child {
+            self.flush_on_budget(thread, end);
         }
         if matches!(function.role, Role::StartProfiler | Role::StopProfiler) {
             let is_start = function.role == Role::StartProfiler;

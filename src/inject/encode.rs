@@ -1,9 +1,27 @@
-//! Turns records into bytes.
+//! Turns records into bytes, straight into the spool.
 
 use crate::format::{Outcome, RECORD_HEADER};
 
+/// Any record must fit the smallest chunk.
+const LONGEST_TEXT: usize = 30_000;
+
+/// Room for at least `most_bytes` of what is encoded into it.
+pub struct Out<'a> {
+    pub room: &'a mut [u8],
+    pub used: usize,
+}
+
+impl Out<'_> {
+    #[inline(always)]
+    fn put(&mut self, bytes: &[u8]) {
+        self.room[self.used..self.used + bytes.len()].copy_from_slice(bytes);
+        self.used += bytes.len();
+    }
+}
+
 pub trait Encode {
-    fn encode(&self, out: &mut Vec<u8>);
+    fn most_bytes(&self) -> usize;
+    fn encode(&self, out: &mut Out);
 }
 
 pub trait Record: Encode {
@@ -17,8 +35,13 @@ macro_rules! parts {
         pub struct $name $(<$life>)? { $(pub $field: $type),* }
 
         impl $(<$life>)? crate::encode::Encode for $name $(<$life>)? {
-            #[inline]
-            fn encode(&self, out: &mut Vec<u8>) {
+            #[inline(always)]
+            fn most_bytes(&self) -> usize {
+                0 $(+ crate::encode::Encode::most_bytes(&self.$field))*
+            }
+
+            #[inline(always)]
+            fn encode(&self, out: &mut crate::encode::Out) {
                 $(crate::encode::Encode::encode(&self.$field, out);)*
             }
         }
@@ -35,57 +58,71 @@ macro_rules! records {
     )*};
 }
 
-impl Encode for u64 {
-    #[inline]
-    fn encode(&self, out: &mut Vec<u8>) {
-        let mut rest = *self;
-        while rest >= 0x80 {
-            out.push(rest as u8 | 0x80);
-            rest >>= 7;
+const LONGEST_NUMBER: usize = 10;
+
+macro_rules! numbers {
+    ($($type:ty),*) => {$(
+        impl Encode for $type {
+            fn most_bytes(&self) -> usize {
+                LONGEST_NUMBER
+            }
+
+            #[inline(always)]
+            fn encode(&self, out: &mut Out) {
+                let mut rest = u64::from(*self);
+                while rest >= 0x80 {
+                    out.put(&[rest as u8 | 0x80]);
+                    rest >>= 7;
+                }
+                out.put(&[rest as u8]);
+            }
         }
-        out.push(rest as u8);
-    }
+    )*};
 }
 
-impl Encode for u32 {
-    #[inline]
-    fn encode(&self, out: &mut Vec<u8>) {
-        u64::from(*self).encode(out);
-    }
-}
-
-impl Encode for bool {
-    fn encode(&self, out: &mut Vec<u8>) {
-        out.push(u8::from(*self));
-    }
-}
+numbers!(bool, u32, u64);
 
 impl Encode for [u32; 3] {
-    fn encode(&self, out: &mut Vec<u8>) {
+    fn most_bytes(&self) -> usize {
+        3 * LONGEST_NUMBER
+    }
+
+    fn encode(&self, out: &mut Out) {
         self.iter().for_each(|number| number.encode(out));
     }
 }
 
 impl Encode for &[u8] {
-    fn encode(&self, out: &mut Vec<u8>) {
-        /// Any record must fit the smallest chunk.
-        const LONGEST: usize = 30_000;
-        let bytes = &self[..self.len().min(LONGEST)];
+    fn most_bytes(&self) -> usize {
+        LONGEST_NUMBER + self.len().min(LONGEST_TEXT)
+    }
+
+    fn encode(&self, out: &mut Out) {
+        let bytes = &self[..self.len().min(LONGEST_TEXT)];
         (bytes.len() as u64).encode(out);
-        out.extend_from_slice(bytes);
+        out.put(bytes);
     }
 }
 
 impl Encode for Vec<u64> {
-    fn encode(&self, out: &mut Vec<u8>) {
+    fn most_bytes(&self) -> usize {
+        (1 + self.len()) * LONGEST_NUMBER
+    }
+
+    fn encode(&self, out: &mut Out) {
         (self.len() as u64).encode(out);
         self.iter().for_each(|number| number.encode(out));
     }
 }
 
 impl<T: Encode> Encode for Option<T> {
-    #[inline]
-    fn encode(&self, out: &mut Vec<u8>) {
+    #[inline(always)]
+    fn most_bytes(&self) -> usize {
+        LONGEST_NUMBER + self.as_ref().map_or(0, T::most_bytes)
+    }
+
+    #[inline(always)]
+    fn encode(&self, out: &mut Out) {
         self.is_some().encode(out);
         if let Some(value) = self {
             value.encode(out);
@@ -94,14 +131,16 @@ impl<T: Encode> Encode for Option<T> {
 }
 
 impl Encode for Outcome {
-    #[inline]
-    fn encode(&self, out: &mut Vec<u8>) {
-        let mut bytes = [0; Self::LIMIT];
-        bytes[Self::STATUS..Self::END].copy_from_slice(&self.status.to_le_bytes());
-        bytes[Self::END..Self::RESULT].copy_from_slice(&self.end.to_le_bytes());
-        bytes[Self::RESULT..Self::STREAM].copy_from_slice(&self.result.to_le_bytes());
-        bytes[Self::STREAM..Self::REPEATS].copy_from_slice(&self.stream.to_le_bytes());
-        bytes[Self::REPEATS..].copy_from_slice(&self.repeats.to_le_bytes());
-        out.extend_from_slice(&bytes[RECORD_HEADER..]);
+    fn most_bytes(&self) -> usize {
+        Self::LIMIT - RECORD_HEADER
+    }
+
+    #[inline(always)]
+    fn encode(&self, out: &mut Out) {
+        out.put(&self.status.to_le_bytes());
+        out.put(&self.end.to_le_bytes());
+        out.put(&self.result.to_le_bytes());
+        out.put(&self.stream.to_le_bytes());
+        out.put(&self.repeats.to_le_bytes());
     }
 }

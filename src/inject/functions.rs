@@ -17,7 +17,7 @@ pub enum Role {
     /// Blocks until GPU work ends.
     Wait,
     Query,
-    /// Any other call that submits or orders work.
+    /// Any other call that submits or orders work, and frequent ones that may load a kernel.
     Work,
     /// Allocates, frees, loads or configures, and so is rare in most programs.
     Resource,
@@ -54,7 +54,8 @@ const ROLES: &[(Option<Role>, &str)] = &[
          cudaMallocFromPoolAsync cudaFreeAsync cudaGraphLaunch cudaGraphUpload cudaLaunchHostFunc \
          cudaStreamAddCallback cudaEventRecord cudaStreamWaitEvent cudaStreamBeginCapture \
          cudaStreamEndCapture cudaStreamAttachMem cudaWaitExternal cudaSignalExternal \
-         cuKernelGetFunction cuFuncSet cuKernelSet cudaFuncSet cudaKernelSet",
+         cuKernelGetFunction cuFuncSet cuKernelSet cudaFuncSet cudaKernelSet \
+         cuKernelGetAttribute cuFuncGetAttribute cuOccupancyMax",
     ),
     (
         Some(Role::Resource),
@@ -88,6 +89,8 @@ pub struct Function {
     pub is_per_thread: bool,
     /// Once it returns, the GPU work that it names is over.
     pub ends_work: bool,
+    /// Calls of its kind are where programs get stuck, so each one needs its stack.
+    pub may_hang: bool,
 }
 
 /// By callback id.
@@ -132,6 +135,7 @@ impl Function {
             reader: parameters::reader(&plain),
             is_per_thread: plain != name,
             ends_work: role == Role::Wait || is_blocking_copy,
+            may_hang: matches!(role, Role::Wait | Role::Resource) || name.contains("Memcpy"),
         })
     }
 }

@@ -78,7 +78,8 @@ impl Session {
                 Err(Refusal::Taken) => {
                     return Err(
                         "CUDA was not traced: another profiler or a debugger holds CUPTI. \
-                                Run the program without Nsight, cuda-gdb or compute-sanitizer."
+                                Run the program without Nsight, cuda-gdb, compute-sanitizer or a \
+                                profiler of its own."
                             .into(),
                     );
                 }

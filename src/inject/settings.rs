@@ -53,6 +53,7 @@ pub fn cuda_variables() -> Vec<(String, String)> {
     };
     let steers = |(name, value): &(String, String)| {
         (name.starts_with("CUDA_") || ALLOCATOR.contains(&name.as_str()))
+            && !name.ends_with("VERSION")
             && !PRIVATE.iter().any(|word| name.contains(word))
             && (!value.contains('/') || name == "CUDA_VISIBLE_DEVICES")
     };

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex};
 
-use crate::encode::Record;
+use crate::encode::{Out, Record};
 use crate::format::{self, BLOCK, Outcome, RECORD_ALIGNMENT, RECORD_HEADER, chunk, header};
 use crate::sys::{self, lock};
 
@@ -26,6 +26,7 @@ pub struct Spool {
     /// Chunks whose pages are already in memory, for threads that write fast.
     spares: Mutex<Vec<Mapping>>,
     wants_spares: AtomicBool,
+    is_full: AtomicBool,
     clock: std::ffi::c_int,
     epoch: u64,
 }
@@ -41,9 +42,8 @@ impl Spool {
         let header = Mapping::reserve(&path, 0, BLOCK).inspect_err(|_| {
             _ = std::fs::remove_file(&path);
         })?;
-        let (length, spares, wants_spares) =
-            ((BLOCK as u64).into(), Mutex::default(), false.into());
-        let spool = Self { path, header, length, spares, wants_spares, clock, epoch };
+        let (length, (spares, wants_spares, is_full)) = ((BLOCK as u64).into(), Default::default());
+        let spool = Self { path, header, length, spares, wants_spares, is_full, clock, epoch };
         spool.set(header::VERSION, format::VERSION);
         spool.set(header::PID, pid.into());
         spool.set(header::EPOCH, epoch);
@@ -89,6 +89,14 @@ impl Spool {
         }
     }
 
+    #[cold]
+    fn count_unwritten(&self) {
+        if self.is_full.load(Relaxed) && self.get(header::FULL) == 0 {
+            self.set(header::FULL, self.now());
+        }
+        self.add(header::UNWRITTEN, 1);
+    }
+
     fn chunk(&self, length: usize, kind: u32) -> Option<Mapping> {
         if kind == chunk::LOG && length >= LARGEST_CHUNK / 4 {
             self.wants_spares.store(true, Relaxed);
@@ -100,12 +108,12 @@ impl Spool {
     }
 
     fn grow(&self, length: usize, kind: u32) -> Option<Mapping> {
-        if self.get(header::FULL) != 0 {
+        if self.is_full.load(Relaxed) {
             return None;
         }
         let offset = self.length.fetch_add(length as u64, Relaxed);
         let Ok(mapping) = Mapping::reserve(&self.path, offset, length) else {
-            self.set(header::FULL, self.now());
+            self.is_full.store(true, Relaxed);
             return None;
         };
         mapping.store64(0, u64::from(kind) << 32 | length as u64);
@@ -158,11 +166,17 @@ impl Mapping {
         unsafe { AtomicU64::from_ptr(self.base.as_ptr().add(at).cast()) }.store(value, Release);
     }
 
-    #[inline]
-    fn copy(&self, at: usize, bytes: &[u8]) {
-        assert!(at + bytes.len() <= self.length);
+    /// The header goes in last, so a death in between leaves no half record. Returns the room taken.
+    #[inline(always)]
+    fn write<R: Record>(&self, at: usize, record: &R) -> usize {
+        let (start, most) = (at + RECORD_HEADER, record.most_bytes());
+        assert!(start + most <= self.length);
         // SAFETY: in bounds, as just checked, and past every record that others may complete.
-        unsafe { self.base.as_ptr().add(at).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        let room = unsafe { std::slice::from_raw_parts_mut(self.base.as_ptr().add(start), most) };
+        let mut out = Out { room, used: 0 };
+        record.encode(&mut out);
+        self.store32(at, (out.used as u32) << 8 | u32::from(R::TAG));
+        (RECORD_HEADER + out.used).next_multiple_of(RECORD_ALIGNMENT)
     }
 
     fn clear_records(&mut self) {
@@ -215,44 +229,34 @@ pub struct Writer {
     used: usize,
     /// A ring's other chunks, oldest first.
     retired: Vec<Arc<Mapping>>,
-    /// The encoded record of the thread that owns what follows.
-    owner: Vec<u8>,
-    owner_is_written: bool,
-    scratch: Vec<u8>,
+    /// The id and the name of the thread that owns what follows.
+    owner: Option<(u32, Vec<u8>)>,
 }
 
 impl Writer {
     pub fn new(kind: u32) -> Self {
-        let (retired, owner, scratch) = Default::default();
-        Self { kind, current: None, used: 0, retired, owner, owner_is_written: true, scratch }
+        Self { kind, current: None, used: 0, retired: Vec::new(), owner: None }
     }
 
-    pub fn set_owner(&mut self, thread: &format::Thread) {
-        use crate::encode::Encode;
-        self.owner.clear();
-        thread.encode(&mut self.owner);
-        self.owner_is_written = false;
+    pub fn set_owner(&mut self, spool: &Spool, thread: &format::Thread) {
+        self.owner = Some((thread.tid, thread.name.to_vec()));
+        if self.current.is_some() {
+            self.append(spool, thread);
+        }
     }
 
-    #[inline]
-    pub fn append<R: Record>(&mut self, spool: &Spool, record: &R) -> Option<Place> {
-        const FRAMING: usize = 2 * (RECORD_HEADER + RECORD_ALIGNMENT);
-        self.scratch.clear();
-        record.encode(&mut self.scratch);
-        let needed = self.used + self.owner.len() + self.scratch.len() + FRAMING;
+    #[inline(always)]
+    pub fn append(&mut self, spool: &Spool, record: &impl Record) -> Option<Place> {
+        let needed = self.used + RECORD_HEADER + record.most_bytes();
         if self.current.as_ref().is_none_or(|chunk| needed > chunk.length) {
             self.next_chunk(spool);
         }
         let Some(chunk) = &self.current else {
-            spool.add(header::UNWRITTEN, 1);
+            spool.count_unwritten();
             return None;
         };
-        if !self.owner_is_written {
-            self.used += commit(chunk, self.used, format::Thread::TAG, &self.owner);
-            self.owner_is_written = true;
-        }
         let at = self.used;
-        self.used += commit(chunk, at, R::TAG, &self.scratch);
+        self.used += chunk.write(at, record);
         Some(Place { chunk: chunk.clone(), at })
     }
 
@@ -268,7 +272,9 @@ impl Writer {
             spool.chunk(length, self.kind).map(Arc::new)
         };
         self.used = chunk::HEADER;
-        self.owner_is_written = self.owner.is_empty();
+        if let Some((chunk, (tid, name))) = self.current.as_ref().zip(self.owner.as_ref()) {
+            self.used += chunk.write(self.used, &format::Thread { tid: *tid, name });
+        }
     }
 
     fn next_in_ring(&mut self, spool: &Spool) -> Option<Arc<Mapping>> {
@@ -280,12 +286,4 @@ impl Writer {
         let has_room = self.retired.len() < MOST_RING_CHUNKS;
         has_room.then(|| spool.chunk(RING_CHUNK, chunk::RING).map(Arc::new))?
     }
-}
-
-/// The header goes in last, so a death in between leaves no half record. Returns the room taken.
-#[inline]
-fn commit(chunk: &Mapping, at: usize, tag: u8, fields: &[u8]) -> usize {
-    chunk.copy(at + RECORD_HEADER, fields);
-    chunk.store32(at, (fields.len() as u32) << 8 | u32::from(tag));
-    (RECORD_HEADER + fields.len()).next_multiple_of(RECORD_ALIGNMENT)
 }

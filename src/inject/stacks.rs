@@ -27,6 +27,8 @@ const BUDGET_DIVISOR: u64 = 100;
 const ALLOWANCE_NS: i64 = 20_000_000;
 /// Once spent, the budget is saved up for a burst that reaches every site of a loop.
 const BURST_NS: i64 = 500_000;
+/// Beyond this, the time went into reading unwind tables from disk, which happens once.
+const LARGEST_CHARGE_NS: u64 = 100_000;
 
 /// The stacks that the spool has.
 #[derive(Default)]
@@ -45,7 +47,6 @@ pub struct Sampler {
     spent: i64,
     settled_at: u64,
     is_saving: bool,
-    last_cost: i64,
 }
 
 struct Site {
@@ -58,10 +59,10 @@ struct Site {
 }
 
 impl Sampler {
-    /// Returns the stack's id, or zero when the budget is spent.
+    /// Returns the stack's id, or zero when the budget is spent. At a known site, one that
+    /// `is_needed` is taken whatever the budget.
     #[inline(never)]
-    pub fn take(&mut self, log: &mut Log) -> u32 {
-        self.last_cost = 0;
+    pub fn take(&mut self, log: &mut Log, is_needed: bool) -> u32 {
         let marker = 0_u8;
         let depth = std::hint::black_box(&raw const marker) as usize;
         let known = self.sites.get_mut(&depth).and_then(|sites| {
@@ -73,7 +74,8 @@ impl Sampler {
             return id;
         }
         let start = log.now();
-        if !self.can_afford(start, known.is_none()) {
+        let is_free = is_needed && known.is_some();
+        if !(is_free || self.can_afford(start, known.is_none())) {
             return 0;
         }
         if known.is_none() {
@@ -82,17 +84,11 @@ impl Sampler {
         let site = self.sites.get_mut(&depth).and_then(|sites| sites.first_mut());
         let id = site.map_or(0, |site| log.tracer.stacks.intern(log.tracer, site));
         let end = log.now();
-        self.last_cost = end.saturating_sub(start) as i64;
-        self.spent += self.last_cost;
+        if !is_free {
+            self.spent += end.saturating_sub(start).min(LARGEST_CHARGE_NS) as i64;
+        }
         log.confess(start, end);
         id
-    }
-
-    /// The last stack cost the program nothing: its call went on to wait for longer.
-    pub fn refund(&mut self, waited: u64) {
-        if waited as i64 > 10 * self.last_cost {
-            self.spent -= std::mem::take(&mut self.last_cost);
-        }
     }
 
     fn can_afford(&mut self, now: u64, is_new: bool) -> bool {

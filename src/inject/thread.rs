@@ -103,8 +103,8 @@ impl Log {
 
     pub fn set_name(&mut self, name: &[u8]) {
         let owner = format::Thread { tid: sys::thread_id(), name: &name[..name.len().min(256)] };
-        self.lasting.set_owner(&owner);
-        self.ring.set_owner(&owner);
+        self.lasting.set_owner(&self.tracer.spool, &owner);
+        self.ring.set_owner(&self.tracer.spool, &owner);
     }
 
     #[inline]
@@ -123,7 +123,7 @@ impl Log {
         self.tracer.is_recording() || is_rare && self.tracer.may_keep()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn append(&mut self, record: &impl Record, lasts: bool) -> Option<Place> {
         let writer = if lasts { &mut self.lasting } else { &mut self.ring };
         writer.append(&self.tracer.spool, record)

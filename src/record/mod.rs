@@ -11,6 +11,7 @@ mod watch;
 use std::path::{Path, PathBuf};
 
 pub use naming::Naming;
+pub use signals::survive_file_size_limit;
 pub use spool::Spool;
 pub use variables::rank;
 pub use watch::{Ended, Event, Watch, supervise};

@@ -84,6 +84,18 @@ impl Signals {
     }
 }
 
+/// Turns a write past `ulimit -f` into an error. Unlike ignoring the signal, a handler is not
+/// passed on to the program.
+pub fn survive_file_size_limit() {
+    extern "C" fn do_nothing(_: c_int) {}
+    // SAFETY: the handler is safe to run at any time.
+    unsafe {
+        if libc::signal(libc::SIGXFSZ, do_nothing as *const () as usize) == libc::SIG_IGN {
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+        }
+    }
+}
+
 pub fn send(pid: u32, signal: c_int) {
     // SAFETY: no memory is involved, and the filter keeps it from meaning a group of processes.
     _ = i32::try_from(pid)

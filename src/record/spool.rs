@@ -90,9 +90,15 @@ impl Spool {
         replace(&self.folder.join(SUPERVISION_FILE), &serde_json::to_vec(supervision)?)
     }
 
+    /// For a spool that is kept once nothing records into it.
+    pub fn remove_library(&self) {
+        _ = fs::remove_file(self.folder.join(variables::LIBRARY_NAME));
+    }
+
     /// Removes what cuwhy put there, and the folder if that was all.
     pub fn remove(self) {
-        let own = [SUPERVISION_FILE, variables::LIBRARY_NAME].map(|name| self.folder.join(name));
+        self.remove_library();
+        let own = [self.folder.join(SUPERVISION_FILE)];
         for file in pulse::process_files(&self.folder).unwrap_or_default().iter().chain(&own) {
             _ = fs::remove_file(file);
         }

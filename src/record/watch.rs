@@ -210,6 +210,7 @@ impl Watcher<'_> {
 
     fn kill(&mut self) {
         self.has_killed = true;
+        pulse::ask_for_last_flush(&self.pulses);
         self.family().into_iter().for_each(|pid| signals::send(pid, libc::SIGKILL));
     }
 

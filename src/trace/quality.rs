@@ -64,6 +64,9 @@ counters! {
         "The spool could not grow, so the recording ends early; records were left out.";
     TornRecord, "torn_records", Loss,
         "Records were half written when their process died, and were left out.";
+    Withheld, "withheld_records", Loss,
+        "CUPTI's flush was blocked behind an operation that never finished, so later launches in \
+         other streams have no record, whether they ran or not.";
     TakenByProfiler, "taken_by_another_profiler", Loss,
         "Kernels ran but left no record: a profiler in the program, such as torch.profiler, took \
          CUPTI over. Switch it off to record them.";

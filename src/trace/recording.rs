@@ -15,7 +15,7 @@ pub struct Recording {
     pub hangs_only: bool,
     /// Why something went unrecorded and what to do about it, in sentences.
     pub problems: Vec<String>,
-    /// How the recording was limited on purpose, in sentences.
+    /// What else shaped the recording, such as `--delay`, in sentences.
     pub limits: Vec<String>,
     /// The libcupti that was used.
     pub cupti: Option<String>,

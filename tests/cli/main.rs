@@ -5,6 +5,8 @@ mod inputs;
 #[cfg(target_os = "linux")]
 mod python_frames;
 mod ranks;
+#[cfg(target_os = "linux")]
+mod recording;
 mod tables;
 
 use std::ffi::OsStr;

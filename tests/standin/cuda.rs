@@ -56,8 +56,11 @@ fn injected<F>(variable: &str, name: &CStr) -> Option<F> {
 
 pub fn start() {
     let driver = std::env::current_exe().unwrap().with_file_name("libcuda.so.1");
-    function::<usize>(&CString::new(driver.to_str().unwrap()).unwrap(), false, c"cuDeviceGet").unwrap();
-    if let Some(inject) = injected::<extern "C" fn() -> i32>("CUDA_INJECTION64_PATH", c"InitializeInjection") {
+    function::<usize>(&CString::new(driver.to_str().unwrap()).unwrap(), false, c"cuDeviceGet")
+        .unwrap();
+    if let Some(inject) =
+        injected::<extern "C" fn() -> i32>("CUDA_INJECTION64_PATH", c"InitializeInjection")
+    {
         assert_eq!((inject(), inject()), (1, 1));
     }
     let cupti = || {
@@ -106,7 +109,12 @@ pub fn call<P>(name: &CStr, parameters: &P, body: impl FnOnce() -> u32) -> u32 {
 }
 
 #[inline(never)]
-fn call_for<P>(name: &CStr, kernel: *const c_char, parameters: &P, body: impl FnOnce() -> u32) -> u32 {
+fn call_for<P>(
+    name: &CStr,
+    kernel: *const c_char,
+    parameters: &P,
+    body: impl FnOnce() -> u32,
+) -> u32 {
     let outer = CORRELATION.get();
     CORRELATION.set(if outer == 0 { CORRELATIONS.fetch_add(1, SeqCst) } else { outer });
     let mut status = 0;
@@ -127,7 +135,9 @@ fn call_for<P>(name: &CStr, kernel: *const c_char, parameters: &P, body: impl Fn
 }
 
 pub fn record<R>(record: &R, is_finished: bool) -> u32 {
-    CUPTI.get().inspect(|cupti| (cupti.record)(from_ref(record).cast(), size_of::<R>(), is_finished));
+    CUPTI
+        .get()
+        .inspect(|cupti| (cupti.record)(from_ref(record).cast(), size_of::<R>(), is_finished));
     0
 }
 
@@ -180,7 +190,9 @@ pub fn launch(name: &'static CStr, stream: usize, how: Launch) {
             let kernel = kernel(name, stream_id(stream, how == Launch::PerThread));
             match how {
                 Launch::Captured => 0,
-                Launch::Endless => record(&CUpti_ActivityKernel8 { start: 0, end: 0, ..kernel }, false),
+                Launch::Endless => {
+                    record(&CUpti_ActivityKernel8 { start: 0, end: 0, ..kernel }, false)
+                }
                 _ => record(&kernel, true),
             }
         })
@@ -189,33 +201,47 @@ pub fn launch(name: &'static CStr, stream: usize, how: Launch) {
 }
 
 pub fn launch_graph(nodes: &[&'static CStr], stream: usize) {
-    call(c"cuGraphLaunch", &cuGraphLaunch_params { hGraph: 0x600 as _, hStream: stream as _ }, || {
-        for (node, name) in (1 << 32..).zip(nodes) {
-            record(&CUpti_ActivityKernel8 { graphNodeId: node, ..kernel(name, stream as u32) }, true);
-        }
-        0
-    });
+    call(
+        c"cuGraphLaunch",
+        &cuGraphLaunch_params { hGraph: 0x600 as _, hStream: stream as _ },
+        || {
+            for (node, name) in (1 << 32..).zip(nodes) {
+                record(
+                    &CUpti_ActivityKernel8 { graphNodeId: node, ..kernel(name, stream as u32) },
+                    true,
+                );
+            }
+            0
+        },
+    );
 }
 
 pub fn create_stream(flags: u32) -> usize {
     let stream = Cell::new(null_mut());
-    call(c"cuStreamCreate", &cuStreamCreate_params { phStream: stream.as_ptr(), Flags: flags }, || {
-        stream.set(HANDLES.fetch_add(1, SeqCst) as _);
-        0
-    });
+    call(
+        c"cuStreamCreate",
+        &cuStreamCreate_params { phStream: stream.as_ptr(), Flags: flags },
+        || {
+            stream.set(HANDLES.fetch_add(1, SeqCst) as _);
+            0
+        },
+    );
     stream.get() as usize
 }
 
 pub fn allocate(address: u64, bytes: usize) -> u64 {
     let result = Cell::new(0);
     let parameters = cuMemAlloc_v2_params { dptr: result.as_ptr(), bytesize: bytes };
-    call(c"cudaMalloc_v3020", &(), || call(c"cuMemAlloc_v2", &parameters, || result.replace(address) as u32));
+    call(c"cudaMalloc_v3020", &(), || {
+        call(c"cuMemAlloc_v2", &parameters, || result.replace(address) as u32)
+    });
     address
 }
 
 pub fn allocate_pinned(address: u64, bytes: usize) -> u64 {
     let result = Cell::new(0);
-    let parameters = cuMemHostAlloc_params { pp: result.as_ptr().cast(), bytesize: bytes, Flags: 0 };
+    let parameters =
+        cuMemHostAlloc_params { pp: result.as_ptr().cast(), bytesize: bytes, Flags: 0 };
     call(c"cuMemHostAlloc", &parameters, || result.replace(address) as u32);
     address
 }
@@ -242,7 +268,8 @@ fn downloaded(bytes: usize, stream: usize, to: CUpti_ActivityMemoryKind) -> u32 
 
 /// `wait` runs inside the driver.
 pub fn download(to: u64, from: u64, bytes: usize, stream: usize, wait: impl FnOnce()) {
-    let parameters = cuMemcpyAsync_params { dst: to, src: from, ByteCount: bytes, hStream: stream as _ };
+    let parameters =
+        cuMemcpyAsync_params { dst: to, src: from, ByteCount: bytes, hStream: stream as _ };
     call(c"cudaMemcpyAsync_v3020", &(), || {
         call(c"cuMemcpyAsync", &parameters, || {
             wait();
@@ -306,11 +333,16 @@ pub fn load_function() {
 }
 
 pub fn record_event(event: usize, stream: usize) {
-    call(c"cuEventRecord", &cuEventRecord_params { hEvent: event as _, hStream: stream as _ }, || 0);
+    call(
+        c"cuEventRecord",
+        &cuEventRecord_params { hEvent: event as _, hStream: stream as _ },
+        || 0,
+    );
 }
 
 pub fn wait_for_event(event: usize, stream: usize) {
-    let parameters = cuStreamWaitEvent_params { hStream: stream as _, hEvent: event as _, Flags: 0 };
+    let parameters =
+        cuStreamWaitEvent_params { hStream: stream as _, hEvent: event as _, Flags: 0 };
     call(c"cuStreamWaitEvent", &parameters, || 0);
 }
 
@@ -353,7 +385,10 @@ pub fn in_range(name: &CStr, body: impl FnOnce()) {
     let entry = |id: u32| NVTX[id as usize].load(SeqCst);
     // SAFETY: these are the types of the two entries.
     let (push, pop): (extern "C" fn(*const c_char) -> i32, extern "C" fn() -> i32) = unsafe {
-        (transmute_copy(&entry(NVTX_CBID_CORE_RangePushA)), transmute_copy(&entry(NVTX_CBID_CORE_RangePop)))
+        (
+            transmute_copy(&entry(NVTX_CBID_CORE_RangePushA)),
+            transmute_copy(&entry(NVTX_CBID_CORE_RangePop)),
+        )
     };
     push(name.as_ptr());
     body();

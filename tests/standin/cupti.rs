@@ -88,7 +88,13 @@ fn record_size(kind: CUpti_ActivityKind) -> usize {
         CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER => [64, 104, 104],
         _ => [24, 24, 24],
     };
-    if is("11.8") { old } else if is("13.5") { new } else { usual }
+    if is("11.8") {
+        old
+    } else if is("13.5") {
+        new
+    } else {
+        usual
+    }
 }
 
 /// Defines functions that answer with a status.

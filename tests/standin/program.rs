@@ -26,6 +26,12 @@ fn main() {
             "start" => start(),
             "range" => in_range(c"early", || {}),
             "kernels" => kernels(number()),
+            "memory" => {
+                let status = std::fs::read_to_string("/proc/self/status").unwrap();
+                let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));
+                println!("{}", resident.unwrap().trim_end_matches("kB"));
+            }
+            "default-signals" => _ = signal(2, 0),
             "everything" => in_range(c"work", everything),
             "threads" => std::thread::scope(|scope| {
                 for _ in 0..number() {
@@ -50,7 +56,11 @@ fn main() {
             "stuck-copy" => stuck_copy(),
             "stuck-load" => {
                 _ = call(c"cudaFuncSetAttribute_v9000", &(), || {
-                    call(c"cuKernelGetFunction", &(), || loop { sleep(1000) })
+                    call(c"cuKernelGetFunction", &(), || {
+                        loop {
+                            sleep(1000)
+                        }
+                    })
                 });
             }
             "sleep" => sleep(number()),
@@ -98,13 +108,22 @@ fn everything() {
     wait_for_event(0xe1, free);
     launch(c"_Z4leftv", blocking, Launch::Captured);
     launch(c"_Z5rightv", free, Launch::Captured);
-    call(c"cuStreamEndCapture", &cuStreamEndCapture_params { hStream: blocking as _, ..blank() }, || 0);
+    call(
+        c"cuStreamEndCapture",
+        &cuStreamEndCapture_params { hStream: blocking as _, ..blank() },
+        || 0,
+    );
     launch_graph(&[c"_Z4leftv", c"_Z5rightv"], blocking);
 
     let mut wait: CUstreamBatchMemOpParams = blank();
     wait.waitValue.operation = CU_STREAM_MEM_OP_WAIT_VALUE_32;
     wait.waitValue.address = device;
-    let batch = cuStreamBatchMemOp_v2_params { stream: free as _, count: 1, paramArray: &mut wait, flags: 0 };
+    let batch = cuStreamBatchMemOp_v2_params {
+        stream: free as _,
+        count: 1,
+        paramArray: &mut wait,
+        flags: 0,
+    };
     call(c"cuStreamBatchMemOp_v2", &batch, || 0);
     call(c"cuLaunchHostFunc", &cuLaunchHostFunc_params { hStream: free as _, ..blank() }, || 0);
     call(c"cudaSetDevice_v3020", &(), || 101);
@@ -120,11 +139,11 @@ fn two_sites() {
     }
 }
 
-/// Prints, after each kernel has ended, how many have and when. Never ends.
+/// Prints the time after each kernel has ended. Never ends.
 fn count_aloud() {
     for count in 1.. {
         launch(KERNEL, LEGACY, Launch::Plain);
-        std::io::stdout().write_all(format!("{count} {}\n", now()).as_bytes()).unwrap();
+        std::io::stdout().write_all(format!("{}\n", now()).as_bytes()).unwrap();
         if count % 64 == 0 {
             sleep(1);
         }
@@ -145,7 +164,12 @@ fn poll(milliseconds: u64) {
 
 fn stuck_copy() {
     let (stream, device) = (create_stream(CU_STREAM_NON_BLOCKING), allocate(0x1000_0000, 4096));
-    let wait = cuStreamWaitValue32_v2_params { stream: stream as _, addr: device, value: 1, flags: 0 };
+    let wait =
+        cuStreamWaitValue32_v2_params { stream: stream as _, addr: device, value: 1, flags: 0 };
     call(c"cuStreamWaitValue32_v2", &wait, || 0);
-    download(0x3000_0000, device + 8, 4, stream, || loop { sleep(1000) });
+    download(0x3000_0000, device + 8, 4, stream, || {
+        loop {
+            sleep(1000)
+        }
+    });
 }

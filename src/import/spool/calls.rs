@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::format;
 use super::operations::{direction, memory};
 use super::process::Reader;
+use crate::import::is_negligible;
 use crate::trace::*;
 
 /// A query that was open for less when the process died was merely the latest of many.
@@ -43,12 +44,17 @@ impl Reader<'_> {
             return self.builder().trace.quality.add(Counter::Unreadable, 1);
         };
         let end = self.time(outcome.end).filter(|&end| end <= self.cutoff);
+        self.past_cutoff += u64::from(start > self.cutoff);
         if start > self.cutoff
             || !(self.keeps_every_call || end.is_none() || self.is_in_window(start))
         {
             return;
         }
-        let kind = self.builder().trace.apis[api].kind;
+        let function = &self.shared.builder.trace.apis[api];
+        if outcome.status == 0 && end.is_some_and(|end| is_negligible(function, start, end)) {
+            return;
+        }
+        let kind = function.kind;
         let is_query = matches!(kind, CallKind::StreamQuery | CallKind::EventQuery);
         let last_query = self.time(outcome.result).filter(|_| is_query);
         let has_returned = end.is_some() || last_query.is_some();

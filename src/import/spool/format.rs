@@ -38,7 +38,7 @@ pub mod header {
     pub const FLUSHED: usize = 13;
     /// How many records CUPTI dropped.
     pub const DROPPED: usize = 14;
-    /// When the file could first not grow.
+    /// When a record first found no room because the file could not grow.
     pub const FULL: usize = 15;
     /// How many records found no room.
     pub const UNWRITTEN: usize = 16;
@@ -46,6 +46,10 @@ pub mod header {
     pub const SLOTS_USED: usize = 17;
     /// The process was forked and did not `exec`.
     pub const IS_FORKED: usize = 18;
+    /// Set by a supervisor that is about to kill the process, to ask for a forced flush.
+    pub const IS_DOOMED: usize = 19;
+    /// When the last flush returned, which is forced and so withholds nothing.
+    pub const LAST_FLUSH: usize = 20;
     pub const FIRST_SLOT: usize = 64;
 }
 

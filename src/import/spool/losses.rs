@@ -1,5 +1,7 @@
 //! Finds the time for which GPU records are missing, so that it is never taken for idleness.
 
+use rustc_hash::FxHashMap;
+
 use crate::trace::*;
 
 /// What is known of how completely a process was recorded.
@@ -8,7 +10,26 @@ pub struct Life {
     pub last_sign: Ns,
     /// Whatever had finished by then has its record, unless another profiler took it.
     pub flushed: Ns,
+    /// That one is forced, and withholds nothing.
+    pub had_last_flush: bool,
     pub windows: Vec<Interval>,
+}
+
+#[derive(Clone, Default)]
+struct Unexplained {
+    by_stream: FxHashMap<StreamId, u64>,
+    /// Those known to have finished before a flush that returned.
+    were_due: u64,
+}
+
+impl Unexplained {
+    /// CUPTI times operations in the order of their launch, and stops at the first unfinished one.
+    /// Returns how many launches in other streams than that one's it may have held back.
+    fn explain(&mut self, unfinished: StreamId) -> u64 {
+        self.were_due = 0;
+        let others = self.by_stream.extract_if(|&stream, _| stream != unfinished);
+        others.map(|(_, count)| count).sum()
+    }
 }
 
 /// Marks as blind the pauses in recording, and each submission that lacks its operation for as long
@@ -28,7 +49,9 @@ pub fn account<'a>(trace: &mut Trace, lives: impl Iterator<Item = &'a Life>) -> 
     let mut context_done = vec![Ns::MAX; trace.contexts.len()];
     let mut has_later_op = vec![false; lives.len()];
     let mut is_incomplete = vec![false; lives.len()];
-    let mut taken = 0;
+    // Launches with no record, which an earlier operation that never finished would explain.
+    let mut unexplained = vec![Unexplained::default(); lives.len()];
+    let mut withheld = 0;
     for (id, call) in trace.calls.entries().rev().filter(|(_, call)| !call.is_nested) {
         let process = trace.threads[call.thread].process.index();
         let arguments = call.arguments.map(|id| trace.arguments[id]).unwrap_or_default();
@@ -63,10 +86,18 @@ pub fn account<'a>(trace: &mut Trace, lives: impl Iterator<Item = &'a Life>) -> 
             let after = life.windows.partition_point(|window| window.start <= call.start);
             let window = life.windows[..after].last();
             let was_due = window.is_some_and(|window| done < window.end.min(life.flushed));
-            taken += u64::from(kind == CallKind::Launch && was_due);
+            let later = &mut unexplained[process];
+            if done == Ns::MAX && !life.had_last_flush {
+                withheld += later.explain(stream);
+            }
+            if kind == CallKind::Launch && window.is_some_and(|window| call.start < window.end) {
+                *later.by_stream.entry(stream).or_default() += 1;
+                later.were_due += u64::from(was_due);
+            }
         }
     }
-    trace.quality.add(Counter::TakenByProfiler, taken);
+    trace.quality.add(Counter::Withheld, withheld);
+    trace.quality.add(Counter::TakenByProfiler, unexplained.iter().map(|it| it.were_due).sum());
     blind.append(&mut trace.blind);
     blind.retain(|stretch| stretch.duration() > 0);
     trace.blind = blind.into_iter().collect::<IntervalSet>().iter().collect();

@@ -10,6 +10,8 @@ mod losses;
 mod operations;
 mod process;
 pub mod pulse;
+#[cfg(test)]
+mod tests;
 
 use std::path::Path;
 
@@ -74,7 +76,7 @@ pub fn read_processes(pulses: &[Pulse], supervision: &Supervision) -> Result<Tra
         let life = Reader::read(&mut shared, pulse);
         lives.push((pulse, life.with_context(|| format!("in {}", pulse.path.display()))?));
     }
-    let Shared { builder, problems, limits, cupti, .. } = shared;
+    let Shared { builder, problems, mut limits, cupti, .. } = shared;
     let mut trace = builder.finish();
     let hangs_only =
         supervision.hangs_only || pulses.iter().any(|pulse| pulse.count(header::HANGS_ONLY) != 0);
@@ -88,6 +90,7 @@ pub fn read_processes(pulses: &[Pulse], supervision: &Supervision) -> Result<Tra
         pulse.is_unfinished() && (*is_incomplete || pulse.count(header::IS_FORKED) == 0)
     });
     let cut: Vec<_> = cut.map(|(&(pulse, _), _)| pulse.clone()).collect();
+    limits.extend(torch_profiler_note(&trace));
     trace.recording = Some(Recording {
         command: supervision.command.clone(),
         ending: ending(&cut, supervision, stall.is_some()),
@@ -98,6 +101,17 @@ pub fn read_processes(pulses: &[Pulse], supervision: &Supervision) -> Result<Tra
         cupti,
     });
     Ok(trace)
+}
+
+/// `torch.profiler` shows in the stack of the synchronization with which it stops. It either takes
+/// CUPTI's records, which is counted as our loss, or finds CUPTI taken and records no CUDA itself.
+fn torch_profiler_note(trace: &Trace) -> Option<String> {
+    let was_active = trace.texts.iter().any(|text| text.ends_with("torch/autograd/profiler.py"));
+    (was_active && trace.quality.count(Counter::TakenByProfiler) == 0).then(|| {
+        "torch.profiler was active. CUPTI serves one profiler at a time, so torch.profiler's own \
+         trace lost its CUDA records. This one has them, slowed by that profiler's host work."
+            .into()
+    })
 }
 
 fn ending(cut: &[Pulse], supervision: &Supervision, is_stalled: bool) -> Ending {

@@ -70,6 +70,7 @@ pub struct Reader<'a> {
     pub windows: Vec<Interval>,
     /// Nothing after this counts.
     pub cutoff: Ns,
+    pub past_cutoff: u64,
     /// Where calls and ranges that never ended are known to reach.
     pub last_sign: Ns,
     /// The latest calls outside the windows are all there is to explain a hang.
@@ -110,6 +111,7 @@ impl<'a> Reader<'a> {
             logged: Vec::new(),
             windows: Vec::new(),
             cutoff: cutoff.unwrap_or(Ns::MAX),
+            past_cutoff: 0,
             last_sign: (pulse.last_sign() - origin).min(cutoff.unwrap_or(Ns::MAX)),
             keeps_every_call: hangs_only || shared.stalled_until.is_some(),
             is_stalled: shared.stalled_until.is_some(),
@@ -139,11 +141,19 @@ impl<'a> Reader<'a> {
         file.quality.entries().for_each(|(counter, count)| quality.add(counter, count));
         quality.add(Counter::DroppedRecords, pulse.count(header::DROPPED));
         quality.add(Counter::UntracedProcess, pulse.was_refused().into());
-        if time(header::FULL).is_some() && pulse.count(header::UNWRITTEN) > 0 {
+        if time(header::FULL).is_none() {
+            quality.add(Counter::DroppedRecords, pulse.count(header::UNWRITTEN));
+        } else {
             quality.add(Counter::DiskFull, pulse.count(header::UNWRITTEN));
+            quality.add(Counter::DiskFull, reader.past_cutoff);
             let advice = "The spool's disk filled up. Make room, choose another with --spool, or \
                           record less with --duration or --hangs-only.";
             add_once(&mut reader.shared.problems, advice.into());
+        }
+        if time(header::EXITED).is_some() && pulse.flush_is_blocked() && !reader.is_stalled {
+            let problem =
+                "CUPTI's flush was blocked as the program ended, so operations are missing.";
+            add_once(&mut reader.shared.problems, problem.into());
         }
         let has_other_loss = file.quality.has_loss()
             || [header::DROPPED, header::FULL].iter().any(|&word| pulse.count(word) != 0)
@@ -152,6 +162,7 @@ impl<'a> Reader<'a> {
             process: reader.process,
             last_sign: reader.last_sign,
             flushed: time(header::FLUSHED).filter(|_| !has_other_loss).unwrap_or(0),
+            had_last_flush: time(header::LAST_FLUSH).is_some(),
             windows: reader.windows,
         })
     }

@@ -67,39 +67,60 @@ pub fn stall(pulses: &[Pulse], least: Ns) -> Option<Stall> {
 pub fn running(pulses: &[Pulse]) -> Vec<bool> {
     const PATIENCE: Duration = Duration::from_millis(250);
     let deadline = Instant::now() + PATIENCE;
-    let beats_again = |pulse: &Pulse| loop {
-        let later = Pulse::read(&pulse.path).ok().flatten();
-        if later
-            .is_some_and(|later| later.words[header::HEARTBEAT] != pulse.words[header::HEARTBEAT])
-        {
-            return true;
-        }
-        if Instant::now() > deadline {
-            return false;
-        }
-        std::thread::sleep(PATIENCE / 25);
-    };
+    let beats_again = |pulse: &Pulse| pulse.sees_change(header::HEARTBEAT, deadline);
     pulses.iter().map(|pulse| pulse.may_be_running() && beats_again(pulse)).collect()
+}
+
+/// Gets CUPTI to give up the finished operations that it holds back behind unfinished ones. That
+/// ends the processes' GPU records, so it is only for those about to be killed.
+#[cfg(target_os = "linux")]
+pub fn ask_for_last_flush(pulses: &[Pulse]) {
+    use std::os::unix::fs::FileExt;
+    const PATIENCE: Duration = Duration::from_millis(400);
+    let can_flush = |pulse: &&Pulse| pulse.may_be_running() && !pulse.flush_is_blocked();
+    let ask = |pulse: &&Pulse| {
+        let file = File::options().write(true).open(&pulse.path);
+        file.and_then(|file| file.write_all_at(&[1], 8 * header::IS_DOOMED as u64)).is_ok()
+    };
+    let asked: Vec<_> = pulses.iter().filter(can_flush).filter(ask).collect();
+    let deadline = Instant::now() + PATIENCE;
+    for pulse in asked {
+        pulse.sees_change(header::LAST_FLUSH, deadline);
+    }
 }
 
 impl Pulse {
     /// `None` for a file that its process has only just created.
     fn read(path: &Path) -> Result<Option<Self>> {
-        let mut bytes = Vec::with_capacity(BLOCK);
-        File::open(path)?.take(BLOCK as u64).read_to_end(&mut bytes)?;
-        let mut words: Vec<_> =
-            bytes.as_chunks().0.iter().map(|&w| u64::from_le_bytes(w)).collect();
+        let file = File::open(path)?;
+        let read = |count: usize| {
+            let mut bytes = Vec::with_capacity(8 * count);
+            (&file).take(8 * count as u64).read_to_end(&mut bytes)?;
+            anyhow::Ok(Vec::from_iter(bytes.as_chunks().0.iter().map(|&w| u64::from_le_bytes(w))))
+        };
+        let mut words = read(header::FIRST_SLOT)?;
         if words.get(header::MAGIC).is_none_or(|&magic| magic == 0) {
             return Ok(None);
         }
         ensure!(words[header::MAGIC] == format::MAGIC, "it is not a spool file");
-        ensure!(bytes.len() == BLOCK, "the file was cut short inside its header");
+        ensure!(words.len() == header::FIRST_SLOT, "the file was cut short inside its header");
         let version = words[header::VERSION];
         ensure!(version <= format::VERSION, "its format, {version}, needs a newer cuwhy");
         let slots = words[header::SLOTS_USED].min(BLOCK as u64) as usize;
-        words.truncate(header::FIRST_SLOT + slots * slot::WORDS);
-        words.shrink_to_fit();
+        words.extend(read((slots * slot::WORDS).min(BLOCK / 8 - header::FIRST_SLOT))?);
         Ok(Some(Self { path: path.to_owned(), words }))
+    }
+
+    /// Waits for the process to change a word of its header.
+    fn sees_change(&self, word: usize, deadline: Instant) -> bool {
+        loop {
+            let later = Self::read(&self.path).ok().flatten();
+            let has_changed = later.is_some_and(|later| later.words[word] != self.words[word]);
+            if has_changed || Instant::now() > deadline {
+                return has_changed;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
     }
 
     pub fn pid(&self) -> u32 {

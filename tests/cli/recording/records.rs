@@ -1,0 +1,160 @@
+//! What ends up in the trace.
+
+use super::{Lab, assert_says};
+
+#[test]
+fn every_kind_of_operation_is_recorded_in_every_record_layout() {
+    for version in ["11.8", "13.0", "13.5"] {
+        let lab = Lab::new();
+        let line =
+            format!("STANDIN_CUPTI={version} cuwhy run -o t.sqlite -- program start everything");
+        assert_says(&lab.sh(&line).expect_status(0).stderr, "Stand-in GPU");
+        let ops = lab.rows(
+            "SELECT o.kind, o.direction, o.bytes, o.block_y, o.graph_node, o.channel, o.device,
+                    s.kind, c.name
+             FROM ops o JOIN streams s USING (stream_id) LEFT JOIN calls c USING (call)
+             ORDER BY o.is_migration IS 1, o.op",
+        );
+        assert_eq!(
+            ops,
+            [
+                "kernel|||2||3|0|blocking|cuLaunchKernel",
+                "memset||4096|||3|0|legacy|cudaMemset",
+                "copy|DtoH|4|||3|0|non-blocking|cudaMemcpyAsync",
+                "copy|DtoH|300|||3|0|blocking|cuMemcpy2DAsync",
+                "copy|PtoP|2048|||3|0|blocking|cuMemcpyPeerAsync",
+                "kernel|||2|1|3|0|blocking|cuGraphLaunch",
+                "kernel|||2|2|3|0|blocking|cuGraphLaunch",
+                "kernel|||2||3|1|legacy|cuLaunchKernel",
+                "copy|HtoD|65536||||0|migrations|",
+            ],
+            "{version}"
+        );
+        let loads = "SELECT c.name FROM overheads o JOIN calls c USING (call) WHERE o.kind = 'function-load'";
+        assert_eq!(lab.rows(loads), ["cuKernelGetFunction"], "{version}");
+        assert_eq!(lab.count("quality"), 0);
+    }
+}
+
+#[test]
+fn calls_have_their_streams_events_statuses_and_captures() {
+    let lab = Lab::new();
+    lab.run("", "range start everything").expect_status(0);
+    let calls = |filter: &str| {
+        lab.rows(&format!(
+            "SELECT name, stream, event_id, status FROM calls WHERE {filter} ORDER BY call"
+        ))
+    };
+    assert_eq!(calls("event_id = 1"), ["cuEventRecord|13|1|", "cuStreamWaitEvent|14|1|"]);
+    assert_eq!(calls("name GLOB '*StreamSync*'"), ["cudaStreamSynchronize|14||"]);
+    assert_eq!(
+        calls("name GLOB '*Value*' OR name GLOB '*HostFunc'"),
+        ["cuStreamWaitValue32|14||", "cuLaunchHostFunc|14||"]
+    );
+    assert_eq!(calls("status"), ["cudaSetDevice|||101"]);
+    assert_eq!(
+        calls("is_captured AND name GLOB '*Launch*'"),
+        ["cuLaunchKernel|13||", "cuLaunchKernel|14||"]
+    );
+    assert_eq!(calls("is_nested OR is_open OR name = 'cudaGetLastError'"), [""; 0]);
+    assert_eq!(lab.rows("SELECT name FROM ranges ORDER BY start_ns"), ["early", "work"]);
+    assert_eq!(lab.rows("SELECT DISTINCT full_name FROM ops WHERE op = 1"), ["stage1(long)"]);
+}
+
+#[test]
+fn each_thread_has_its_own_default_stream() {
+    let lab = Lab::new();
+    lab.run("", "start threads=40").expect_status(0);
+    assert_eq!(lab.count("streams WHERE kind = 'blocking'"), 40);
+    assert_eq!(lab.count("ops o JOIN calls c USING (call) WHERE o.stream_id = c.stream_id"), 400);
+    assert_eq!(lab.count("(SELECT DISTINCT tid, stream FROM calls WHERE stream)"), 40);
+}
+
+#[test]
+fn two_lines_of_one_function_never_share_a_stack() {
+    let lab = Lab::new();
+    lab.run("", "start two-sites").expect_status(0);
+    let source = include_str!("../../standin/program.rs");
+    let lines = ["// first site", "// second site"]
+        .map(|mark| (1 + source.lines().position(|line| line.contains(mark)).unwrap()).to_string());
+    let seen = lab.rows(
+        "SELECT line FROM calls JOIN frames USING (stack)
+         WHERE name = 'cudaMemset' AND function GLOB '*two_sites*' ORDER BY call",
+    );
+    assert_eq!(seen, Vec::from_iter(lines.iter().cycle().take(1000).cloned()));
+}
+
+#[test]
+fn only_the_variables_that_steer_cuda_are_kept() {
+    let lab = Lab::new();
+    let variables = "CUDA_MODULE_LOADING=EAGER CUDA_HOME=/opt/x CUDA_API_TOKEN=s SECRET=s";
+    lab.sh(&format!("{variables} cuwhy run -o t.sqlite -- program start kernels=1"))
+        .expect_status(0);
+    assert_eq!(lab.rows("SELECT name, value FROM environment"), ["CUDA_MODULE_LOADING|EAGER"]);
+}
+
+#[test]
+fn the_spool_and_the_file_give_the_same_report() {
+    let lab = Lab::new();
+    lab.run("--spool kept", "start everything poll=20 threads=2").expect_status(0);
+    let report = |trace| lab.report(trace).to_string().replace(&format!("\"{trace}\""), "");
+    assert_eq!(report("kept"), report("t.sqlite"));
+}
+
+#[test]
+fn the_variables_of_env_or_a_preload_need_no_supervisor() {
+    let lab = Lab::new();
+    let kernels = |spool: &str| lab.report(spool)["devices"][0]["kernels"].clone();
+    let line = r#"eval "$(cuwhy env --spool "it's here")"; cd /; program start kernels=3; program start kernels=4"#;
+    assert_eq!(lab.sh(line).expect_status(0).stderr, "");
+    assert_eq!(kernels(r#""it's here""#), 7);
+    lab.sh(
+        "cuwhy env; LD_PRELOAD=$PWD/cuwhy.spool/libcuwhy-inject.so program range start kernels=5",
+    )
+    .expect_status(0);
+    assert_eq!(kernels("cuwhy.spool"), 5);
+}
+
+#[test]
+fn the_program_chooses_what_is_recorded() {
+    let steps = "start kernels=100 profiler-start kernels=3 profiler-stop kernels=100 \
+                 profiler-start kernels=4 profiler-stop kernels=100";
+    for flags in ["", "--wait-for-start"] {
+        let lab = Lab::new();
+        assert_says(&lab.run(flags, steps).expect_status(0).stderr, "cudaProfilerStart");
+        assert_eq!(
+            [lab.count("ops"), lab.count("calls WHERE stream"), lab.count("blind")],
+            [7, 7, 1]
+        );
+    }
+}
+
+#[test]
+fn the_clock_chooses_what_is_recorded() {
+    let lab = Lab::new();
+    lab.run("--delay 3600", "start kernels=5").expect_status(0);
+    assert_eq!((lab.count("ops"), lab.count("calls")), (0, 0));
+    let outcome = lab.run(
+        "--delay 1.5 --duration 2",
+        "start kernels=100 sleep=2000 kernels=3 sleep=2000 kernels=100",
+    );
+    assert_says(&outcome.expect_status(0).stderr, "Only a part of the run");
+    assert_eq!(lab.count("ops"), 3);
+}
+
+#[test]
+fn memory_does_not_grow_with_the_run_nor_disk_with_hangs_only() {
+    let lab = Lab::new();
+    let measure = |flags: &str, kernels: u32| {
+        let line = format!(
+            r#"rm -rf s; eval "$(cuwhy env --spool s {flags})"
+            program start kernels={kernels} sleep=250 memory; cat s/*.records | wc -c"#
+        );
+        let numbers = lab.sh(&line).expect_status(0).stdout;
+        Vec::from_iter(numbers.split_whitespace().map(|number| number.parse::<u64>().unwrap()))
+    };
+    let [_, disk] = measure("--hangs-only", 50_000)[..] else { panic!() };
+    assert_eq!(measure("--hangs-only", 200_000)[1], disk);
+    let [memory_kib, disk] = measure("", 500_000)[..] else { panic!() };
+    assert!(disk > 40 << 20 && memory_kib < 32 << 10, "{memory_kib} KiB for {disk} bytes");
+}
