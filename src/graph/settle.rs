@@ -59,11 +59,10 @@ pub fn settle(graph: &mut Graph, scope: &Scope, lookup: &Lookup, suspicions: &Su
                         .filter(|_| suspicion.follows_unknown_event)
                 };
                 let in_order = || engine_order(graph, id, copy_ahead?, late);
-                match drain
-                    .or_else(in_order)
-                    .or_else(|| shared_channel(graph, id, ahead?, late))
-                    .or_else(event)
-                {
+                // What the trace records goes before what timing suggests.
+                let recorded = drain.filter(|edge| !edge.is_inferred);
+                let channel = || shared_channel(graph, id, ahead?, late);
+                match recorded.or_else(event).or(drain).or_else(in_order).or_else(channel) {
                     Some(edge) => graph.bind_to(node, edge, measured(graph, edge.from)),
                     None => {
                         graph.stalls.insert(node, late.duration());
@@ -121,7 +120,10 @@ fn engine_order(graph: &Graph, id: OpId, ahead: OpId, late: Interval) -> Option<
         |op| if let Work::Copy(copy) = trace.work(op) { Some(copy.direction) } else { None };
     let follows = other.end > late.start && (0..=PROMPT).contains(&(op.start - other.end));
     let is_in_order = other.stream != op.stream && other.call < op.call;
-    (follows && is_in_order && direction(id) != direction(ahead) && other.duration() > PROMPT)
+    let has_one_engine = trace.devices[trace.device_of(id)].copy_engines == Some(1);
+    (follows
+        && is_in_order
+        && (has_one_engine || (direction(id) != direction(ahead) && other.duration() > PROMPT)))
         .then(|| Edge::inferred(graph.op_node(ahead), Dependency::CopyEngine))
 }
 

@@ -11,6 +11,8 @@ use crate::trace::{
 
 /// A dependency that ended later than this after its dependent's start was none.
 const ROUNDING: Ns = 2 * MICROSECOND;
+/// So many of a thread's next operations may be the one that an unnamed event holds.
+const AFTER_UNKNOWN_EVENT: u32 = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct StreamState {
@@ -124,15 +126,13 @@ impl Builder<'_> {
                     let from = self.graph.op_node(by_end[before]);
                     self.graph.connect(node, Edge::inferred(from, Dependency::Graph), Some(0));
                 }
-                None => {
-                    // Work that was launched before the recording began is in no stream's tail.
-                    let unlaunched =
-                        self.lookup.previous[op].filter(|&before| ops[before].call.is_none());
-                    let before = unlaunched.map(|before| {
-                        Edge::recorded(self.graph.op_node(before), Dependency::Stream)
-                    });
-                    outside.iter().copied().chain(before).for_each(|edge| self.order(op, edge));
-                }
+                None => outside.iter().for_each(|&edge| self.order(op, edge)),
+            }
+            // Its own stream still comes first: nodes that it overlaps, and work outside the graph.
+            let is_unlisted = |&before: &OpId| ended == 0 || ops[before].call != Some(call);
+            if let Some(before) = self.lookup.previous[op].filter(is_unlisted) {
+                let edge = Edge::inferred(self.graph.op_node(before), Dependency::Stream);
+                self.graph.connect(node, edge, Some(0));
             }
             // A long graph starts while its launch call is still submitting the later nodes.
             if ended == 0 || ops[op].start >= self.graph.end(submit) - 10 * MICROSECOND {
@@ -153,10 +153,7 @@ impl Builder<'_> {
         let call = self.trace.calls[id];
         match (kind, call.stream, call.event) {
             (CallKind::EventRecord, Some(stream), event) => {
-                let barrier = self.pass_legacy_barrier(stream);
-                if !barrier.is_empty() {
-                    self.add_gate(id, stream, barrier);
-                }
+                self.add_legacy_gate(id, stream);
                 if let Some(event) = event {
                     self.events.insert(event, self.streams[stream].tail);
                 }
@@ -177,13 +174,23 @@ impl Builder<'_> {
                     self.add_gate(id, stream, edges);
                 }
             }
-            (CallKind::StreamWaitEvent, ..) => self.threads[call.thread].unknown_event_waits = 4,
+            (CallKind::StreamWaitEvent, stream, _) => {
+                self.threads[call.thread].unknown_event_waits = AFTER_UNKNOWN_EVENT;
+                stream.inspect(|&stream| self.add_legacy_gate(id, stream));
+            }
             (CallKind::HostFunction | CallKind::WaitValue | CallKind::Prefetch, stream, _) => {
                 let Some(stream) = stream.or(self.threads[call.thread].stream) else { return };
                 self.streams[stream].opaque_entry = Some(id);
                 self.contexts[self.trace.streams[stream].context].opaque_entry = Some(id);
             }
             _ => {}
+        }
+    }
+
+    fn add_legacy_gate(&mut self, call: CallId, stream: StreamId) {
+        let barrier = self.pass_legacy_barrier(stream);
+        if !barrier.is_empty() {
+            self.add_gate(call, stream, barrier);
         }
     }
 

@@ -1,0 +1,5 @@
+//! Tests on small traces and generated programs. Real recordings are in tests/cli/causes.rs.
+
+mod programs;
+mod properties;
+mod situations;
