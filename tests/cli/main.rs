@@ -1,5 +1,6 @@
 //! End-to-end tests: each runs the real binary from the repository root.
 
+mod causes;
 mod doctor;
 mod inputs;
 #[cfg(target_os = "linux")]
