@@ -95,7 +95,7 @@ impl Analysis<'_> {
         let trials =
             trials.into_iter().filter(|trial| trial.predicted_ns < span).chain(beyond_fixing);
         let findings = Vec::from_iter(trials.filter_map(|trial| self.finding(trial, &path)));
-        let blind_spot = |cause: Cause| Some((cause, (cause.rule().blind_spot)(&self.case)?));
+        let blind_spot = |cause: Cause| Some((cause, self.blind_spot(cause)?));
         let not_checked = Cause::ALL.into_iter().filter_map(blind_spot).collect();
         let verdict = verdict::verdict(self, &findings, &path);
         let ops_from =
@@ -105,6 +105,11 @@ impl Analysis<'_> {
             .filter(|&(time, end)| 2 * time > span && 2 * ops_from(end) > ops_from(Ns::MIN));
         let steady_from = start_up.map(|(_, end)| end);
         Diagnosis { verdict, replay_ns, unmodelled_ns, findings, path, steady_from, not_checked }
+    }
+
+    /// Why the trace cannot show a cause, or not all of it.
+    pub fn blind_spot(&self, cause: Cause) -> Option<&'static str> {
+        (cause.rule().blind_spot)(&self.case)
     }
 
     /// What a prediction for each of these causes takes for granted, where the trace has it.

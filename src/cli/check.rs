@@ -1,13 +1,185 @@
-//! `cuwhy check`.
+//! `cuwhy check`, and the same rules for `cuwhy run --check`.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
+
+use super::args::{self, Format};
+use super::output::OutputFile;
+use crate::causes::Cause;
+use crate::check::{self, Exception, Judgement, Limit, Rules};
+use crate::progress::Bar;
+use crate::report::Section;
+use crate::report::check::CheckReport;
+use crate::trace::{Filter, Scope, Trace};
 
 /// Fail when a trace breaks a rule; for CI
+///
+/// Rules come from the flags below and from the [check] table of ./cuwhy.toml. The exit status is
+/// 0 if all are kept, 1 if one is broken, and 2 if the trace is too incomplete to tell.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "\
+Examples:
+  cuwhy check trace.sqlite --range step --deny-blocking-async
+  cuwhy check trace.sqlite --deny legacy-stream,alloc-free --allow-range setup
+  cuwhy check trace.sqlite --max-idle 10% --min-overlap 50%
+  cuwhy check trace.sqlite --baseline main.sqlite --junit cuwhy.xml")]
+pub struct Args {
+    /// A cuwhy trace or spool directory, an nsys SQLite export, or Kineto JSON
+    trace: PathBuf,
+    /// Judge only the time inside the NVTX ranges or PyTorch annotations of this name
+    #[arg(long, value_name = "NAME")]
+    range: Option<String>,
+    #[command(flatten)]
+    format: Format,
+    /// Replace the files of --junit and --markdown if they exist
+    #[arg(long)]
+    force: bool,
+    #[command(flatten)]
+    rules: RuleArgs,
+}
 
-pub fn run(_args: Args) -> Result<ExitCode> {
-    bail!("`cuwhy check` is not built yet")
+#[derive(Debug, Default, PartialEq, clap::Args)]
+#[command(next_help_heading = "Rules")]
+pub struct RuleArgs {
+    /// Fail if one of these causes held up any work; `cuwhy explain` lists them
+    #[arg(long, value_name = "CAUSE,…", value_delimiter = ',')]
+    deny: Vec<Cause>,
+    /// Fail if an Async call waited for GPU work or staged pageable memory
+    #[arg(long)]
+    deny_blocking_async: bool,
+    /// Fail if a GPU is idle for more than this share of the span, or this long: 10% or 5ms
+    #[arg(long, value_name = "LIMIT")]
+    max_idle: Option<Limit>,
+    /// Fail if two or more operations run for less than this share of the busy time, or this long
+    #[arg(long, value_name = "LIMIT")]
+    min_overlap: Option<Limit>,
+    /// Fail if the run is slower than this trace
+    #[arg(long, value_name = "TRACE")]
+    baseline: Option<PathBuf>,
+    /// How much slower than the baseline still passes [default: 5%]
+    #[arg(long, value_name = "LIMIT")]
+    tolerance: Option<Limit>,
+    /// Excuse the calls made from this FILE:LINE, FILE or function
+    #[arg(long, value_name = "SITE")]
+    allow_site: Vec<String>,
+    /// Excuse what happens inside the ranges of this name
+    #[arg(long, value_name = "NAME")]
+    allow_range: Vec<String>,
+    /// Judge a trace that has lost records by those that it has
+    #[arg(long)]
+    allow_incomplete: bool,
+    /// Read rules from this file instead of ./cuwhy.toml
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Also write the outcome as JUnit XML
+    #[arg(long, value_name = "FILE")]
+    pub junit: Option<PathBuf>,
+    /// Also write the outcome as Markdown
+    #[arg(long, value_name = "FILE")]
+    pub markdown: Option<PathBuf>,
+}
+
+/// Rules that are ready to be applied. Whatever can be wrong with them has been found, so `run`
+/// makes one before it starts its program.
+pub struct Gate {
+    rules: Rules,
+    baseline: Option<(Trace, Scope)>,
+    junit: Option<OutputFile>,
+    markdown: Option<OutputFile>,
+    /// Each trace judged so far, by name.
+    judged: Vec<(String, Judgement)>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut gate = Gate::new(&args.rules, args.range, &args.trace, args.force)?;
+    gate.judge(&args::load(&args.trace)?, &args.trace)?;
+    Ok(gate.finish(|report| args.format.print(&[report]))?.into())
+}
+
+impl Gate {
+    pub fn new(args: &RuleArgs, range: Option<String>, trace: &Path, force: bool) -> Result<Self> {
+        let default = Some(Path::new(check::FILE_NAME)).filter(|path| path.exists());
+        let config = args.config.as_deref().or(default);
+        let rules = config
+            .map(Rules::read)
+            .transpose()?
+            .unwrap_or_default()
+            .overridden_by(args.to_rules(range));
+        ensure!(
+            !rules.is_empty(),
+            "there is no rule to check; give --deny, --deny-blocking-async, --max-idle, \
+             --min-overlap or --baseline, or put them in {}",
+            check::FILE_NAME
+        );
+        ensure!(
+            rules.baseline.is_some() || rules.tolerance.is_none(),
+            "a tolerance needs a baseline"
+        );
+        ensure!(
+            args.junit.is_none() || args.junit != args.markdown,
+            "--junit and --markdown name one file"
+        );
+        let inputs =
+            Vec::from_iter([Some(trace), rules.baseline.as_deref(), config].into_iter().flatten());
+        let create = |path: &Option<PathBuf>| {
+            path.as_ref().map(|path| OutputFile::create(path, force, &inputs)).transpose()
+        };
+        let (junit, markdown) = (create(&args.junit)?, create(&args.markdown)?);
+        let baseline = rules.baseline.as_deref().map(|path| -> Result<_> {
+            let trace = args::load(path)?;
+            let scope = scope(&trace, &rules).context("in the baseline")?;
+            Ok((trace, scope))
+        });
+        Ok(Self { baseline: baseline.transpose()?, rules, junit, markdown, judged: Vec::new() })
+    }
+
+    pub fn judge(&mut self, trace: &Trace, path: &Path) -> Result<()> {
+        let _bar = Bar::spinner("Checking");
+        let baseline = self.baseline.as_ref().map(|(trace, scope)| (trace, scope));
+        let judgement = check::judge(trace, &scope(trace, &self.rules)?, &self.rules, baseline);
+        let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
+        self.judged.push((name.into(), judgement));
+        Ok(())
+    }
+
+    /// Shows the outcome, writes the files, and returns the exit status.
+    pub fn finish(self, show: impl FnOnce(&dyn Section) -> Result<()>) -> Result<u8> {
+        let (name, judgement) = Judgement::combine(self.judged);
+        let report = CheckReport { name: &name, judgement: &judgement };
+        show(&report)?;
+        for (file, text) in [(self.junit, report.junit()), (self.markdown, report.markdown())] {
+            file.map_or(Ok(()), |file| file.write(|out| Ok(out.write_all(text.as_bytes())?)))?;
+        }
+        Ok(judgement.status().exit_code())
+    }
+}
+
+impl RuleArgs {
+    fn to_rules(&self, range: Option<String>) -> Rules {
+        let sites = self
+            .allow_site
+            .iter()
+            .map(|site| Exception { site: Some(site.clone()), ..Exception::default() });
+        let ranges = self
+            .allow_range
+            .iter()
+            .map(|range| Exception { range: Some(range.clone()), ..Exception::default() });
+        Rules {
+            range,
+            deny: self.deny.clone(),
+            deny_blocking_async: self.deny_blocking_async,
+            max_idle: self.max_idle,
+            min_overlap: self.min_overlap,
+            baseline: self.baseline.clone(),
+            tolerance: self.tolerance,
+            allow: sites.chain(ranges).collect(),
+            allow_incomplete: self.allow_incomplete,
+        }
+    }
+}
+
+fn scope(trace: &Trace, rules: &Rules) -> Result<Scope> {
+    Scope::new(trace, &Filter { range: rules.range.clone(), ..Filter::default() })
 }

@@ -1,13 +1,85 @@
 //! `cuwhy diff`.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail, ensure};
+
+use super::args::{self, Format, Top};
+use crate::causes::Analysis;
+use crate::diff::{Diff, Run};
+use crate::doctor::Checkup;
+use crate::progress::Bar;
+use crate::report::diff::DiffReport;
+use crate::report::doctor::Comparison;
+use crate::report::why_no_gpu_records;
+use crate::trace::{Filter, Scope, Trace};
 
 /// Compare two runs or two machines
+///
+/// Says what explains the difference between two traces from any sources. Work is matched by
+/// name, shape and order, and compared per iteration if the counts differ. Given two files from
+/// `cuwhy doctor --json`, it compares those machines.
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = "\
+Examples:
+  cuwhy diff before.sqlite after.sqlite --range step
+  cuwhy diff linux.sqlite windows.nsys-rep
+  cuwhy diff my-doctor.json their-doctor.json")]
+pub struct Args {
+    /// The run to compare against
+    a: PathBuf,
+    /// The run in question
+    b: PathBuf,
+    /// Only the time inside the NVTX ranges or PyTorch annotations of this name, in both
+    #[arg(long, value_name = "NAME")]
+    range: Option<String>,
+    /// Only these GPUs, in both
+    #[arg(long, value_name = "N,…", value_delimiter = ',')]
+    device: Vec<u32>,
+    #[command(flatten)]
+    format: Format,
+    #[command(flatten)]
+    top: Top,
+}
 
-pub fn run(_args: Args) -> Result<ExitCode> {
-    bail!("`cuwhy diff` is not built yet")
+pub fn run(args: Args) -> Result<ExitCode> {
+    match [&args.a, &args.b].map(|path| Checkup::is_stored_in(path)) {
+        [true, true] => {
+            let (a, b) = (Checkup::read(&args.a)?, Checkup::read(&args.b)?);
+            args.format.print(&[&Comparison::new(&a, &b)])?;
+        }
+        [false, false] => compare_traces(&args)?,
+        [is_first, _] => {
+            let (checkup, other) = if is_first { (&args.a, &args.b) } else { (&args.b, &args.a) };
+            ensure!(other.exists(), "{} does not exist", other.display());
+            bail!(
+                "{} is from `cuwhy doctor`, and can only be compared with another such",
+                checkup.display()
+            );
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn compare_traces(args: &Args) -> Result<()> {
+    let filter =
+        Filter { range: args.range.clone(), devices: args.device.clone(), ..Filter::default() };
+    let (a, b) = (load(&args.a, &filter)?, load(&args.b, &filter)?);
+    let bar = Bar::spinner("Analysing");
+    let [a, b] = [&a, &b].map(|(trace, scope)| Run::new(&Analysis::new(trace, scope)));
+    let diff = Diff::new([&a, &b]);
+    drop(bar);
+    let names = [&args.a, &args.b].map(|path| path.display().to_string());
+    args.format.print(&[&DiffReport { diff: &diff, names, top: args.top.rows().unwrap_or(10) }])
+}
+
+fn load(path: &Path, filter: &Filter) -> Result<(Trace, Scope)> {
+    let (trace, shown) = (args::load(path)?, path.display());
+    if let Some(reason) = why_no_gpu_records(&trace) {
+        bail!("cannot compare {shown}. {reason}");
+    }
+    let scope = Scope::new(&trace, filter).with_context(|| shown.to_string())?;
+    ensure!(scope.ops(&trace).next().is_some(), "{shown} has no GPU operation in the span");
+    Ok((trace, scope))
 }

@@ -8,13 +8,14 @@ use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::check::{Gate, RuleArgs};
 use super::output::note;
 use super::tracing::{TracingArgs, positive_seconds};
 use crate::import::spool::pulse::{self, Pulse};
 use crate::import::spool::{self, Supervision};
 use crate::record::{self, Ended, Event, Naming, Spool, Watch};
-use crate::report::{self, Page};
-use crate::trace::{Ns, Trace};
+use crate::report::{self, Page, Section};
+use crate::trace::{Filter, Ns, Scope, Trace};
 use crate::{progress, store, units};
 
 const EXAMPLES: &str = "\
@@ -22,6 +23,7 @@ Examples:
   cuwhy run -- ./program arg
   cuwhy run -o train.sqlite --delay 60 --duration 5 -- python train.py
   cuwhy run --hangs-only --hang-after 120 --kill-on-hang -- ./long-job
+  cuwhy run --range step --check --deny-blocking-async -- ./pipeline
   mpirun -n 4 cuwhy run -o 'trace-{rank}.sqlite' -- ./solver
 
 The exit status is the program's, 128 + N if signal N killed it, or 124 if cuwhy ended a hang.";
@@ -53,20 +55,33 @@ pub struct Args {
     #[arg(long)]
     kill_on_hang: bool,
 
+    /// Report on, and check, only the time inside the NVTX ranges of this name
+    #[arg(long, value_name = "NAME")]
+    range: Option<String>,
+
+    /// Then apply the rules below and in ./cuwhy.toml, as `cuwhy check` does
+    #[arg(long)]
+    check: bool,
+
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 
     #[command(flatten)]
     tracing: TracingArgs,
+
+    #[command(flatten)]
+    rules: RuleArgs,
 }
 
-pub fn run(args: Args) -> Result<ExitCode> {
+pub fn run(mut args: Args) -> Result<ExitCode> {
     record::survive_file_size_limit();
+    let gate = gate(&mut args)?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     if let Some(other) = record::other_injection() {
         return untraced(
+            &args,
             command,
             &format!(
                 "another profiler is injected ({}). Run cuwhy outside it, or unset CUDA_INJECTION64_PATH",
@@ -78,6 +93,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Ok(prepared) => prepared,
         Err(error) if is_full(&error) => {
             return untraced(
+                &args,
                 command,
                 &format!("{error:#}. Make room, or choose another disk with -o"),
             );
@@ -94,7 +110,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if ended.supervision.is_over {
         spool.remove_library();
     }
-    let outcome = conclude(&args, &naming, &spool, &ended.supervision);
+    let outcome = conclude(&args, &naming, &spool, &ended.supervision, gate);
     match &outcome {
         Ok(_) if args.spool.is_none() && ended.supervision.is_over => spool.remove(),
         Ok(_) if args.spool.is_some() => {}
@@ -104,12 +120,23 @@ pub fn run(args: Args) -> Result<ExitCode> {
             spool.folder().display()
         )),
     }
-    Ok(if ended.status == 0 { outcome.unwrap_or(0) } else { ended.status }.into())
+    let unchecked = if args.check { 2 } else { 0 };
+    Ok(if ended.status == 0 { outcome.unwrap_or(unchecked) } else { ended.status }.into())
+}
+
+fn gate(args: &mut Args) -> Result<Option<Gate>> {
+    ensure!(args.check || args.rules == RuleArgs::default(), "rules apply only with --check");
+    for file in [&mut args.rules.junit, &mut args.rules.markdown].into_iter().flatten() {
+        *file = Naming::new(file).file(None);
+    }
+    let trace = args.output.as_deref().map(|file| Naming::new(file).file(None)).unwrap_or_default();
+    args.check.then(|| Gate::new(&args.rules, args.range.clone(), &trace, args.force)).transpose()
 }
 
 /// Becomes the program, and so returns only if that cannot start.
-fn untraced(mut command: Command, reason: &str) -> Result<ExitCode> {
+fn untraced(args: &Args, mut command: Command, reason: &str) -> Result<ExitCode> {
     use std::os::unix::process::CommandExt;
+    ensure!(!args.check, "{reason}. There would be nothing to check");
     note(&format!("{reason}. The program runs untraced."));
     Err(command.exec()).with_context(|| format!("cannot run {}", command.get_program().display()))
 }
@@ -211,7 +238,13 @@ fn page() -> Page {
 }
 
 /// Writes the traces and prints their reports. Returns the exit status.
-fn conclude(args: &Args, naming: &Naming, spool: &Spool, supervision: &Supervision) -> Result<u8> {
+fn conclude(
+    args: &Args,
+    naming: &Naming,
+    spool: &Spool,
+    supervision: &Supervision,
+    mut gate: Option<Gate>,
+) -> Result<u8> {
     let pulses = pulse::pulses(spool.folder())?;
     if !pulses.iter().any(Pulse::used_cuda) {
         note(if record::has_driver() {
@@ -223,27 +256,37 @@ fn conclude(args: &Args, naming: &Naming, spool: &Spool, supervision: &Supervisi
         });
     }
     let groups = by_rank(pulses, naming.has_rank());
-    let mut written = Ok(());
+    let (mut written, mut checked) = (Ok(()), Ok(()));
     for (&rank, pulses) in &groups {
         let file = naming.file(rank);
         let bar = progress::Bar::spinner("Writing the trace");
         let trace = spool::read_processes(pulses, supervision)?;
         let force = args.force && args.output.is_some();
-        let (stored, text) = rayon::join(|| store::write(&trace, &file, force), || text_of(&trace));
+        let (stored, text) =
+            rayon::join(|| store::write(&trace, &file, force), || text_of(&trace, args));
         drop(bar);
         if let Some(rank) = rank.filter(|_| groups.len() > 1) {
             note(&format!("rank {rank}:"));
         }
         _ = stderr().write_all(&text);
         written = written.and(stored.inspect(|()| note(&format!("wrote {}", file.display()))));
+        checked = checked.and(gate.as_mut().map_or(Ok(()), |gate| gate.judge(&trace, &file)));
     }
-    written.map(|()| 0)
+    written?;
+    let show = |report: &dyn Section| Ok(report::write_text(&mut stderr(), page(), &[report])?);
+    let status = checked.and_then(|()| gate.map_or(Ok(0), |gate| gate.finish(show)));
+    Ok(status.inspect_err(|error| note(&format!("cannot check: {error:#}"))).unwrap_or(2))
 }
 
 /// In one piece, so that the reports of several ranks do not mix.
-fn text_of(trace: &Trace) -> Vec<u8> {
+fn text_of(trace: &Trace, args: &Args) -> Vec<u8> {
+    let filter = Filter { range: args.range.clone(), ..Filter::default() };
+    let scope = Scope::new(trace, &filter).unwrap_or_else(|error| {
+        note(&format!("{error}. The report covers the whole run."));
+        Scope::whole(trace)
+    });
     let mut text = Vec::new();
-    _ = report::summary::write(&mut text, page(), trace);
+    _ = report::summary::write(&mut text, page(), trace, &scope);
     text
 }
 

@@ -2,6 +2,8 @@
 
 pub mod accounts;
 pub mod chain;
+pub mod check;
+pub mod diff;
 pub mod doctor;
 pub mod explanation;
 pub mod findings;

@@ -23,11 +23,8 @@ use crate::units;
 pub const DEFAULT_TOP: usize = 5;
 const DEFAULT_STREAMS: usize = 12;
 
-/// The text report on a whole trace.
-pub fn write(out: &mut dyn Write, page: Page, trace: &Trace) -> io::Result<()> {
-    with_sections(trace, &Scope::whole(trace), None, |sections| {
-        super::write_text(out, page, sections)
-    })
+pub fn write(out: &mut dyn Write, page: Page, trace: &Trace, scope: &Scope) -> io::Result<()> {
+    with_sections(trace, scope, None, |sections| super::write_text(out, page, sections))
 }
 
 pub fn with_sections<T>(
@@ -51,7 +48,6 @@ pub fn with_sections<T>(
     let span_ns = scope.span_ns();
     drop(bar);
     let timing: &[&dyn Section] = &[
-        &Findings { trace, span_ns, diagnosis, told },
         &Timeline { trace, scope, usage, top: streams },
         &UsageTables { trace, usage, span_ns, top: streams },
         readbacks,
@@ -64,15 +60,14 @@ pub fn with_sections<T>(
         &Startup(scope.startup_ns(trace)),
     ];
     let is_hung = trace.recording.as_ref().is_some_and(|recording| recording.stall.is_some());
+    let is_shown = !is_hung || scope.filter.range.is_some() || scope.filter.to.is_some();
     consume(&[
         &Identity(trace),
         &Headline { trace, scope, usage },
         &Trouble::new(trace),
+        &Timing { sections: &[&Findings { trace, span_ns, diagnosis, told }], is_shown },
         &DataQuality::new(trace, scope),
-        &Timing {
-            sections: timing,
-            is_shown: !is_hung || scope.filter.range.is_some() || scope.filter.to.is_some(),
-        },
+        &Timing { sections: timing, is_shown },
     ])
 }
 

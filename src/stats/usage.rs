@@ -6,7 +6,6 @@ use super::concurrency::{Class, Concurrency, Sweep};
 use crate::trace::{
     DeviceId, IdVec, Interval, IntervalSet, Ns, Scope, StreamId, Trace, Work, WorkId,
 };
-use crate::units;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Usage {
@@ -129,11 +128,6 @@ impl Usage {
     /// A figure summed over the GPUs.
     pub fn total(&self, figure: impl Fn(&DeviceUsage) -> Ns) -> Ns {
         self.devices.iter().map(figure).fold(0, Ns::saturating_add)
-    }
-
-    /// The share of busy time in which two or more operations ran.
-    pub fn overlap_share(&self) -> f64 {
-        units::share(self.total(|gpu| gpu.concurrency.overlap_ns()), self.total(|gpu| gpu.busy_ns))
     }
 
     pub fn peak_concurrency(&self) -> usize {

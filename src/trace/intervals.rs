@@ -96,10 +96,6 @@ impl IntervalSet {
             .take_while(|piece| piece.duration() > 0)
     }
 
-    pub fn union(&self, other: &Self) -> Self {
-        self.iter().chain(other.iter()).collect()
-    }
-
     pub fn intersect(&self, other: &Self) -> Self {
         let (few, many) = if self.intervals.len() < other.intervals.len() {
             (self, other)
@@ -188,7 +184,7 @@ mod tests {
             let (in_a, in_b) = (instants(&a), instants(&b));
             let (a, b) = (IntervalSet::from_iter(a), IntervalSet::from_iter(b));
             assert_holds(&a, &in_a);
-            assert_holds(&a.union(&b), &(&in_a | &in_b));
+            assert_holds(&a.iter().chain(b.iter()).collect(), &(&in_a | &in_b));
             assert_holds(&a.intersect(&b), &(&in_a & &in_b));
             assert_holds(&a.subtract(&b), &(&in_a - &in_b));
             assert_holds(&a.complement(window), &(&instants(&[window]) - &in_a));

@@ -6,8 +6,8 @@ use std::fmt::Display;
 use anyhow::{Result, bail, ensure};
 
 use super::{
-    CallId, CallKind, DeviceId, Id, IdVec, Interval, IntervalSet, Ns, Op, OpId, ProcessId,
-    RangeKind, StreamId, Trace,
+    CallId, CallKind, Id, IdVec, Interval, IntervalSet, Ns, Op, OpId, ProcessId, RangeKind,
+    StreamId, Trace,
 };
 use crate::units;
 
@@ -74,10 +74,6 @@ impl Scope {
 
     pub fn contains_process(&self, process: ProcessId) -> bool {
         self.processes[process]
-    }
-
-    pub fn contains_device(&self, trace: &Trace, device: DeviceId) -> bool {
-        chosen(&self.filter.devices, trace.devices[device].number)
     }
 
     pub fn contains_stream(&self, stream: StreamId) -> bool {

@@ -1,7 +1,10 @@
 //! End-to-end tests: each runs the real binary from the repository root.
 
 mod causes;
+mod check;
+mod diff;
 mod doctor;
+mod help;
 mod inputs;
 #[cfg(target_os = "linux")]
 mod python_frames;

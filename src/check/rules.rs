@@ -1,0 +1,225 @@
+//! Applies each rule to a trace.
+
+use super::completeness::{emptiness, losses};
+use super::config::{BLOCKING_ASYNC, MAX_IDLE, MIN_OVERLAP};
+use super::exceptions::Exceptions;
+use super::places::{self, Offence};
+use super::{Judgement, Limit, Place, Rules, Ruling, Status};
+use crate::causes::{Analysis, Cause};
+use crate::diff::{Diff, Reason, Run};
+use crate::stats::{self, DeviceUsage, HostIndex, Lane, Usage};
+use crate::trace::{IdVec, Scope, Trace};
+use crate::units::{self, duration};
+
+const DEFAULT_TOLERANCE: Limit = Limit::Percent(5.0);
+
+pub fn judge(
+    trace: &Trace,
+    scope: &Scope,
+    rules: &Rules,
+    baseline: Option<(&Trace, &Scope)>,
+) -> Judgement {
+    let analysis = &Analysis::new(trace, scope);
+    let (host, exceptions) = (HostIndex::new(trace), Exceptions::new(analysis, &rules.allow));
+    let judge = Judge { trace, scope, rules, analysis, host, exceptions };
+    let mut rulings = judge.denials();
+    rulings.extend(rules.deny_blocking_async.then(|| judge.blocking_async()));
+    let evident = rulings.len();
+    rulings.extend(rules.max_idle.map(|limit| judge.max_idle(limit)));
+    rulings.extend(rules.min_overlap.map(|limit| judge.min_overlap(limit)));
+    rulings.extend(baseline.map(|(trace, scope)| judge.baseline(trace, scope)));
+
+    // A call that held work up did so whatever else is missing; a figure may be wrong either way.
+    if let Some(lack) = judge.lack(trace, scope) {
+        for (place, ruling) in rulings.iter_mut().enumerate() {
+            if place >= evident || ruling.status != Status::Failed {
+                *ruling = undecided(&ruling.rule, format!("the trace is incomplete: {lack}."));
+            }
+        }
+    }
+    let losses = losses(trace, scope);
+    let mut notes = Vec::from_iter(judge.exceptions.unused());
+    if rules.allow_incomplete && !losses.is_empty() {
+        notes.push(format!("Judged although the trace is incomplete: {}.", losses.join("; ")));
+    }
+    Judgement { rulings, notes }
+}
+
+struct Judge<'a> {
+    trace: &'a Trace,
+    scope: &'a Scope,
+    rules: &'a Rules,
+    analysis: &'a Analysis<'a>,
+    host: HostIndex<'a>,
+    exceptions: Exceptions<'a>,
+}
+
+impl Judge<'_> {
+    fn lack(&self, trace: &Trace, scope: &Scope) -> Option<String> {
+        let losses = || Some(losses(trace, scope).join("; ")).filter(|text| !text.is_empty());
+        emptiness(trace, scope)
+            .map(String::from)
+            .or_else(|| losses().filter(|_| !self.rules.allow_incomplete))
+    }
+
+    fn denials(&self) -> Vec<Ruling> {
+        let deny = |&cause: &Cause| {
+            let (places, excused) = self.unexcused(cause.name(), self.offences_of(cause));
+            let rule = format!("deny {cause}");
+            // The other causes are inferred from timing where their records are missing.
+            let needs_records = matches!(cause, Cause::LegacyStream | Cause::UnifiedMemory);
+            let message = match (count(&places), self.analysis.blind_spot(cause)) {
+                (0, Some(limit)) if needs_records && !self.rules.allow_incomplete => {
+                    return undecided(&rule, format!("this trace cannot show it: {limit}."));
+                }
+                (0, None) => format!("it held nothing up{excused}."),
+                (0, Some(limit)) => {
+                    format!("none found{excused}, but this trace cannot show it in full: {limit}.")
+                }
+                _ => format!("{}{excused}.", cause.summary()),
+            };
+            ruling(&rule, places.is_empty(), message, || places)
+        };
+        self.rules.deny.iter().map(deny).collect()
+    }
+
+    fn blocking_async(&self) -> Ruling {
+        let mut first_ops: IdVec<_, _> = self.trace.calls.ids().map(|_| None).collect();
+        for (id, op) in self.trace.ops.entries().rev() {
+            op.call.inspect(|&call| first_ops[call] = Some(id));
+        }
+        let offences = self.analysis.blocking_async_calls().into_iter().map(|id| {
+            let call = &self.trace.calls[id];
+            Offence { call: Some(id), op: first_ops[id], at: call.start, ns: call.duration() }
+        });
+        let (places, excused) = self.unexcused(BLOCKING_ASYNC, offences);
+        let calls = match count(&places) {
+            0 => "no Async call".into(),
+            count => units::count(count, "Async call"),
+        };
+        let message = format!("{calls} waited for GPU work or staged pageable memory{excused}.");
+        ruling("deny-blocking-async", places.is_empty(), message, || places)
+    }
+
+    fn max_idle(&self, limit: Limit) -> Ruling {
+        let scope = self.exceptions.narrow(MAX_IDLE, self.scope);
+        let (usage, observed) = (Usage::new(self.trace, &scope), scope.observed(self.trace));
+        let Some(gpu) = in_use(&usage).max_by_key(|gpu| gpu.idle_ns) else {
+            return undecided(MAX_IDLE, ALL_EXCUSED.into());
+        };
+        let (name, span) = (self.trace.device_label(gpu.id), gpu.busy_ns + gpu.idle_ns);
+        let (idle, share) = (duration(gpu.idle_ns), units::percent(gpu.idle_ns, span));
+        let message =
+            format!("{name} was idle for {idle}, {share} of the span; the limit is {limit}.");
+        ruling(MAX_IDLE, gpu.idle_ns <= limit.of(span), message, || {
+            let gaps = stats::gaps(self.trace, &scope, &observed, false);
+            let offences = gaps.filter(|gap| gap.lane == Lane::Device(gpu.id)).map(|gap| {
+                let op = gap.after.filter(|&op| scope.contains_op(&self.trace.ops[op]));
+                let call = op.or(gap.before).and_then(|op| self.trace.ops[op].call);
+                let ns = gap.time.duration();
+                (op.is_some(), Offence { call, op: op.or(gap.before), at: gap.time.start, ns })
+            });
+            let (inner, last): (Vec<_>, Vec<_>) = offences.partition(|(is_ended, _)| *is_ended);
+            let places = |gaps: Vec<(bool, Offence)>, about| {
+                self.places(gaps.into_iter().map(|gap| gap.1), about)
+            };
+            let mut places = [places(inner, "idle before"), places(last, "idle after")].concat();
+            places.sort_by_key(|place| -place.total_ns);
+            places
+        })
+    }
+
+    fn min_overlap(&self, limit: Limit) -> Ruling {
+        let usage = Usage::new(self.trace, &self.exceptions.narrow(MIN_OVERLAP, self.scope));
+        let margin = |gpu: &&DeviceUsage| gpu.concurrency.overlap_ns() - limit.of(gpu.busy_ns);
+        let Some(gpu) = in_use(&usage).min_by_key(margin) else {
+            return undecided(MIN_OVERLAP, ALL_EXCUSED.into());
+        };
+        let (name, overlap) = (self.trace.device_label(gpu.id), gpu.concurrency.overlap_ns());
+        let message = format!(
+            "{name} ran two or more operations for {}, {} of its busy time; the minimum is {limit}.",
+            duration(overlap),
+            units::percent(overlap, gpu.busy_ns)
+        );
+        ruling(MIN_OVERLAP, margin(&gpu) >= 0, message, || {
+            let findings = self.analysis.diagnosis().findings;
+            self.places_of(findings.iter().take(1).flat_map(|finding| finding.causes.clone()))
+        })
+    }
+
+    fn baseline(&self, trace: &Trace, scope: &Scope) -> Ruling {
+        const RULE: &str = "baseline";
+        if let Some(lack) = self.lack(trace, scope) {
+            return undecided(RULE, format!("the baseline is incomplete: {lack}."));
+        }
+        let (before, now) = (Run::new(&Analysis::new(trace, scope)), Run::new(self.analysis));
+        let diff = Diff::new([&before, &now]);
+        let ([a, b], tolerance) = (diff.spans(), self.rules.tolerance.unwrap_or(DEFAULT_TOLERANCE));
+        let message = format!(
+            "{} The tolerance is {tolerance}.",
+            diff.sentence(["the baseline", "this run"])
+        );
+        ruling(RULE, b - a <= tolerance.of(a), message, || {
+            self.places_of(diff.reasons.iter().filter_map(|&(reason, _)| match reason {
+                Reason::Cause(cause) => Some(cause),
+                _ => None,
+            }))
+        })
+    }
+
+    fn offences_of(&self, cause: Cause) -> impl Iterator<Item = Offence> + use<> {
+        self.analysis.occurrences(cause).into_iter().map(|it| Offence {
+            call: it.call,
+            op: it.op,
+            at: it.interval.start,
+            ns: it.interval.duration(),
+        })
+    }
+
+    fn places(&self, offences: impl Iterator<Item = Offence>, about: &'static str) -> Vec<Place> {
+        places::group(self.analysis, &self.host, offences, about)
+    }
+
+    /// Where the causes behind a broken limit are.
+    fn places_of(&self, causes: impl Iterator<Item = Cause>) -> Vec<Place> {
+        causes.flat_map(|cause| self.places(self.offences_of(cause), cause.name())).collect()
+    }
+
+    /// The places that no exception covers, and words for how many offences were excused.
+    fn unexcused(
+        &self,
+        rule: &str,
+        offences: impl Iterator<Item = Offence>,
+    ) -> (Vec<Place>, String) {
+        let (excused, rest): (Vec<_>, Vec<_>) =
+            offences.partition(|it| self.exceptions.excuse(rule, it));
+        let words =
+            if excused.is_empty() { String::new() } else { " (apart from the exceptions)".into() };
+        (self.places(rest.into_iter(), ""), words)
+    }
+}
+
+const ALL_EXCUSED: &str = "the exceptions leave no GPU work to judge.";
+
+fn in_use(usage: &Usage) -> impl Iterator<Item = &DeviceUsage> {
+    usage.devices.iter().filter(|gpu| gpu.counts.total() > 0)
+}
+
+fn ruling(
+    rule: &str,
+    is_kept: bool,
+    message: String,
+    places: impl FnOnce() -> Vec<Place>,
+) -> Ruling {
+    let (status, places) =
+        if is_kept { (Status::Passed, Vec::new()) } else { (Status::Failed, places()) };
+    Ruling { rule: rule.into(), status, message, places }
+}
+
+fn undecided(rule: &str, message: String) -> Ruling {
+    Ruling { rule: rule.into(), status: Status::Undecided, message, places: Vec::new() }
+}
+
+fn count(places: &[Place]) -> u64 {
+    places.iter().map(|place| place.count).sum()
+}

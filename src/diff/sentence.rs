@@ -1,0 +1,90 @@
+//! The one sentence that says what explains a difference.
+
+use super::{Diff, Pair, Reason};
+use crate::causes::Cause;
+use crate::units::{self, duration};
+
+impl Diff<'_> {
+    /// `names` stand for A and B.
+    pub fn sentence(&self, names: [&str; 2]) -> String {
+        let [a, b] = self.spans();
+        let per = if self.iterations.is_some() { " per iteration" } else { "" };
+        let times = format!("{} → {}{per}", duration(a), duration(b));
+        let Some(slow) = self.slower() else {
+            return match a == b {
+                true => format!("No change: both take {}{per}.", duration(a)),
+                false => format!("No change beyond noise ({times})."),
+            };
+        };
+        let (shorter, longer) = (a.min(b), a.max(b));
+        let amount = match units::share(longer, shorter) {
+            factor if factor >= 1.95 => format!("{factor:.1}×"),
+            _ => units::percent(longer - shorter, a),
+        };
+        let (initial, rest) = names[1].split_at(1);
+        let way = ["faster", "slower"][slow];
+        let opening = format!("{}{rest} is {amount} {way} ({times})", initial.to_uppercase());
+        let mut clauses = Vec::from_iter(self.reasons.iter().map(|&(reason, ns)| {
+            let clause = self.clause(reason, slow, names[slow]);
+            if self.reasons.len() > 1 { format!("{clause} ({})", duration(ns)) } else { clause }
+        }));
+        for later in (1..clauses.len()).rev() {
+            let subject = format!("{} loses ", names[slow]);
+            if clauses[later - 1].starts_with(&subject) {
+                clauses[later] = clauses[later].trim_start_matches(&subject).into();
+            }
+        }
+        let setting = self.setting().unwrap_or_default();
+        match clauses.is_empty() {
+            true => format!("{opening}, and no single cause explains it{setting}."),
+            false => format!("{opening} because {}{setting}.", clauses.join(" and ")),
+        }
+    }
+
+    fn clause(&self, reason: Reason, slow: usize, name: &str) -> String {
+        let sign = if slow == 1 { 1.0 } else { -1.0 };
+        let chiefly = |counts: &dyn Fn(&Pair) -> bool| {
+            let mut grown = self.work.iter().filter(|pair| sign * self.work_change(pair) > 0.0);
+            let chief = grown.find(|pair| counts(pair)).and_then(|pair| pair.sides[slow].as_ref());
+            chief.map_or(String::new(), |group| format!(", chiefly {}", group.label))
+        };
+        let is_slower =
+            |pair: &Pair, is_copy: bool| pair.mean_change().is_some() && pair.is_copy() == is_copy;
+        match reason {
+            Reason::Cause(Cause::Profiler) if self.recorders_differ() => {
+                "another profiler recorded it, as far as the traces can tell".into()
+            }
+            Reason::Cause(Cause::Unexplained) => format!("{name} has unexplained stalls"),
+            Reason::Cause(cause) => {
+                let cost = self.both(|run| run.time_of(cause).cost_ns());
+                let more = if cost[1 - slow] > self.noise_ns { " more" } else { "" };
+                format!("{name} loses{more} time to {}", cause.name())
+            }
+            Reason::SlowerKernels => {
+                format!("{name}'s kernels run longer{}", chiefly(&|pair| is_slower(pair, false)))
+            }
+            Reason::SlowerCopies => {
+                format!("{name}'s copies run longer{}", chiefly(&|pair| is_slower(pair, true)))
+            }
+            Reason::MoreWork => {
+                let is_more = |pair: &Pair| self.count_differs(pair) || pair.shape_differs;
+                format!("{name} runs more work{}", chiefly(&is_more))
+            }
+        }
+    }
+
+    /// The difference between the machines that is most likely to be behind it.
+    fn setting(&self) -> Option<String> {
+        let rank = |what: &str| match what {
+            "CUDA_LAUNCH_BLOCKING" => Some(0),
+            "platform" => Some(1),
+            "GPU" => Some(2),
+            "CUDA_DEVICE_MAX_CONNECTIONS" | "CUDA_MODULE_LOADING" => Some(3),
+            _ => None,
+        };
+        let ranked = self.machines.differences.iter().filter_map(|it| Some((rank(&it.what)?, it)));
+        let (_, difference) = ranked.min_by_key(|(rank, _)| *rank)?;
+        let [a, b] = &difference.values;
+        Some(format!("; {} differs ({a} → {b})", difference.what))
+    }
+}

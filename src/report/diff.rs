@@ -1,0 +1,211 @@
+//! Two runs side by side.
+
+use serde_json::{Value, json};
+
+use super::Column::{Left, Name, Prose, Right};
+use super::{DataQuality, Page, Section, Table, joined};
+use crate::diff::{Diff, Pair, Reason, Run};
+use crate::trace::{Ns, Severity};
+use crate::units::{self, duration, signed_duration};
+
+const SIDES: [&str; 2] = ["A", "B"];
+
+pub struct DiffReport<'a> {
+    pub diff: &'a Diff<'a>,
+    pub names: [String; 2],
+    pub top: usize,
+}
+
+type Figure = (&'static str, &'static str, fn(&Run) -> Ns);
+
+/// Label, JSON field and value. All but the span are means over the GPUs.
+const FIGURES: [Figure; 5] = [
+    ("span", "span_ns", |run| run.scope.span_ns()),
+    ("busy", "busy_ns", |run| run.busy_ns()),
+    ("idle", "idle_ns", |run| run.per_gpu(|gpu| gpu.idle_ns)),
+    ("overlap", "overlap_ns", |run| run.per_gpu(|gpu| gpu.concurrency.overlap_ns())),
+    ("copies hidden", "copy_hidden_ns", |run| run.per_gpu(|gpu| gpu.concurrency.copy_hidden_ns)),
+];
+
+impl DiffReport<'_> {
+    fn figures(&self) -> Table {
+        let mut table = Table::new([Left(""), Right("A"), Right("B"), Right("change"), Left("")]);
+        for (label, _, figure) in FIGURES {
+            let [a, b] = self.diff.both(figure);
+            if a != 0 || b != 0 {
+                let note = noise_note(b - a, (b - a).abs() <= self.diff.noise_ns);
+                table.row([label, &duration(a), &duration(b), &change(b - a), note]);
+            }
+        }
+        let [a, b] = self.diff.runs.map(|run| format!("{:.2}", run.mean_concurrency()));
+        table.row(["mean at once", &a, &b]);
+        table
+    }
+
+    fn causes(&self, page: &mut Page) {
+        let causes = &self.diff.causes;
+        let changed = Vec::from_iter(causes.iter().filter(|cause| !cause.is_noise));
+        if changed.is_empty() {
+            page.blank();
+            return page.paragraph("No cause changed by more than noise.");
+        }
+        let mut table = Table::new([Left("cause"), Right("A"), Right("B"), Right("change")]);
+        for cause in changed.iter().take(self.top) {
+            let [a, b] = cause.times.map(|time| duration(time.cost_ns()));
+            table.row([cause.cause.name().into(), a, b, change(cause.ns())]);
+        }
+        page.heading("What each cause costs (costs overlap, so they do not add)");
+        page.table(&table);
+        page.more(self.top, changed.len());
+        if causes.len() > changed.len() {
+            let others = units::count(causes.len() - changed.len(), "other cause");
+            page.paragraph(&format!("{others} stayed within noise."));
+        }
+    }
+
+    fn work(&self, page: &mut Page) {
+        let changed = Vec::from_iter(self.diff.work.iter().filter(|pair| self.diff.matters(pair)));
+        if changed.is_empty() {
+            page.blank();
+            return page.paragraph("No kernel or copy changed by more than noise.");
+        }
+        let figures = ["in all", "mean A", "mean B", "count"].map(Right);
+        let mut table = Table::new(figures.into_iter().chain([Name("work"), Left("")]));
+        for pair in changed.iter().take(self.top) {
+            let [a, b] = pair.samples();
+            let mean = |side: usize| match pair.sides[side] {
+                Some(_) => duration(pair.samples()[side].mean() as Ns),
+                None => "-".into(),
+            };
+            let count = match a.count == b.count {
+                true => a.count.to_string(),
+                false => format!("{} → {}", a.count, b.count),
+            };
+            let total = signed_duration(self.diff.work_change(pair) as Ns);
+            table.row([&total, &mean(0), &mean(1), &count, &pair.either().label, remark(pair)]);
+        }
+        page.heading("Kernels and copies that changed");
+        page.table(&table);
+        page.more(self.top, changed.len());
+    }
+
+    fn machines(&self, page: &mut Page) {
+        let machines = &self.diff.machines;
+        if machines.differences.is_empty() {
+            page.blank();
+            page.paragraph("The machines and settings are the same, as far as recorded.");
+        } else {
+            let mut table = Table::new([Left(""), Prose("A"), Prose("B")]);
+            for difference in &machines.differences {
+                table.row([&difference.what, &difference.values[0], &difference.values[1]]);
+            }
+            page.heading("Machines and settings");
+            page.table(&table);
+        }
+        if !machines.not_compared.is_empty() {
+            page.paragraph(&format!("Could not compare: {}.", machines.not_compared.join(", ")));
+        }
+    }
+
+    /// Lost records, which could be all that a difference is.
+    fn warnings(&self) -> Vec<String> {
+        let of_side = |(run, side): (&Run, &'static str)| {
+            let notes = DataQuality::new(run.trace, run.scope).notes().into_iter();
+            let losses = notes.filter(|(severity, _)| *severity == Severity::Loss);
+            Vec::from_iter(losses.map(|(_, note)| format!("{side} is incomplete. {note}")))
+        };
+        self.diff.runs.into_iter().zip(SIDES).flat_map(of_side).collect()
+    }
+}
+
+impl Section for DiffReport<'_> {
+    fn text(&self, page: &mut Page) {
+        page.heading(&self.diff.sentence(SIDES));
+        self.warnings().iter().for_each(|warning| page.paragraph(warning));
+        page.blank();
+        for (side, name) in SIDES.iter().zip(&self.names) {
+            page.hanging(&format!("{side}  "), name);
+        }
+        if let Some([a, b]) = self.diff.iterations {
+            page.paragraph(&format!("Times are per iteration: A ran {a} and B ran {b}."));
+        }
+        page.blank();
+        page.table(&self.figures());
+        self.causes(page);
+        self.work(page);
+        self.machines(page);
+    }
+
+    fn json(&self) -> Value {
+        let diff = self.diff;
+        let side = |side: usize| {
+            let figures = FIGURES.map(|(_, field, figure)| (field, diff.both(figure)[side]));
+            let about = json!({
+                "path": self.names[side],
+                "iterations": diff.iterations.map(|counts| counts[side]),
+                "mean_concurrency": diff.runs[side].mean_concurrency(),
+            });
+            joined([about, Value::from_iter(figures)])
+        };
+        let reasons =
+            diff.reasons.iter().map(|&(reason, ns)| json!({"reason": reason.name(), "ns": ns}));
+        let blamed = diff.reasons.iter().filter(|(reason, _)| matches!(reason, Reason::Cause(_)));
+        let causes = diff.causes.iter().map(|change| {
+            let [a, b] =
+                change.times.map(|time| json!({"lost_ns": time.lost_ns, "gain_ns": time.gain_ns}));
+            json!({
+                "cause": change.cause.name(),
+                "a": a,
+                "b": b,
+                "change_ns": change.ns(),
+                "within_noise": change.is_noise,
+            })
+        });
+        let work = diff.work.iter().map(|pair| {
+            let [a, b] =
+                pair.samples().map(|it| json!({"count": it.count, "mean_ns": it.mean() as Ns}));
+            json!({
+                "kind": pair.either().kind,
+                "name": pair.either().label,
+                "a": a,
+                "b": b,
+                "change_ns": diff.work_change(pair) as Ns,
+                "same_shape": pair.is_matched() && !pair.shape_differs,
+                "within_noise": !diff.matters(pair),
+            })
+        });
+        let machines = diff.machines.differences.iter();
+        json!({
+            "verdict": diff.sentence(SIDES),
+            "change": diff.slower().map_or("none", |side| ["faster", "slower"][side]),
+            "causes": Value::from_iter(blamed.map(|(reason, _)| reason.name())),
+            "reasons": Value::from_iter(reasons),
+            "noise_ns": diff.noise_ns,
+            "a": side(0),
+            "b": side(1),
+            "cause_changes": Value::from_iter(causes),
+            "work": Value::from_iter(work),
+            "machine": Value::from_iter(machines.map(|it| json!({"what": it.what, "a": it.values[0], "b": it.values[1]}))),
+            "not_compared": diff.machines.not_compared,
+            "warnings": self.warnings(),
+        })
+    }
+}
+
+fn change(ns: Ns) -> String {
+    if ns == 0 { "none".into() } else { signed_duration(ns) }
+}
+
+fn noise_note(change: Ns, is_noise: bool) -> &'static str {
+    if is_noise && change != 0 { "within noise" } else { "" }
+}
+
+fn remark(pair: &Pair) -> &'static str {
+    match &pair.sides {
+        [Some(_), None] => "only in A",
+        [None, Some(_)] => "only in B",
+        _ if pair.memory_differs() => "other memory",
+        _ if pair.shape_differs => "other shape",
+        _ => "",
+    }
+}
