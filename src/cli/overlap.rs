@@ -16,7 +16,7 @@ use crate::stats::Usage;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  cuwhy overlap trace.sqlite --range step      Only inside the NVTX ranges `step`
+  cuwhy overlap trace.sqlite --range step      Only in the ranges named `step`
   cuwhy overlap trace.sqlite --stream 13,14    Do these two streams overlap?
   cuwhy overlap trace.sqlite --csv             Every pair of streams")]
 pub struct Args {

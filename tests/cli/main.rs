@@ -4,7 +4,6 @@ mod causes;
 mod check;
 mod diff;
 mod doctor;
-mod help;
 mod inputs;
 #[cfg(target_os = "linux")]
 mod python_frames;
