@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use crate::causes::Analysis;
 use crate::stats::HostIndex;
@@ -21,7 +21,8 @@ pub struct Offence {
 /// The offences of one call site, described by the worst of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Place {
-    about: &'static str,
+    /// What the time is, where the rule does not say.
+    pub about: &'static str,
     pub call: Option<String>,
     pub site: Option<String>,
     /// The innermost range or operator around the call.
@@ -29,7 +30,6 @@ pub struct Place {
     pub op: Option<usize>,
     pub op_label: Option<String>,
     pub at: Ns,
-    /// Calls, each of which may have held up several things.
     pub count: u64,
     pub total_ns: Ns,
 }
@@ -65,11 +65,14 @@ pub fn group(
     about: &'static str,
 ) -> Vec<Place> {
     let trace = analysis.trace();
-    let (mut tallies, mut seen) = (FxHashMap::default(), FxHashSet::default());
+    // One call can hold up several things at once, so only its longest offence counts.
+    let mut offences = Vec::from_iter(offences);
+    offences.sort_by_key(|offence| (offence.call, Reverse(offence.ns)));
+    offences.dedup_by(|next, kept| next.call.is_some() && next.call == kept.call);
+    let mut tallies = FxHashMap::default();
     for offence in offences {
         let key = offence.call.map(|call| (trace.calls[call].api, analysis.site(call)));
-        let count = offence.call.is_none_or(|call| seen.insert(call)).into();
-        let tally = Tally { count, total_ns: offence.ns, worst: offence };
+        let tally = Tally { count: 1, total_ns: offence.ns, worst: offence };
         tallies.entry(key).and_modify(|all: &mut Tally| all.merge(tally)).or_insert(tally);
     }
     let mut places = Vec::from_iter(tallies.into_values().map(|tally| {

@@ -129,12 +129,13 @@ impl<'a> Diff<'a> {
         // Profilers see different evidence and cost different times, so between two of them only
         // a cause that explains the span has changed for certain.
         let is_comparable = !self.recorders_differ();
+        let noise_ns = self.noise_ns.max(self.spans().into_iter().max().unwrap_or(0) / 100);
         let mut changes = Vec::from_iter(Cause::ALL.iter().filter_map(|&cause| {
             let times =
                 [0, 1].map(|side| self.runs[side].time_of(cause).per(self.divisor(side) as Ns));
             let is_reason = self.reasons.iter().any(|&(reason, _)| reason == Reason::Cause(cause));
             let change = CauseChange { cause, times, is_noise: false };
-            let is_noise = !is_reason && (!is_comparable || change.ns().abs() <= self.noise_ns);
+            let is_noise = !is_reason && (!is_comparable || change.ns().abs() <= noise_ns);
             (times != [CauseTime::default(); 2]).then_some(CauseChange { is_noise, ..change })
         }));
         changes.sort_by_key(|change| std::cmp::Reverse(change.ns().abs()));

@@ -117,6 +117,7 @@ impl Section for CheckReport<'_> {
             json!({
                 "call": place.call,
                 "site": place.site,
+                "about": Some(place.about).filter(|about| !about.is_empty()),
                 "range": place.range,
                 "op": place.op,
                 "at_ns": place.at,

@@ -147,8 +147,10 @@ impl Section for DiffReport<'_> {
             });
             joined([about, Value::from_iter(figures)])
         };
-        let reasons =
-            diff.reasons.iter().map(|&(reason, ns)| json!({"reason": reason.name(), "ns": ns}));
+        let reasons = diff
+            .reasons
+            .iter()
+            .map(|&(reason, ns)| json!({"reason": reason.name(), "time_ns": ns}));
         let blamed = diff.reasons.iter().filter(|(reason, _)| matches!(reason, Reason::Cause(_)));
         let causes = diff.causes.iter().map(|change| {
             let [a, b] =

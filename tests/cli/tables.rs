@@ -111,3 +111,38 @@ fn a_trace_without_gpu_records_is_not_called_idle() {
         assert!(text.starts_with("This trace has") && !text.contains("idle"), "{text}");
     }
 }
+
+#[test]
+fn every_json_field_is_documented() {
+    fn fields<'a>(value: &'a Value, found: &mut Vec<&'a str>) {
+        value.as_array().into_iter().flatten().for_each(|item| fields(item, found));
+        for (key, value) in value.as_object().into_iter().flatten() {
+            found.push(key);
+            // Those are described on the pages of their own topics.
+            if !["counters", "hang", "faults"].contains(&key.as_str()) {
+                fields(value, found);
+            }
+        }
+    }
+    let [legacy, train] =
+        ["legacy_stream", "train"].map(|it| format!("fixtures/pairs/cuwhy/{it}.bad.sqlite.gz"));
+    let mut outputs = vec![
+        json(&["report", &legacy, &train]),
+        json(&["diff", &legacy, &nsys("legacy_stream.fixed")]),
+        json(&["whatif", &legacy, "--fix", "legacy-stream"]),
+        json(&["why", &legacy, "8"]),
+        json(&["explain"]),
+        json(&["report", &train, "--range", "work"]),
+        serde_json::from_str(
+            &crate::cuwhy(&["check", &legacy, "--max-idle", "0%", "--json"]).stdout,
+        )
+        .unwrap(),
+    ];
+    outputs.extend(["report", "ops", "gaps", "overlap"].map(|name| json(&[name, &legacy])));
+    let (manual, mut found) = (include_str!("../../docs/json.md"), Vec::new());
+    outputs.iter().for_each(|output| fields(output, &mut found));
+    found.retain(|key| {
+        !manual.contains(&format!("`{key}`")) && !manual.contains(&format!("`{key}[]`"))
+    });
+    assert_eq!(found, [""; 0]);
+}
