@@ -33,6 +33,9 @@ pub struct Occurrence {
 pub struct Link {
     /// An operation or a call.
     pub from: Node,
+    /// Set if only the first half of a call that went on to block was waited for. `link` goes on
+    /// from there, where `call_link` would come back in a circle.
+    pub first_half: Option<NodeId>,
     pub kind: Dependency,
     /// Set where the wait is one that a fix could remove.
     pub cause: Option<Cause>,
@@ -143,9 +146,10 @@ impl<'t> Analysis<'t> {
         self.link(self.case.graph.call_node(call))
     }
 
-    fn link(&self, node: NodeId) -> Option<Link> {
+    pub fn link(&self, node: NodeId) -> Option<Link> {
         let (from, edge) = self.follow(node)?;
         let (found, graph) = (self.case.graph.edge(edge), &self.case.graph);
+        let first_half = matches!(graph.node(from), Node::Submit(_)).then_some(from);
         let from = match graph.node(from) {
             Node::Submit(call) => Node::Call(call),
             Node::Arrival(op) => Node::Op(op),
@@ -155,6 +159,7 @@ impl<'t> Analysis<'t> {
             self.labels.edge(edge).filter(|&cause| is_hold(found.kind) || cause == Cause::HostWork);
         Some(Link {
             from,
+            first_half,
             kind: found.kind,
             cause: self.labels.stall(node).or(cause),
             is_inferred: found.is_inferred,

@@ -66,7 +66,7 @@ impl Findings<'_> {
     }
 
     /// `pipeline.cu:71 cudaStreamSynchronize × 200`.
-    fn place(&self, part: &Part) -> String {
+    pub fn place(&self, part: &Part) -> String {
         let site = part.sites.first().map(|frame| self.trace.frame_site(frame));
         // Every operator launches and pauses, so the worst case's would not speak for the others.
         let is_typical = part.count == 1
