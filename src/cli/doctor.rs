@@ -11,10 +11,10 @@ use crate::report::doctor::Examination;
 
 const EXAMPLES: &str = "\
 Examples:
-  cuwhy doctor                        test this machine; it needs only the NVIDIA driver
-  cuwhy doctor --json > theirs.json   the same, as a file to send back
-  cuwhy doctor theirs.json            read such a file
-  cuwhy diff mine.json theirs.json    compare two machines
+  cuwhy doctor                       test this machine; needs only the driver
+  cuwhy doctor --json > theirs.json  the same, as a file to send back
+  cuwhy doctor theirs.json           read such a file
+  cuwhy diff mine.json theirs.json   compare two machines
 
 Exits 1 if the machine cannot overlap work, or has no GPU or driver.";
 

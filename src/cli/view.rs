@@ -1,13 +1,53 @@
 //! `cuwhy view`.
 
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+
+use super::export::Source;
+use super::output::{self, OutputFile};
+use crate::export::{Subject, html};
+use crate::progress::Bar;
+
+const EXAMPLES: &str = "\
+Examples:
+  cuwhy view run.sqlite                          write run.html
+  cuwhy view run.sqlite --range step             only the ranges called step
+  cuwhy view run.sqlite --redact -o public.html  without your names and paths
+
+The file opens offline in any current browser, and makes no network request.";
 
 /// Write an offline HTML timeline
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// Where to write [default: the trace's name with .html, in the current directory]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    source: Source,
+}
 
-pub fn run(_args: Args) -> Result<ExitCode> {
-    bail!("`cuwhy view` is not built yet")
+pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
+    let path = output.unwrap_or_else(|| source.default_output("html"));
+    let file = OutputFile::create(&path, source.force, &[&source.input.trace])?;
+    let (trace, scope) = source.load()?;
+    let mut is_summarised = false;
+    file.write(|out| {
+        let _bar = Bar::spinner("Drawing");
+        is_summarised = html::write(out, &Subject::new(&trace, &scope), &title(&source))?;
+        Ok(())
+    })?;
+    let remark = if is_summarised { ", summarised away from the findings" } else { "" };
+    output::note(&format!("wrote {}{remark}", path.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn title(source: &Source) -> String {
+    let path: &Path = &source.input.trace;
+    match source.redact {
+        true => "redacted trace".into(),
+        false => path.file_name().unwrap_or(path.as_os_str()).to_string_lossy().into(),
+    }
 }

@@ -4,6 +4,7 @@ mod causes;
 mod check;
 mod diff;
 mod doctor;
+mod export;
 mod inputs;
 #[cfg(target_os = "linux")]
 mod python_frames;

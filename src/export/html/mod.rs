@@ -1,0 +1,76 @@
+//! The offline timeline: one HTML file that holds its script, its style and the trace.
+
+mod columns;
+mod items;
+mod story;
+#[cfg(test)]
+mod tests;
+
+use std::io::Write;
+
+use anyhow::Result;
+use base64::engine::general_purpose::STANDARD;
+use base64::write::EncoderWriter;
+use flate2::Compression;
+use flate2::write::ZlibEncoder;
+use rayon::prelude::*;
+
+use super::{Subject, tracks};
+use items::Layout;
+
+/// More items than this are summarised, which keeps the file under about 20 MB.
+const MAX_ITEMS: usize = 1_800_000;
+
+const TEMPLATE: &str = include_str!("../page/index.html");
+const STYLE: &str = include_str!("../page/style.css");
+
+macro_rules! scripts {
+    ($($name:literal),*) => { [$(include_str!(concat!("../page/", $name, ".js"))),*] };
+}
+
+/// The modules become one by losing their `import` lines, so their top-level names must differ.
+const SCRIPTS: [&str; 18] = scripts![
+    "dom", "format", "data", "lanes", "rows", "viewport", "palette", "search", "state", "brush",
+    "chain", "timeline", "axis", "answer", "details", "pointer", "controls", "main"
+];
+
+/// Says whether the trace had to be summarised.
+pub fn write(out: &mut dyn Write, subject: &Subject, title: &str) -> Result<bool> {
+    let layout = Layout::new(subject, tracks::groups(subject), MAX_ITEMS);
+    let causes = story::ranked_causes(subject);
+    let (columns, tables) = columns::encode(subject, &layout, &causes);
+    let story = story::tell(subject, &layout, &tables, &causes, title);
+    let mut blocks =
+        vec![("story".to_owned(), serde_json::to_vec(&story)?), ("columns".into(), columns)];
+    for (index, finding) in subject.diagnosis.findings.iter().enumerate() {
+        if story::has_prediction(&layout, index, finding) {
+            let times = columns::prediction(subject, &layout, finding);
+            blocks.push((format!("prediction-{index}"), times));
+        }
+    }
+    let blocks: Vec<_> = blocks.into_par_iter().map(data_block).collect::<Result<_>>()?;
+
+    for line in TEMPLATE.lines() {
+        match line {
+            "<!-- style -->" => out.write_all(STYLE.as_bytes())?,
+            "<!-- data -->" => blocks.iter().try_for_each(|block| out.write_all(block))?,
+            "<!-- script -->" => SCRIPTS
+                .iter()
+                .flat_map(|script| script.lines())
+                .filter(|line| !line.starts_with("import "))
+                .try_for_each(|line| writeln!(out, "{line}"))?,
+            _ => writeln!(out, "{line}")?,
+        }
+    }
+    Ok(!layout.summarised.is_empty())
+}
+
+/// All that comes from the trace is deflated and in Base64, so none of it can be read as markup.
+fn data_block((id, bytes): (String, Vec<u8>)) -> Result<Vec<u8>> {
+    let opening = format!("<script type=\"application/octet-stream\" id=\"{id}\">").into_bytes();
+    let mut encoder = ZlibEncoder::new(EncoderWriter::new(opening, &STANDARD), Compression::new(4));
+    encoder.write_all(&bytes)?;
+    let mut block = encoder.finish()?.finish()?;
+    block.extend(b"</script>\n");
+    Ok(block)
+}

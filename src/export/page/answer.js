@@ -1,0 +1,134 @@
+// The side panel: the verdict, a hang, the findings and the idle time; and the legend.
+
+/** @import { Finding, Hang, Step } from "./data.js" */
+/** @import { State } from "./state.js" */
+import { button, byId, fill, make, swatch } from "./dom.js";
+import { duration, percent } from "./format.js";
+import { CAUSE_COLOURS, causeColour } from "./palette.js";
+
+/**
+ * A cause's name and colour, with its meaning as a hint.
+ * @param {State} state
+ * @param {number} cause
+ */
+export function causeChip({ items }, cause) {
+  const { name, summary } = items.story.causes[cause];
+  return Object.assign(swatch(causeColour(items, cause), name), { title: summary });
+}
+
+/** @param {State} state */
+export function buildAnswer(state) {
+  const { story } = state.items;
+  document.title = `${story.title} · cuwhy`;
+  byId("title").textContent = story.title;
+  fill(
+    byId("answer"),
+    make("h1", "", story.hang ? `No progress for ${duration(story.hang.stall[1] - story.hang.stall[0])}` : story.verdict),
+    story.hang ? make("p", "", story.hang.headline) : make("p", "muted", story.headline),
+    ...(story.hang ? hangSection(state, story.hang) : []),
+    ...story.notices.map((notice) => make("p", "notice", notice)),
+    story.findings.length > 0 && make("h2", "", "Findings, by what a fix would gain"),
+    make("ol", "", ...story.findings.map((finding, index) => findingCard(state, finding, index))),
+    ...idleSection(state),
+    make("p", "muted made-by", story.madeBy),
+  );
+
+  const styles = new Set(story.labels.map(({ style }) => style));
+  const kinds = /** @type {const} */ (["kernel", "copy", "memset", "call", "wait"]);
+  const coloured = story.causes.slice(0, CAUSE_COLOURS).filter(({ isBlamed }) => isBlamed);
+  fill(
+    byId("legend"),
+    ...kinds.filter((kind) => styles.has(kind)).map((kind) => swatch(kind, kind)),
+    ...coloured.map((_, cause) => causeChip(state, cause)),
+    swatch("cause-other", "other causes"),
+  );
+}
+
+/** @param {State} state */
+export function updateAnswer({ finding, prediction }) {
+  document.querySelectorAll(".card").forEach((card, index) => {
+    card.classList.toggle("open", index === finding);
+    card.querySelector("button")?.setAttribute("aria-expanded", String(index === finding));
+    const toggle = card.querySelector("input");
+    if (toggle) toggle.checked = index === prediction;
+  });
+}
+
+/**
+ * @param {State} state
+ * @param {Finding} finding
+ * @param {number} index
+ */
+function findingCard(state, finding, index) {
+  const { gainNs, lostNs, causes } = finding;
+  const share = (gainNs ?? 0) / Math.max(1, state.items.story.spanNs);
+  const bar = make("span", "");
+  bar.style.width = `${100 * share}%`;
+  bar.style.background = `var(--${causeColour(state.items, causes[0])})`;
+  const gain = gainNs === null
+    ? make("span", "muted", `${duration(lostNs)} lost`)
+    : make("span", "gain", duration(gainNs), make("span", "muted", ` · ${percent(share)}`));
+  const head = button(
+    "",
+    () => state.openFinding(index),
+    make("span", "causes", make("span", "muted", String(index + 1)), ...causes.map((cause) => causeChip(state, cause))),
+    gain,
+    ...finding.where.map((place) => make("code", "where muted", place)),
+    gainNs !== null && make("span", "bar", bar),
+  );
+  head.title = "Go to the worst instance";
+
+  const toggle = Object.assign(make("input", ""), { type: "checkbox", role: "switch" });
+  toggle.addEventListener("change", () => state.togglePrediction());
+  const body = make(
+    "div",
+    "body",
+    ...finding.paragraphs.map(paragraph),
+    finding.hasPrediction && make("label", "switch", toggle, "Show the timeline after the fix"),
+  );
+  return make("li", "card", head, body);
+}
+
+/** Sets a lead-in such as "Fix:" in bold, and keeps numbers on one line with their units. */
+function paragraph(/** @type {string} */ text) {
+  const lead = /^[A-Z][a-z]+:/.exec(text)?.[0] ?? "";
+  const rest = text.slice(lead.length).replace(/(\d) (?=(ns|µs|ms|s|B|KiB|MiB|GiB|GB\/s)\b)/g, "$1\u00a0");
+  return make("p", "", lead && make("b", "", lead), rest);
+}
+
+/**
+ * @param {State} state
+ * @param {Hang} hang
+ */
+function hangSection(state, hang) {
+  const entry = (/** @type {Step} */ step, /** @type {string} */ lead = "") => {
+    const { relation, what, isInferred, site, item } = step;
+    const text = `${relation} ${what}${isInferred ? " (inferred)" : ""}`;
+    const content = [lead && make("b", "", lead), text, site && make("code", "muted", site)];
+    const box = item === null ? make("p", "", ...content) : button("", () => state.reveal(item), ...content);
+    return make("li", "", box);
+  };
+  const numbered = (/** @type {Step[]} */ chain) => chain.map((step, at) => entry(step, `${at + 1}. `));
+  return [
+    ...hang.advice.map((advice) => make("div", "advice", paragraph(advice))),
+    hang.chains.length > 0 && make("h2", "", "Who waits for whom"),
+    ...hang.chains.map((chain) => make("ol", "steps wait-chain", ...numbered(chain))),
+    hang.openCalls.length > 0 && make("h2", "", "Open calls"),
+    make("ul", "steps open-calls", ...hang.openCalls.map((call) => entry(call))),
+    ...hang.doubts.map((doubt) => make("p", "notice", doubt)),
+  ];
+}
+
+/** @param {State} state */
+function idleSection(state) {
+  const { causes } = state.items.story;
+  const total = causes.reduce((sum, { idleNs }) => sum + idleNs, 0);
+  const lines = [...causes.entries()]
+    .filter(([, { idleNs }]) => idleNs > 0)
+    .sort(([, a], [, b]) => b.idleNs - a.idleNs)
+    .map(([cause, { idleNs }]) => {
+      const share = make("span", "muted", percent(idleNs / total));
+      return make("li", "", causeChip(state, cause), make("span", "", duration(idleNs)), share);
+    });
+  return total > 0 ? [make("h2", "", "Idle GPU time, by cause"), make("ul", "idle", ...lines)] : [];
+}

@@ -1,0 +1,51 @@
+// Finds items by name or by call site.
+
+/** @import { Items } from "./data.js" */
+/** @import { Lane } from "./lanes.js" */
+
+export class Search {
+  /**
+   * @param {Items} items
+   * @param {string} query
+   */
+  constructor(items, query) {
+    const words = query.trim().toLowerCase();
+    const has = (/** @type {string} */ text = "") => words !== "" && text.toLowerCase().includes(words);
+    const labels = items.story.labels.map(({ name, full }) => has(name) || has(full));
+    const places = [false, ...items.story.places.map(({ site }) => has(site))];
+    this.items = items;
+    this.isActive = words !== "";
+    this.isMatch = (/** @type {number} */ item) =>
+      !items.merged[item] && (labels[items.label[item]] || places[items.place[item]]);
+    /** @type {WeakMap<Lane, Lane>} */
+    this.lanes = new WeakMap();
+    /** @type {number[]} In no order of time, since sorting a million would stall typing. */
+    this.matches = [];
+    for (let item = 0; this.isActive && item < items.count; item++) {
+      if (this.isMatch(item)) this.matches.push(item);
+    }
+  }
+
+  /** @param {Lane} lane */
+  within(lane) {
+    const matching = this.lanes.get(lane) ?? lane.filter(this.isMatch);
+    this.lanes.set(lane, matching);
+    return matching;
+  }
+
+  /**
+   * The match after or before an item in time, going round at the ends, and its place among all.
+   * @param {number} time
+   * @param {number} item Breaks ties; -1 if there is only a time.
+   * @param {1 | -1} direction
+   */
+  step(time, item, direction) {
+    const { start } = this.items;
+    const precedes = (/** @type {number} */ a, /** @type {number} */ b) => (start[a] - start[b] || a - b) < 0;
+    const ahead = this.matches.filter((match) => direction * (start[match] - time || match - item) > 0);
+    const found = (ahead.length ? ahead : this.matches).reduce((best, match) =>
+      precedes(match, best) === direction > 0 ? match : best,
+    );
+    return { item: found, place: this.matches.filter((match) => precedes(match, found)).length + 1 };
+  }
+}

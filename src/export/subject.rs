@@ -1,0 +1,177 @@
+//! A trace with its analysis, in the terms that the exports need.
+
+use super::tracks::Record;
+use crate::causes::{Analysis, Cause, Diagnosis, Finding, IdleSlice, Link};
+use crate::graph::{Dependency, Node, NodeId};
+use crate::hang::{self, Hang};
+use crate::report::findings::Findings;
+use crate::stats;
+use crate::trace::{Frame, Id, IdVec, Interval, Ns, OpId, Scope, StackId, Trace};
+
+/// Explaining a stream's gap takes a step for each operation that other streams ran meanwhile.
+/// With hundreds of streams that adds up, and the longest gaps go without a cause.
+const MAX_GAP_STEPS: usize = 40_000_000;
+
+pub struct Subject<'a> {
+    pub trace: &'a Trace,
+    pub scope: &'a Scope,
+    pub analysis: Analysis<'a>,
+    pub diagnosis: Diagnosis,
+    pub hang: Option<Hang>,
+    /// By GPU, then by time.
+    pub idle: Vec<IdleSlice>,
+    /// The operation after which each one's stream ran dry, where that gap is to be explained.
+    ran_dry_after: IdVec<OpId, Option<OpId>>,
+}
+
+pub struct Wait {
+    pub awaited: Record,
+    pub reason: Reason,
+    submission: Option<NodeId>,
+}
+
+impl Wait {
+    fn new(link: Link, is_of_call: bool) -> Option<Self> {
+        let awaited = match link.from {
+            Node::Op(op) => Record::Op(op),
+            Node::Call(call) => Record::Call(call),
+            _ => return None,
+        };
+        let reason = Reason {
+            dependency: link.kind,
+            cause: link.cause,
+            is_inferred: link.is_inferred,
+            holds_end: is_of_call && !matches!(link.kind, Dependency::Pause | Dependency::Handoff),
+        };
+        Some(Self { awaited, reason, submission: link.first_half })
+    }
+}
+
+/// Why a record came no sooner.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Reason {
+    pub dependency: Dependency,
+    pub cause: Option<Cause>,
+    pub is_inferred: bool,
+    /// It was the record's end that waited, as in a call that blocks, and not its start.
+    pub holds_end: bool,
+}
+
+/// Where in the user's code a record comes from. A launch whose stack was not sampled has only
+/// the site of the launch that it repeats.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Place {
+    pub site: Option<Frame>,
+    pub stack: Option<StackId>,
+}
+
+impl<'a> Subject<'a> {
+    pub fn new(trace: &'a Trace, scope: &'a Scope) -> Self {
+        let analysis = Analysis::new(trace, scope);
+        let mut idle = Vec::new();
+        let (diagnosis, ()) =
+            rayon::join(|| analysis.diagnosis(), || analysis.idle(|slice| idle.push(slice)));
+        let (hang, ran_dry_after) = (hang::diagnose(trace), stream_gaps(trace, scope));
+        let mut subject = Self { trace, scope, analysis, diagnosis, hang, idle, ran_dry_after };
+        subject.leave_the_stall_to_the_hang();
+        subject
+    }
+
+    /// The analysis sees only work that ran, so to it a final stall is unexplained.
+    fn leave_the_stall_to_the_hang(&mut self) {
+        let Some(stall) = self.stall() else { return };
+        let is_stalled = |time: Interval| 2 * time.intersection(stall).duration() > time.duration();
+        self.diagnosis.findings.retain(|finding| !is_stalled(worst_instance(finding).0));
+        if let Some(&root) = self.hang.as_ref().and_then(|hang| hang.causes.first()) {
+            for slice in self.idle.iter_mut().filter(|slice| is_stalled(slice.interval)) {
+                slice.cause = root;
+            }
+        }
+    }
+
+    pub fn stall(&self) -> Option<Interval> {
+        let stall = self.trace.recording.as_ref()?.stall.as_ref()?;
+        Some(Interval::new(stall.since, stall.until))
+    }
+
+    /// The findings in the report's words.
+    pub fn findings(&self) -> Findings<'_> {
+        let span_ns = self.scope.span_ns();
+        Findings { trace: self.trace, span_ns, diagnosis: &self.diagnosis, told: 0 }
+    }
+
+    /// The one thing that the record waited for last.
+    pub fn wait(&self, record: Record) -> Option<Wait> {
+        match record {
+            Record::Op(op) => Wait::new(self.analysis.op_link(op)?, false),
+            Record::Call(call) => Wait::new(self.analysis.call_link(call)?, true),
+            _ => None,
+        }
+    }
+
+    /// A call can submit work and then block on it. Where a wait is only for the submission, this
+    /// is what the submission waited for.
+    pub fn wait_of_submission(&self, wait: &Wait) -> Option<Wait> {
+        Wait::new(self.analysis.link(wait.submission?)?, false)
+    }
+
+    /// The gap in the operation's stream just before it, with its main cause.
+    pub fn gap_before(&self, op: OpId) -> Option<(Interval, Cause)> {
+        let gap =
+            Interval::new(self.trace.ops[self.ran_dry_after[op]?].end, self.trace.ops[op].start);
+        Some((gap, self.analysis.gap_cause(Some(op), gap, true)?))
+    }
+
+    pub fn place(&self, record: Record) -> Option<Place> {
+        let call = match record {
+            Record::Op(op) => self.trace.ops[op].call?,
+            Record::Call(call) => call,
+            _ => return None,
+        };
+        let (site, stack) = (self.analysis.site(call).copied(), self.trace.calls[call].stack);
+        (site.is_some() || stack.is_some()).then_some(Place { site, stack })
+    }
+
+    /// The moments around which a summary keeps every record; never none.
+    pub fn moments_of_interest(&self) -> Vec<Ns> {
+        let worst = self.diagnosis.findings.iter().map(|finding| worst_instance(finding).0);
+        let steps = self.hang.iter().flat_map(|hang| hang.chains.iter().flatten());
+        let mut moments = Vec::from_iter(worst.flat_map(|time| [time.start, time.end]));
+        moments.extend(steps.map(|step| self.trace.calls[step.call].start));
+        if moments.is_empty() {
+            let span = self.scope.span.hull();
+            moments.push(span.start + span.duration() / 2);
+        }
+        moments
+    }
+}
+
+/// When it was, and the operation that was held up or else the call to blame.
+pub fn worst_instance(finding: &Finding) -> (Interval, Option<Record>) {
+    finding.parts.first().map_or_else(Default::default, |part| {
+        let instance = &part.instance;
+        (instance.interval, instance.op.map(Record::Op).or(instance.call.map(Record::Call)))
+    })
+}
+
+/// A gap that is cut by missing records or by a hole in the span has no one cause.
+fn stream_gaps(trace: &Trace, scope: &Scope) -> IdVec<OpId, Option<OpId>> {
+    let mut ran_dry_after: IdVec<OpId, Option<OpId>> = vec![None; trace.ops.len()].into();
+    let observed = scope.observed(trace);
+    let mut steps = 0;
+    for gap in stats::gaps(trace, scope, &observed, true) {
+        if let Some((before, after)) = gap.before.zip(gap.after)
+            && gap.time == Interval::new(trace.ops[before].end, trace.ops[after].start)
+        {
+            ran_dry_after[after] = Some(before);
+            steps += after.index() - before.index();
+        }
+    }
+    if steps > MAX_GAP_STEPS {
+        let most = (MAX_GAP_STEPS / trace.ops.len()).max(32);
+        for (after, before) in ran_dry_after.iter_mut().enumerate() {
+            before.take_if(|before| after - before.index() > most);
+        }
+    }
+    ran_dry_after
+}

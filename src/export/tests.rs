@@ -1,0 +1,54 @@
+use super::{Subject, redact};
+use crate::trace::{Ending, Filter, Scope, Trace};
+
+pub fn fixture(path: &str) -> Trace {
+    crate::import::open(format!("{}/fixtures/{path}", env!("CARGO_MANIFEST_DIR")).as_ref()).unwrap()
+}
+
+#[test]
+fn redaction_leaves_none_of_the_users_words() {
+    let mut trace = fixture("pairs/cuwhy/train.bad.sqlite.gz");
+    let secret = || "/home/secret".to_owned();
+    trace.texts.iter_mut().for_each(|text| *text = format!("{text} secret").into());
+    trace.threads.iter_mut().for_each(|thread| thread.name = Some(secret()));
+    for process in trace.processes.iter_mut() {
+        process.name = Some(secret());
+        process.environment = Some(vec![("CUDA_CACHE_PATH".into(), secret())]);
+    }
+    trace.origin.os = Some(secret());
+    let recording = trace.recording.as_mut().unwrap();
+    recording.command = vec![secret()];
+    recording.problems = vec![secret()];
+    recording.cupti = Some(secret());
+    recording.ending = Ending::Cut { how: secret() };
+    let filter = Filter { range: Some("work secret".into()), ..Filter::default() };
+    let mut scope = Scope::new(&trace, &filter).unwrap();
+
+    redact(&mut trace, &mut scope);
+    assert!(!format!("{trace:?} {scope:?}").contains("secret"));
+    assert_eq!(Scope::new(&trace, &scope.filter).unwrap(), scope);
+}
+
+#[test]
+fn redaction_changes_no_finding() {
+    let paths = [
+        "pairs/cuwhy/train.bad.sqlite.gz",
+        "pairs/cuwhy/lazy_loading.bad.sqlite.gz",
+        "pairs/cuwhy/launch_blocking.bad.sqlite.gz",
+        "nsys/readback.bad_queues.sqlite.gz",
+        "kineto/train.bad.json.gz",
+    ];
+    let gains = |trace: &Trace, scope: &Scope| {
+        let findings = Subject::new(trace, scope).diagnosis.findings;
+        Vec::from_iter(findings.into_iter().map(|finding| (finding.causes, finding.gain_ns)))
+    };
+    for path in paths {
+        let mut trace = fixture(path);
+        let filter = Filter { range: Some("work".into()), ..Filter::default() };
+        let mut scope = Scope::new(&trace, &filter).unwrap();
+        let before = gains(&trace, &scope);
+        redact(&mut trace, &mut scope);
+        assert!(!before.is_empty(), "{path}");
+        assert_eq!(gains(&trace, &scope), before, "{path}");
+    }
+}

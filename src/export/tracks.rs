@@ -1,0 +1,200 @@
+//! Sorts a trace's records into the rows of a timeline.
+
+use super::Subject;
+use crate::trace::{
+    CallId, DeviceId, Id, IdVec, Interval, Ns, OpId, ProcessId, RangeKind, StreamId, StreamKind,
+    ThreadId, Trace,
+};
+
+/// Anything that a timeline shows. Ranges, overheads and idle slices go by their position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Record {
+    Op(OpId),
+    Call(CallId),
+    Range(u32),
+    Overhead(u32),
+    Idle(u32),
+}
+
+impl Record {
+    pub fn time(self, subject: &Subject) -> Interval {
+        let trace = subject.trace;
+        match self {
+            Self::Op(op) => trace.ops[op].interval(),
+            Self::Call(call) => trace.calls[call].interval(),
+            Self::Range(at) => {
+                let range = &trace.ranges[at as usize];
+                Interval::new(range.start, range.end)
+            }
+            Self::Overhead(at) => {
+                let overhead = &trace.overheads[at as usize];
+                Interval::new(overhead.start, overhead.end)
+            }
+            Self::Idle(at) => subject.idle[at as usize].interval,
+        }
+    }
+}
+
+/// A GPU or a process, with its rows.
+pub struct Group {
+    pub name: String,
+    pub owner: Owner,
+    pub tracks: Vec<Track>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owner {
+    Gpu(DeviceId),
+    Process(ProcessId),
+    /// Overheads that the source ties to no thread.
+    Nobody,
+}
+
+pub struct Track {
+    pub name: String,
+    pub kind: TrackKind,
+    /// Sorted by start; never empty.
+    pub records: Vec<Record>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TrackKind {
+    Idle,
+    Stream(StreamId),
+    Ranges(ThreadId, RangeKind),
+    Calls(ThreadId),
+    Overhead(Option<ThreadId>),
+}
+
+impl Track {
+    /// What its name does not say.
+    pub fn note(&self, trace: &Trace) -> &'static str {
+        match self.kind {
+            TrackKind::Stream(id) if trace.streams[id].kind == StreamKind::Legacy => "legacy",
+            TrackKind::Idle => "by cause",
+            TrackKind::Ranges(_, RangeKind::Annotation) => "ranges",
+            TrackKind::Ranges(_, RangeKind::Operator) => "operators",
+            TrackKind::Calls(_) => "calls",
+            TrackKind::Overhead(Some(_)) => "overhead",
+            TrackKind::Stream(_) | TrackKind::Overhead(None) => "",
+        }
+    }
+}
+
+#[derive(Default)]
+struct ThreadRecords {
+    annotations: Vec<Record>,
+    operators: Vec<Record>,
+    calls: Vec<Record>,
+    overheads: Vec<Record>,
+}
+
+/// The GPUs, then the processes. Start-up and shutdown are in, unless the user chose a time.
+pub fn groups(subject: &Subject) -> Vec<Group> {
+    let filter = &subject.scope.filter;
+    let window = match filter.range.is_some() || filter.from.is_some() || filter.to.is_some() {
+        true => subject.scope.span.hull(),
+        false => Interval::new(Ns::MIN, Ns::MAX),
+    };
+    let is_shown = |record: Record| {
+        let time = record.time(subject);
+        time.end >= window.start && time.start <= window.end
+    };
+    let mut groups = gpus(subject, &is_shown);
+    groups.extend(processes(subject, &is_shown));
+    for group in &mut groups {
+        group.tracks.retain(|track| !track.records.is_empty());
+    }
+    groups.retain(|group| !group.tracks.is_empty());
+    groups
+}
+
+fn gpus(subject: &Subject, is_shown: &impl Fn(Record) -> bool) -> Vec<Group> {
+    let Subject { trace, scope, .. } = subject;
+    let idle = || Track { name: "idle".into(), kind: TrackKind::Idle, records: Vec::new() };
+    let mut groups = Vec::from_iter(trace.devices.ids().map(|id| Group {
+        name: trace.device_label(id),
+        owner: Owner::Gpu(id),
+        tracks: vec![idle()],
+    }));
+    for (at, slice) in subject.idle.iter().enumerate() {
+        groups[slice.device.index()].tracks[0].records.push(Record::Idle(at as u32));
+    }
+    let mut ops: IdVec<StreamId, Vec<Record>> = trace.streams.ids().map(|_| Vec::new()).collect();
+    for (id, op) in trace.ops.entries() {
+        if scope.contains_stream(op.stream) && is_shown(Record::Op(id)) {
+            ops[op.stream].push(Record::Op(id));
+        }
+    }
+    let mut streams = Vec::from_iter(trace.streams.ids().filter(|&id| !ops[id].is_empty()));
+    streams.sort_by_key(|&id| (trace.streams[id].context, trace.streams[id].number));
+    for id in streams {
+        groups[trace.context_of(id).device.index()].tracks.push(Track {
+            name: trace.stream_label(id),
+            kind: TrackKind::Stream(id),
+            records: std::mem::take(&mut ops[id]),
+        });
+    }
+    groups
+}
+
+fn processes(subject: &Subject, is_shown: &impl Fn(Record) -> bool) -> Vec<Group> {
+    let Subject { trace, scope, .. } = subject;
+    let mut threads: IdVec<ThreadId, ThreadRecords> =
+        trace.threads.ids().map(|_| ThreadRecords::default()).collect();
+    let add = |list: &mut Vec<Record>, record| list.extend(is_shown(record).then_some(record));
+    for (id, call) in trace.calls.entries() {
+        add(&mut threads[call.thread].calls, Record::Call(id));
+    }
+    for (at, range) in trace.ranges.iter().enumerate() {
+        let list = match range.kind {
+            RangeKind::Annotation => &mut threads[range.thread].annotations,
+            RangeKind::Operator => &mut threads[range.thread].operators,
+        };
+        add(list, Record::Range(at as u32));
+    }
+    let mut ownerless = Vec::new();
+    for (at, overhead) in trace.overheads.iter().enumerate() {
+        let list = overhead.thread.map_or(&mut ownerless, |id| &mut threads[id].overheads);
+        add(list, Record::Overhead(at as u32));
+    }
+
+    let mut groups = Vec::from_iter(trace.processes.entries().map(|(id, process)| Group {
+        name: match &process.name {
+            Some(name) => format!("{name} (pid {})", process.pid),
+            None => format!("pid {}", process.pid),
+        },
+        owner: Owner::Process(id),
+        tracks: Vec::new(),
+    }));
+    let mut order = Vec::from_iter(trace.threads.ids());
+    order.retain(|&id| scope.contains_process(trace.threads[id].process));
+    order.sort_by_key(|&id| (threads[id].calls.is_empty(), trace.threads[id].tid));
+    for id in order {
+        let ThreadRecords { annotations, operators, calls, overheads } =
+            std::mem::take(&mut threads[id]);
+        let lists = [
+            (TrackKind::Ranges(id, RangeKind::Annotation), annotations),
+            (TrackKind::Ranges(id, RangeKind::Operator), operators),
+            (TrackKind::Calls(id), calls),
+            (TrackKind::Overhead(Some(id)), overheads),
+        ];
+        let thread = &trace.threads[id];
+        let name = match thread.name == trace.processes[thread.process].name {
+            true => format!("thread {}", thread.tid),
+            false => trace.thread_label(id),
+        };
+        let tracks = lists.map(|(kind, records)| Track { name: name.clone(), kind, records });
+        groups[thread.process.index()].tracks.extend(tracks);
+    }
+    groups.push(Group {
+        name: "Driver and profiler".into(),
+        owner: Owner::Nobody,
+        tracks: vec![Track {
+            name: "overhead".into(),
+            kind: TrackKind::Overhead(None),
+            records: ownerless,
+        }],
+    });
+    groups
+}
