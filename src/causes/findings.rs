@@ -77,12 +77,17 @@ pub struct Instance {
 
 impl Analysis<'_> {
     pub fn diagnosis(&self) -> Diagnosis {
+        self.diagnosis_along(self.critical_path())
+    }
+
+    /// For a caller that has the critical path already.
+    pub fn diagnosis_along(&self, path: CriticalPath) -> Diagnosis {
         let (trace, span) = (self.trace(), self.scope().span_ns());
         if self.scope().ops(trace).next().is_none() {
             let verdict = "Nothing to diagnose: there is no GPU work to explain.".into();
             return Diagnosis { verdict, replay_ns: self.whatif(&[]), ..Diagnosis::default() };
         }
-        let path = self.critical_path();
+
         let Ranking { replay_ns, unmodelled_ns, trials, .. } = Ranking::new(self, &path);
         let beyond_fixing =
             path.causes().into_iter().filter(|&(c, lost)| !c.has_fix() && lost >= span / 20);

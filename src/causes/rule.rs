@@ -9,6 +9,8 @@ use crate::trace::{CallId, CallKind, Interval, Ns, OpId};
 
 type Test<Suspect, Answer> = Option<fn(&Case, &Suspect) -> Answer>;
 
+type Stretched = Vec<(OpId, Ns)>;
+
 pub struct Rule {
     pub name: &'static str,
     pub summary: &'static str,
@@ -20,7 +22,7 @@ pub struct Rule {
     pub pause: Test<Pause, Option<Ns>>,
     pub stall: Test<Delay, bool>,
     /// The operations that it made longer, and by how much.
-    pub stretched: Option<fn(&Case) -> Vec<(OpId, Ns)>>,
+    pub stretched: Option<fn(&Case) -> Stretched>,
     /// What the fix does to the model; `None` if there is no fix to predict.
     pub edit: Option<fn(&Fix, &mut Plan)>,
     pub advice: fn(&Case, &Loss) -> Advice,

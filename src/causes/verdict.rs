@@ -26,6 +26,7 @@ pub fn verdict(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -
             percent(unexplained, span)
         );
     }
+    let idle = || analysis.idle_by_cause().iter().map(|(_, idle)| idle).sum::<i64>();
     let Some(&(activity, time)) = path.activities().first() else {
         return "Nothing worth fixing.".into();
     };
@@ -35,8 +36,7 @@ pub fn verdict(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -
         bound = bound.replacen(" take ", " takes ", 1);
     }
     // Threads that wait for each other put host code on the path of a GPU that never rests.
-    let is_busy = 4 * time < 3 * span
-        && analysis.idle_by_cause().iter().map(|(_, idle)| idle).sum::<i64>() < span / 10;
+    let is_busy = 4 * time < 3 * span && idle() < span / 10;
     if is_busy {
         bound = "the GPU is busy for over 90% of the time".into();
     } else if activity == Activity::Kernels {
@@ -57,5 +57,10 @@ pub fn verdict(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -
     if let Some(best) = best {
         bound += &format!("; the best fix gains {}", percent(best.gain_ns, span));
     }
-    format!("Nothing worth fixing: {bound}.")
+    match activity {
+        Activity::HostCode | Activity::Calls if 4 * time >= 3 * span => {
+            format!("No single fix gains much, although {bound}.")
+        }
+        _ => format!("Nothing worth fixing: {bound}."),
+    }
 }

@@ -16,6 +16,7 @@ pub const PROMPT: Ns = 25 * MICROSECOND;
 
 /// Follows the recorded operations, by start, through the pools that a replay uses.
 pub struct Hardware {
+    pub claims: Vec<Claim>,
     pools: Vec<Pool>,
     /// Since when each pool has had no room to spare.
     full_since: Vec<Ns>,
@@ -39,8 +40,9 @@ impl Hardware {
         let trace = graph.trace;
         let count = (POOLS * trace.devices.len()).min(u16::MAX.into());
         graph.shape.pool_count = count;
-        graph.plan.claims = vec![Claim::default(); trace.ops.len()];
+
         Self {
+            claims: vec![Claim::default(); trace.ops.len()],
             pools: vec![Pool::default(); count],
             full_since: vec![Ns::MIN; count],
             crowding: vec![None; trace.devices.len()],
@@ -49,7 +51,7 @@ impl Hardware {
     }
 
     /// Sets the operation's claim so that it could start when it did.
-    pub fn admit(&mut self, graph: &mut Graph, id: OpId) -> Option<Contention> {
+    pub fn admit(&mut self, graph: &Graph, id: OpId) -> Option<Contention> {
         let (trace, op) = (graph.trace, graph.trace.ops[id]);
         let device = trace.device_of(id);
         let (unit, share) = self.demand(trace, device, op.work);
@@ -87,7 +89,7 @@ impl Hardware {
             None if claim.is_large() => self.full_since[pool] = op.start,
             None => {}
         }
-        graph.plan.claims[id.index()] = claim;
+        self.claims[id.index()] = claim;
         contention
     }
 

@@ -30,7 +30,7 @@ impl Lengths {
     pub fn get(&self, index: usize) -> Option<Ns> {
         match self.short[index] {
             ABSENT => None,
-            LONG => Some(self.long[&index]),
+            LONG => Some(self.get_long(index)),
             short => Some(short.into()),
         }
     }
@@ -44,6 +44,11 @@ impl Lengths {
                 LONG
             }
         };
+    }
+
+    #[cold]
+    fn get_long(&self, index: usize) -> Ns {
+        self.long[&index]
     }
 
     pub fn unset(&mut self, index: usize) {

@@ -1,6 +1,8 @@
 //! What a replay is given: dependencies, durations and claims on hardware. It holds no moment in
 //! time, so a replay cannot copy the recording.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
 use super::lengths::Lengths;
@@ -86,8 +88,8 @@ impl Shape {
 pub struct Plan {
     pub(super) lags: Lengths,
     pub(super) durations: Lengths,
-    /// By operation.
-    pub(super) claims: Vec<Claim>,
+    /// By operation. Most fixes leave them alone, so copies of a plan share them.
+    pub(super) claims: Arc<Vec<Claim>>,
     added: FxHashMap<NodeId, Vec<Anchor>>,
 }
 
@@ -162,6 +164,6 @@ impl Plan {
     }
 
     fn edit_claim(&mut self, node: NodeId, edit: impl FnOnce(&mut Claim)) {
-        self.claims.get_mut(node.index()).map(edit);
+        Arc::make_mut(&mut self.claims).get_mut(node.index()).map(edit);
     }
 }

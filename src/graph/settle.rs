@@ -27,6 +27,7 @@ pub fn settle(graph: &mut Graph, scope: &Scope, lookup: &Lookup, suspicions: &Su
             None => {}
         }
     }
+    graph.plan.claims = hardware.claims.into();
     let latencies = samples.finish();
     let mut contended = contended.into_iter().peekable();
     let mut last_copy = IdVec::from(vec![None; trace.devices.len()]);

@@ -89,21 +89,21 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn sources(&self, node: NodeId) -> impl Iterator<Item = Anchor> {
-        let kept = self.shape.edges(node).filter_map(|edge| {
-            Some(Anchor { node: self.shape.source(edge), offset: self.plan.lag(edge)? })
-        });
-        kept.chain(self.plan.added_edges(node).iter().copied())
-    }
-
     /// When the node's finished sources let it start, and the newest of the unfinished ones.
+    #[inline]
     fn readiness(&self, node: NodeId) -> (Ns, Option<NodeId>) {
-        self.sources(node).fold((0, None), |(ready, missing), source| {
-            match self.slots[source.node.index()].end() {
-                Some(end) => (ready.max(end.saturating_add(source.offset)), missing),
-                None => (ready, missing.max(Some(source.node))),
+        let (mut ready, mut missing) = (0, None);
+        let mut follow = |source: NodeId, lag: Ns| match self.slots[source.index()].end() {
+            Some(end) => ready = end.saturating_add(lag).max(ready),
+            None => missing = missing.max(Some(source)),
+        };
+        for edge in self.shape.edges(node) {
+            if let Some(lag) = self.plan.lag(edge) {
+                follow(self.shape.source(edge), lag);
             }
-        })
+        }
+        self.plan.added_edges(node).iter().for_each(|added| follow(added.node, added.offset));
+        (ready, missing)
     }
 
     fn examine_woken(&mut self) {

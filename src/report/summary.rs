@@ -43,8 +43,10 @@ pub fn with_sections<T>(
         let waits = (ReadbackTable::new(analysis, streams), SerializationTable::new(analysis, top));
         (waits, IdleByCause(analysis.idle_by_cause()), GapList::new(analysis, host, false, top))
     };
+    // The replays take the most memory, so nothing else runs beside them.
+    let (path, tables) = rayon::join(|| analysis.critical_path(), tabulate);
     let (diagnosis, ((readbacks, serialization), idle, gaps)) =
-        &rayon::join(|| analysis.diagnosis(), tabulate);
+        (&analysis.diagnosis_along(path), &tables);
     let span_ns = scope.span_ns();
     drop(bar);
     let timing: &[&dyn Section] = &[
