@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::graph::{Anchor, NodeId, Plan, Pool, Shape};
 use crate::trace::{Interval, IntervalSet, Ns};
@@ -37,8 +37,8 @@ pub fn replay(shape: &Shape, plan: &Plan) -> Schedule {
     let mut run = Run {
         shape,
         plan,
-        slots: vec![Slot::pending(None); count],
-        next_waiter: vec![NOBODY; count],
+        slots: vec![Slot::pending(NOBODY, NOBODY); count],
+        forced: FxHashMap::default(),
         woken: Vec::new(),
         ready: BinaryHeap::new(),
         pools: vec![Pool::default(); shape.pool_count],
@@ -56,24 +56,28 @@ pub fn replay(shape: &Shape, plan: &Plan) -> Schedule {
     Schedule { ends: run.slots }
 }
 
-const NOBODY: u32 = u32::MAX;
+const NOBODY: u32 = (1 << 31) - 1;
 
-/// A node's end or, while that is unknown, the first node that waits for it. One word serves for
-/// both, which halves the memory of a replay.
+/// A node's end or, while that is unknown, two links of 31 bits: the first node that waits for it,
+/// and the next that waits for the same node as it does. So a replay needs one word for each node.
 #[derive(Clone, Copy)]
 struct Slot(Ns);
 
 impl Slot {
-    fn pending(waiter: Option<NodeId>) -> Self {
-        Self(Ns::MIN + Ns::from(waiter.map_or(NOBODY, |node| node.index() as u32)))
+    fn pending(waiter: u32, next: u32) -> Self {
+        Self(Ns::MIN + (Ns::from(next) << 31) + Ns::from(waiter))
     }
 
     fn end(self) -> Option<Ns> {
-        (self.0 > Ns::MIN + Ns::from(NOBODY)).then_some(self.0)
+        (self.0 >= Ns::MIN / 2).then_some(self.0)
     }
 
     fn waiter(self) -> u32 {
-        (self.0 - Ns::MIN) as u32
+        self.0 as u32 & NOBODY
+    }
+
+    fn next(self) -> u32 {
+        (self.0 >> 31) as u32 & NOBODY
     }
 }
 
@@ -81,7 +85,8 @@ struct Run<'a> {
     shape: &'a Shape,
     plan: &'a Plan,
     slots: Vec<Slot>,
-    next_waiter: Vec<u32>,
+    /// The `next` links of nodes that were made to go first while they still waited.
+    forced: FxHashMap<u32, u32>,
     woken: Vec<NodeId>,
     /// Only operations that need hardware must be taken in the order of time.
     ready: BinaryHeap<Reverse<(Ns, NodeId)>>,
@@ -110,9 +115,11 @@ impl Run<'_> {
         while let Some(node) = self.woken.pop() {
             match self.readiness(node) {
                 (_, Some(missing)) => {
-                    let slot = &mut self.slots[missing.index()];
-                    self.next_waiter[node.index()] = slot.waiter();
-                    *slot = Slot::pending(Some(node));
+                    let awaited = self.slots[missing.index()];
+                    self.slots[missing.index()] =
+                        Slot::pending(node.index() as u32, awaited.next());
+                    let own = &mut self.slots[node.index()];
+                    *own = Slot::pending(own.waiter(), awaited.waiter());
                 }
                 (ready, None) if self.plan.claim(node).is_some() => {
                     self.ready.push(Reverse((ready, node)));
@@ -138,10 +145,14 @@ impl Run<'_> {
         let end = Slot(start.saturating_add(self.plan.duration(node)));
         let mut waiter = std::mem::replace(&mut self.slots[node.index()], end).waiter();
         while waiter != NOBODY {
-            if self.slots[waiter as usize].end().is_none() {
-                self.woken.push(NodeId::new(waiter as usize));
-            }
-            waiter = self.next_waiter[waiter as usize];
+            let slot = self.slots[waiter as usize];
+            waiter = match slot.end() {
+                Some(_) => self.forced[&waiter],
+                None => {
+                    self.woken.push(NodeId::new(waiter as usize));
+                    slot.next()
+                }
+            };
         }
     }
 
@@ -151,6 +162,7 @@ impl Run<'_> {
         while let (true, (_, Some(missing))) = (seen.insert(node), self.readiness(node)) {
             node = missing;
         }
+        self.forced.insert(node.index() as u32, self.slots[node.index()].next());
         self.finish(node, self.readiness(node).0);
         self.examine_woken();
         self.dispatch();
