@@ -3,6 +3,8 @@
 mod causes;
 mod check;
 mod diff;
+#[cfg(unix)]
+mod docs;
 mod doctor;
 mod export;
 mod inputs;
