@@ -22,6 +22,7 @@ pub struct Rules {
     pub range: Option<String>,
     #[serde(deserialize_with = "causes")]
     pub deny: Vec<Cause>,
+    pub ignore_below: Option<Limit>,
     pub deny_blocking_async: bool,
     pub max_idle: Option<Limit>,
     pub min_overlap: Option<Limit>,
@@ -85,6 +86,7 @@ impl Rules {
         self.allow.extend(flags.allow);
         Self {
             range: flags.range.or(self.range),
+            ignore_below: flags.ignore_below.or(self.ignore_below),
             deny_blocking_async: flags.deny_blocking_async || self.deny_blocking_async,
             max_idle: flags.max_idle.or(self.max_idle),
             min_overlap: flags.min_overlap.or(self.min_overlap),

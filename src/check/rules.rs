@@ -1,14 +1,16 @@
 //! Applies each rule to a trace.
 
+use std::cell::OnceCell;
+
 use super::completeness::{emptiness, losses};
 use super::config::{BLOCKING_ASYNC, MAX_IDLE, MIN_OVERLAP};
 use super::exceptions::Exceptions;
 use super::places::{self, Offence};
 use super::{Judgement, Limit, Place, Rules, Ruling, Status};
-use crate::causes::{Analysis, Cause};
+use crate::causes::{Analysis, Cause, Finding, Instance};
 use crate::diff::{Diff, Reason, Run};
 use crate::stats::{self, DeviceUsage, HostIndex, Lane, Usage};
-use crate::trace::{IdVec, Scope, Trace};
+use crate::trace::{IdVec, Ns, Scope, Trace};
 use crate::units::{self, duration};
 
 const DEFAULT_TOLERANCE: Limit = Limit::Percent(5.0);
@@ -21,7 +23,8 @@ pub fn judge(
 ) -> Judgement {
     let analysis = &Analysis::new(trace, scope);
     let (host, exceptions) = (HostIndex::new(trace), Exceptions::new(analysis, &rules.allow));
-    let judge = Judge { trace, scope, rules, analysis, host, exceptions };
+    let judge =
+        Judge { trace, scope, rules, analysis, host, exceptions, findings: OnceCell::new() };
     let mut rulings = judge.denials();
     rulings.extend(rules.deny_blocking_async.then(|| judge.blocking_async()));
     let evident = rulings.len();
@@ -52,6 +55,7 @@ struct Judge<'a> {
     analysis: &'a Analysis<'a>,
     host: HostIndex<'a>,
     exceptions: Exceptions<'a>,
+    findings: OnceCell<Vec<Finding>>,
 }
 
 impl Judge<'_> {
@@ -66,6 +70,13 @@ impl Judge<'_> {
         let deny = |&cause: &Cause| {
             let (places, excused) = self.unexcused(cause.name(), self.offences_of(cause));
             let rule = format!("deny {cause}");
+            let total = places.iter().map(|place| place.total_ns).fold(0, Ns::saturating_add);
+            let is_slight = |limit: &Limit| total > 0 && total < limit.of(self.scope.span_ns());
+            if let Some(limit) = self.rules.ignore_below.filter(is_slight) {
+                let message =
+                    format!("it held work up for {}, which is below {limit}.", duration(total));
+                return ruling(&rule, true, message, Vec::new);
+            }
             // The other causes are inferred from timing where their records are missing.
             let needs_records = matches!(cause, Cause::LegacyStream | Cause::UnifiedMemory);
             let message = match (count(&places), self.analysis.blind_spot(cause)) {
@@ -142,8 +153,9 @@ impl Judge<'_> {
             units::percent(overlap, gpu.busy_ns)
         );
         ruling(MIN_OVERLAP, margin(&gpu) >= 0, message, || {
-            let findings = self.analysis.diagnosis().findings;
-            self.places_of(findings.iter().take(1).flat_map(|finding| finding.causes.clone()))
+            self.places_of(
+                self.findings().iter().take(1).flat_map(|finding| finding.causes.clone()),
+            )
         })
     }
 
@@ -167,13 +179,23 @@ impl Judge<'_> {
         })
     }
 
+    fn findings(&self) -> &[Finding] {
+        self.findings.get_or_init(|| self.analysis.diagnosis().findings)
+    }
+
+    /// A cause whose delays are each too short to count is caught by what they add up to.
     fn offences_of(&self, cause: Cause) -> impl Iterator<Item = Offence> + use<> {
-        self.analysis.occurrences(cause).into_iter().map(|it| Offence {
-            call: it.call,
-            op: it.op,
-            at: it.interval.start,
-            ns: it.interval.duration(),
-        })
+        let mut offences = Vec::from_iter(self.analysis.occurrences(cause).into_iter().map(|it| {
+            Offence { call: it.call, op: it.op, at: it.interval.start, ns: it.interval.duration() }
+        }));
+        if offences.is_empty() {
+            let findings = self.findings().iter().filter(|finding| finding.causes == [cause]);
+            offences.extend(findings.filter_map(|finding| {
+                let Instance { call, op, interval, .. } = finding.parts.first()?.instance;
+                Some(Offence { call, op, at: interval.start, ns: finding.lost_ns })
+            }));
+        }
+        offences.into_iter()
     }
 
     fn places(&self, offences: impl Iterator<Item = Offence>, about: &'static str) -> Vec<Place> {

@@ -46,6 +46,9 @@ pub struct RuleArgs {
     /// Fail if one of these causes held up any work; `cuwhy explain` lists them
     #[arg(long, value_name = "CAUSE,…", value_delimiter = ',')]
     deny: Vec<Cause>,
+    /// Let a denied cause pass if it held work up for less than this in all: 1% or 200us
+    #[arg(long, value_name = "LIMIT")]
+    ignore_below: Option<Limit>,
     /// Fail if an Async call waited for GPU work or staged pageable memory
     #[arg(long)]
     deny_blocking_async: bool,
@@ -169,6 +172,7 @@ impl RuleArgs {
         Rules {
             range,
             deny: self.deny.clone(),
+            ignore_below: self.ignore_below,
             deny_blocking_async: self.deny_blocking_async,
             max_idle: self.max_idle,
             min_overlap: self.min_overlap,
