@@ -35,7 +35,7 @@ pub struct Place {
 }
 
 impl Place {
-    /// `cudaMemset at a.cu:31 in "step": 3 calls, 50.1 ms; worst at 1204.031 ms (op 7, 4 B memset)`.
+    /// `cudaMemset at a.cu:31 in "step": 3 times, 50.1 ms; worst at 1204.031 ms (op 7, 4 B memset)`.
     pub fn describe(&self) -> String {
         let part = |before: &str, text: &Option<String>, after: &str| {
             text.as_ref().map_or(String::new(), |text| format!("{before}{text}{after}"))
@@ -44,7 +44,7 @@ impl Place {
         let (total, at) = (units::duration(self.total_ns), units::instant(self.at));
         let when = match self.count {
             1 => format!("{total} at {at}"),
-            count => format!("{count} calls, {total} in all; worst at {at}"),
+            count => format!("{count} times, {total} in all; worst at {at}"),
         };
         format!(
             "{}{}{}{}: {when}{}",
@@ -65,10 +65,6 @@ pub fn group(
     about: &'static str,
 ) -> Vec<Place> {
     let trace = analysis.trace();
-    // One call can hold up several things at once, so only its longest offence counts.
-    let mut offences = Vec::from_iter(offences);
-    offences.sort_by_key(|offence| (offence.call, Reverse(offence.ns)));
-    offences.dedup_by(|next, kept| next.call.is_some() && next.call == kept.call);
     let mut tallies = FxHashMap::default();
     for offence in offences {
         let key = offence.call.map(|call| (trace.calls[call].api, analysis.site(call)));

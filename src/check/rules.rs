@@ -27,7 +27,7 @@ pub fn judge(
         Judge { trace, scope, rules, analysis, host, exceptions, findings: OnceCell::new() };
     let mut rulings = judge.denials();
     rulings.extend(rules.deny_blocking_async.then(|| judge.blocking_async()));
-    let evident = rulings.len();
+    let evident = if emptiness(trace, scope).is_some() { 0 } else { rulings.len() };
     rulings.extend(rules.max_idle.map(|limit| judge.max_idle(limit)));
     rulings.extend(rules.min_overlap.map(|limit| judge.min_overlap(limit)));
     rulings.extend(baseline.map(|(trace, scope)| judge.baseline(trace, scope)));
@@ -188,6 +188,9 @@ impl Judge<'_> {
         let mut offences = Vec::from_iter(self.analysis.occurrences(cause).into_iter().map(|it| {
             Offence { call: it.call, op: it.op, at: it.interval.start, ns: it.interval.duration() }
         }));
+        // One call can hold up several things at once, so only its longest offence counts.
+        offences.sort_by_key(|offence| (offence.call, -offence.ns));
+        offences.dedup_by(|next, kept| next.call.is_some() && next.call == kept.call);
         if offences.is_empty() {
             let findings = self.findings().iter().filter(|finding| finding.causes == [cause]);
             offences.extend(findings.filter_map(|finding| {

@@ -101,6 +101,13 @@ impl<'a> Diff<'a> {
             && (self.work_change(pair).abs() > self.noise_ns as f64 / 10.0 || !pair.is_matched())
     }
 
+    /// Both have kernels, and none of them match.
+    pub fn shares_no_kernel(&self) -> bool {
+        let kernels = || self.work.iter().filter(|pair| pair.either().kind == "kernel");
+        let has_some = |side: usize| kernels().any(|pair| pair.sides[side].is_some());
+        has_some(0) && has_some(1) && !kernels().any(Pair::is_matched)
+    }
+
     pub fn recorders_differ(&self) -> bool {
         let [a, b] = self.runs.map(|run| (run.trace.origin.recorder, run.graph_detail()));
         a.0 != b.0 || a.1.zip(b.1).is_some_and(|(a, b)| a != b)

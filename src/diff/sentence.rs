@@ -18,6 +18,7 @@ impl Diff<'_> {
         };
         let (shorter, longer) = (a.min(b), a.max(b));
         let amount = match units::share(longer, shorter) {
+            factor if factor >= 100.0 => format!("{factor:.0}×"),
             factor if factor >= 1.95 => format!("{factor:.1}×"),
             _ => units::percent(longer - shorter, a),
         };

@@ -107,14 +107,16 @@ impl DiffReport<'_> {
         }
     }
 
-    /// Lost records, which could be all that a difference is.
+    /// What could be all that a difference is.
     fn warnings(&self) -> Vec<String> {
         let of_side = |(run, side): (&Run, &'static str)| {
             let notes = DataQuality::new(run.trace, run.scope).notes().into_iter();
             let losses = notes.filter(|(severity, _)| *severity == Severity::Loss);
             Vec::from_iter(losses.map(|(_, note)| format!("{side} is incomplete. {note}")))
         };
-        self.diff.runs.into_iter().zip(SIDES).flat_map(of_side).collect()
+        let unrelated = "The runs have no kernel in common: are they the same program?";
+        let unrelated = self.diff.shares_no_kernel().then(|| unrelated.into());
+        self.diff.runs.into_iter().zip(SIDES).flat_map(of_side).chain(unrelated).collect()
     }
 }
 
