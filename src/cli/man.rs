@@ -22,15 +22,20 @@ pub struct Args {}
 pub fn run(_: Args) -> Result<ExitCode> {
     let mut cli = Cli::command().disable_help_subcommand(true);
     cli.build();
-    output::print(|out| {
-        let page = Man::new(cli.clone());
-        page.render_title(out)?;
-        page.render_name_section(out)?;
-        page.render_synopsis_section(out)?;
-        page.render_description_section(out)?;
-        write_examples(out, &cli)?;
-        cli.get_subcommands().try_for_each(|command| write_command(out, command))
-    })?;
+    let (page, mut source) = (Man::new(cli.clone()), Vec::new());
+    page.render_title(&mut source)?;
+    page.render_name_section(&mut source)?;
+    page.render_synopsis_section(&mut source)?;
+    page.render_description_section(&mut source)?;
+    write_examples(&mut source, &cli)?;
+    cli.get_subcommands().try_for_each(|command| write_command(&mut source, command))?;
+    // troff itself reads only ASCII.
+    let escape = |character: char| match character.is_ascii() {
+        true => character.to_string(),
+        false => format!("\\[u{:04X}]", u32::from(character)),
+    };
+    let source = String::from_iter(String::from_utf8_lossy(&source).chars().map(escape));
+    output::print(|out| out.write_all(source.as_bytes()))?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -52,11 +52,6 @@ impl OutputFile {
         Ok(Self { draft, target, force })
     }
 
-    /// The empty draft, for writers that open a file themselves.
-    pub fn draft_path(&self) -> &Path {
-        self.draft.path()
-    }
-
     /// Fills the file and finishes it.
     pub fn write(self, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
         let mut out = BufWriter::new(self.draft.as_file());
@@ -67,7 +62,7 @@ impl OutputFile {
         self.finish()
     }
 
-    pub fn finish(self) -> Result<()> {
+    fn finish(self) -> Result<()> {
         let outcome = match self.force {
             true => self.draft.persist(&self.target),
             false => self.draft.persist_noclobber(&self.target),

@@ -15,8 +15,8 @@ use crate::units;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  cuwhy why trace.sqlite 412                  Operation 412, as `ops` and `gaps` number it
-  cuwhy why trace.sqlite stage2 --range step  The kernel of that name that came latest")]
+  cuwhy why trace.sqlite 412                  Operation 412, as `ops` numbers it
+  cuwhy why trace.sqlite stage2 --range step  The most delayed of that name")]
 pub struct Args {
     #[command(flatten)]
     input: Input,

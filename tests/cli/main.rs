@@ -7,6 +7,7 @@ mod diff;
 mod docs;
 mod doctor;
 mod export;
+mod help;
 mod inputs;
 #[cfg(target_os = "linux")]
 mod python_frames;
