@@ -1,5 +1,6 @@
 //! The longest gaps, with what ran around them and what the host was doing.
 
+use rayon::prelude::*;
 use serde_json::{Value, json};
 
 use super::Column::{Left, Name, Right};
@@ -9,6 +10,8 @@ use crate::causes::{Analysis, Cause};
 use crate::stats::{self, Gap, HostActivity, HostIndex, Lane};
 use crate::trace::{OpId, Trace};
 use crate::units;
+
+const BATCH: usize = 4096;
 
 pub struct GapList<'a> {
     trace: &'a Trace,
@@ -37,7 +40,7 @@ impl<'a> GapList<'a> {
 
     pub fn rows(&self) -> Rows<'_, 13> {
         let trace = self.trace;
-        let rows = self.gaps.iter().map(move |gap| {
+        let row = move |gap: &Gap| {
             let (device, stream) = match gap.lane {
                 Lane::Device(device) => (device, None),
                 Lane::Stream(stream) => (trace.context_of(stream).device, Some(stream)),
@@ -66,7 +69,10 @@ impl<'a> GapList<'a> {
                 host.into(),
                 host_in.into(),
             ]
-        });
+        };
+        // Each cause is a walk through its gap, which is slow for the long gaps of many streams.
+        let batches = self.gaps.chunks(BATCH);
+        let rows = batches.flat_map(move |gaps| gaps.par_iter().map(row).collect::<Vec<_>>());
         #[rustfmt::skip]
         let fields = [
             "lane", "device", "pid", "stream", "start_ns", "duration_ns", "cause",
