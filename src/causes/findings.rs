@@ -1,6 +1,6 @@
 //! The diagnosis of a run: a verdict, and findings with all that a reader needs to act on them.
 
-use super::blame::largest_first;
+use super::path::largest_first;
 use super::ranking::{Ranking, Related, Trial};
 use super::rule::{Advice, Loss, LossKind};
 use super::sites::SiteId;

@@ -29,7 +29,9 @@ impl Analysis<'_> {
                     "{subject} has nothing left to wait for, but it will once the other causes are fixed"
                 )
             }
-            LossKind::Cost if loss.interval.duration() < graph.plan.duration(node) * 9 / 10 => {
+            LossKind::Cost
+                if loss.interval.duration() < self.scope().clip(graph.interval(node)) * 9 / 10 =>
+            {
                 format!(
                     "{subject} takes {}, {time} more than it would need",
                     duration(graph.plan.duration(node))

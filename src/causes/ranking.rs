@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::blame::largest_first;
+use super::path::largest_first;
 use super::rule::Depth;
 use super::sites::SiteId;
 use super::{Analysis, Cause, CriticalPath};

@@ -1,6 +1,6 @@
 //! The report's first sentence.
 
-use super::blame::largest_first;
+use super::path::largest_first;
 use super::{Activity, Analysis, Cause, CriticalPath, Finding};
 use crate::units::{duration, percent};
 

@@ -40,6 +40,7 @@ fn holds(case: &Case, hold: &Hold) -> bool {
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     use CallKind::*;
     match slow.kind {
+        _ if super::host_work::creates_context(case, slow) => None,
         Allocate | Free => Some(slow.interval.duration()),
         AllocateAsync | FreeAsync => Some(slow.excess),
         StreamSync | EventSync | DeviceSync

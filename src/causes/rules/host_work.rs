@@ -37,15 +37,29 @@ pub static RULE: Rule = Rule {
 };
 
 /// Calls that only set things up are the host's work too.
-fn slow_call(_: &Case, slow: &SlowCall) -> Option<Ns> {
+fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     use CallKind::*;
-    matches!(slow.kind, Other | Context | BeginCapture | EndCapture)
-        .then(|| slow.interval.duration())
+    (matches!(slow.kind, Other | Context | BeginCapture | EndCapture)
+        || creates_context(case, slow))
+    .then(|| slow.interval.duration())
+}
+
+/// The runtime makes a process's context inside the first call that needs one.
+pub fn creates_context(case: &Case, slow: &SlowCall) -> bool {
+    use CallKind::*;
+    let (trace, process) = (case.trace, case.process_of(slow.call));
+    let needs_context = |&call: &CallId| {
+        let kind = trace.api(call).kind;
+        case.process_of(call) == process && (kind.submits() || matches!(kind, Allocate | Free))
+    };
+    slow.excess > 20 * MILLISECOND
+        && trace.calls.ids().find(needs_context) == Some(slow.call)
+        && matches!(slow.kind, Allocate | Free)
 }
 
 fn advice(case: &Case, loss: &Loss) -> Advice {
     let fix = match loss.kind {
-        LossKind::Cost => "Make this call once, at start-up, and keep its result.",
+        LossKind::Cost => "This call sets something up. Make it once, at start-up, and keep its result.",
         _ if loss.interval.duration() < 500 * MICROSECOND && case.is_pytorch() => {
             "The pauses are short, like Python's own between operators. torch.compile, \
             a CUDA graph or a larger batch removes them."

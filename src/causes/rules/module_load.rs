@@ -35,6 +35,7 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     let recorded = case.loading_time(case.trace.calls[slow.call].thread, slow.interval);
     match slow.kind {
         CallKind::Load | CallKind::KernelLookup => Some(slow.interval.duration()),
+        _ if super::host_work::creates_context(case, slow) => None,
         CallKind::Free if starts_library(case, slow) => Some(slow.interval.duration()),
         _ if case.graph.loading_launches.contains(&slow.call) => Some(slow.excess),
         _ => (2 * recorded > slow.excess && recorded > 0).then_some(slow.excess),

@@ -27,6 +27,8 @@ pub static RULE: Rule = Rule {
 
 /// A time slice is far longer than this.
 const SLICE: Ns = 200 * MICROSECOND;
+/// The GPU runs nothing for up to this long while it changes contexts.
+const SWITCH: Ns = 200 * MICROSECOND;
 
 /// How long the device's other contexts had work running.
 fn elsewhere(case: &Case, op: OpId, interval: Interval) -> Ns {
@@ -46,7 +48,9 @@ fn is_kernel(case: &Case, op: OpId) -> bool {
 }
 
 fn stall(case: &Case, stall: &Delay) -> bool {
-    10 * elsewhere(case, stall.op, stall.interval) >= 6 * stall.interval.duration()
+    let Interval { start, end } = stall.interval;
+    let taken = elsewhere(case, stall.op, Interval::new(start - SWITCH, end));
+    taken > 0 && (10 * taken >= 6 * (end - start) || taken + 2 * SWITCH >= end - start)
 }
 
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {

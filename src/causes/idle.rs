@@ -1,0 +1,151 @@
+//! Gives every nanosecond of a GPU's idle time one cause.
+
+use super::cause::PerCause;
+use super::labels::is_hold;
+use super::path::largest_first;
+use super::{Analysis, Cause, CriticalPath};
+use crate::graph::{Dependency, Leg, Node, NodeId};
+use crate::trace::{DeviceId, IdVec, Interval, IntervalSet, Ns, OpId};
+
+/// Part of a gap on one GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct IdleSlice {
+    pub device: DeviceId,
+    pub interval: Interval,
+    pub cause: Cause,
+}
+
+impl Analysis<'_> {
+    /// The idle time of the chosen GPUs, by device and time.
+    pub fn idle(&self, mut visit: impl FnMut(IdleSlice)) {
+        let (trace, scope) = (self.trace(), self.scope());
+        let mut ops: IdVec<DeviceId, Vec<OpId>> =
+            trace.devices.iter().map(|_| Vec::new()).collect();
+        scope.ops(trace).for_each(|(id, _)| ops[trace.device_of(id)].push(id));
+        let (observed, mut slices) = (scope.observed(trace), Vec::new());
+        for (device, ops) in ops.entries().filter(|(_, ops)| !ops.is_empty()) {
+            let busy = IntervalSet::from_sorted(ops.iter().map(|&op| trace.ops[op].interval()));
+            let mut later = ops.iter().copied().peekable();
+            for gap in observed.subtract(&busy).iter() {
+                while later.next_if(|&op| trace.ops[op].start < gap.end).is_some() {}
+                self.tile(later.peek().copied(), gap, &mut slices);
+                slices.dedup_by(|earlier, later| {
+                    later.1 == earlier.1 && {
+                        later.0.start = earlier.0.start;
+                        true
+                    }
+                });
+                slices
+                    .drain(..)
+                    .rev()
+                    .for_each(|(interval, cause)| visit(IdleSlice { device, interval, cause }));
+            }
+        }
+    }
+
+    /// Idle time by cause over the chosen GPUs, most first.
+    pub fn idle_by_cause(&self) -> Vec<(Cause, Ns)> {
+        let mut totals = PerCause::<Ns>::default();
+        self.idle(|slice| totals[slice.cause as usize] += slice.interval.duration());
+        largest_first(Cause::ALL.into_iter().zip(totals))
+    }
+
+    /// The main cause of a gap that `next` ends. In a stream's gap, other streams may be busy.
+    pub fn gap_cause(&self, next: Option<OpId>, gap: Interval, is_stream: bool) -> Option<Cause> {
+        let mut path = CriticalPath::default();
+        if let Some(op) = next.filter(|_| is_stream) {
+            self.charge(self.case.graph.op_node(op), gap, &mut path);
+        }
+        // Unless a wait spans most of it, a stream's gap is explained like a GPU's.
+        let is_wait = |cause: Cause| cause.rule().holds.is_some();
+        if let Some(&(cause, _)) =
+            path.causes().first().filter(|&&(c, time)| is_wait(c) && 2 * time > gap.duration())
+        {
+            return Some(cause);
+        }
+        let (mut slices, mut totals) = (Vec::new(), PerCause::<Ns>::default());
+        self.tile(next, gap, &mut slices);
+        slices.iter().for_each(|(time, cause)| totals[*cause as usize] += time.duration());
+        largest_first(Cause::ALL.into_iter().zip(totals)).first().map(|&(cause, _)| cause)
+    }
+
+    /// Tiles a gap with causes, latest first. `next` is the operation that comes after it.
+    fn tile(&self, next: Option<OpId>, gap: Interval, slices: &mut Vec<(Interval, Cause)>) {
+        let (graph, pieces) = (&self.case.graph, self.scope().span.intervals());
+        let piece = pieces.partition_point(|piece| piece.end < gap.end);
+        let is_in_piece =
+            |&op: &OpId| pieces.get(piece).is_some_and(|p| self.trace().ops[op].start <= p.end);
+        match next.filter(is_in_piece).map(|op| graph.op_node(op)).or(graph.last_node(piece)) {
+            Some(node) if graph.binding(node).is_some() => self.explain_gap(node, gap, slices),
+            // Only migrations depend on nothing.
+            Some(_) => slices.push((gap, Cause::UnifiedMemory)),
+            None => slices.push((gap, Cause::Unexplained)),
+        }
+    }
+
+    fn explain_gap(&self, next: NodeId, gap: Interval, slices: &mut Vec<(Interval, Cause)>) {
+        let graph = &self.case.graph;
+        // Why work that runs elsewhere keeps this gap open.
+        let mut behind = Cause::Unexplained;
+        graph.walk(next, gap, |leg, time| {
+            let is_op = matches!(leg, Leg::Running(node) if graph.op(node).is_some());
+            let own = self.own_loss(leg, time).filter(|_| !is_op);
+            let rest = match leg {
+                _ if is_op => behind,
+                Leg::Running(_) => Cause::LaunchBound,
+                Leg::Stalled(_) => Cause::Unexplained,
+                Leg::Beyond(node)
+                    if graph.node(node) != Node::Origin && time.end <= graph.start(node) =>
+                {
+                    Cause::Unexplained
+                }
+                Leg::Beyond(_) => Cause::HostWork,
+                Leg::Following(_, edge) => match graph.edge(edge).kind {
+                    Dependency::Pause | Dependency::Handoff => Cause::HostWork,
+                    _ => Cause::Dispatch,
+                },
+            };
+            let split = own.map_or(time.start, |loss| loss.interval.end);
+            let parts = [(Interval::new(split, time.end), rest)]
+                .into_iter()
+                .chain(own.map(|l| (l.interval, l.cause)));
+            slices.extend(parts.filter(|(part, _)| part.duration() > 0));
+            if let Leg::Following(node, id) = leg {
+                let (kind, label) = (graph.edge(id).kind, self.labels.edge(id));
+                match (kind, label) {
+                    (_, Some(cause)) if is_hold(kind) => {
+                        behind = cause;
+                        if graph.op(node).is_none() {
+                            charge_to_wait(slices, graph.held(node, id), cause);
+                        }
+                    }
+                    (Dependency::HostWait, _) => behind = Cause::ExplicitSync,
+                    (Dependency::Peer | Dependency::Data | Dependency::Graph, _)
+                        if behind == Cause::Unexplained =>
+                    {
+                        behind = Cause::EventWait
+                    }
+                    _ => {}
+                }
+            }
+        });
+    }
+}
+
+/// Had the host not waited, it would have been ahead by the length of the wait. That much of its
+/// ordinary time after the wait is the wait's fault.
+fn charge_to_wait(slices: &mut Vec<(Interval, Cause)>, wait: Interval, cause: Cause) {
+    let until = wait.end + wait.duration();
+    let mut index = slices.len();
+    while index > 0 && slices[index - 1].0.start < until && slices.len() - index < 256 {
+        index -= 1;
+        let (time, ordinary) = slices[index];
+        if matches!(ordinary, Cause::HostWork | Cause::LaunchBound) {
+            slices[index] = (Interval::new(time.start, time.end.min(until)), cause);
+            if time.end > until {
+                slices.insert(index, (Interval::new(until, time.end), ordinary));
+                return;
+            }
+        }
+    }
+}
