@@ -63,7 +63,7 @@ pub enum TrackKind {
     Stream(StreamId),
     Ranges(ThreadId, RangeKind),
     Calls(ThreadId),
-    Overhead(Option<ThreadId>),
+    Overhead,
 }
 
 impl Track {
@@ -75,8 +75,7 @@ impl Track {
             TrackKind::Ranges(_, RangeKind::Annotation) => "ranges",
             TrackKind::Ranges(_, RangeKind::Operator) => "operators",
             TrackKind::Calls(_) => "calls",
-            TrackKind::Overhead(Some(_)) => "overhead",
-            TrackKind::Stream(_) | TrackKind::Overhead(None) => "",
+            TrackKind::Stream(_) | TrackKind::Overhead => "",
         }
     }
 }
@@ -86,7 +85,6 @@ struct ThreadRecords {
     annotations: Vec<Record>,
     operators: Vec<Record>,
     calls: Vec<Record>,
-    overheads: Vec<Record>,
 }
 
 /// The GPUs, then the processes. Start-up and shutdown are in, unless the user chose a time.
@@ -153,11 +151,6 @@ fn processes(subject: &Subject, is_shown: &impl Fn(Record) -> bool) -> Vec<Group
         };
         add(list, Record::Range(at as u32));
     }
-    let mut ownerless = Vec::new();
-    for (at, overhead) in trace.overheads.iter().enumerate() {
-        let list = overhead.thread.map_or(&mut ownerless, |id| &mut threads[id].overheads);
-        add(list, Record::Overhead(at as u32));
-    }
 
     let mut groups = Vec::from_iter(trace.processes.entries().map(|(id, process)| Group {
         name: match &process.name {
@@ -171,13 +164,11 @@ fn processes(subject: &Subject, is_shown: &impl Fn(Record) -> bool) -> Vec<Group
     order.retain(|&id| scope.contains_process(trace.threads[id].process));
     order.sort_by_key(|&id| (threads[id].calls.is_empty(), trace.threads[id].tid));
     for id in order {
-        let ThreadRecords { annotations, operators, calls, overheads } =
-            std::mem::take(&mut threads[id]);
+        let ThreadRecords { annotations, operators, calls } = std::mem::take(&mut threads[id]);
         let lists = [
             (TrackKind::Ranges(id, RangeKind::Annotation), annotations),
             (TrackKind::Ranges(id, RangeKind::Operator), operators),
             (TrackKind::Calls(id), calls),
-            (TrackKind::Overhead(Some(id)), overheads),
         ];
         let thread = &trace.threads[id];
         let name = match thread.name == trace.processes[thread.process].name {
@@ -187,14 +178,19 @@ fn processes(subject: &Subject, is_shown: &impl Fn(Record) -> bool) -> Vec<Group
         let tracks = lists.map(|(kind, records)| Track { name: name.clone(), kind, records });
         groups[thread.process.index()].tracks.extend(tracks);
     }
-    groups.push(Group {
-        name: "Driver and profiler".into(),
-        owner: Owner::Nobody,
-        tracks: vec![Track {
-            name: "overhead".into(),
-            kind: TrackKind::Overhead(None),
-            records: ownerless,
-        }],
-    });
+    groups.push(Group { name: "Any process".into(), owner: Owner::Nobody, tracks: Vec::new() });
+
+    let mut overheads = vec![Vec::new(); groups.len()];
+    for (at, overhead) in trace.overheads.iter().enumerate() {
+        let process = overhead.thread.map(|id| trace.threads[id].process);
+        if process.is_none_or(|id| scope.contains_process(id)) {
+            let group = process.map_or(groups.len() - 1, Id::index);
+            add(&mut overheads[group], Record::Overhead(at as u32));
+        }
+    }
+    for (group, records) in groups.iter_mut().zip(overheads) {
+        let name = "driver and profiler".into();
+        group.tracks.push(Track { name, kind: TrackKind::Overhead, records });
+    }
     groups
 }

@@ -38,8 +38,7 @@ def kineto(path: Path, name: str, ranges: list[tuple[int, int]]) -> Path:
     """Writes three kernels on one stream, and ranges given in µs. All are called `name`."""
     host = {"ph": "X", "pid": 1, "tid": 1}
     events: list[dict[str, Any]] = [
-        {**host, "cat": "user_annotation", "name": name, "ts": start, "dur": end - start}
-        for start, end in ranges
+        {**host, "cat": "user_annotation", "name": name, "ts": start, "dur": end - start} for start, end in ranges
     ]
     for number in (1, 2, 3):
         start, ids = 1000 * number, {"correlation": number, "device": 0, "stream": 7}

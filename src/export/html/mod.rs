@@ -22,14 +22,17 @@ use items::Layout;
 const MAX_ITEMS: usize = 1_800_000;
 
 const TEMPLATE: &str = include_str!("../page/index.html");
-const STYLE: &str = include_str!("../page/style.css");
 
-macro_rules! scripts {
-    ($($name:literal),*) => { [$(include_str!(concat!("../page/", $name, ".js"))),*] };
+macro_rules! sources {
+    ($extension:literal: $($name:literal),*) => {
+        [$(include_str!(concat!("../page/", $name, $extension))),*]
+    };
 }
 
+const STYLES: [&str; 4] = sources![".css": "theme", "layout", "answer", "details"];
+
 /// The modules become one by losing their `import` lines, so their top-level names must differ.
-const SCRIPTS: [&str; 18] = scripts![
+const SCRIPTS: [&str; 18] = sources![".js":
     "dom", "format", "data", "lanes", "rows", "viewport", "palette", "search", "state", "brush",
     "chain", "timeline", "axis", "answer", "details", "pointer", "controls", "main"
 ];
@@ -52,7 +55,7 @@ pub fn write(out: &mut dyn Write, subject: &Subject, title: &str) -> Result<bool
 
     for line in TEMPLATE.lines() {
         match line {
-            "<!-- style -->" => out.write_all(STYLE.as_bytes())?,
+            "<!-- style -->" => out.write_all(STYLES.concat().as_bytes())?,
             "<!-- data -->" => blocks.iter().try_for_each(|block| out.write_all(block))?,
             "<!-- script -->" => SCRIPTS
                 .iter()

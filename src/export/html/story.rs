@@ -189,11 +189,13 @@ fn notices(subject: &Subject, layout: &Layout) -> Vec<String> {
         Vec::from_iter(notes.filter(|note| note.0 > Severity::Info).map(|(_, text)| text));
     if !layout.summarised.is_empty() {
         let kept = layout.items.iter().filter(|item| item.merged == 0).count();
+        let has_focus = subject.hang.is_some() || !subject.diagnosis.findings.is_empty();
         notices.push(format!(
-            "This trace is summarised: {} of its records are shown one by one, around the \
-             findings. The overview hatches the rest, which `cuwhy view --from TIME --to TIME` \
-             shows in full. The figures count every record.",
+            "This trace is summarised: {} of its records are shown one by one, {}. The overview \
+             hatches the rest; to see a part of that in full, give cuwhy view --from and --to. \
+             The figures count every record.",
             units::percent(kept as i64, layout.record_count as i64),
+            if has_focus { "around the findings" } else { "in the middle of the span" },
         ));
     }
     notices
@@ -211,7 +213,7 @@ fn groups(trace: &Trace, layout: &Layout) -> Value {
                     TrackKind::Stream(_) => "stream",
                     TrackKind::Ranges(..) => "ranges",
                     TrackKind::Calls(_) => "calls",
-                    TrackKind::Overhead(_) => "overhead",
+                    TrackKind::Overhead => "overhead",
                 },
                 "from": items.start,
                 "to": items.end,

@@ -23,7 +23,13 @@ export function buildAnswer(state) {
   byId("title").textContent = story.title;
   fill(
     byId("answer"),
-    make("h1", "", story.hang ? `No progress for ${duration(story.hang.stall[1] - story.hang.stall[0])}` : story.verdict),
+    make(
+      "h1",
+      "",
+      story.hang
+        ? `No progress for ${duration(story.hang.stall[1] - story.hang.stall[0])}`
+        : story.verdict,
+    ),
     story.hang ? make("p", "", story.hang.headline) : make("p", "muted", story.headline),
     ...(story.hang ? hangSection(state, story.hang) : []),
     ...story.notices.map((notice) => make("p", "notice", notice)),
@@ -65,15 +71,21 @@ function findingCard(state, finding, index) {
   const bar = make("span", "");
   bar.style.width = `${100 * share}%`;
   bar.style.background = `var(--${causeColour(state.items, causes[0])})`;
-  const gain = gainNs === null
-    ? make("span", "muted", `${duration(lostNs)} lost`)
-    : make("span", "gain", duration(gainNs), make("span", "muted", ` · ${percent(share)}`));
+  const gain =
+    gainNs === null
+      ? make("span", "muted", `${duration(lostNs)} lost`)
+      : make("span", "gain", duration(gainNs), make("span", "muted", ` · ${percent(share)}`));
   const head = button(
     "",
     () => state.openFinding(index),
-    make("span", "causes", make("span", "muted", String(index + 1)), ...causes.map((cause) => causeChip(state, cause))),
+    make(
+      "span",
+      "causes",
+      make("span", "muted", String(index + 1)),
+      ...causes.map((cause) => causeChip(state, cause)),
+    ),
     gain,
-    ...finding.where.map((place) => make("code", "where muted", place)),
+    ...finding.where.map((place) => make("code", "where muted", place.replace("× ", "×\u00a0"))),
     gainNs !== null && make("span", "bar", bar),
   );
   head.title = "Go to the worst instance";
@@ -92,7 +104,9 @@ function findingCard(state, finding, index) {
 /** Sets a lead-in such as "Fix:" in bold, and keeps numbers on one line with their units. */
 function paragraph(/** @type {string} */ text) {
   const lead = /^[A-Z][a-z]+:/.exec(text)?.[0] ?? "";
-  const rest = text.slice(lead.length).replace(/(\d) (?=(ns|µs|ms|s|B|KiB|MiB|GiB|GB\/s)\b)/g, "$1\u00a0");
+  const rest = text
+    .slice(lead.length)
+    .replace(/(\d) (?=(ns|µs|ms|s|B|KiB|MiB|GiB|GB\/s)\b)/g, "$1\u00a0");
   return make("p", "", lead && make("b", "", lead), rest);
 }
 
@@ -105,10 +119,12 @@ function hangSection(state, hang) {
     const { relation, what, isInferred, site, item } = step;
     const text = `${relation} ${what}${isInferred ? " (inferred)" : ""}`;
     const content = [lead && make("b", "", lead), text, site && make("code", "muted", site)];
-    const box = item === null ? make("p", "", ...content) : button("", () => state.reveal(item), ...content);
+    const box =
+      item === null ? make("p", "", ...content) : button("", () => state.reveal(item), ...content);
     return make("li", "", box);
   };
-  const numbered = (/** @type {Step[]} */ chain) => chain.map((step, at) => entry(step, `${at + 1}. `));
+  const numbered = (/** @type {Step[]} */ chain) =>
+    chain.map((step, at) => entry(step, `${at + 1}. `));
   return [
     ...hang.advice.map((advice) => make("div", "advice", paragraph(advice))),
     hang.chains.length > 0 && make("h2", "", "Who waits for whom"),

@@ -82,7 +82,9 @@ export function paintRuler(state) {
     pen.font = palette.font(600);
     const width = pen.measureText(text).width + 14;
     const x = Math.max(GUTTER, Math.min(canvas.width - width, (left + right - width) / 2));
-    const hidden = times.map((time) => view.x(time)).filter((tick) => tick < x + width && tick + 80 > x);
+    const hidden = times
+      .map((time) => view.x(time))
+      .filter((tick) => tick < x + width && tick + 80 > x);
     pen.fillStyle = palette.css("page");
     for (const tick of hidden) pen.fillRect(tick + 2, 0, 100, height);
     pen.fillStyle = palette.css(focus.colour);
@@ -91,6 +93,8 @@ export function paintRuler(state) {
     pen.fillStyle = palette.get(focus.colour).ink;
     pen.fillText(text, x + 7, height / 2 + 1);
   }
-  const isSummary = items.story.summarised.some(([start, end]) => end > view.start && start < view.end);
+  const isSummary = items.story.summarised.some(
+    ([start, end]) => end > view.start && start < view.end,
+  );
   frame(canvas, state, isSummary ? "summarised here" : "trace clock");
 }

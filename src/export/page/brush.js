@@ -83,7 +83,7 @@ export class Brush {
     const stop = firstAbove(start, last);
     const wide = [];
     let hasThin = false;
-    for (let at = firstAbove(end, origin); at < stop; ) {
+    for (let at = firstAbove(end, origin); at < stop;) {
       if (!isThin(at)) {
         wide.push(at++);
         continue;

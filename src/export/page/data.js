@@ -113,7 +113,12 @@ class Waits {
    * @returns {Link}
    */
   link(item, at) {
-    return { item, reason: this.reasons[this.reason[at] - 1], target: this.target[at], waits: this };
+    return {
+      item,
+      reason: this.reasons[this.reason[at] - 1],
+      target: this.target[at],
+      waits: this,
+    };
   }
 }
 
@@ -125,7 +130,12 @@ class Waits {
 function stalledChain(steps) {
   return steps.flatMap(({ item, what }, at) => {
     const next = steps.at(at + 1);
-    const reason = next && { text: next.relation, cause: null, isInferred: next.isInferred, holdsEnd: false };
+    const reason = next && {
+      text: next.relation,
+      cause: null,
+      isInferred: next.isInferred,
+      holdsEnd: false,
+    };
     return item === null ? [] : [{ item, name: what, reason, target: NOTHING }];
   });
 }
@@ -188,7 +198,11 @@ export class Items {
       const last = chain[chain.length - 1];
       if (last.target < 0) break;
       const isOnward = last.waits === this.waits && this.onwardWaits.reason[last.item];
-      chain.push(isOnward ? this.onwardWaits.link(last.target, last.item) : this.waits.link(last.target, last.target));
+      chain.push(
+        isOnward
+          ? this.onwardWaits.link(last.target, last.item)
+          : this.waits.link(last.target, last.target),
+      );
     }
     return chain;
   }

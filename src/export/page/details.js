@@ -68,7 +68,10 @@ function describeChain(state) {
       "li",
       "",
       make("span", "badge", String(step + 1)),
-      Object.assign(button("name", () => state.reveal(item), name), { title: name }),
+      Object.assign(
+        button("name", () => state.reveal(item), name),
+        { title: name },
+      ),
       make("span", "muted", row.name),
       make("span", "time", duration(items.end[item] - items.start[item])),
       make("code", "", items.placeOf(item)?.site),
@@ -84,7 +87,11 @@ function describeChain(state) {
     "div",
     "",
     last.target >= 0 &&
-      button("link", () => state.select(first.item, chain.length + CHAIN_STEPS), "Follow it further"),
+      button(
+        "link",
+        () => state.select(first.item, chain.length + CHAIN_STEPS),
+        "Follow it further",
+      ),
     make("h2", "", "What it waited for"),
     make("ol", "chain", ...lines),
     last.target === LEFT_OUT &&

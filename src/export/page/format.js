@@ -15,6 +15,7 @@ export function duration(ns) {
  * @param {number} step The smallest difference that must show.
  */
 export function instant(ns, step = 1000) {
+  if (step >= 1e9) return `${Math.round(ns / 1e9)} s`;
   const decimals = Math.min(6, Math.max(0, Math.ceil(6 - Math.log10(step) - 1e-9)));
   return `${(ns / 1e6).toFixed(decimals)} ms`;
 }

@@ -59,6 +59,7 @@ async function start() {
 }
 
 start().catch((error) => {
-  byId("answer").textContent = `This page could not be shown: ${error}. It may have been cut short.`;
+  byId("answer").textContent =
+    `This page could not be shown: ${error}. It may have been cut short.`;
   throw error;
 });

@@ -40,7 +40,10 @@ function hint(state, event) {
   if (event.offsetX < GUTTER) return [row.name];
   if (row.concurrency) {
     const mean = row.concurrency.mean(time, time + view.nsPerPixel);
-    return [make("b", "", `${Number(mean.toFixed(1))} running at once`), line(`at ${instant(time)}`)];
+    return [
+      make("b", "", `${Number(mean.toFixed(1))} running at once`),
+      line(`at ${instant(time)}`),
+    ];
   }
   if (item !== undefined) {
     const { start, end } = row.section.times;
@@ -72,8 +75,11 @@ function showTooltip(state, event) {
   const content = hint(state, event);
   tooltip.hidden = content.length === 0;
   fill(tooltip, ...content);
-  const place = (/** @type {number} */ at, /** @type {number} */ size, /** @type {number} */ room) =>
-    `${Math.max(0, at + 14 + size > room ? at - 10 - size : at + 14)}px`;
+  const place = (
+    /** @type {number} */ at,
+    /** @type {number} */ size,
+    /** @type {number} */ room,
+  ) => `${Math.max(0, at + 14 + size > room ? at - 10 - size : at + 14)}px`;
   tooltip.style.left = place(event.clientX, tooltip.offsetWidth, innerWidth);
   tooltip.style.top = place(event.clientY, tooltip.offsetHeight, innerHeight);
 }
@@ -113,7 +119,8 @@ function turnWheel(state, event) {
   const scroller = byId("scroller");
   const unit = event.deltaMode === WheelEvent.DOM_DELTA_PIXEL ? 1 : 30;
   const [across, down] = [event.deltaX * unit, event.deltaY * unit];
-  const canScroll = event.target === byId("timeline") && scroller.scrollHeight > scroller.clientHeight;
+  const canScroll =
+    event.target === byId("timeline") && scroller.scrollHeight > scroller.clientHeight;
   const zoom = (/** @type {number} */ amount) => state.view.zoom(Math.exp(amount), event.offsetX);
   // A pinch arrives as small steps with Ctrl held, and a wheel as steps of about 100.
   if (event.ctrlKey || event.metaKey) zoom(Math.max(-30, Math.min(30, down)) / 100);

@@ -5,6 +5,7 @@
 import { Concurrency, gapLane, splitIntoLanes } from "./lanes.js";
 
 const HEADING_HEIGHT = 24;
+const BOTTOM_MARGIN = 6;
 const STRIP_HEIGHT = 36;
 const LANE_HEIGHTS = { least: 15, most: 34 };
 
@@ -91,7 +92,8 @@ export class Rows {
    */
   predict(times, name) {
     const gpus = this.items.story.groups.filter((group) => group.isGpu);
-    const heading = (/** @type {Group} */ gpu) => (gpus.length > 1 ? `${name} · ${gpu.name}` : name);
+    const heading = (/** @type {Group} */ gpu) =>
+      gpus.length > 1 ? `${name} · ${gpu.name}` : name;
     this.predicted = gpus.map((gpu) => new Section(this.items, gpu, times, heading(gpu)));
   }
 
@@ -105,8 +107,11 @@ export class Rows {
       ...this.predicted.filter(({ group }) => group === section.group),
     ]);
     this.shown = sections.flatMap(({ rows, isFolded }) => (isFolded ? rows.slice(0, 1) : rows));
-    const free = this.shown.reduce((left, row) => left - fixedHeight(row), room);
-    const lanes = this.shown.reduce((sum, row) => sum + (fixedHeight(row) ? 0 : row.lanes.length), 0);
+    const free = this.shown.reduce((left, row) => left - fixedHeight(row), room - BOTTOM_MARGIN);
+    const lanes = this.shown.reduce(
+      (sum, row) => sum + (fixedHeight(row) ? 0 : row.lanes.length),
+      0,
+    );
     const fitting = Math.floor(free / Math.max(1, lanes));
     const laneHeight = Math.min(LANE_HEIGHTS.most, Math.max(LANE_HEIGHTS.least, fitting));
     this.height = 0;
@@ -128,7 +133,8 @@ export class Rows {
    */
   find(item) {
     const row = /** @type {Row} */ (this.byTrack.get(this.items.trackOf(item)));
-    const depth = row.lanes.length > 1 ? row.lanes.findIndex((lane) => lane.members.includes(item)) : 0;
+    const depth =
+      row.lanes.length > 1 ? row.lanes.findIndex((lane) => lane.members.includes(item)) : 0;
     return { row, depth };
   }
 

@@ -10,7 +10,8 @@ export class Search {
    */
   constructor(items, query) {
     const words = query.trim().toLowerCase();
-    const has = (/** @type {string} */ text = "") => words !== "" && text.toLowerCase().includes(words);
+    const has = (/** @type {string} */ text = "") =>
+      words !== "" && text.toLowerCase().includes(words);
     const labels = items.story.labels.map(({ name, full }) => has(name) || has(full));
     const places = [false, ...items.story.places.map(({ site }) => has(site))];
     this.items = items;
@@ -41,11 +42,17 @@ export class Search {
    */
   step(time, item, direction) {
     const { start } = this.items;
-    const precedes = (/** @type {number} */ a, /** @type {number} */ b) => (start[a] - start[b] || a - b) < 0;
-    const ahead = this.matches.filter((match) => direction * (start[match] - time || match - item) > 0);
+    const precedes = (/** @type {number} */ a, /** @type {number} */ b) =>
+      (start[a] - start[b] || a - b) < 0;
+    const ahead = this.matches.filter(
+      (match) => direction * (start[match] - time || match - item) > 0,
+    );
     const found = (ahead.length ? ahead : this.matches).reduce((best, match) =>
       precedes(match, best) === direction > 0 ? match : best,
     );
-    return { item: found, place: this.matches.filter((match) => precedes(match, found)).length + 1 };
+    return {
+      item: found,
+      place: this.matches.filter((match) => precedes(match, found)).length + 1,
+    };
   }
 }

@@ -83,7 +83,8 @@ export class State {
 
   zoomToSelection() {
     const { selection, items } = this;
-    if (selection !== undefined) this.show(padded([items.start[selection], items.end[selection]], 0.5));
+    if (selection !== undefined)
+      this.show(padded([items.start[selection], items.end[selection]], 0.5));
     else if (this.focus) this.show(padded(this.focus.stretch, 0.1));
   }
 
@@ -125,7 +126,9 @@ export class State {
     }
     const times = await items.predict(finding);
     if (this.finding !== finding) return;
-    const names = items.story.findings[finding].causes.map((cause) => items.story.causes[cause].name);
+    const names = items.story.findings[finding].causes.map(
+      (cause) => items.story.causes[cause].name,
+    );
     this.rows.predict(times, `Predicted after fix ${finding + 1}: ${names.join(" + ")}`);
     this.prediction = finding;
     this.focus = null;

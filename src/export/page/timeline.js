@@ -68,7 +68,9 @@ function paintRow(brush, state, row) {
   const { pen } = brush;
   if (row.concurrency) {
     // A prediction is drawn to the scale of its recording, so that the two can be compared.
-    const peers = [...rows.recorded, ...rows.predicted].filter(({ group }) => group === row.section.group);
+    const peers = [...rows.recorded, ...rows.predicted].filter(
+      ({ group }) => group === row.section.group,
+    );
     const peak = Math.max(...peers.map(({ concurrency }) => concurrency?.peak ?? 0));
     const box = { top: row.top + 4, height: row.height - 6 };
     brush.strip([row.concurrency], peak, box, palette.css("concurrency"));
@@ -83,7 +85,9 @@ function paintRow(brush, state, row) {
     const { top, height } = rows.box(row, 0);
     brush.lane(row.gaps, { top: Math.round(top + height / 2) - 1, height: 3 }, palette.ofGapBefore);
   }
-  row.lanes.forEach((lane, depth) => brush.lane(lane, rows.box(row, depth), palette.ofItem, nameOf));
+  row.lanes.forEach((lane, depth) =>
+    brush.lane(lane, rows.box(row, depth), palette.ofItem, nameOf),
+  );
   pen.globalAlpha = 1;
   if (search.isActive) {
     row.lanes.forEach((lane, depth) =>
@@ -91,7 +95,9 @@ function paintRow(brush, state, row) {
     );
   }
   if (row.track?.kind === "idle") {
-    const visible = items.story.blind.filter(([start, end]) => end > view.start && start < view.end);
+    const visible = items.story.blind.filter(
+      ([start, end]) => end > view.start && start < view.end,
+    );
     for (const [start, end] of visible) {
       const [left, right] = [view.clampedX(start), view.clampedX(end)];
       if (right - left >= 1) hatch(pen, left, right, rows.box(row, 0), palette.css("cause-other"));
@@ -141,7 +147,17 @@ function paintName(pen, { palette }, row, width) {
     pen.fillRect(0, row.top, width, row.height);
     pen.fillStyle = palette.css(row.section.isPredicted ? "accent" : "text");
     pen.beginPath();
-    const corners = row.section.isFolded ? [[12, -4], [17, 0], [12, 4]] : [[10, -2], [18, -2], [14, 3]];
+    const corners = row.section.isFolded
+      ? [
+          [12, -4],
+          [17, 0],
+          [12, 4],
+        ]
+      : [
+          [10, -2],
+          [18, -2],
+          [14, 3],
+        ];
     for (const [x, offset] of corners) pen.lineTo(x, y + offset);
     pen.fill();
     pen.font = palette.font(600, 12);

@@ -89,7 +89,7 @@ impl Writer<'_> {
         let mut latest_thread = None;
         for track in &group.tracks {
             let (parent, name) = match track.kind {
-                TrackKind::Calls(id) | TrackKind::Ranges(id, _) | TrackKind::Overhead(Some(id)) => {
+                TrackKind::Calls(id) | TrackKind::Ranges(id, _) => {
                     let uuid = match latest_thread {
                         Some((latest, uuid)) if latest == id => uuid,
                         _ => self.thread(id)?,
