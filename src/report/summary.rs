@@ -130,3 +130,25 @@ impl Section for Startup {
         json!({"startup_ns": self.0})
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::Interval;
+    use crate::trace::sketch::Sketch;
+
+    #[test]
+    fn missing_records_show_as_unknown_and_not_as_idle() {
+        let mut sketch = Sketch::new();
+        sketch.kernel("a", 13, 1_000..1_005, 1_000..3_000);
+        sketch.kernel("b", 13, 8_990..8_995, 9_000..11_000);
+        sketch.builder.trace.blind.push(Interval::new(3_000, 9_000));
+        let (trace, mut text) = (sketch.finish(), Vec::new());
+        write(&mut text, Page::default(), &trace, &Scope::whole(&trace)).unwrap();
+        let text = String::from_utf8(text).unwrap();
+        for expected in ["busy 100% where known", "missing for 6.00 µs", "????", "0 ns (0%)"] {
+            assert!(text.contains(expected), "{expected}\n{text}");
+        }
+        assert!(!text.contains("Longest gaps"), "{text}");
+    }
+}

@@ -34,6 +34,8 @@ impl Headline<'_> {
         };
         let streams = usage.streams.iter().map(|stream| trace.streams[stream.id].kind);
         let streams = streams.filter(|&kind| kind != StreamKind::Migrations).count();
+        let blind = units::share(usage.total(|gpu| gpu.blind_ns), scope.span_ns());
+        let known = if blind >= 0.005 { " where known" } else { "" };
         let at_once = match usage.peak_concurrency() {
             0 | 1 if streams <= 1 => String::new(),
             0 | 1 => ", never more than 1 at once".into(),
@@ -41,7 +43,7 @@ impl Headline<'_> {
             peak => format!(", up to {peak} at once"),
         };
         format!(
-            "{gpus} · {} · busy {} · {}{at_once}",
+            "{gpus} · {} · busy {}{known} · {}{at_once}",
             duration(scope.span_ns()),
             percent(usage.total(|gpu| gpu.busy_ns), usage.total(|gpu| gpu.busy_ns + gpu.idle_ns)),
             units::count(streams, "stream"),
