@@ -36,8 +36,8 @@ pub struct Tracer {
     is_recording: AtomicBool,
     /// How many more rare calls may be kept for good while recording is off.
     keepsakes: AtomicI64,
-    /// Likewise for definitions, so that the disk use of a job that runs for days is bounded.
-    spare_definitions: AtomicI64,
+    /// Likewise for each kind of definition under `--hangs-only`, which must not fill a disk.
+    spare_definitions: [AtomicI64; 32],
     definitions: Mutex<Writer>,
     texts: Mutex<HashMap<Box<[u8]>, u32>>,
     last_text: AtomicU32,
@@ -111,7 +111,7 @@ impl Tracer {
             ranges: Default::default(),
             is_recording: AtomicBool::new(!settings.hangs_only),
             keepsakes: AtomicI64::new(50_000),
-            spare_definitions: AtomicI64::new(50_000),
+            spare_definitions: [const { AtomicI64::new(20_000) }; 32],
             definitions: Mutex::new(Writer::new(chunk::DEFINITIONS)),
             texts: Mutex::default(),
             last_text: AtomicU32::new(0),
@@ -153,8 +153,9 @@ impl Tracer {
         self.keepsakes.fetch_sub(1, Relaxed) > 0
     }
 
-    pub fn define(&self, record: &impl Record) {
-        if !self.settings.hangs_only || self.spare_definitions.fetch_sub(1, Relaxed) > 0 {
+    pub fn define<R: Record>(&self, record: &R) {
+        let spare = &self.spare_definitions[usize::from(R::TAG)];
+        if !self.settings.hangs_only || spare.fetch_sub(1, Relaxed) > 0 {
             lock(&self.definitions).append(&self.spool, record);
         }
     }
