@@ -17,7 +17,7 @@ unsafe extern "C" {
     pub fn munmap(address: *mut c_void, length: usize) -> c_int;
     pub safe fn posix_fallocate(file: c_int, offset: i64, length: i64) -> c_int;
     pub fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
-    pub fn dlerror() -> *mut c_char;
+    pub safe fn dlerror() -> *mut c_char;
     pub safe fn atexit(handler: extern "C" fn()) -> c_int;
     pub safe fn pthread_atfork(
         before: Option<extern "C" fn()>,
