@@ -15,18 +15,23 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 LAUNCHES = 200_000
 TOOLS = ("untraced", "cuwhy", "hangs-only", "nsys")
 
-# PyTorch takes many seconds to import, so a round's programs start together. Each then waits for
-# a line on its input, and has the GPU to itself.
-WAIT_THEN_RUN = """import runpy, sys, torch, torch._dynamo
+# PyTorch takes many seconds to start, so several programs start and warm up together. Each then
+# waits for a line on its input, runs with the GPU to itself, and stays until its input ends.
+WAIT_THEN_RUN = """import runpy, sys
+script = sys.argv.pop(1)
+runpy.run_path(script, run_name="__main__")
 print("ready", flush=True)
 input()
-runpy.run_path(sys.argv.pop(1), run_name="__main__")"""
+runpy.run_path(script, run_name="__main__")
+sys.stdout.flush()
+sys.stdin.read()"""
 
 
 @dataclass
@@ -105,12 +110,12 @@ def train(options: argparse.Namespace, folder: Path) -> Samples:
         processes = [start(wrapper(tool, options, own) + program) for tool, own in turns]
         for process in processes:
             wait_for(process, "ready")
-        for (tool, _), process in zip(turns, processes):
+        for (tool, _), process in zip(turns, processes, strict=True):
             assert process.stdin is not None
             print(file=process.stdin, flush=True)
             samples[tool].append(Sample(float(wait_for(process, r"work_ms (\S+)").group(1)), 0))
-        for process in processes:
-            process.communicate()
+        with ThreadPoolExecutor(len(processes)) as pool:
+            list(pool.map(lambda process: process.communicate(), processes))
         for run in runs:
             check_complete(options, folder / str(run), 1)
     return samples

@@ -18,6 +18,7 @@ mod devices;
 mod format;
 mod functions;
 mod handles;
+mod launches;
 mod locate;
 mod modules;
 mod nvtx;

@@ -15,7 +15,7 @@ pub struct Parameters {
     pub arguments: Arguments,
     /// The kernel that is looked up.
     pub name: Option<*const c_char>,
-    /// The sides of a copy, destination first, that may be host memory.
+    /// What the function says of a copy's two sides, destination first.
     pub sides: [Side; 2],
     pub effect: Effect,
     /// The memory operations of a batch.

@@ -25,6 +25,7 @@ struct Cupti {
     record: extern "C" fn(*const c_void, usize, bool),
     stream_id: extern "C" fn(usize, usize, u8, &mut u32),
     block_flush: extern "C" fn(),
+    renumber_streams: extern "C" fn(),
     disable: extern "C" fn(u32),
 }
 
@@ -70,6 +71,7 @@ pub fn start() {
             record: function(library, true, c"standin_record")?,
             stream_id: function(library, true, c"cuptiGetStreamIdEx")?,
             block_flush: function(library, true, c"standin_block_flush")?,
+            renumber_streams: function(library, true, c"standin_renumber_streams")?,
             disable: function(library, true, c"cuptiActivityDisable")?,
         })
     };
@@ -227,6 +229,13 @@ pub fn create_stream(flags: u32) -> usize {
         },
     );
     stream.get() as usize
+}
+
+pub fn destroy_stream(stream: usize) {
+    call(c"cuStreamDestroy_v2", &cuStreamDestroy_v2_params { hStream: stream as _ }, || 0);
+    HANDLES.store(stream, SeqCst);
+    // The same handle now means the next stream.
+    CUPTI.get().inspect(|cupti| (cupti.renumber_streams)());
 }
 
 pub fn allocate(address: u64, bytes: usize) -> u64 {

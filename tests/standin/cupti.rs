@@ -35,6 +35,7 @@ const NAMES: &[&CStr] = &[
     c"cuStreamBatchMemOp_v2",
     c"cuStreamBeginCapture_v2",
     c"cuStreamCreate",
+    c"cuStreamDestroy_v2",
     c"cuStreamEndCapture",
     c"cuStreamSynchronize",
     c"cuStreamWaitEvent",
@@ -67,6 +68,7 @@ static BUFFERS: Mutex<Vec<Buffer>> = Mutex::new(Vec::new());
 static KERNELS: AtomicUsize = AtomicUsize::new(0);
 static DROPPED: AtomicUsize = AtomicUsize::new(0);
 static BLOCKS_FLUSH: AtomicBool = AtomicBool::new(false);
+static RENUMBERINGS: AtomicU32 = AtomicU32::new(0);
 static THREADS: AtomicU32 = AtomicU32::new(0);
 
 thread_local! {
@@ -144,7 +146,7 @@ export! {
         answer(id, match stream {
             0 if is_per_thread != 0 => OWN_STREAM.with(|own| *own),
             0 => 6 + context as u32,
-            _ => stream as u32,
+            _ => stream as u32 + RENUMBERINGS.load(SeqCst),
         })
     }
     fn cuptiActivityRegisterCallbacks(
@@ -180,6 +182,7 @@ export! {
         CUPTI_SUCCESS
     }
 
+    fn standin_renumber_streams() { RENUMBERINGS.fetch_add(1, SeqCst); CUPTI_SUCCESS }
     fn standin_block_flush() { BLOCKS_FLUSH.store(true, SeqCst); CUPTI_SUCCESS }
     fn standin_call(name: *const c_char, data: *const c_void) {
         let name = CStr::from_ptr(name);

@@ -38,6 +38,11 @@ fn main() {
                     scope.spawn(|| (0..10).for_each(|_| launch(KERNEL, LEGACY, Launch::PerThread)));
                 }
             }),
+            "short-lived-stream" => {
+                let stream = create_stream(number() as u32);
+                (0..200).for_each(|_| launch(KERNEL, stream, Launch::Plain));
+                destroy_stream(stream);
+            }
             "two-sites" => two_sites(),
             "forked-kernels" => in_child(|| {
                 start();

@@ -24,6 +24,8 @@ impl Reader<'_> {
                 };
                 self.operation(&it.execution, Work::Kernel(kernel));
             }
+            // The CPU does these, so they are calls and no operations, as in nsys.
+            Record::Transfer(it) if it.kind == CUPTI_ACTIVITY_MEMCPY_KIND_HTOH => {}
             Record::Transfer(it) => {
                 let (direction, from, to) = (direction(it.kind), memory(it.from), memory(it.to));
                 let copy =

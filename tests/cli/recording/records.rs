@@ -71,6 +71,15 @@ fn each_thread_has_its_own_default_stream() {
 }
 
 #[test]
+fn a_handle_that_is_used_again_is_a_new_stream() {
+    let lab = Lab::new();
+    lab.run("", "start short-lived-stream=0 short-lived-stream=1").expect_status(0);
+    let launches = "SELECT c.stream, s.kind, count(*), count(c.stack) FROM calls c
+                    JOIN ops USING (call, stream_id) JOIN streams s USING (stream_id) GROUP BY 1";
+    assert_eq!(lab.rows(launches), ["13|blocking|200|66", "14|non-blocking|200|66"]);
+}
+
+#[test]
 fn two_lines_of_one_function_never_share_a_stack() {
     let lab = Lab::new();
     lab.run("", "start two-sites").expect_status(0);
