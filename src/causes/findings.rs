@@ -1,5 +1,7 @@
 //! The diagnosis of a run: a verdict, and findings with all that a reader needs to act on them.
 
+use std::collections::BTreeMap;
+
 use super::path::largest_first;
 use super::ranking::{Ranking, Related, Trial};
 use super::rule::{Advice, Loss, LossKind};
@@ -167,17 +169,8 @@ impl Analysis<'_> {
 
     fn part(&self, worst: Loss, mut sites: Vec<SiteId>, only_site: Option<SiteId>) -> Part {
         let (trace, case) = (self.trace(), &self.case);
+        let (worst, count) = self.typical(worst, only_site);
         let call = case.culprit_of(&worst);
-        let api = call.map(|call| trace.calls[call].api);
-        let (mut seen, mut count) = (vec![false; trace.calls.len()], 0);
-        self.labels.losses(case, worst.cause, |loss| {
-            let culprit = case.culprit_of(&loss);
-            let is_alike = culprit.map(|call| trace.calls[call].api) == api
-                && only_site
-                    .is_none_or(|site| culprit.and_then(|call| self.sites.of(call)) == Some(site));
-            let is_new = |call: CallId| !std::mem::replace(&mut seen[call.index()], true);
-            count += usize::from(is_alike && culprit.is_none_or(is_new));
-        });
         if sites.is_empty() {
             sites.extend(call.and_then(|call| self.sites.of(call)));
         }
@@ -186,7 +179,7 @@ impl Analysis<'_> {
             cause: worst.cause,
             sites: sites.into_iter().map(|site| *self.sites.frame(site)).collect(),
             function: call.map(|call| trace.api(call).name.clone()),
-            count: count.max(1),
+            count,
             precedes_call: matches!(worst.kind, LossKind::Gap(edge) if matches!(case.graph.edge(edge).kind, Dependency::Pause | Dependency::Handoff)),
             instance: Instance {
                 interval: worst.interval,
@@ -199,6 +192,35 @@ impl Analysis<'_> {
             },
             fix,
             assumes,
+        }
+    }
+
+    /// The worst loss and the number of calls of its function that lost time. If another function
+    /// loses several times as much, it is the one to tell of.
+    fn typical(&self, worst: Loss, only_site: Option<SiteId>) -> (Loss, usize) {
+        let (trace, case) = (self.trace(), &self.case);
+        let api = |loss: &Loss| case.culprit_of(loss).map(|call| trace.calls[call].api);
+        let mut seen = vec![false; trace.calls.len()];
+        let mut functions = BTreeMap::from([(api(&worst), (0, 0, worst))]);
+        self.labels.losses(case, worst.cause, |loss| {
+            let culprit = case.culprit_of(&loss);
+            if only_site.is_none() || culprit.and_then(|call| self.sites.of(call)) == only_site {
+                let (time, count, longest) = functions.entry(api(&loss)).or_insert((0, 0, loss));
+                *time += loss.interval.duration();
+                *count += usize::from(
+                    culprit.is_none_or(|call| !std::mem::replace(&mut seen[call.index()], true)),
+                );
+                if loss.interval.duration() > longest.interval.duration() {
+                    *longest = loss;
+                }
+            }
+        });
+        let (own_time, own_count, _) = functions[&api(&worst)];
+        // Calls and pauses off the critical path cost nothing, however many there are.
+        let is_stall = worst.kind == LossKind::Stall;
+        match functions.into_values().max_by_key(|(time, ..)| *time) {
+            Some((time, count, longest)) if is_stall && time > 3 * own_time => (longest, count),
+            _ => (worst, own_count.max(1)),
         }
     }
 
