@@ -23,6 +23,8 @@ pub struct Case<'t> {
     pub trace: &'t Trace,
     pub scope: &'t Scope,
     pub graph: Graph<'t>,
+    /// The span, less the time in which the GPU may have been busy without a record.
+    pub observed: IntervalSet,
     /// Measured rates, to take in place of those that the trace suggests.
     pub given_rates: Option<PinnedRates>,
     closing: IdVec<CallId, bool>,
@@ -46,7 +48,19 @@ impl<'t> Case<'t> {
             }
         }
         let (activity, rates, facts) = Default::default();
-        Self { trace, scope, graph, given_rates, closing, overheads, activity, rates, facts }
+        let observed = scope.observed(trace);
+        Self {
+            trace,
+            scope,
+            graph,
+            observed,
+            given_rates,
+            closing,
+            overheads,
+            activity,
+            rates,
+            facts,
+        }
     }
 
     /// The wait that closes the span, which no fix removes: the program needs its results.

@@ -5,7 +5,7 @@ use super::labels::is_hold;
 use super::path::largest_first;
 use super::{Analysis, Cause, CriticalPath};
 use crate::graph::{Dependency, Leg, Node, NodeId};
-use crate::trace::{DeviceId, IdVec, Interval, IntervalSet, Ns, OpId};
+use crate::trace::{DeviceId, Id, IdVec, Interval, IntervalSet, MILLISECOND, Ns, OpId};
 
 /// Part of a gap on one GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +73,17 @@ impl Analysis<'_> {
     fn tile(&self, next: Option<OpId>, gap: Interval, slices: &mut Vec<(Interval, Cause)>) {
         let (graph, pieces) = (&self.case.graph, self.scope().span.intervals());
         let piece = pieces.partition_point(|piece| piece.end < gap.end);
+        // A long gap that a migration ends is owed to whatever the next real operation waited for.
+        let is_real = |&op: &OpId| graph.binding(graph.op_node(op)).is_some();
+        let next = match next.filter(|op| !is_real(op) && gap.duration() > MILLISECOND) {
+            Some(migration) => {
+                let later = self.trace().ops.ids().skip(migration.index());
+                later
+                    .filter(is_real)
+                    .find(|&op| self.trace().device_of(op) == self.trace().device_of(migration))
+            }
+            None => next,
+        };
         let is_in_piece =
             |&op: &OpId| pieces.get(piece).is_some_and(|p| self.trace().ops[op].start <= p.end);
         match next.filter(is_in_piece).map(|op| graph.op_node(op)).or(graph.last_node(piece)) {

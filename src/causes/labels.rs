@@ -77,6 +77,8 @@ impl Labels {
         }
         for (cause, stretched) in Panel::new(|rule| rule.stretched).0 {
             for (op, extra) in stretched(case) {
+                // An earlier cause may own the operation's time, and this one's fix still applies.
+                labels.present[cause as usize] |= extra > 0;
                 let node = graph.op_node(op);
                 if extra > 0 && labels.costs[node.index()].is_none() && is_chosen(case, node) {
                     labels.set_cost(case, node, cause, extra);
@@ -224,7 +226,7 @@ impl Labeller<'_, '_> {
             Node::Mark(thread) => thread,
             _ => case.trace.calls[graph.call(node)?].thread,
         };
-        let inside = case.scope.clip(interval);
+        let inside = case.observed.length_within(interval);
         if inside == 0 || !case.scope.contains_process(case.trace.threads[thread].process) {
             return None;
         }
@@ -251,6 +253,6 @@ impl Labeller<'_, '_> {
         let plain =
             wait.unwrap_or(if is_wait(kind) { Cause::WakeUp } else { ordinary(case, call) });
         let (cause, cost) = claim.unwrap_or((plain, interval.duration()));
-        self.labels.set_cost(case, node, cause, cost.min(case.scope.clip(interval)));
+        self.labels.set_cost(case, node, cause, cost.min(case.observed.length_within(interval)));
     }
 }

@@ -1,7 +1,7 @@
 //! Adding nodes and edges to a graph.
 
 use super::lengths::Lengths;
-use super::{Dependency, Edge, EdgeId, Extra, Graph, Node, NodeId, Plan, Shape, UNBOUND, lookup};
+use super::{Edge, EdgeId, Extra, Graph, Node, NodeId, Plan, Shape, UNBOUND, lookup};
 use crate::trace::{Ns, Trace};
 
 impl<'t> Graph<'t> {
@@ -95,10 +95,6 @@ impl<'t> Graph<'t> {
     /// Makes a host node wait for `from`, allowing for a GPU clock that runs a little ahead.
     pub(super) fn hold(&mut self, node: NodeId, edge: Edge) {
         self.connect(node, edge, Some((self.end(node) - self.end(edge.from)).min(0)));
-    }
-
-    pub(super) fn has_edge(&self, node: NodeId, kind: Dependency) -> bool {
-        self.edges(node).any(|(_, edge)| edge.kind == kind)
     }
 
     fn push_edge(&mut self, edge: Edge, lag: Option<Ns>) {

@@ -164,7 +164,9 @@ impl Builder<'_> {
             {
                 let mut edges = self.pass_legacy_barrier(stream);
                 let is_inferred = !self.trace.events[event].pairing_is_recorded;
-                let awaited = self.events[&event].filter(|&e| Some(e) != self.streams[stream].tail);
+                let awaited = self.events[&event].filter(|&e| {
+                    Some(e) != self.streams[stream].tail && self.graph.stream(e) != Some(stream)
+                });
                 edges.extend(awaited.map(|from| Edge {
                     from,
                     kind: Dependency::Event,

@@ -15,7 +15,7 @@ pub static RULE: Rule = Rule {
             and host work no longer overlaps the GPU's.",
         evidence: "The call returns when the work that it names ends. A run of queries counts as one \
             wait, from the first to the one that succeeds.",
-        innocent: "The wait that ends the run. Time spent waiting for a busy GPU is no loss \
+        innocent: "The wait that ends the run, and one after which managed memory moves to the host. Time spent waiting for a busy GPU is no loss \
             in itself: only the replay says what removing the wait gains.",
         fix: "Wait later and for less: once after the loop, or on an event just before \
             the result is used. Order streams with cudaStreamWaitEvent, which does not \
@@ -34,7 +34,9 @@ pub fn holds(case: &Case, hold: &Hold) -> bool {
     let is_wait = hold.kind.is_some_and(|kind| is_wait(kind) || is_query(kind));
     hold.edge.kind == Dependency::HostWait
         && is_wait
-        && hold.call.is_some_and(|call| !case.is_closing(call))
+        && hold.call.is_some_and(|call| {
+            !case.is_closing(call) && !super::unified_memory::host_reads_after(case, call)
+        })
 }
 
 fn advice(case: &Case, loss: &Loss) -> Advice {

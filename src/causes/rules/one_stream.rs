@@ -131,11 +131,17 @@ fn edit(fix: &Fix, plan: &mut Plan) {
 }
 
 fn advice(case: &Case, _: &Loss) -> Advice {
+    let mut streams = std::collections::BTreeSet::new();
+    rounds(case, |round, _| streams.extend([case.trace.ops[round.upload].stream]));
+    let more = "Each stream still alternates between uploads and kernels. Use more streams and buffers, up to three for each one now.";
     let fix = case.words(
         "Deal the chunks to three streams with a buffer each, or upload the next \
             input in a stream of its own.",
         "Upload the next batch in a torch.cuda.Stream() of its own while this one \
             is computed, and join them with wait_stream().",
     );
-    Advice::new(fix, "each upload has a buffer of its own and does not need the kernels before it")
+    Advice::new(
+        if streams.len() > 1 && case.trace.contexts.len() == 1 { more } else { fix },
+        "each upload has a buffer of its own and does not need the kernels before it",
+    )
 }

@@ -7,6 +7,8 @@ pub static RULE: Rule = Rule {
     summary: "copies block and crawl because host memory is not pinned",
     holds: Some(holds),
     slow_call: Some(slow_call),
+    // The driver stages one copy at a time, whichever threads make them.
+    stall: Some(|case, stall| case.trace.work(stall.op).is_pageable()),
     stretched: Some(stretched),
     edit: Some(edit),
     advice,

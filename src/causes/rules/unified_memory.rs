@@ -35,6 +35,8 @@ const NEAR: Ns = MILLISECOND;
 pub struct Faults {
     to_gpu: Vec<Vec<(Interval, u64)>>,
     to_host: Vec<Vec<(Interval, u64)>>,
+    /// When any migration to the host began, by process.
+    returns: Vec<Vec<Ns>>,
 }
 
 fn faults<'a>(case: &'a Case) -> &'a Faults {
@@ -43,13 +45,17 @@ fn faults<'a>(case: &'a Case) -> &'a Faults {
         let mut faults = Faults {
             to_gpu: vec![Vec::new(); trace.devices.len()],
             to_host: vec![Vec::new(); trace.processes.len()],
+            returns: vec![Vec::new(); trace.processes.len()],
         };
         for (id, op) in trace.ops.entries() {
-            let Some(copy) = case.transfer(id).filter(|c| c.is_migration && c.bytes < Some(PAGE))
-            else {
-                continue;
-            };
+            let Some(copy) = case.transfer(id).filter(|copy| copy.is_migration) else { continue };
             let context = trace.context_of(op.stream);
+            if copy.direction == Direction::DeviceToHost {
+                faults.returns[context.process.index()].push(op.start);
+            }
+            if copy.bytes >= Some(PAGE) {
+                continue;
+            }
             let list = match copy.direction {
                 Direction::DeviceToHost => &mut faults.to_host[context.process.index()],
                 _ => &mut faults.to_gpu[context.device.index()],
@@ -58,6 +64,14 @@ fn faults<'a>(case: &'a Case) -> &'a Faults {
         }
         faults
     })
+}
+
+/// Managed memory moves to the host during a wait or right after it, so the host needs the results.
+pub fn host_reads_after(case: &Case, wait: CallId) -> bool {
+    let (returns, call) =
+        (&faults(case).returns[case.process_of(wait).index()], &case.trace.calls[wait]);
+    let next = returns.get(returns.partition_point(|&start| start < call.start));
+    next.is_some_and(|&start| start < call.end + NEAR)
 }
 
 /// The time in the window that went into faults, less what prefetching those bytes would take.

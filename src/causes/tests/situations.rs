@@ -126,6 +126,8 @@ fn missing_records_are_not_blamed_as_idle_time() {
     let trace = sketch.finish();
     let idle = Analysis::new(&trace, &Scope::whole(&trace)).idle_by_cause();
     assert_eq!(idle.iter().map(|(_, time)| time).sum::<i64>(), 10 * US);
+    // Only the first millisecond of the pause was observed.
+    assert!(diagnose(&trace).findings.iter().all(|finding| finding.gain_ns <= MS + 10 * US));
 }
 
 #[test]
