@@ -1,5 +1,6 @@
 //! End-to-end tests: each runs the real binary from the repository root.
 
+mod accuracy;
 mod causes;
 mod check;
 mod diff;
