@@ -89,7 +89,8 @@ def tile_kineto(target: Path, size: int) -> None:
     ids = 1 + max(e.get("args", {}).get("correlation", 0) for e in events)
     first, last = text.index("[", text.index('"traceEvents"')) + 1, text.rindex("]")
     parts = re.split(r'("(?:ts|correlation|External id|id)": )(\d+)', text[first:last])
-    numbers = [(int(n), period if "ts" in key else ids) for key, n in zip(parts[1::3], parts[2::3])]
+    pairs = zip(parts[1::3], parts[2::3], strict=True)
+    numbers = [(int(digits), period if "ts" in key else ids) for key, digits in pairs]
     with target.open("w") as out:
         out.write(text[:first])
         for copy in range(-(-size // len(text))):
