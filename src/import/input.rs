@@ -1,10 +1,11 @@
 //! The bytes of a file, unpacked if they are gzipped.
 
 use std::fs::File;
-use std::io::{self, Cursor, Read};
+use std::io::{self, BufRead, Cursor, Read};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{Receiver, sync_channel};
 
 use anyhow::{Context, Result, ensure};
 use flate2::read::MultiGzDecoder;
@@ -18,6 +19,7 @@ const LARGEST_RATIO: u64 = 400;
 /// A small file may shrink as much as it likes.
 const RATIO_APPLIES_FROM: u64 = 64 << 20;
 const HEAD_LENGTH: u64 = 4096;
+const PIECE_LENGTH: usize = 1 << 18;
 
 pub struct Input {
     /// The first bytes, which reading gives again.
@@ -50,6 +52,29 @@ impl Input {
         let mut head = Vec::new();
         bytes.by_ref().take(HEAD_LENGTH).read_to_end(&mut head)?;
         Ok(Self { bytes: Box::new(Cursor::new(head.clone()).chain(bytes)), head, is_plain_file })
+    }
+
+    /// Reads and unpacks on a thread of its own, while `consume` works on what came before.
+    pub fn read_ahead<T>(mut self, consume: impl FnOnce(&mut dyn Read) -> T) -> T {
+        let (sender, pieces) = sync_channel(4);
+        std::thread::scope(|scope| {
+            scope.spawn(move || {
+                loop {
+                    let mut piece = Vec::with_capacity(PIECE_LENGTH);
+                    let outcome = self.by_ref().take(PIECE_LENGTH as u64).read_to_end(&mut piece);
+                    // What came before an error is still good.
+                    if !piece.is_empty() {
+                        sender.send(Ok(piece))?;
+                    }
+                    match outcome {
+                        Ok(PIECE_LENGTH) => {}
+                        Ok(_) => return Ok(()),
+                        Err(error) => return sender.send(Err(error)),
+                    }
+                }
+            });
+            consume(&mut Pieces { pieces, current: Cursor::default() })
+        })
     }
 
     pub fn into_temporary_file(mut self, suffix: &str) -> Result<NamedTempFile> {
@@ -85,6 +110,21 @@ impl Read for Input {
 
 fn too_large() -> String {
     format!("it holds more than the limit of {} GiB", LARGEST_INPUT >> 30)
+}
+
+struct Pieces {
+    pieces: Receiver<io::Result<Vec<u8>>>,
+    current: Cursor<Vec<u8>>,
+}
+
+impl Read for Pieces {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.current.fill_buf()?.is_empty() {
+            let Ok(piece) = self.pieces.recv() else { return Ok(0) };
+            self.current = Cursor::new(piece?);
+        }
+        self.current.read(buffer)
+    }
 }
 
 struct Counted {

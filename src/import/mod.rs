@@ -131,7 +131,7 @@ fn open_file(path: &Path) -> Result<Trace> {
             let folder = nsys::export(path, input)?;
             open_database(&folder.path().join(nsys::EXPORT_NAME))
         }
-        Kind::Json => kineto::read(input),
+        Kind::Json => input.read_ahead(|bytes| kineto::read(bytes)),
         Kind::Refused(why) => bail!(why),
     }
 }
