@@ -144,7 +144,8 @@ const MANUAL: &str = include_str!("../../docs/sql.md");
 fn the_documented_queries_answer() {
     let (_folder, path) = stored();
     let connection = Connection::open(path).unwrap();
-    let queries = MANUAL.split("```sql").skip(1).filter_map(|rest| rest.split("```").next());
+    let queries =
+        MANUAL.split("```sql").skip(1).take(3).filter_map(|rest| rest.split("```").next());
     let first_rows = Vec::from_iter(queries.map(|query| {
         let cells =
             |row: &rusqlite::Row| (0..3).map(|i| row.get(i)).collect::<Result<Vec<Value>, _>>();

@@ -135,15 +135,17 @@ fn sync_rows_go_by_their_ids_and_not_by_their_type_or_device() {
         (
             SYNC,
             "(11, 60, $P1, 0, 2, 4, 15, 4294967295, 2), (71, 79, $P1, 0, 2, 5, 4294967295, 4294967295, 1),
-             (90, 95, $P1, 0, 2, 6, 15, 4294967295, 0)",
+             (1, 5, $P1, 0, 2, 3, 15, 4294967295, 0), (90, 95, $P1, 0, 2, 6, 15, 4294967295, 0)",
         ),
     ]);
     assert_eq!((trace.devices.len(), trace.streams.len(), trace.threads.len()), (1, 1, 1));
     let calls = trace.calls.iter().map(|call| (trace.apis[call.api].kind, call.stream.is_some()));
+    // Without a call, the first row is a wait from before the capture, and the last is a query.
+    use CallKind::{DeviceSync, StreamQuery, StreamSync};
     let expected =
-        [(CallKind::StreamSync, true), (CallKind::DeviceSync, false), (CallKind::StreamSync, true)];
+        [(StreamSync, true), (StreamSync, true), (DeviceSync, false), (StreamQuery, true)];
     assert_eq!(Vec::from_iter(calls), expected);
-    assert!(trace.arguments[trace.calls[CallId::new(1)].arguments.unwrap()].context.is_some());
+    assert!(trace.arguments[trace.calls[CallId::new(2)].arguments.unwrap()].context.is_some());
     assert_eq!(trace.quality.count(Counter::SyncWithoutCall), 1);
 }
 

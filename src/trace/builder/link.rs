@@ -74,7 +74,7 @@ impl Builder {
     /// that thread was busy, and else to a thread numbered 0.
     fn make_up_calls(&mut self, orphans: &[(Interval, CallDetail)]) {
         const NEIGHBOURS: usize = 64;
-        const LONGEST_QUERY: i64 = 200 * crate::trace::MICROSECOND;
+        const LONGEST_QUERY: Ns = 200 * MICROSECOND;
         let (real, mut waits) = (self.trace.calls.len(), 0);
         for (time, detail) in orphans {
             let trace = &self.trace;
