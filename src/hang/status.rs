@@ -1,16 +1,13 @@
 //! CUDA's status codes. The runtime and the driver number them alike.
 
+pub use crate::trace::is_sticky;
+
 const NOT_READY: i32 = 600;
 /// Calls from exit handlers get this once CUDA has been torn down.
 const UNLOADING: i32 = 4;
 
 pub fn is_error(status: i32) -> bool {
     !matches!(status, 0 | NOT_READY | UNLOADING)
-}
-
-/// Earlier GPU work caused it, and every later call in the context returns it.
-pub fn is_sticky(status: i32) -> bool {
-    matches!(status, 214 | 220 | 700 | 702 | 710 | 714..=719)
 }
 
 /// `error 700 (illegal address)`.

@@ -85,6 +85,11 @@ pub fn is_per_thread_variant(name: &str) -> bool {
     name.contains("_ptsz") || name.contains("_ptds")
 }
 
+/// Earlier GPU work caused this status, and every later call in the context returns it.
+pub fn is_sticky(status: i32) -> bool {
+    matches!(status, 214 | 220 | 700 | 702 | 710 | 714..=719)
+}
+
 fn without_suffixes(mut name: &str) -> &str {
     let is_version = |suffix: &str| {
         suffix.len() > 1

@@ -67,6 +67,8 @@ counters! {
     Withheld, "withheld_records", Loss,
         "CUPTI's flush was blocked behind an operation that never finished, so later launches in \
          other streams have no record, whether they ran or not.";
+    LostToFault, "lost_to_gpu_fault", Loss,
+        "A kernel faulted, and CUPTI lost the records of finished kernels that it still held.";
     TakenByProfiler, "taken_by_another_profiler", Loss,
         "Kernels ran but left no record: a profiler in the program, such as torch.profiler, took \
          CUPTI over. Switch it off to record them.";

@@ -12,6 +12,8 @@ pub struct Life {
     pub flushed: Ns,
     /// That one is forced, and withholds nothing.
     pub had_last_flush: bool,
+    /// How many operations came without their times.
+    pub untimed: u64,
     pub windows: Vec<Interval>,
 }
 
@@ -20,6 +22,7 @@ struct Unexplained {
     by_stream: FxHashMap<StreamId, u64>,
     /// Those known to have finished before a flush that returned.
     were_due: u64,
+    has_fault: bool,
 }
 
 impl Unexplained {
@@ -56,6 +59,7 @@ pub fn account<'a>(trace: &mut Trace, lives: impl Iterator<Item = &'a Life>) -> 
         let process = trace.threads[call.thread].process.index();
         let arguments = call.arguments.map(|id| trace.arguments[id]).unwrap_or_default();
         is_incomplete[process] |= call.is_open;
+        unexplained[process].has_fault |= arguments.status.is_some_and(is_sticky);
         if call.is_open || call.is_captured || arguments.status.is_some() {
             continue;
         }
@@ -97,7 +101,12 @@ pub fn account<'a>(trace: &mut Trace, lives: impl Iterator<Item = &'a Life>) -> 
         }
     }
     trace.quality.add(Counter::Withheld, withheld);
-    trace.quality.add(Counter::TakenByProfiler, unexplained.iter().map(|it| it.were_due).sum());
+    for (life, lost) in lives.iter().zip(unexplained) {
+        let untimed = lost.were_due.min(life.untimed);
+        let reason = if lost.has_fault { Counter::LostToFault } else { Counter::TakenByProfiler };
+        trace.quality.add(if lost.has_fault { reason } else { Counter::ZeroTimes }, untimed);
+        trace.quality.add(reason, lost.were_due - untimed);
+    }
     blind.append(&mut trace.blind);
     blind.retain(|stretch| stretch.duration() > 0);
     trace.blind = blind.into_iter().collect::<IntervalSet>().iter().collect();

@@ -12,6 +12,7 @@ mod process;
 pub mod pulse;
 #[cfg(test)]
 mod tests;
+mod windows;
 
 use std::path::Path;
 

@@ -54,7 +54,9 @@ impl Reader<'_> {
 
     fn operation(&mut self, it: &format::Execution, work: Work) {
         // Without an end it was still running at a forced flush, and its launch shows that.
-        let (Some(start), Some(end)) = (self.time(it.start), self.time(it.end)) else { return };
+        let (Some(start), Some(end)) = (self.time(it.start), self.time(it.end)) else {
+            return self.untimed += 1;
+        };
         let first = self.windows.first().map_or(Ns::MAX, |window| window.start);
         self.past_cutoff += u64::from(end > self.cutoff);
         if end < first || end > self.cutoff {

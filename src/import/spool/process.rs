@@ -71,6 +71,7 @@ pub struct Reader<'a> {
     /// Nothing after this counts.
     pub cutoff: Ns,
     pub past_cutoff: u64,
+    pub untimed: u64,
     /// Where calls and ranges that never ended are known to reach.
     pub last_sign: Ns,
     /// The latest calls outside the windows are all there is to explain a hang.
@@ -91,7 +92,7 @@ fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
 
-fn add_once(sentences: &mut Vec<String>, sentence: String) {
+pub fn add_once(sentences: &mut Vec<String>, sentence: String) {
     const MOST: usize = 20;
     if sentences.len() < MOST && !sentences.contains(&sentence) {
         sentences.push(sentence);
@@ -112,6 +113,7 @@ impl<'a> Reader<'a> {
             windows: Vec::new(),
             cutoff: cutoff.unwrap_or(Ns::MAX),
             past_cutoff: 0,
+            untimed: 0,
             last_sign: (pulse.last_sign() - origin).min(cutoff.unwrap_or(Ns::MAX)),
             keeps_every_call: hangs_only || shared.stalled_until.is_some(),
             is_stalled: shared.stalled_until.is_some(),
@@ -127,7 +129,8 @@ impl<'a> Reader<'a> {
             pulse,
         };
         file.read(true, |record| reader.define(record))?;
-        reader.find_windows(hangs_only);
+        let changes = std::mem::take(&mut reader.defined.windows);
+        reader.find_windows(&changes, hangs_only);
         file.read(false, |record| match record {
             Record::Thread(thread) => reader.switch_thread(&thread),
             Record::Call(call) => reader.log_call(&call),
@@ -163,6 +166,7 @@ impl<'a> Reader<'a> {
             last_sign: reader.last_sign,
             flushed: time(header::FLUSHED).filter(|_| !has_other_loss).unwrap_or(0),
             had_last_flush: time(header::LAST_FLUSH).is_some(),
+            untimed: reader.untimed,
             windows: reader.windows,
         })
     }
@@ -174,11 +178,6 @@ impl<'a> Reader<'a> {
     /// On the trace's clock; `None` for "never".
     pub fn time(&self, since_epoch: u64) -> Option<Ns> {
         self.pulse.instant(since_epoch).map(|time| time - self.shared.origin)
-    }
-
-    pub fn is_in_window(&self, time: Ns) -> bool {
-        let after = self.windows.partition_point(|window| window.start <= time);
-        self.windows[..after].last().is_some_and(|window| time < window.end)
     }
 
     fn define(&mut self, record: Record) {
@@ -240,35 +239,6 @@ impl<'a> Reader<'a> {
             Record::Stack(it) => _ = defined.stacks.insert(it.id, (it, defined.module_count)),
             Record::Window(it) => defined.windows.push(it),
             _ => {}
-        }
-    }
-
-    fn find_windows(&mut self, hangs_only: bool) {
-        let changes = std::mem::take(&mut self.defined.windows);
-        // A program that starts the profiler itself means what came before to be left out.
-        let own_start = changes.iter().position(|it| it.is_by_program && it.is_open);
-        let own_start = own_start.filter(|_| !self.is_stalled);
-        let starts_open = changes.first().map_or(!hangs_only, |first| first.is_open);
-        let mut open_since = (starts_open && own_start.is_none()).then_some(0);
-        for change in &changes[own_start.unwrap_or(0)..] {
-            let latest = self.windows.last().map_or(0, |window| window.end);
-            let time = self.time(change.time).unwrap_or(0).max(open_since.unwrap_or(latest));
-            if change.is_open {
-                open_since.get_or_insert(time);
-            } else {
-                self.windows.extend(open_since.take().map(|start| Interval::new(start, time)));
-            }
-        }
-        self.windows.extend(open_since.map(|start| Interval::new(start, Ns::MAX)));
-        let limit = if own_start.is_some() {
-            "The program calls cudaProfilerStart, so only the parts that it chose were recorded."
-        } else if !starts_open || changes.iter().any(|it| !it.is_open && !it.is_by_program) {
-            "Only a part of the run was recorded, as --delay, --duration or --wait-for-start asked."
-        } else {
-            return;
-        };
-        if !hangs_only {
-            add_once(&mut self.shared.limits, limit.into());
         }
     }
 

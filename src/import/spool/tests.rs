@@ -110,6 +110,13 @@ fn what_a_running_kernel_holds_back_is_counted_and_is_not_idle_time() {
 }
 
 #[test]
+fn records_lost_with_a_faulted_context_are_not_blamed_on_a_profiler() {
+    let quality = replay("poll_after_error").quality;
+    assert_eq!(quality.count(Counter::LostToFault), 1);
+    assert_eq!(quality.count(Counter::TakenByProfiler), 0);
+}
+
+#[test]
 fn a_hang_leaves_its_open_calls_with_or_without_a_supervisor() {
     for (name, calls) in [
         ("hang_lazy_loading", &["cudaDeviceSynchronize", "cuCtxSynchronize"][..]),

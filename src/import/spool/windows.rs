@@ -1,0 +1,40 @@
+//! The stretches of a process's life that were recorded in full.
+
+use super::format::Window;
+use super::process::{Reader, add_once};
+use crate::trace::{Interval, Ns};
+
+impl Reader<'_> {
+    pub fn find_windows(&mut self, changes: &[Window], hangs_only: bool) {
+        // A program that starts the profiler itself means what came before to be left out.
+        let own_start = changes.iter().position(|it| it.is_by_program && it.is_open);
+        let own_start = own_start.filter(|_| !self.is_stalled);
+        let starts_open = changes.first().map_or(!hangs_only, |first| first.is_open);
+        let mut open_since = (starts_open && own_start.is_none()).then_some(0);
+        for change in &changes[own_start.unwrap_or(0)..] {
+            let latest = self.windows.last().map_or(0, |window| window.end);
+            let time = self.time(change.time).unwrap_or(0).max(open_since.unwrap_or(latest));
+            if change.is_open {
+                open_since.get_or_insert(time);
+            } else {
+                self.windows.extend(open_since.take().map(|start| Interval::new(start, time)));
+            }
+        }
+        self.windows.extend(open_since.map(|start| Interval::new(start, Ns::MAX)));
+        let limit = if own_start.is_some() {
+            "The program calls cudaProfilerStart, so only the parts that it chose were recorded."
+        } else if !starts_open || changes.iter().any(|it| !it.is_open && !it.is_by_program) {
+            "Only a part of the run was recorded, as --delay, --duration or --wait-for-start asked."
+        } else {
+            return;
+        };
+        if !hangs_only {
+            add_once(&mut self.shared.limits, limit.into());
+        }
+    }
+
+    pub fn is_in_window(&self, time: Ns) -> bool {
+        let after = self.windows.partition_point(|window| window.start <= time);
+        self.windows[..after].last().is_some_and(|window| time < window.end)
+    }
+}
