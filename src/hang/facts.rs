@@ -3,8 +3,8 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::trace::{
-    Arguments, CallId, CallKind, ContextId, Direction, Memory, OverheadKind, ProcessId, Stall,
-    Trace, is_collective,
+    Arguments, CallId, CallKind, ContextId, Counter, Direction, Memory, OverheadKind, ProcessId,
+    Severity, Stall, Trace, is_collective,
 };
 
 const DEFAULT_QUEUES: usize = 8;
@@ -94,7 +94,10 @@ impl<'t> Facts<'t> {
 
     /// Even the oldest work without a record may have finished.
     pub fn lacks_records(&self) -> bool {
-        self.stall.flush_is_blocked || self.is_hangs_only() || self.trace.quality.has_loss()
+        let mut counters = self.trace.quality.entries().map(|(counter, _)| counter);
+        let is_loss =
+            |counter: Counter| counter.severity() == Severity::Loss && counter != Counter::Withheld;
+        self.stall.flush_is_blocked || self.is_hangs_only() || counters.any(is_loss)
     }
 
     pub fn is_hangs_only(&self) -> bool {

@@ -115,6 +115,7 @@ pub fn diagnose(trace: &Trace) -> Option<Hang> {
         causes.retain(|&cause| cause != Cause::ExplicitSync);
     }
 
+    let is_stuck = theories.stuck_in(chains.first());
     let words = Words { facts: &facts, graph: &graph, threads: &threads };
     Some(Hang {
         stalled_for: stall.until.saturating_sub(stall.since),
@@ -123,8 +124,8 @@ pub fn diagnose(trace: &Trace) -> Option<Hang> {
         fixes: words.fixes(&causes, chains.first()),
         causes,
         chains: chains.iter().map(|chain| words.steps(chain)).collect(),
-        streams: words.streams(theories.stuck_in(chains.first())),
-        doubts: words.doubts(&chains, theories.stuck_in(chains.first())),
+        streams: words.streams(is_stuck, chains.first().and_then(|chain| chain.head)),
+        doubts: words.doubts(&chains, is_stuck),
         threads,
     })
 }

@@ -160,6 +160,17 @@ fn a_kernel_that_is_surely_running_needs_no_second_explanation() {
 }
 
 #[test]
+fn withheld_records_leave_the_oldest_kernel_certain_and_lost_ones_do_not() {
+    let headline = |counter| {
+        let mut log = Log::new();
+        log.sketch.builder.trace.quality.add(counter, 1);
+        log.launch("a", 1).launch("b", 1).sync().is(Running, &[]).headline
+    };
+    assert!(headline(Counter::Withheld).starts_with("Kernel a is"));
+    assert!(headline(Counter::DroppedRecords).starts_with("Kernel a or kernel b is"));
+}
+
+#[test]
 fn without_records_a_wait_that_returned_proves_what_came_before() {
     let mut log = Log::new();
     log.recording.hangs_only = true;

@@ -187,7 +187,7 @@ impl Words<'_> {
         }
     }
 
-    pub fn streams(&self, stuck: &[bool]) -> Vec<StreamBacklog> {
+    pub fn streams(&self, stuck: &[bool], head: Option<NodeId>) -> Vec<StreamBacklog> {
         let nodes = &self.graph.nodes;
         let is_work = |id: NodeId| self.facts.kind(nodes[id].call) != CallKind::EventRecord;
         let streams = self.graph.streams.iter().filter_map(|(&stream, work)| {
@@ -204,6 +204,9 @@ impl Words<'_> {
                 (None, Role::HostFunction) => "the callback to return, unless it has".into(),
                 (None, Role::Kernel) if self.graph.unended.contains(&rest[0]) => {
                     "nothing: it is running".into()
+                }
+                (None, Role::Kernel) if head == Some(rest[0]) => {
+                    "nothing: it is taken to be running".into()
                 }
                 (None, Role::Kernel) => "nothing, or room on the GPU; it may have finished".into(),
                 (None, role) => {

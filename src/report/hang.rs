@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Column, Page, Section, Table};
 use crate::hang::{self, Fault, Hang, Step, Stuck};
-use crate::trace::{CallId, Frame, RangeKind, Trace};
+use crate::trace::{Call, CallId, CallKind, Frame, Id, RangeKind, Trace};
 use crate::units;
 
 const MAX_CHAINS: usize = 2;
@@ -107,16 +107,30 @@ impl<'a> Trouble<'a> {
                 page.hanging(label, &parts);
             }
         }
-        for (index, frame) in telling(self.frames(stuck.call)).into_iter().enumerate() {
+        let (frames, is_sampled) = self.frames(stuck.call);
+        for (index, frame) in telling(frames).into_iter().enumerate() {
             page.hanging(
                 if index == 0 { "  stack  " } else { "         " },
                 &trace.frame_label(frame),
             );
         }
+        if is_sampled {
+            page.hanging("         ", "[inferred from an earlier launch of this kernel]");
+        }
     }
 
-    fn frames(&self, call: CallId) -> &[Frame] {
-        self.trace.calls[call].stack.map_or(&[], |stack| &self.trace.stacks[stack].frames)
+    /// A call's frames, and whether they are an earlier launch's: only some launches get a stack.
+    fn frames(&self, id: CallId) -> (&[Frame], bool) {
+        let (trace, call) = (self.trace, &self.trace.calls[id]);
+        let deed = |call: &Call| (call.thread, call.api, call.stream, call.arguments);
+        let earlier = trace.calls.iter().take(id.index()).rev().filter(|it| deed(it) == deed(call));
+        let sampled = || {
+            earlier.take_while(|_| trace.api(id).kind == CallKind::Launch).find_map(|it| it.stack)
+        };
+        match call.stack.or_else(sampled) {
+            Some(stack) => (&trace.stacks[stack].frames, call.stack.is_none()),
+            None => (&[], false),
+        }
     }
 
     /// The NVTX ranges around a call, outermost first.
@@ -134,7 +148,8 @@ impl<'a> Trouble<'a> {
     fn call_json(&self, stuck: &Stuck, id: CallId) -> Value {
         let trace = self.trace;
         let thread = &trace.threads[trace.calls[id].thread];
-        let frames = self.frames(stuck.call).iter().map(|frame| {
+        let (frames, is_sampled) = self.frames(stuck.call);
+        let frames = frames.iter().map(|frame| {
             let text = |id: Option<_>| id.map(|id| &*trace.texts[id]);
             json!({
                 "function": text(frame.function),
@@ -157,6 +172,7 @@ impl<'a> Trouble<'a> {
             "where": trace.call_site(stuck.call),
             "ranges": self.ranges(stuck.call),
             "stack": Value::from_iter(frames),
+            "stack_is_inferred": is_sampled,
         })
     }
 
@@ -237,9 +253,7 @@ impl Section for Trouble<'_> {
             let when = units::instant(self.trace.calls[fault.call].start);
             let more = match (fault.count, fault.kind) {
                 (1, _) => String::new(),
-                (count, hang::FaultKind::FirstError) => {
-                    format!(" It is the first of {count} that failed.")
-                }
+                (_, hang::FaultKind::FirstError) => " Later calls failed too.".into(),
                 (count, _) => format!(" So did {}.", units::count(count - 1, "later call")),
             };
             page.hanging("- ", &format!("At {when}, {call} {}.{more}", fault.what));

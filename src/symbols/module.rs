@@ -56,16 +56,21 @@ impl Module {
         Self { symbols: symbols.unwrap_or_default(), debug_info, code, ..Self::default() }
     }
 
-    /// A function that ends in a CUDA call jumps there, and so is missing between the two return
-    /// addresses. This gives the address that it would have left, where only one fits.
+    /// A function that ends in a CUDA call or a launch jumps there, and so is missing between the
+    /// two return addresses. This gives the address that it would have left, if only one fits.
     pub fn tail_call(&mut self, callee: u64, caller: u64) -> Option<u64> {
         *self.tail_calls.entry((callee, caller)).or_insert_with(|| {
             let (name, entry) = self.symbols.at(callee.wrapping_sub(1))?;
-            let path = self.code.as_deref().filter(|_| frames::is_entry_point(&name))?;
+            let is_cudas = frames::is_entry_point(&name)
+                || name.contains(frames::LAUNCH_STUB)
+                || self.symbols.has_stub_for(&name);
+            let path = self.code.as_deref().filter(|_| is_cudas)?;
             let function = |address| self.symbols.at(address).map(|(_, range)| range);
             let is_users = |address| {
-                let name = self.symbols.at(address).map(|(name, _)| demangle(&name));
-                name.is_some_and(|name| frames::is_user_native(Some(&name), None, None))
+                self.symbols.at(address).is_some_and(|(name, _)| {
+                    !self.symbols.has_stub_for(&name)
+                        && frames::is_user_native(Some(&demangle(&name)), None, None)
+                })
             };
             let jumps = tail_call::jumps(path, caller, entry.start, function)?;
             let mut jumps = jumps.into_iter().filter(|&after| is_users(after - 1));
@@ -161,6 +166,8 @@ struct Symbols {
     /// Sorted by start.
     functions: Vec<Function>,
     names: Vec<u8>,
+    /// Where among the names a launch stub spells out its kernel's.
+    stubs: Vec<usize>,
 }
 
 struct Function {
@@ -188,7 +195,9 @@ impl Symbols {
                 .collect();
             functions.sort_unstable_by_key(|function| (function.start, function.size));
             let names = file.section_by_index(table.string_section()).ok()?.data().ok()?.to_vec();
-            (!functions.is_empty()).then_some(Self { functions, names })
+            let stub = frames::LAUNCH_STUB;
+            let stubs = memmem::find_iter(&names, stub).map(|at| at + stub.len()).collect();
+            (!functions.is_empty()).then_some(Self { functions, names, stubs })
         })
     }
 
@@ -205,7 +214,7 @@ impl Symbols {
     }
 
     fn has_stub_for(&self, symbol: &str) -> bool {
-        symbol.starts_with("_Z")
-            && memmem::find(&self.names, format!("__device_stub_{symbol}").as_bytes()).is_some()
+        let names_it = |&at: &usize| self.names[at..].starts_with(symbol.as_bytes());
+        symbol.starts_with("_Z") && self.stubs.iter().any(names_it)
     }
 }

@@ -134,3 +134,14 @@ fn a_function_that_jumps_to_cuda_is_found_unless_another_could_be_meant() {
     assert_eq!(first_frame("", "pointer"), "last at user.cc:2");
     assert_eq!(first_frame("cudaMemset();", "pointer"), "main at user.cc:4");
 }
+
+#[test]
+fn a_launch_is_found_past_nvccs_host_functions_without_debug_info() {
+    let source = r#"extern "C" void cudaMemset(); volatile int n;
+        #define APART __attribute__((noipa))
+        APART void __device_stub__Z4stepi(int) { cudaMemset(); n = 1; }
+        APART void step(int) { cudaMemset(); n = 2; }
+        APART void feed() { step(0); n = 3; }
+        int main() { feed(); }"#;
+    assert!(Program::of(source, "", "").user_frames()[0].starts_with("feed+0x"));
+}

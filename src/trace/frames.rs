@@ -52,7 +52,7 @@ const STANDARD_MODULES: &[&str] = &[
 ];
 
 const PACKAGE_FOLDERS: [&str; 2] = ["/site-packages/", "/dist-packages/"];
-const LAUNCH_STUB: &str = "__device_stub_";
+pub const LAUNCH_STUB: &str = "__device_stub_";
 
 /// Whether one native frame, taken alone, is the user's. Function names come demangled.
 pub fn is_user_native(function: Option<&str>, file: Option<&str>, module: Option<&str>) -> bool {
@@ -123,9 +123,13 @@ pub fn is_user_python(file: &str) -> bool {
         || file.starts_with('<') && file != "<stdin>" && !file.starts_with("<ipython");
     let is_standard = ["/lib/python3", "/lib64/python3"].iter().any(|part| file.contains(part))
         || STANDARD_MODULES.contains(&first);
-    let is_launcher = file.contains("/bin/") && !file.ends_with(".py");
     let is_installed = package_of(file).is_some() || FRAMEWORKS.contains(&first);
-    !(file.is_empty() || is_generated || is_standard || is_launcher || is_installed)
+    !(file.is_empty() || is_generated || is_standard || is_script(file) || is_installed)
+}
+
+/// A command such as installing a package leaves, which only calls that package.
+fn is_script(file: &str) -> bool {
+    file.contains("/bin/") && !file.ends_with(".py")
 }
 
 /// The installed Python package that a file belongs to.
@@ -175,7 +179,9 @@ pub fn mark_user<'t>(frames: &mut [Frame], text: impl Fn(TextId) -> &'t str) {
     if !frames.iter().any(|frame| frame.is_python && frame.is_user) {
         for frame in frames.iter_mut().filter(|frame| frame.is_python) {
             frame.is_user = text(frame.file).is_some_and(|file| {
-                file == "<string>" || package_of(file).is_some_and(|p| !FRAMEWORKS.contains(&p))
+                file == "<string>"
+                    || is_script(file)
+                    || package_of(file).is_some_and(|p| !FRAMEWORKS.contains(&p))
             });
         }
     }
@@ -264,6 +270,7 @@ mod tests {
             user_frame(&[torch, "f||/v/site-packages/torch/lib/x.so", "||/bin/python3"]),
             None
         );
+        assert_eq!(user_frame(&[torch, "fit|/home/bin/train|py"]).unwrap(), "fit at train:1");
         assert!(!is_user_python("torch/optim/sgd.py") && is_user_python("train.py"));
     }
 

@@ -8,6 +8,7 @@ mod diff;
 mod docs;
 mod doctor;
 mod export;
+mod hangs;
 mod help;
 mod inputs;
 #[cfg(target_os = "linux")]

@@ -34,7 +34,8 @@ def descend(depth: int, then: Callable[[], None]) -> None:
 
 
 def generate() -> Iterator[None]:
-    yield check()
+    yield
+    check()
 
 
 async def wait() -> None:
