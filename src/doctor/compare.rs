@@ -74,8 +74,10 @@ impl Metric {
         let (a, b) = ((self.read)(a), (self.read)(b));
         let change = a.zip(b).map(|(a, b)| {
             let noise = match self.unit {
-                "%" => 15.0,
-                "µs" => (0.3 * a.max(b)).max(3.0),
+                "%" => 20.0,
+                "µs" => (0.3 * a.max(b)).max(8.0),
+                // It depends on where the operating system happens to put the pages.
+                _ if self.name.starts_with("pageable") => 0.5 * a.max(b),
                 _ => 0.2 * a.max(b),
             };
             let more_is_better = self.unit != "µs";

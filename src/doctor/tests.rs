@@ -148,6 +148,9 @@ fn comparisons_open_with_what_sets_the_machines_apart() {
         comparison.headline,
         "The largest difference is busy streams at once: 8 on A, 32 on B."
     );
+    let changed =
+        comparison.measurements.iter().filter(|row| row.change != Some(Change::WithinNoise));
+    assert_eq!(Vec::from_iter(changed.map(|row| row.name)), ["busy streams at once"]);
     let differing = Vec::from_iter(comparison.machine.iter().map(|fact| fact.name.as_str()));
     assert_eq!(differing, ["CUDA_DEVICE_MAX_CONNECTIONS"]);
 }
