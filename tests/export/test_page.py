@@ -114,7 +114,8 @@ def test_the_switch_shows_the_prediction(page: Page, tmp_path: Path) -> None:
     timeline = box(page, "#timeline")
     recorded = pixels(page, "kernel")
     page.get_by_role("switch").check()
-    page.wait_for_function(f"({PIXELS_OF_COLOUR})('accent') > 0")
+    # The prediction is unpacked in the background; its heading is all that has the accent colour.
+    assert any(pixels(page, "accent") > 0 for _ in range(500))
     assert pixels(page, "kernel") == pytest.approx(2 * recorded, rel=0.05)
     # The second kernel ran in the second half, and would run in the first.
     point_at(page, "stage2", timeline["x"] + GUTTER + 100)
