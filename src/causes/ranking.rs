@@ -10,6 +10,8 @@ use crate::trace::Ns;
 
 /// Each replay takes its own copy of the plan, so only so many run at once.
 const AT_ONCE: usize = 2;
+/// Past this many nodes memory matters more than time, and replays take turns.
+const LARGE: usize = 4_000_000;
 const MOST_CAUSES: usize = 8;
 const MOST_SITES: usize = 4;
 
@@ -99,8 +101,9 @@ impl<'a, 't> Ranking<'a, 't> {
             site: *site,
             related: Vec::new(),
         };
+        let is_large = analysis.case.graph.shape.node_count() > LARGE;
         fixes
-            .chunks(AT_ONCE)
+            .chunks(if is_large { 1 } else { AT_ONCE })
             .flat_map(|chunk| chunk.par_iter().map(trial).collect::<Vec<_>>())
             .collect()
     }
