@@ -9,7 +9,6 @@ use cupti_sys::*;
 use crate::format::{self, Outcome, slot};
 use crate::functions::{Function, Role};
 use crate::handles::{self, Context};
-use crate::launches::{Key, Launches};
 use crate::parameters::{self, Effect, Parameters};
 use crate::polls::{Polls, Question};
 use crate::session::{self, Session};
@@ -18,21 +17,18 @@ use crate::sys;
 use crate::thread::{self, Thread};
 use crate::tracer::Tracer;
 
+/// In each stream, a kernel's first launches get a stack, and then one in so many. The number is
+/// prime, so that a loop's sites take turns.
+const FIRST_LAUNCHES: u32 = 64;
+const LAUNCH_SAMPLE: u32 = 61;
 const SLOW_MINOR_CALL_NS: u64 = 50_000;
 
 #[derive(Default)]
 pub struct State {
     open: Vec<Open>,
-    launches: Launches,
     polls: Polls,
     /// Until when the flushes that this thread waited for have used up their share of its time.
     flush_debt_until: u64,
-}
-
-impl State {
-    fn depth(&self) -> usize {
-        self.open.len() + usize::from(self.launches.is_open())
-    }
 }
 
 struct Open {
@@ -76,7 +72,6 @@ pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data:
         let data = unsafe { &*data.cast::<CUpti_CallbackData>() };
         let callback = Callback { tracer, session, function, data };
         thread::with(tracer, |thread| match data.callbackSite {
-            _ if function.role == Role::Launch && callback.takes_short_way(thread) => {}
             CUPTI_API_ENTER => callback.enter(thread),
             _ => callback.exit(thread),
         });
@@ -114,38 +109,10 @@ fn on_notice(
 
 impl Callback<'_> {
     #[inline]
-    fn takes_short_way(self, thread: &mut Thread) -> bool {
-        let Thread { log, calls, .. } = thread;
-        if !calls.open.is_empty() || self.tracer.settings.launches_block {
-            return false;
-        }
-        if self.data.callbackSite != CUPTI_API_ENTER {
-            return calls.launches.exit(log, self.status());
-        }
-        calls.polls.end(log);
-        calls.launches.enter(log, self.launch_key(&self.parameters()), self.function, self.data)
-    }
-
-    /// With the generation of the handles in it.
-    #[inline]
-    fn launch_key(self, parameters: &Parameters) -> (Key, u32) {
-        let handle =
-            parameters.stream.map(|s| handles::stream_handle(s, self.function.is_per_thread));
-        let key = (self.data.symbolName as usize, handle.unwrap_or(0), self.data.contextUid);
-        (key, self.session.handles.generation())
-    }
-
-    #[inline]
-    fn status(self) -> u32 {
-        // SAFETY: every function that is logged returns a 32-bit status.
-        unsafe { self.data.functionReturnValue.cast::<u32>().as_ref() }.map_or(0, |status| *status)
-    }
-
-    #[inline(never)]
     fn enter(self, thread: &mut Thread) {
         let Self { tracer, session, function, .. } = self;
         let outer = thread.calls.open.last();
-        let (outer_lasts, depth) = (outer.is_some_and(|open| open.lasts), thread.calls.depth());
+        let (outer_lasts, depth) = (outer.is_some_and(|open| open.lasts), thread.calls.open.len());
         let mut open = Open {
             function,
             start: 0,
@@ -211,7 +178,7 @@ impl Callback<'_> {
         let mut call = format::Call {
             outcome: Outcome { stream: stream.unwrap_or(0), ..Outcome::default() },
             function: function.text,
-            depth: thread.calls.depth() as u32,
+            depth: thread.calls.open.len() as u32,
             correlation: data.correlationId,
             context: context.id,
             ..Default::default()
@@ -220,16 +187,13 @@ impl Callback<'_> {
         let mut wants_stack =
             thread.calls.open.last().is_none_or(|outer| outer.function.role == Role::Minor);
         if function.role == Role::Launch {
-            let (key, generation) = self.launch_key(&parameters);
-            let known = thread.calls.launches.entry(key, generation);
-            if known.kernel == 0 {
-                // SAFETY: CUPTI names the kernel of a launch.
-                known.kernel = tracer.text(unsafe { sys::bytes(data.symbolName) });
-            }
-            (call.kernel, is_rare) = (known.kernel, known.count == 0);
-            wants_stack &= known.is_due_for_stack() || tracer.settings.launches_block;
-            (known.context, known.stream) = (context.id, call.outcome.stream);
-            known.count = known.count.wrapping_add(1);
+            // SAFETY: CUPTI names the kernel of a launch.
+            let (name, earlier) =
+                unsafe { thread.handles.launch(tracer, data.symbolName, call.outcome.stream) };
+            (call.kernel, is_rare) = (name, earlier == 0);
+            wants_stack &= earlier < FIRST_LAUNCHES
+                || earlier % LAUNCH_SAMPLE == 0
+                || tracer.settings.launches_block;
         } else {
             // SAFETY: the driver is about to read the same name.
             call.kernel =
@@ -269,7 +233,7 @@ impl Callback<'_> {
         }
     }
 
-    #[inline(never)]
+    #[inline]
     fn exit(self, thread: &mut Thread) {
         let end = thread.log.now();
         // The call during which CUDA started has an exit and no entry.
@@ -277,7 +241,9 @@ impl Callback<'_> {
         let Some(depth) = thread.calls.open.iter().rposition(is_this) else { return };
         thread.calls.open.truncate(depth + 1);
         let Some(mut open) = thread.calls.open.pop() else { return };
-        let status = self.status();
+        // SAFETY: every function that is logged returns a 32-bit status.
+        let status =
+            unsafe { self.data.functionReturnValue.cast::<u32>().as_ref() }.map_or(0, |s| *s);
         let needs_record = match (&open.record, open.question) {
             (Record::Merged, Some(question)) => {
                 !thread.calls.polls.repeat(question, open.start, end, status)
@@ -302,7 +268,7 @@ impl Callback<'_> {
                 thread.calls.polls.begin_run(question, place, open.start, end, status);
             }
         }
-        if thread.calls.depth() == 0 {
+        if depth == 0 {
             self.returned(thread, &open, end, status);
         }
     }

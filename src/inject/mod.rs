@@ -18,7 +18,6 @@ mod devices;
 mod format;
 mod functions;
 mod handles;
-mod launches;
 mod locate;
 mod modules;
 mod nvtx;

@@ -15,7 +15,7 @@ pub struct Parameters {
     pub arguments: Arguments,
     /// The kernel that is looked up.
     pub name: Option<*const c_char>,
-    /// What the function says of a copy's two sides, destination first.
+    /// The sides of a copy, destination first, that may be host memory.
     pub sides: [Side; 2],
     pub effect: Effect,
     /// The memory operations of a batch.
