@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 
-use super::args::Input;
+use super::args::{self, Input};
 use super::output::{self, OutputFile};
 use crate::export::{self, Subject, perfetto, sqlite};
 use crate::progress::Bar;
@@ -44,7 +44,8 @@ pub struct Source {
 
 impl Source {
     pub fn load(&self) -> Result<(Trace, Scope)> {
-        let (mut trace, mut scope) = self.input.load()?;
+        let mut trace = args::load(&self.input.trace)?;
+        let mut scope = Scope::with_stall(&trace, &self.input.filter.to_filter())?;
         if self.redact {
             export::redact(&mut trace, &mut scope);
         }

@@ -62,7 +62,9 @@ impl<'a> Diff<'a> {
         work.sort_by(|a, b| diff.work_change(b).abs().total_cmp(&diff.work_change(a).abs()));
         diff.work = work;
         diff.noise_ns = diff.noise() as Ns;
-        diff.reasons = diff.find_reasons();
+        if diff.hung().is_none() {
+            diff.reasons = diff.find_reasons();
+        }
         diff.causes = diff.compare_causes();
         diff
     }
@@ -76,10 +78,15 @@ impl<'a> Diff<'a> {
         self.both(|run| run.scope.span_ns())
     }
 
+    /// The side of a run that never finished, B's first. It is the slower, whatever its span.
+    pub fn hung(&self) -> Option<usize> {
+        self.runs.iter().rposition(|run| run.trace.stall().is_some())
+    }
+
     /// The side of the slower run, unless the change is noise.
     pub fn slower(&self) -> Option<usize> {
         let [a, b] = self.spans();
-        ((b - a).abs() > self.noise_ns).then_some(usize::from(b > a))
+        self.hung().or(((b - a).abs() > self.noise_ns).then_some(usize::from(b > a)))
     }
 
     /// The time that B spends on this work, less A's.

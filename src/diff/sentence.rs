@@ -7,6 +7,11 @@ use crate::units::{self, duration};
 impl Diff<'_> {
     /// `names` stand for A and B.
     pub fn sentence(&self, names: [&str; 2]) -> String {
+        if let Some(side) = self.hung() {
+            let (name, time) =
+                (capitalised(names[side]), duration(self.runs[side].scope.span_ns()));
+            return format!("{name} hung after {time}, and `cuwhy report` says why.");
+        }
         let [a, b] = self.spans();
         let per = if self.iterations.is_some() { " per iteration" } else { "" };
         let times = format!("{} → {}{per}", duration(a), duration(b));
@@ -22,9 +27,8 @@ impl Diff<'_> {
             factor if factor >= 1.95 => format!("{factor:.1}×"),
             _ => units::percent(longer - shorter, a),
         };
-        let (initial, rest) = names[1].split_at(1);
         let way = ["faster", "slower"][slow];
-        let opening = format!("{}{rest} is {amount} {way} ({times})", initial.to_uppercase());
+        let opening = format!("{} is {amount} {way} ({times})", capitalised(names[1]));
         let mut clauses = Vec::from_iter(self.reasons.iter().map(|&(reason, ns)| {
             let clause = self.clause(reason, slow, names[slow]);
             if self.reasons.len() > 1 { format!("{clause} ({})", duration(ns)) } else { clause }
@@ -88,4 +92,9 @@ impl Diff<'_> {
         let [a, b] = &difference.values;
         Some(format!("; {} differs ({a} → {b})", difference.what))
     }
+}
+
+fn capitalised(name: &str) -> String {
+    let (initial, rest) = name.split_at(1);
+    initial.to_uppercase() + rest
 }

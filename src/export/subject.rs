@@ -77,7 +77,7 @@ impl<'a> Subject<'a> {
         subject
     }
 
-    /// The analysis sees only work that ran, so to it a final stall is unexplained.
+    /// The analysis sees only work that ran, so it cannot explain a final stall.
     fn leave_the_stall_to_the_hang(&mut self) {
         let Some(stall) = self.stall() else { return };
         let is_stalled = |time: Interval| 2 * time.intersection(stall).duration() > time.duration();
@@ -90,7 +90,7 @@ impl<'a> Subject<'a> {
     }
 
     pub fn stall(&self) -> Option<Interval> {
-        let stall = self.trace.recording.as_ref()?.stall.as_ref()?;
+        let stall = self.trace.stall()?;
         Some(Interval::new(stall.since, stall.until))
     }
 

@@ -91,7 +91,7 @@ pub struct StreamBacklog {
 
 /// `None` unless the run ended, or still is, in a stall.
 pub fn diagnose(trace: &Trace) -> Option<Hang> {
-    let stall = trace.recording.as_ref()?.stall.as_ref()?;
+    let stall = trace.stall()?;
     let facts = Facts::new(trace, stall);
     let (graph, threads) = Graph::build(&facts, &backlog::unfinished(&facts), stuck::find(&facts));
     let theories = chain::Theories::new(&facts, &graph);

@@ -3,17 +3,21 @@
 use serde_json::{Value, json};
 
 use super::{Page, Section};
-use crate::trace::{Counter, Ending, Ns, Platform, Recorder, Scope, Severity, Trace};
+use crate::trace::{Counter, Ending, Ns, Platform, Recorder, Scope, Severity, Stall, Trace};
 use crate::units;
 
 pub struct DataQuality<'a> {
     trace: &'a Trace,
     blind_ns: Ns,
+    omits_stall: bool,
 }
 
 impl<'a> DataQuality<'a> {
     pub fn new(trace: &'a Trace, scope: &Scope) -> Self {
-        Self { trace, blind_ns: trace.blind.iter().map(|&stretch| scope.clip(stretch)).sum() }
+        let blind_ns = trace.blind.iter().map(|&stretch| scope.clip(stretch)).sum();
+        let ends_before = |stall: &Stall| scope.span.hull().end < stall.since.midpoint(stall.until);
+        let omits_stall = !trace.ops.is_empty() && trace.stall().is_some_and(ends_before);
+        Self { trace, blind_ns, omits_stall }
     }
 
     /// Sentences, the gravest first.
@@ -35,7 +39,7 @@ impl<'a> DataQuality<'a> {
             }
             Some(Ending::Finished) | None => {}
         }
-        if recording.and_then(|it| it.stall.as_ref()).is_some_and(|stall| stall.flush_is_blocked) {
+        if self.trace.stall().is_some_and(|stall| stall.flush_is_blocked) {
             let note = "CUPTI's flush was blocked, so operations that finished may be missing.";
             notes.push((Severity::Loss, note.into()));
         }
@@ -49,6 +53,11 @@ impl<'a> DataQuality<'a> {
         notes.extend(self.trace.quality.entries().map(|(counter, count)| {
             (counter.severity(), format!("{} ({count})", counter.sentence()))
         }));
+        if let Some(stall) = self.trace.stall().filter(|_| self.omits_stall) {
+            let time = units::duration(stall.until - stall.since);
+            let note = format!("The final stall of {time} is not part of the span.");
+            notes.push((Severity::Info, note));
+        }
         if let Some(recording) = recording {
             notes.extend(recording.limits.iter().map(|note| (Severity::Info, note.clone())));
         }

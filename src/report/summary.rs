@@ -61,8 +61,8 @@ pub fn with_sections<T>(
         &ModelFit { diagnosis, span_ns },
         &Startup(scope.startup_ns(trace)),
     ];
-    let is_hung = trace.recording.as_ref().is_some_and(|recording| recording.stall.is_some());
-    let is_shown = !is_hung || scope.filter.range.is_some() || scope.filter.to.is_some();
+    let is_shown =
+        trace.stall().is_none() || scope.filter.range.is_some() || scope.filter.to.is_some();
     consume(&[
         &Identity(trace),
         &Headline { trace, scope, usage },
@@ -73,7 +73,7 @@ pub fn with_sections<T>(
     ])
 }
 
-/// Where the time went. A stall swamps that, and its text would push the diagnosis off the screen.
+/// Where the time went. In a hung run, its text would push the diagnosis off the screen.
 struct Timing<'a> {
     sections: &'a [&'a dyn Section],
     is_shown: bool,

@@ -96,6 +96,11 @@ pub enum Framework {
 }
 
 impl Trace {
+    /// The stall in which the run ended, or still is.
+    pub fn stall(&self) -> Option<&Stall> {
+        self.recording.as_ref()?.stall.as_ref()
+    }
+
     pub fn work(&self, op: OpId) -> &Work {
         &self.works[self.ops[op].work]
     }

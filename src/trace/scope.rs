@@ -33,10 +33,15 @@ pub struct Scope {
 
 impl Scope {
     pub fn whole(trace: &Trace) -> Self {
-        Self::choose(trace, &Filter::default())
+        Self::choose(trace, &Filter::default()).until_stall(trace)
     }
 
     pub fn new(trace: &Trace, filter: &Filter) -> Result<Self> {
+        Ok(Self::with_stall(trace, filter)?.until_stall(trace))
+    }
+
+    /// For timelines, which show a hung run's open calls.
+    pub fn with_stall(trace: &Trace, filter: &Filter) -> Result<Self> {
         require_known("GPU", &filter.devices, trace.devices.iter().map(|device| device.number))?;
         require_known("stream", &filter.streams, trace.streams.iter().map(|stream| stream.number))?;
         require_known("process", &filter.pids, trace.processes.iter().map(|process| process.pid))?;
@@ -117,6 +122,17 @@ impl Scope {
         first_call
             .zip(self.activity(trace))
             .map_or(0, |(call, activity)| Interval::new(call.start, activity.start).duration())
+    }
+
+    /// Work that never ended has no record, so a final stall would pass for idle time and be blamed
+    /// on whichever call was open.
+    fn until_stall(mut self, trace: &Trace) -> Self {
+        if let Some(stall) = trace.stall() {
+            let start = self.span.hull().start;
+            let end = trace.ops.iter().map(|op| op.end).fold(stall.since.max(start + 1), Ns::max);
+            self.span = self.span.intersect(&Interval::new(start, end).into());
+        }
+        self
     }
 
     fn choose(trace: &Trace, filter: &Filter) -> Self {

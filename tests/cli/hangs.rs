@@ -8,7 +8,7 @@ use flate2::read::GzDecoder;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{json, text, unwrapped};
+use crate::{json, refusal, text, unwrapped};
 
 fn recording(name: &str) -> String {
     format!("fixtures/hangs/{name}.sqlite.gz")
@@ -142,4 +142,27 @@ fn findings_point_at_the_users_lines() {
     let train = in_work("train");
     assert!(train.contains("pageable-copy train.py:27"), "{train}");
     assert!(train.contains("small-readback train.py:32"), "{train}");
+}
+
+#[test]
+fn a_final_stall_is_not_blamed_on_the_call_that_happens_to_be_open() {
+    let (hung, cured) = (recording("cublas_lazy"), recording("cublas_lazy.fixed"));
+    let report = json(&["report", &hung]);
+    let stalled_ns = report["hang"]["stalled_ns"].as_i64().unwrap();
+    assert!(report["span_ns"].as_i64().unwrap() < stalled_ns / 10, "{}", report["span_ns"]);
+    let gaps = unwrapped(&text(&["gaps", &hung]));
+    assert!(gaps.contains("The final stall of 3.1") && !gaps.contains("(97%)"), "{gaps}");
+
+    for (runs, side, change) in [([&cured, &hung], "B", "slower"), ([&hung, &cured], "A", "faster")]
+    {
+        let diff = json(&["diff", runs[0], runs[1]]);
+        assert!(diff["verdict"].as_str().unwrap().starts_with(&format!("{side} hung after")));
+        assert_eq!(diff["change"], change);
+        assert_eq!(diff["reasons"], serde_json::json!([]));
+    }
+}
+
+#[test]
+fn a_gzipped_spool_is_not_taken_for_an_empty_one() {
+    assert!(refusal(&["report", "fixtures/spools/hang_lazy_loading"]).contains("gunzip"));
 }

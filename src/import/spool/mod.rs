@@ -14,9 +14,10 @@ pub mod pulse;
 mod tests;
 mod windows;
 
+use std::fs::DirEntry;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use self::format::header;
@@ -56,6 +57,12 @@ pub fn is_spool(folder: &Path) -> bool {
 }
 
 pub fn read(folder: &Path) -> Result<Trace> {
+    let packed = format!(".{}.gz", format::EXTENSION);
+    let is_packed = |entry: DirEntry| entry.file_name().to_string_lossy().ends_with(&packed);
+    ensure!(
+        !folder.read_dir()?.flatten().any(is_packed),
+        "this spool's files are gzipped; run gunzip on them first"
+    );
     // A full disk or a death can leave it half written, and the processes' files do without it.
     let text = std::fs::read(folder.join(SUPERVISION_FILE)).unwrap_or_default();
     read_processes(&pulse::pulses(folder)?, &serde_json::from_slice(&text).unwrap_or_default())
