@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time cuwhy beside nsys on large traces, and print the tables of docs/speed.md.
 
-The inputs are two fixtures repeated end to end. They take 3 GB and are kept in --work, so a second
+The inputs are two fixtures repeated end to end. They take 2.4 GB and are kept in --work, so a second
 run starts at once. Exits 1 if a target is missed.
 """
 
@@ -117,17 +117,21 @@ def run_once(command: list[str]) -> Cost:
     return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024)
 
 
-def measure(commands: dict[str, list[str]], trace: Path, runs: int) -> dict[str, Cost]:
-    """The commands take turns, so a busy spell on the machine falls on all of them."""
-    costs: dict[str, list[Cost]] = {name: [] for name in commands}
+def measure(
+    commands: dict[str, list[str]], traces: list[Path], runs: int
+) -> list[dict[str, Cost]]:
+    """Commands and traces take turns, so a busy spell on the machine falls on all of them."""
+    costs: list[dict[str, list[Cost]]] = [{name: [] for name in commands} for _ in traces]
     for _ in range(runs):
         for name, command in commands.items():
-            costs[name].append(run_once([*command, str(trace)]))
-            print(f"{trace.name}: {name}: {costs[name][-1].seconds:.2f} s", file=sys.stderr)
-    return {
-        name: Cost(statistics.median(c.seconds for c in taken), max(c.peak_bytes for c in taken))
-        for name, taken in costs.items()
-    }
+            for trace, taken in zip(traces, costs, strict=True):
+                taken[name].append(run_once([*command, str(trace)]))
+                print(f"{trace.name}: {name}: {taken[name][-1].seconds:.2f} s", file=sys.stderr)
+    return [{name: typical(taken) for name, taken in by_name.items()} for by_name in costs]
+
+
+def typical(costs: list[Cost]) -> Cost:
+    return Cost(statistics.median(c.seconds for c in costs), max(c.peak_bytes for c in costs))
 
 
 def print_table(rows: list[list[str]]) -> None:
@@ -153,15 +157,16 @@ class Targets:
 def time_exports(commands: dict[str, list[str]], work: Path, runs: int, goals: Targets) -> None:
     rows = [["Export", *(f"`{name}`" for name in commands), "Memory of `report`"]]
     for streams, note in [(0, ""), (1000, ", 1000 streams")]:
+        traces = [
+            made(work / f"readback-{n}-{streams}.sqlite", partial(tile_nsys, copies=n, streams=streams))
+            for n in [132, 1320]
+        ]
+        # Only cuwhy is timed again with many streams: nsys takes minutes.
+        chosen = {n: c for n, c in commands.items() if not (streams and n in (ANALYZE, STATS))}
         seconds = []
-        for copies in [132, 1320]:
-            make = partial(tile_nsys, copies=copies, streams=streams)
-            trace = made(work / f"readback-{copies}-{streams}.sqlite", make)
+        for trace, costs in zip(traces, measure(chosen, traces, runs), strict=True):
             with closing(sqlite3.connect(trace)) as db:
                 records = sum(scalar(db, f"SELECT count(*) FROM {t}") for t in record_tables(db))
-            # Only cuwhy is timed again with many streams: nsys takes minutes.
-            chosen = {n: c for n, c in commands.items() if not (streams and n in (ANALYZE, STATS))}
-            costs = measure(chosen, trace, runs)
             name, report = f"{records / 1e6:.1f} M records{note}", costs[REPORT]
             times = [f"{costs[n].seconds:.2f} s" if n in costs else "" for n in commands]
             rows.append([name, *times, f"{report.peak_bytes / 1e6:.0f} MB"])
@@ -179,7 +184,7 @@ def time_exports(commands: dict[str, list[str]], work: Path, runs: int, goals: T
 def time_kineto(commands: dict[str, list[str]], work: Path, runs: int, goals: Targets) -> None:
     trace = made(work / "train.json", partial(tile_kineto, size=10**9))
     size = trace.stat().st_size
-    report = measure({REPORT: commands[REPORT]}, trace, runs)[REPORT]
+    report = measure({REPORT: commands[REPORT]}, [trace], runs)[0][REPORT]
     name = f"`report` on {size / 1e9:.1f} GB of Kineto JSON"
     goals.at_least(name, size / 1e6 / report.seconds, 200, " MB/s")
     goals.at_most("Its memory, of the file's size", 100 * report.peak_bytes / size, 50, "%")
@@ -190,7 +195,7 @@ def main() -> None:
     parser.add_argument("--cuwhy", default=str(ROOT / "target/release/cuwhy"))
     parser.add_argument("--nsys", default=shutil.which("nsys"), help="default: from PATH, if there")
     parser.add_argument("--work", type=Path, default=ROOT / "target/speed")
-    parser.add_argument("--runs", type=int, default=3, help="the median is shown")
+    parser.add_argument("--runs", type=int, default=5, help="the median is shown")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
     commands = {name: [args.cuwhy, *name.split()[1:]] for name in (REPORT, OVERLAP, GAPS)}
