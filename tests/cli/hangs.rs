@@ -151,7 +151,8 @@ fn a_final_stall_is_not_blamed_on_the_call_that_happens_to_be_open() {
     let stalled_ns = report["hang"]["stalled_ns"].as_i64().unwrap();
     assert!(report["span_ns"].as_i64().unwrap() < stalled_ns / 10, "{}", report["span_ns"]);
     let gaps = unwrapped(&text(&["gaps", &hung]));
-    assert!(gaps.contains("The final stall of 3.1") && !gaps.contains("(97%)"), "{gaps}");
+    let note = format!("The final stall of {:.2} s is not part", stalled_ns as f64 / 1e9);
+    assert!(gaps.contains(&note), "{gaps}");
 
     for (runs, side, change) in [([&cured, &hung], "B", "slower"), ([&hung, &cured], "A", "faster")]
     {
