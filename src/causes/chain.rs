@@ -27,6 +27,8 @@ pub struct Step {
     pub is_inferred: bool,
     /// A delay that its dependency does not account for.
     pub stall_ns: Ns,
+    /// How long its thread was outside CUDA before it.
+    pub pause_ns: Ns,
     /// Plain predecessors in its stream or thread that are left out before the next step.
     pub skipped: usize,
 }
@@ -42,8 +44,13 @@ impl Analysis<'_> {
             let is_root = !steps.is_empty() && graph.start(node) <= delay.start;
             let next = self.follow(node).filter(|_| !is_root);
             let step = self.step(node, next);
-            let plain =
-                next.map(|(_, edge)| graph.edge(edge).kind).filter(|_| step.cause.is_none());
+            // Host work can be thousands of calls, of which only the long ones say anything.
+            let is_minor = next.is_some_and(|(from, edge)| {
+                graph.edge(edge).kind == Dependency::Pause
+                    && graph.end(node) - graph.end(from) < delay.duration() / 50
+            });
+            let is_plain = step.cause.is_none() || is_minor;
+            let plain = next.map(|(_, edge)| graph.edge(edge).kind).filter(|_| is_plain);
             match steps.last_mut() {
                 Some(last) if plain.is_some() && plain == plain_run => last.skipped += 1,
                 _ => steps.push(step),
@@ -96,7 +103,12 @@ impl Analysis<'_> {
                 .stall(node)
                 .or(waited)
                 .or(self.labels.cost_cause(node).filter(is_telling)),
-            is_inferred: edge.is_some_and(|(_, edge)| edge.is_inferred),
+            is_inferred: edge.is_some_and(|(_, edge)| edge.is_inferred)
+                || self.labels.stall(node).is_some_and(Cause::has_fix),
+            pause_ns: next
+                .filter(|&(_, edge)| graph.edge(edge).kind == Dependency::Pause)
+                .zip(call)
+                .map_or(0, |((from, _), call)| (trace.calls[call].start - graph.end(from)).max(0)),
             stall_ns: graph.stall(node),
             skipped: 0,
         }

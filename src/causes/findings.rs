@@ -20,6 +20,8 @@ pub struct Diagnosis {
     /// Best first.
     pub findings: Vec<Finding>,
     pub path: CriticalPath,
+    /// What keeps streams from overlapping, where no fix can change it.
+    pub limit: Option<String>,
     /// Where the steady state begins, if start-up takes most of the span.
     pub steady_from: Option<Ns>,
     /// The causes that this trace cannot show in full, and why.
@@ -34,6 +36,8 @@ pub struct Finding {
     pub gain_ns: Ns,
     /// `None` for a cause that has no fix.
     pub predicted_ns: Option<Ns>,
+    /// For a finding at one of several sites: the span with the same fix at all of them.
+    pub everywhere_ns: Option<Ns>,
     /// One for each cause.
     pub parts: Vec<Part>,
     pub related: Vec<Related>,
@@ -55,6 +59,8 @@ pub struct Part {
     /// The function that is to blame, and how many of its calls.
     pub function: Option<String>,
     pub count: usize,
+    /// Those calls account for less than half of the cause's time.
+    pub is_one_of_many: bool,
     /// The time is lost before that call, not in it.
     pub precedes_call: bool,
     pub instance: Instance,
@@ -75,6 +81,8 @@ pub struct Instance {
     pub range: Option<String>,
     /// Timing suggests this wait; the trace does not record it.
     pub is_inferred: bool,
+    /// A thread waited for the GPU.
+    pub is_host_wait: bool,
 }
 
 impl Analysis<'_> {
@@ -97,6 +105,7 @@ impl Analysis<'_> {
             causes: vec![cause],
             site: None,
             predicted_ns: span,
+            everywhere_ns: None,
             related: Vec::new(),
         });
         let trials =
@@ -105,13 +114,23 @@ impl Analysis<'_> {
         let blind_spot = |cause: Cause| Some((cause, self.blind_spot(cause)?));
         let not_checked = Cause::ALL.into_iter().filter_map(blind_spot).collect();
         let verdict = verdict::verdict(self, &findings, &path);
+        let limit = verdict::limit(self, &findings, &path);
         let ops_from =
             |time: Ns| self.scope().ops(trace).filter(|(_, op)| op.start >= time).count();
         let start_up = path
             .start_up()
             .filter(|&(time, end)| 2 * time > span && 2 * ops_from(end) > ops_from(Ns::MIN));
         let steady_from = start_up.map(|(_, end)| end);
-        Diagnosis { verdict, replay_ns, unmodelled_ns, findings, path, steady_from, not_checked }
+        Diagnosis {
+            verdict,
+            replay_ns,
+            unmodelled_ns,
+            findings,
+            path,
+            limit,
+            steady_from,
+            not_checked,
+        }
     }
 
     /// Why the trace cannot show a cause, or not all of it.
@@ -129,7 +148,7 @@ impl Analysis<'_> {
     }
 
     fn finding(&self, trial: Trial, path: &CriticalPath) -> Option<Finding> {
-        let Trial { causes, site, predicted_ns, related } = trial;
+        let Trial { causes, site, predicted_ns, everywhere_ns, related } = trial;
         let at_sites = |cause: Cause| {
             let all = path.by_site.iter();
             all.filter(move |((other, at), _)| *other == cause && (site.is_none() || *at == site))
@@ -150,6 +169,7 @@ impl Analysis<'_> {
                 .sum(),
             gain_ns: self.scope().span_ns() - predicted_ns,
             predicted_ns: causes[0].has_fix().then_some(predicted_ns),
+            everywhere_ns,
             causes,
             parts,
             related,
@@ -169,7 +189,7 @@ impl Analysis<'_> {
 
     fn part(&self, worst: Loss, mut sites: Vec<SiteId>, only_site: Option<SiteId>) -> Part {
         let (trace, case) = (self.trace(), &self.case);
-        let (worst, count) = self.typical(worst, only_site);
+        let (worst, count, is_most) = self.typical(worst, only_site);
         let call = case.culprit_of(&worst);
         if sites.is_empty() {
             sites.extend(call.and_then(|call| self.sites.of(call)));
@@ -180,6 +200,7 @@ impl Analysis<'_> {
             sites: sites.into_iter().map(|site| *self.sites.frame(site)).collect(),
             function: call.map(|call| trace.api(call).name.clone()),
             count,
+            is_one_of_many: !is_most && worst.cause == Cause::HostWork,
             precedes_call: matches!(worst.kind, LossKind::Gap(edge) if matches!(case.graph.edge(edge).kind, Dependency::Pause | Dependency::Handoff)),
             instance: Instance {
                 interval: worst.interval,
@@ -189,15 +210,16 @@ impl Analysis<'_> {
                 operator: call.and_then(|call| self.surrounding(call, RangeKind::Operator)),
                 range: call.and_then(|call| self.surrounding(call, RangeKind::Annotation)),
                 is_inferred: self.is_inferred(&worst),
+                is_host_wait: matches!(worst.kind, LossKind::Held(edge) if case.graph.edge(edge).kind == Dependency::HostWait),
             },
             fix,
             assumes,
         }
     }
 
-    /// The worst loss and the number of calls of its function that lost time. If another function
-    /// loses several times as much, it is the one to tell of.
-    fn typical(&self, worst: Loss, only_site: Option<SiteId>) -> (Loss, usize) {
+    /// The worst loss, the number of calls of its function that lost time, and whether they lost
+    /// most of it. If another function loses several times as much, it is the one to tell of.
+    fn typical(&self, worst: Loss, only_site: Option<SiteId>) -> (Loss, usize, bool) {
         let (trace, case) = (self.trace(), &self.case);
         let api = |loss: &Loss| case.culprit_of(loss).map(|call| trace.calls[call].api);
         let mut seen = vec![false; trace.calls.len()];
@@ -216,11 +238,14 @@ impl Analysis<'_> {
             }
         });
         let (own_time, own_count, _) = functions[&api(&worst)];
+        let total: Ns = functions.values().map(|(time, ..)| time).sum();
         // Calls and pauses off the critical path cost nothing, however many there are.
         let is_stall = worst.kind == LossKind::Stall;
         match functions.into_values().max_by_key(|(time, ..)| *time) {
-            Some((time, count, longest)) if is_stall && time > 3 * own_time => (longest, count),
-            _ => (worst, own_count.max(1)),
+            Some((time, count, longest)) if is_stall && time > 3 * own_time => {
+                (longest, count, 2 * time >= total)
+            }
+            _ => (worst, own_count.max(1), 2 * own_time >= total),
         }
     }
 

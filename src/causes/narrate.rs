@@ -1,10 +1,10 @@
 //! One loss, told in a sentence.
 
-use super::Analysis;
 use super::labels::is_hold;
 use super::rule::{Loss, LossKind};
+use super::{Analysis, Cause};
 use crate::graph::{Dependency, EdgeId, Node, NodeId};
-use crate::trace::{CallId, Id, OpId};
+use crate::trace::{CallId, CallKind, Id, Interval, OpId};
 use crate::units::{duration, instant};
 
 impl Analysis<'_> {
@@ -28,6 +28,12 @@ impl Analysis<'_> {
                 format!(
                     "{subject} has nothing left to wait for, but it will once the other causes are fixed"
                 )
+            }
+            LossKind::Cost if loss.cause == Cause::OneStream && graph.op(node).is_some() => {
+                format!("{subject} takes {time}, and that stream runs no kernel meanwhile")
+            }
+            LossKind::Cost if self.is_library_start(loss) => {
+                format!("{subject} takes {time}, as it does when a library starts up and loads")
             }
             LossKind::Cost
                 if loss.interval.duration() < self.scope().clip(graph.interval(node)) * 9 / 10 =>
@@ -73,6 +79,22 @@ impl Analysis<'_> {
             && !graph.binding(loss.node).is_some_and(is_wait)
     }
 
+    fn is_library_start(&self, loss: &Loss) -> bool {
+        let is_free = |call| self.trace().api(call).kind == CallKind::Free;
+        loss.cause == Cause::ModuleLoad && self.case.graph.call(loss.node).is_some_and(is_free)
+    }
+
+    /// The operation that ran for most of a wait, where `last` merely ended it.
+    pub(super) fn long_blocker(&self, last: OpId, wait: Interval) -> Option<OpId> {
+        const MOST_STEPS: usize = 64;
+        let (trace, graph) = (self.trace(), &self.case.graph);
+        let before = |&op: &OpId| graph.op(self.follow(graph.op_node(op))?.0);
+        let chain = std::iter::successors(Some(last), before).take(MOST_STEPS);
+        chain.take_while(|&op| trace.ops[op].end > wait.start).find(|&op| {
+            2 * trace.ops[op].interval().intersection(wait).duration() > wait.duration()
+        })
+    }
+
     fn narrate_hold(&self, node: NodeId, edge: EdgeId, time: &str) -> String {
         let (graph, from) = (&self.case.graph, self.case.graph.edge(edge).from);
         let mut text = match graph.node(node) {
@@ -92,7 +114,10 @@ impl Analysis<'_> {
                 || graph.plan.duration(root) > 4 * graph.plan.duration(blocker.unwrap_or(from));
             is_cause && graph.op(root).is_some() && graph.end(root) > graph.held(node, edge).start
         });
-        if let Some((root, _)) = root {
+        let long = graph.last_op(from).and_then(|last| {
+            self.long_blocker(last, graph.held(node, edge)).filter(|&long| long != last)
+        });
+        if let Some(root) = long.map(|op| graph.op_node(op)).or(root.map(|(root, _)| root)) {
             text += &format!(", queued behind {}", self.describe(root));
         }
         if let (Node::Call(call) | Node::Submit(call), Dependency::HostWait) =
@@ -140,7 +165,8 @@ impl Analysis<'_> {
         match loss.kind {
             LossKind::Held(edge) => self.case.graph.edge(edge).is_inferred,
             LossKind::Stall => loss.cause.has_fix(),
-            LossKind::Gap(_) | LossKind::Cost => false,
+            LossKind::Cost => self.is_library_start(loss),
+            LossKind::Gap(_) => false,
         }
     }
 }

@@ -21,6 +21,8 @@ pub struct Trial {
     pub causes: Vec<Cause>,
     pub site: Option<SiteId>,
     pub predicted_ns: Ns,
+    /// With `site`: the prediction for the same fix at every site.
+    pub everywhere_ns: Option<Ns>,
     /// Other fixes that belong in the same story.
     pub related: Vec<Related>,
 }
@@ -99,6 +101,7 @@ impl<'a, 't> Ranking<'a, 't> {
             predicted_ns: analysis.span_of(&analysis.fixed(causes, *site)),
             causes: causes.clone(),
             site: *site,
+            everywhere_ns: None,
             related: Vec::new(),
         };
         let is_large = analysis.case.graph.shape.node_count() > LARGE;
@@ -148,6 +151,7 @@ impl<'a, 't> Ranking<'a, 't> {
                 causes,
                 site: None,
                 predicted_ns: predicted,
+                everywhere_ns: None,
                 related: Vec::new(),
             });
         } else if let Some(best) = (self.trials.iter_mut())
@@ -204,6 +208,7 @@ impl<'a, 't> Ranking<'a, 't> {
             parts.retain(|part| self.gain(part) >= self.percent(2));
             let together: Ns = parts.iter().map(|part| self.gain(part)).sum();
             if parts.len() > 1 && 10 * together >= 8 * self.gain(&trial) {
+                parts.iter_mut().for_each(|part| part.everywhere_ns = Some(trial.predicted_ns));
                 parts[0].related = trial.related;
                 self.trials.extend(parts);
             } else {

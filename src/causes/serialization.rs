@@ -71,6 +71,11 @@ impl Analysis<'_> {
                 .or_insert(case);
         }
         let mut rows = Vec::from_iter(rows.into_values());
+        for row in &mut rows {
+            let is_elsewhere = |&op: &OpId| trace.ops[op].stream != trace.ops[row.waited].stream;
+            let long = self.long_blocker(row.behind, row.worst).filter(is_elsewhere);
+            row.behind = long.unwrap_or(row.behind);
+        }
         rows.sort_by_key(|row| (-row.total_ns, row.worst, row.waited));
         rows
     }

@@ -7,16 +7,19 @@ use crate::units::{duration, percent};
 pub fn verdict(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -> String {
     let (trace, span) = (analysis.trace(), analysis.scope().span_ns());
     let best = findings.first().filter(|finding| finding.predicted_ns.is_some());
-    if let Some(best) = best.filter(|best| best.gain_ns >= span / 20) {
+    let predicted = |best: &Finding| best.everywhere_ns.unwrap_or(span - best.gain_ns);
+    if let Some(best) = best.filter(|best| span - predicted(best) >= span / 20) {
+        let sites = findings.iter().filter(|other| other.causes == best.causes).count();
         let summaries = Vec::from_iter(best.causes.iter().map(|cause| cause.summary()));
         return format!(
-            "This could take about {} instead of {}: {}.",
-            duration(span - best.gain_ns),
+            "This could take about {} instead of {}: {}{}.",
+            duration(predicted(best)),
             duration(span),
             match summaries.len() {
                 ..=2 => summaries.join(", and "),
                 count => format!("{count} causes hide each other ({})", Cause::join(&best.causes)),
-            }
+            },
+            if sites > 1 { format!(", at {sites} call sites") } else { String::new() }
         );
     }
     let unexplained = path.lost(Cause::Unexplained);
@@ -55,7 +58,7 @@ pub fn verdict(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -
         bound += ", and they fill the GPU";
     }
     if let Some(best) = best {
-        bound += &format!("; the best fix gains {}", percent(best.gain_ns, span));
+        bound += &format!("; the first finding gains {}", percent(best.gain_ns, span));
     }
     match activity {
         Activity::HostCode | Activity::Calls if 4 * time >= 3 * span => {
@@ -63,4 +66,23 @@ pub fn verdict(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -
         }
         _ => format!("Nothing worth fixing: {bound}."),
     }
+}
+
+/// Streams that only take turns on a copy engine look like a fault, and no finding speaks of it.
+pub fn limit(analysis: &Analysis, findings: &[Finding], path: &CriticalPath) -> Option<String> {
+    let (span, lost) = (analysis.scope().span_ns(), path.lost(Cause::CopyEngine));
+    let mut named = findings.iter().flat_map(|finding| &finding.causes);
+    if lost < span / 3 || named.any(|cause| matches!(cause, Cause::CopyEngine | Cause::OneStream)) {
+        return None;
+    }
+    let has_one = analysis.trace().devices.iter().all(|device| device.copy_engines == Some(1));
+    let engine = match has_one {
+        true => "the GPU's only copy engine, which serves both directions",
+        false => "the copy engine of their direction",
+    };
+    Some(format!(
+        "For {} of the critical path, copies wait their turn on {engine}. More streams cannot \
+         change that; copying less can.",
+        percent(lost, span)
+    ))
 }

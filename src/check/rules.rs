@@ -10,7 +10,7 @@ use super::{Judgement, Limit, Place, Rules, Ruling, Status};
 use crate::causes::{Analysis, Cause, Finding, Instance};
 use crate::diff::{Diff, Reason, Run};
 use crate::stats::{self, DeviceUsage, HostIndex, Lane, Usage};
-use crate::trace::{IdVec, Ns, Scope, Trace};
+use crate::trace::{IdVec, Ns, Scope, Severity, Trace};
 use crate::units::{self, duration};
 
 const DEFAULT_TOLERANCE: Limit = Limit::Percent(5.0);
@@ -45,6 +45,8 @@ pub fn judge(
     if rules.allow_incomplete && !losses.is_empty() {
         notes.push(format!("Judged although the trace is incomplete: {}.", losses.join("; ")));
     }
+    let doubts = trace.quality.entries().filter(|(it, _)| it.severity() == Severity::Doubt);
+    notes.extend(doubts.map(|(counter, count)| format!("{} ({count})", counter.sentence())));
     Judgement { rulings, notes }
 }
 

@@ -3,9 +3,11 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 
 use super::output;
+use crate::doctor::Checkup;
+use crate::ranks::{REPORT_FORMAT, has_format};
 use crate::report::{self, Page, Rows, Section};
 use crate::trace::{Filter, Ns, Scope, Severity, Trace};
 use crate::{import, units};
@@ -27,9 +29,20 @@ impl Input {
     }
 }
 
+fn own_output(path: &Path) -> Option<&'static str> {
+    if Checkup::is_stored_in(path) {
+        Some("the output of `cuwhy doctor --json`, which `cuwhy diff` compares with another")
+    } else {
+        has_format(path, REPORT_FORMAT).then_some("a summary, which only `cuwhy report` reads")
+    }
+}
+
 /// Reads a trace, and warns on stderr of what is wrong with it.
 pub fn load(path: &Path) -> Result<Trace> {
-    let trace = import::open(path)?;
+    let trace = import::open(path).map_err(|error| match own_output(path) {
+        Some(what) => anyhow!("{} is not a trace but {what}", path.display()),
+        None => error,
+    })?;
     for (counter, count) in trace.quality.entries() {
         if counter.severity() == Severity::Loss {
             output::note(&format!("warning: {}: {} ({count})", path.display(), counter.sentence()));
@@ -40,7 +53,7 @@ pub fn load(path: &Path) -> Result<Trace> {
 
 #[derive(Debug, Default, clap::Args)]
 pub struct FilterArgs {
-    /// Only the time inside the NVTX ranges or PyTorch annotations of this name
+    /// Only the time inside the NVTX ranges or PyTorch annotations of this name; a final * is any ending
     #[arg(long, value_name = "NAME", help_heading = "Filters")]
     range: Option<String>,
     /// Start at this time on the trace's clock, such as 1.5s or 20ms

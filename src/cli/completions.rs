@@ -1,11 +1,13 @@
 //! `cuwhy completions`.
 
+use std::any::TypeId;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::CommandFactory;
+use clap::{Arg, CommandFactory};
 
 use super::{Cli, output};
+use crate::causes::Cause;
 
 /// Print the script that completes cuwhy's commands in a shell
 #[derive(Debug, clap::Args)]
@@ -22,7 +24,16 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     // The generator panics if a write fails.
     let mut script = Vec::new();
-    clap_complete::generate(args.shell, &mut Cli::command(), "cuwhy", &mut script);
+    let mut command = Cli::command().mut_subcommands(|command| command.mut_args(list_causes));
+    clap_complete::generate(args.shell, &mut command, "cuwhy", &mut script);
     output::print(|out| out.write_all(&script))?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Only here, since the real parser has the better error and `--help` has no room for the list.
+fn list_causes(argument: Arg) -> Arg {
+    match argument.get_value_parser().type_id() == TypeId::of::<Cause>() {
+        true => argument.value_parser(Cause::ALL.map(Cause::name)),
+        false => argument,
+    }
 }

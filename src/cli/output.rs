@@ -36,6 +36,7 @@ impl OutputFile {
     /// Fails at once if `path` exists without `force`, or is one of `inputs` even with it.
     pub fn create(path: &Path, force: bool, inputs: &[&Path]) -> Result<Self> {
         let shown = path.display();
+        ensure!(path != Path::new("-"), "this output cannot go to stdout; name a file");
         let target = fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
         if let Ok(existing) = fs::symlink_metadata(&target) {
             let is_input =

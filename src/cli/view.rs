@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::export::Source;
 use super::output::{self, OutputFile};
@@ -31,6 +31,11 @@ pub struct Args {
 
 pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
     let path = output.unwrap_or_else(|| source.default_output("html"));
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    ensure!(
+        !["png", "svg", "pdf", "json", "sqlite", "pftrace"].contains(&&*extension),
+        "`view` writes HTML, not .{extension} files; `cuwhy export` writes .pftrace and .sqlite"
+    );
     let file = OutputFile::create(&path, source.force, &[&source.input.trace])?;
     let (trace, scope) = source.load()?;
     let mut is_summarised = false;

@@ -108,8 +108,7 @@ impl<'a> Run<'a> {
 
 /// On the thread that has the most of them, not counting one inside another.
 fn occurrences(trace: &Trace, scope: &Scope) -> Sample {
-    let wanted = scope.filter.range.as_deref();
-    let is_named = Vec::from_iter(trace.texts.iter().map(|text| Some(&**text) == wanted));
+    let is_named = Vec::from_iter(trace.texts.iter().map(|text| scope.filter.chooses_range(text)));
     let mut threads: IdVec<ThreadId, _> =
         trace.threads.ids().map(|_| (Sample::default(), Ns::MIN)).collect();
     for range in trace.ranges.iter().filter(|range| is_named[range.name.index()]) {

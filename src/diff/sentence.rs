@@ -80,17 +80,20 @@ impl Diff<'_> {
 
     /// The difference between the machines that is most likely to be behind it.
     fn setting(&self) -> Option<String> {
+        let is_blamed = self.reasons.iter().any(|it| it.0 == Reason::Cause(Cause::Profiler));
         let rank = |what: &str| match what {
             "CUDA_LAUNCH_BLOCKING" => Some(0),
             "platform" => Some(1),
             "GPU" => Some(2),
             "CUDA_DEVICE_MAX_CONNECTIONS" | "CUDA_MODULE_LOADING" => Some(3),
+            "recorded by" if self.recorders_differ() && !is_blamed => Some(4),
             _ => None,
         };
         let ranked = self.machines.differences.iter().filter_map(|it| Some((rank(&it.what)?, it)));
         let (_, difference) = ranked.min_by_key(|(rank, _)| *rank)?;
         let [a, b] = &difference.values;
-        Some(format!("; {} differs ({a} → {b})", difference.what))
+        let what = difference.what.replace("recorded by", "the profiler");
+        Some(format!("; {what} differs ({a} → {b})"))
     }
 }
 

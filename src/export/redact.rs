@@ -27,17 +27,12 @@ pub fn redact(trace: &mut Trace, scope: &mut Scope) {
     }
 
     let mut counts = std::collections::BTreeMap::new();
-    let mut chosen_range = None;
     for (text, role) in trace.texts.iter_mut().zip(roles) {
-        let role = role.unwrap_or("name");
+        let role = if scope.filter.chooses_range(text) { "chosen" } else { role.unwrap_or("name") };
         let count = counts.entry(role).and_modify(|count| *count += 1).or_insert(1);
-        let alias = format!("{role}_{count}");
-        if scope.filter.range.as_deref() == Some(text) {
-            chosen_range = Some(alias.clone());
-        }
-        *text = alias.into();
+        *text = format!("{role}_{count}").into();
     }
-    scope.filter.range = scope.filter.range.take().map(|_| chosen_range.unwrap_or("range".into()));
+    scope.filter.range = scope.filter.range.take().map(|_| "chosen_*".into());
 
     trace.threads.iter_mut().for_each(|thread| thread.name = None);
     for process in trace.processes.iter_mut() {

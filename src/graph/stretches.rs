@@ -14,11 +14,13 @@ pub struct Mark {
 }
 
 pub fn marks(trace: &Trace, scope: &Scope) -> Vec<Mark> {
-    let Some(name) = &scope.filter.range else { return Vec::new() };
+    if scope.filter.range.is_none() {
+        return Vec::new();
+    }
     let chosen = trace.ranges.iter().filter(|range| {
         range.kind == RangeKind::Annotation
             && range.end > range.start
-            && *trace.texts[range.name] == **name
+            && scope.filter.chooses_range(&trace.texts[range.name])
             && scope.contains_process(trace.threads[range.thread].process)
     });
     let mut marks = Vec::from_iter(chosen.flat_map(|range| {

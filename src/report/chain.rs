@@ -46,12 +46,15 @@ impl Section for WaitChain<'_> {
                 &format!("{} ({facts})", step.what),
             );
             let Some(relation) = step.relation else { continue };
-            let mut link = relation.to_owned();
+            let mut link = match step.pause_ns > 0 && step.skipped == 0 {
+                true => format!("was called {} after", duration(step.pause_ns)),
+                false => relation.to_owned(),
+            };
             if step.stall_ns > 0 {
                 link = format!("stalled for {}, and before that {link}", duration(step.stall_ns));
             }
             if step.skipped > 0 {
-                link += &format!(" {} like it, and", units::count(step.skipped, "step"));
+                link += &format!(" ({} left out)", units::count(step.skipped, "step"));
             }
             let notes =
                 [step.cause.map(|cause| cause.name()), step.is_inferred.then_some("inferred")];
@@ -74,6 +77,7 @@ impl Section for WaitChain<'_> {
                 "cause": step.cause,
                 "inferred": step.is_inferred,
                 "stall_ns": step.stall_ns,
+                "pause_ns": step.pause_ns,
                 "skipped": step.skipped,
             })
         };

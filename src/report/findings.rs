@@ -30,6 +30,10 @@ impl Section for Findings<'_> {
             page.blank();
             page.table(&self.table());
         }
+        if let Some(limit) = &self.diagnosis.limit {
+            page.blank();
+            page.paragraph(limit);
+        }
         if let Some(from) = self.diagnosis.steady_from {
             page.blank();
             page.paragraph(&format!("Most of this run is start-up. For the rest alone, use `cuwhy report` with --from {}ms.", from / MILLISECOND + 1));
@@ -45,7 +49,7 @@ impl Section for Findings<'_> {
 
     fn json(&self) -> Value {
         let findings = Vec::from_iter(self.diagnosis.findings.iter().map(|f| self.finding_json(f)));
-        json!({"verdict": self.diagnosis.verdict, "findings": findings, "steady_from_ns": self.diagnosis.steady_from})
+        json!({"verdict": self.diagnosis.verdict, "findings": findings, "limit": self.diagnosis.limit, "steady_from_ns": self.diagnosis.steady_from})
     }
 }
 
@@ -75,7 +79,8 @@ impl Findings<'_> {
             part.instance.operator.clone().filter(|_| is_typical).or(part.function.clone());
         let words = [part.precedes_call.then(|| "before".into()), site, function];
         let place = Vec::from_iter(words.into_iter().flatten()).join(" ");
-        if part.count > 1 { format!("{place} × {}", part.count) } else { place }
+        let place = if part.count > 1 { format!("{place} × {}", part.count) } else { place };
+        if part.is_one_of_many { place + ", among others" } else { place }
     }
 
     /// The finding in paragraphs.
@@ -88,7 +93,10 @@ impl Findings<'_> {
                 1 => format!("{}{}{inferred}.", summary[..1].to_uppercase(), &summary[1..]),
                 _ => format!("{}: {summary}{inferred}.", part.cause),
             });
-            story.push(instance.text.clone());
+            story.push(match part.is_one_of_many {
+                true => format!("{} `cuwhy gaps` lists the other places.", instance.text),
+                false => instance.text.clone(),
+            });
             let sites =
                 Vec::from_iter(part.sites.iter().map(|frame| self.trace.frame_label(frame)));
             let lead = if part.precedes_call { "before " } else { "" };
@@ -117,12 +125,9 @@ impl Findings<'_> {
                 assumes.join("; and if ")
             ));
         }
-        story.extend(finding.related.iter().map(
-            |Related { causes, predicted_ns, is_alternative }| {
-                let how = if *is_alternative { "instead" } else { "as well" };
-                format!("Fixing {} {how}: {}.", Cause::join(causes), duration(*predicted_ns))
-            },
-        ));
+        let everywhere = finding.everywhere_ns.map(duration);
+        story.extend(everywhere.map(|time| format!("Fixing it at every call site: {time}.")));
+        story.extend(finding.related.iter().map(|related| tell_related(finding, related)));
         story
     }
 
@@ -168,8 +173,22 @@ impl Findings<'_> {
             "predicted_ns": finding.predicted_ns,
             "site": finding.parts.iter().flat_map(|part| &part.sites).next().map(|frame| trace.frame_site(frame)),
             "only_this_site": finding.is_for_one_site(),
+            "everywhere_ns": finding.everywhere_ns,
             "parts": Vec::from_iter(finding.parts.iter().map(part)),
             "related": Vec::from_iter(related),
         })
+    }
+}
+
+fn tell_related(finding: &Finding, related: &Related) -> String {
+    let (causes, time) = (Cause::join(&related.causes), duration(related.predicted_ns));
+    let is_wait = finding.parts.iter().any(|part| part.instance.is_host_wait);
+    match related.is_alternative {
+        true if is_wait && related.causes == [Cause::HostWork] => format!(
+            "The gain comes from host work that can then run beside the GPU's. Fixing {causes} \
+             instead: {time}."
+        ),
+        true => format!("Fixing {causes} instead: {time}."),
+        false => format!("Fixing {causes} as well: {time}."),
     }
 }

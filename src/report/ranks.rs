@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use serde_json::{Value, json};
 
-use super::Column::{Left, Name, Right};
+use super::Column::{Left, Name, Prose, Right};
 use super::usage::unless_zero;
 use super::{Page, Rows, Section, Table, with_share};
 use crate::ranks::{Job, Lag, MERGED_FORMAT, Measure, Rank, VERSION};
@@ -117,7 +117,8 @@ impl JobReport<'_> {
         }
         let (top, plural) = (self.top.unwrap_or(DEFAULT_OTHERS), format!("{noun}s"));
         let figures = [Right(&plural), Right("median gain"), Right("most")];
-        let columns = [Left("cause")].into_iter().chain(figures).chain([Name("in"), Name("where")]);
+        let columns =
+            [Left("cause")].into_iter().chain(figures).chain([Prose("in"), Name("where")]);
         let mut table = Table::new(columns);
         for cause in causes.iter().take(top) {
             table.row([
@@ -145,7 +146,7 @@ impl JobReport<'_> {
         shown.sort_by_key(|(position, _)| *position);
         let figures = ["span", "busy", "collectives", "behind", "gain"].map(Right);
         let mut table =
-            Table::new([Name(noun)].into_iter().chain(figures).chain([Name("first finding")]));
+            Table::new([Prose(noun)].into_iter().chain(figures).chain([Prose("first finding")]));
         for (_, rank) in shown {
             let (summary, finding) = (&rank.summary, rank.summary.findings.first());
             let observed = summary.per_gpu(|gpu| gpu.busy_ns + gpu.idle_ns);

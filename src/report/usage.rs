@@ -42,8 +42,9 @@ impl Headline<'_> {
             peak if peak > streams => format!(", up to {peak} operations at once"),
             peak => format!(", up to {peak} at once"),
         };
+        let each = if usage.devices.len() > 1 && !at_once.is_empty() { " on a GPU" } else { "" };
         format!(
-            "{gpus} · {} · busy {}{known} · {}{at_once}",
+            "{gpus} · {} · busy {}{known} · {}{at_once}{each}",
             duration(scope.span_ns()),
             percent(usage.total(|gpu| gpu.busy_ns), usage.total(|gpu| gpu.busy_ns + gpu.idle_ns)),
             units::count(streams, "stream"),

@@ -53,6 +53,7 @@ impl Section for ReadbackTable<'_> {
         }
         page.table(&table);
         page.more(self.rows.len().min(self.top), self.rows.len());
+        page.paragraph("A gap is one stream's, up to its next work. A last readback has none.");
     }
 
     fn json(&self) -> Value {

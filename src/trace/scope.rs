@@ -6,7 +6,7 @@ use std::fmt::Display;
 use anyhow::{Result, bail, ensure};
 
 use super::{
-    CallId, CallKind, Id, IdVec, Interval, IntervalSet, Ns, Op, OpId, ProcessId, RangeKind,
+    Call, CallId, CallKind, Id, IdVec, Interval, IntervalSet, Ns, Op, OpId, ProcessId, RangeKind,
     StreamId, Trace,
 };
 use crate::units;
@@ -20,6 +20,16 @@ pub struct Filter {
     pub devices: Vec<u32>,
     pub streams: Vec<u32>,
     pub pids: Vec<u32>,
+}
+
+impl Filter {
+    /// A final `*` stands for any ending, since frameworks number their steps.
+    pub fn chooses_range(&self, name: &str) -> bool {
+        self.range.as_deref().is_some_and(|wanted| match wanted.strip_suffix('*') {
+            Some(start) => name.starts_with(start),
+            None => name == wanted,
+        })
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -172,7 +182,13 @@ impl Scope {
         if let Some(call) = first_call {
             activity.start = activity.start.min(trace.calls[call].start);
         }
-        let waits = calls().filter(|call| call.is_open || waits(trace.apis[call.api].kind));
+        // Exit handlers often synchronize a context that is gone, long after the work.
+        let has_failed = |call: &Call| {
+            call.start > activity.end
+                && call.arguments.is_some_and(|id| trace.arguments[id].status.is_some())
+        };
+        let waits = calls()
+            .filter(|call| call.is_open || (waits(trace.apis[call.api].kind) && !has_failed(call)));
         activity.end = waits.fold(activity.end, |end, call| end.max(call.end));
         // An operation of no duration still needs a span to be counted in.
         activity.end = activity.end.max(activity.start.saturating_add(1));
@@ -187,7 +203,8 @@ impl Scope {
                     && self.processes[trace.threads[range.thread].process]
             })
         };
-        let is_named: Vec<bool> = trace.texts.iter().map(|text| &**text == name).collect();
+        let is_named: Vec<bool> =
+            trace.texts.iter().map(|text| self.filter.chooses_range(text)).collect();
         let named = annotations().filter(|range| is_named[range.name.index()]);
         let span =
             IntervalSet::from_sorted(named.map(|range| Interval::new(range.start, range.end)));
@@ -198,13 +215,19 @@ impl Scope {
         if names.is_empty() {
             bail!("no range is named {name:?}: the trace has no NVTX ranges or annotations");
         }
+        let alike = names.iter().filter(|other| other.starts_with(name)).count();
+        let hint = if alike > 1 {
+            format!(". '{name}*' chooses all that begin so")
+        } else {
+            String::new()
+        };
         let mut names = Vec::from_iter(names);
         let likeness = |other: &str| (strsim::jaro(name, other) * 1000.0) as i32;
         if names.len() > MAX_LISTED {
             names.sort_by_cached_key(|other| -likeness(other));
         }
         let quoted = names.iter().map(|name| format!("{name:?}"));
-        bail!("no range is named {name:?}; the trace has {}", listed(quoted))
+        bail!("no range is named {name:?}; the trace has {}{hint}", listed(quoted))
     }
 }
 

@@ -124,6 +124,36 @@ fn each_call_site_is_a_finding_with_its_own_whatif() {
 }
 
 #[test]
+fn the_verdict_has_the_gain_of_every_call_site() {
+    let trace = pair("cuwhy", "pipeline.bad");
+    let report = report(&trace);
+    let whatif = json(&["whatif", &trace, "--range", "work", "--fix", "pageable-copy"]);
+    assert_eq!(report["findings"][0]["everywhere_ns"], whatif["predicted_ns"]);
+    let verdict = report["verdict"].as_str().unwrap();
+    let time = format!("about {:.1} ms", ns(&whatif["predicted_ns"]) as f64 / 1e6);
+    assert!(verdict.contains(&time) && verdict.ends_with("at 2 call sites."), "{verdict}");
+}
+
+#[test]
+fn a_program_with_three_streams_is_not_told_to_use_three() {
+    for source in ["nsys", "cuwhy"] {
+        let report = report(&pair(source, "pipeline.fixed"));
+        let fix = report["findings"][0]["parts"][0]["fix"].as_str().unwrap();
+        assert!(fix.contains("more streams"), "{source}: {fix}");
+    }
+}
+
+#[test]
+fn a_star_chooses_ranges_by_their_start() {
+    let trace = nsys("pipeline.bad");
+    let by_start = json(&["report", &trace, "--range", "wor*"]);
+    for field in ["span_ns", "verdict", "critical_path"] {
+        assert_eq!(by_start[field], report(&trace)[field]);
+    }
+    assert!(refusal(&["report", &trace, "--range", "wor"]).contains("no range is named"));
+}
+
+#[test]
 fn why_walks_back_to_the_root() {
     let why = json(&["why", &nsys("legacy_stream.bad"), "stage2"]);
     let chain =

@@ -36,4 +36,5 @@ fn completions_and_the_manual_cover_every_command() {
         assert!(manual.contains(&format!(".SH \"CUWHY {}\"", name.to_uppercase())), "{name}");
         assert!(script.contains(&format!("-a \"{name}\"")), "{name}");
     }
+    assert!(script.contains("legacy-stream"), "causes are completed too");
 }

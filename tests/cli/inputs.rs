@@ -163,3 +163,24 @@ fn public_traces_have_the_counts_of_their_manifest() {
         }
     }
 }
+
+#[test]
+fn what_a_cut_file_lacks_is_never_idle_time() {
+    let mut whole = Vec::new();
+    let packed = include_bytes!("../../fixtures/kineto/train.bad.json.gz");
+    GzDecoder::new(&packed[..]).read_to_end(&mut whole).unwrap();
+    let folder = TempDir::new().unwrap();
+    let [idle @ .., of_whole] = [80, 90, 95, 100].map(|percent| {
+        let path = folder.path().join("cut.json");
+        fs::write(&path, &whole[..whole.len() * percent / 100]).unwrap();
+        let overlap = cuwhy(&["overlap", "--json", path.to_str().unwrap()]).expect_status(0);
+        let overlap: Value = serde_json::from_str(&overlap.stdout).unwrap();
+        overlap["devices"][0]["idle_ns"].as_i64().unwrap()
+    });
+    assert!(idle.iter().all(|&idle| idle > 0 && idle <= of_whole), "{idle:?} of {of_whole}");
+}
+
+#[test]
+fn a_checkup_is_told_from_a_trace() {
+    assert!(refusal(&["report", "fixtures/doctor/h200.json"]).contains("`cuwhy doctor --json`"));
+}

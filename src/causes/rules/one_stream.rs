@@ -1,5 +1,7 @@
 //! Uploads and kernels that take turns in one stream.
 
+use std::collections::BTreeSet;
+
 use super::prelude::*;
 
 pub static RULE: Rule = Rule {
@@ -131,8 +133,10 @@ fn edit(fix: &Fix, plan: &mut Plan) {
 }
 
 fn advice(case: &Case, _: &Loss) -> Advice {
-    let mut streams = std::collections::BTreeSet::new();
+    let mut streams = BTreeSet::new();
     rounds(case, |round, _| streams.extend([case.trace.ops[round.upload].stream]));
+    let contexts =
+        BTreeSet::from_iter(streams.iter().map(|&stream| case.trace.streams[stream].context));
     let more = "Each stream still alternates between uploads and kernels. Use more streams and buffers, up to three for each one now.";
     let fix = case.words(
         "Deal the chunks to three streams with a buffer each, or upload the next \
@@ -141,7 +145,7 @@ fn advice(case: &Case, _: &Loss) -> Advice {
             is computed, and join them with wait_stream().",
     );
     Advice::new(
-        if streams.len() > 1 && case.trace.contexts.len() == 1 { more } else { fix },
+        if streams.len() > contexts.len() { more } else { fix },
         "each upload has a buffer of its own and does not need the kernels before it",
     )
 }

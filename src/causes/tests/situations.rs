@@ -3,7 +3,8 @@
 use crate::causes::{Analysis, Cause, Diagnosis};
 use crate::trace::sketch::Sketch;
 use crate::trace::{
-    Interval, MICROSECOND as US, MILLISECOND as MS, Memory, Platform, Scope, Trace,
+    Arguments, Interval, MICROSECOND as US, MILLISECOND as MS, Memory, Platform, Scope, StreamKind,
+    Trace,
 };
 
 fn diagnose(trace: &Trace) -> Diagnosis {
@@ -147,4 +148,61 @@ fn a_setting_that_is_in_force_is_not_advised() {
     };
     assert!(advice(&[]).contains("EAGER"));
     assert!(!advice(&[("CUDA_MODULE_LOADING", "EAGER")]).contains("EAGER"));
+}
+
+#[test]
+fn streams_that_only_share_the_one_copy_engine_are_told_so() {
+    let mut sketch = Sketch::new();
+    sketch.builder.trace.devices.iter_mut().for_each(|device| device.copy_engines = Some(1));
+    for stream in 0..4 {
+        let (call, at) = (i64::from(stream) * 10 * US, 10 * US + i64::from(stream) * (MS + US));
+        let up = (Memory::Pinned, Memory::Device);
+        sketch.copy(up, 1 << 24, 13 + stream, call..call + 9 * US, at..at + MS);
+    }
+    let diagnosis = diagnose(&sketch.finish());
+    assert!(diagnosis.findings.is_empty(), "{diagnosis:?}");
+    assert!(diagnosis.limit.unwrap().contains("only copy engine"));
+}
+
+#[test]
+fn a_wait_names_the_long_work_behind_a_run_of_brief_operations() {
+    let mut sketch = Sketch::new();
+    sketch.stream_kind(7, StreamKind::Legacy);
+    sketch.stream_kind(13, StreamKind::Blocking);
+    sketch.kernel("long", 7, 0..5 * US, 6 * US..10 * MS);
+    for at in [10 * US, 20 * US, 30 * US] {
+        let start = 10 * MS + at - 8 * US;
+        sketch.kernel("brief", 7, at..at + 5 * US, start..start + 8 * US);
+    }
+    sketch.kernel("held", 13, 40 * US..45 * US, 10 * MS + 33 * US..20 * MS);
+    let trace = sketch.finish();
+    let text = diagnose(&trace).findings[0].parts[0].instance.text.clone();
+    assert!(text.contains("queued behind long"), "{text}");
+    let rows = Analysis::new(&trace, &Scope::whole(&trace)).serializations();
+    assert_eq!(trace.op_label(rows[0].behind), "long");
+}
+
+#[test]
+fn a_wait_that_fails_at_exit_does_not_stretch_the_span() {
+    for (status, span) in [(None, 31 * MS), (Some(709), MS)] {
+        let mut sketch = Sketch::new();
+        sketch.kernel("k", 13, 0..5 * US, 6 * US..MS);
+        let arguments = sketch.builder.arguments(Arguments { status, ..Arguments::default() });
+        sketch.call("cuCtxSynchronize", 30 * MS..31 * MS).arguments = Some(arguments);
+        assert_eq!(Scope::whole(&sketch.finish()).span_ns(), span);
+    }
+}
+
+#[test]
+fn a_chain_through_many_brief_calls_shows_the_long_pause() {
+    let mut sketch = Sketch::new();
+    sketch.kernel("first", 13, 0..5 * US, 6 * US..10 * US);
+    for at in (0..200).map(|call| 100 * MS + call * 100 * US) {
+        sketch.call("cudaEventCreate", at..at + 2 * US);
+    }
+    sketch.kernel("second", 13, 120 * MS..120 * MS + 5 * US, 120 * MS + 6 * US..121 * MS);
+    let trace = sketch.finish();
+    let second = trace.ops.ids().next_back().unwrap();
+    let steps = Analysis::new(&trace, &Scope::whole(&trace)).chain(second).steps;
+    assert!(steps.len() < 8 && steps.iter().any(|step| step.pause_ns > 99 * MS));
 }

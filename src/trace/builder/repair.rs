@@ -10,9 +10,14 @@ fn last_time(trace: &Trace) -> Option<Ns> {
     ends.chain(trace.ranges.iter().map(|range| range.end)).max()
 }
 
-/// In a file that was cut short, nothing is known of the GPU after its last record.
+/// In a file that was cut short, nothing is known of the GPU after its last record. Threads are
+/// written one after another, so the same holds after the last call of one that went on working.
 pub fn blind_after_cut(trace: &mut Trace) {
-    let known = trace.ops.iter().map(|op| op.end).max();
+    let mut last_calls = vec![None; trace.threads.len()];
+    trace.calls.iter().for_each(|call| last_calls[call.thread.index()] = Some(call.end));
+    let went_on = |range: &Range| last_calls[range.thread.index()].filter(|&end| end < range.start);
+    let last_op = trace.ops.iter().map(|op| op.end).max();
+    let known = last_op.map(|end| trace.ranges.iter().filter_map(went_on).fold(end, Ns::min));
     if let Some((known, last)) = known.zip(last_time(trace)) {
         trace.blind.push(Interval::new(known, last));
     }
