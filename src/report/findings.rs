@@ -94,7 +94,7 @@ impl Findings<'_> {
                 _ => format!("{}: {summary}{inferred}.", part.cause),
             });
             story.push(match part.is_one_of_many {
-                true => format!("{} `cuwhy gaps` lists the other places.", instance.text),
+                true => format!("{} That is one place of many.", instance.text),
                 false => instance.text.clone(),
             });
             let sites =
