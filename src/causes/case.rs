@@ -8,8 +8,7 @@ use super::rule::{Loss, LossKind};
 use crate::graph::{Dependency, Graph, Node, NodeId};
 use crate::trace::{
     CallId, CallKind, ContextId, DeviceId, Direction, Framework, Id, IdVec, Interval, IntervalSet,
-    MICROSECOND, Memory, Ns, OpId, OverheadKind, Process, ProcessId, Scope, ThreadId, Trace,
-    Transfer, Work,
+    MICROSECOND, Memory, Ns, OverheadKind, Process, Scope, ThreadId, Trace, Transfer, Work,
 };
 
 /// Bytes per second between pinned memory and the GPU.
@@ -77,24 +76,16 @@ impl<'t> Case<'t> {
         if self.is_pytorch() { pytorch } else { cuda }
     }
 
-    pub fn process_of(&self, call: CallId) -> ProcessId {
-        self.trace.threads[self.trace.calls[call].thread].process
-    }
-
     pub fn process_at(&self, node: NodeId) -> Option<&'t Process> {
         let id = match self.graph.op(node) {
             Some(op) => self.trace.context_of(self.trace.ops[op].stream).process,
-            None => self.process_of(self.graph.call(node)?),
+            None => self.trace.process_of(self.graph.call(node)?),
         };
         Some(&self.trace.processes[id])
     }
 
     pub fn variable(&self, node: NodeId, name: &str) -> Option<&'t str> {
         self.process_at(node)?.variable(name)
-    }
-
-    pub fn transfer(&self, op: OpId) -> Option<&'t Transfer> {
-        if let Work::Copy(transfer) = self.trace.work(op) { Some(transfer) } else { None }
     }
 
     /// The kind of call that put something without a GPU record ahead of the node.
@@ -128,7 +119,7 @@ impl<'t> Case<'t> {
         self.activity.get_or_init(|| {
             let mut sets = IdVec::from(vec![IntervalSet::default(); self.trace.contexts.len()]);
             for (id, op) in self.trace.ops.entries() {
-                if !self.transfer(id).is_some_and(|copy| copy.is_migration) {
+                if !self.trace.transfer(id).is_some_and(|copy| copy.is_migration) {
                     sets[self.trace.streams[op.stream].context].push(op.interval());
                 }
             }
@@ -227,7 +218,7 @@ fn closing_waits(trace: &Trace, scope: &Scope) -> IdVec<CallId, bool> {
         let wait = later.wait.filter(|&(start, _)| start < piece.end);
         closing[id] = submission.is_none_or(|start| start >= piece.end)
             && wait.is_none_or(|(start, closes)| closes && start - call.end < AT_ONCE);
-        if crate::graph::is_wait(kind) {
+        if kind.is_wait() {
             later.wait = Some((call.start, closing[id]));
         } else if kind.submits() && !call.is_captured {
             (later.submission, processes[process]) = (Some(call.start), Some(call.start));

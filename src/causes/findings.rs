@@ -46,6 +46,11 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// The first line to change.
+    pub fn site(&self) -> Option<&Frame> {
+        self.parts.iter().flat_map(|part| &part.sites).next()
+    }
+
     pub fn is_for_one_site(&self) -> bool {
         self.only_site.is_some()
     }

@@ -6,7 +6,7 @@ use super::Cause;
 use super::case::Case;
 use super::cause::PerCause;
 use super::rule::{Delay, Hold, Loss, LossKind, Pause, Rule, SlowCall};
-use crate::graph::{Dependency, Edge, EdgeId, Node, NodeId, is_query, is_wait};
+use crate::graph::{Dependency, Edge, EdgeId, Node, NodeId};
 use crate::trace::{CallId, CallKind, Interval, MICROSECOND, Ns, ThreadId};
 
 /// Host pauses and calls up to this long are the ordinary cost of launching.
@@ -67,8 +67,8 @@ impl Labels {
         shape.nodes().for_each(|node| labeller.label(node));
         let mut labels = labeller.labels;
         let stalls = Panel::new(|rule| rule.stall);
-        for (&node, &stall) in &graph.stalls {
-            let interval = Interval::new(graph.start(node) - stall, graph.start(node));
+        for &node in graph.stalls.keys() {
+            let interval = graph.stalled(node);
             if let Some(op) = graph.op(node).filter(|_| case.scope.clip(interval) > 0) {
                 let claim =
                     stalls.ask(|test| test(case, &Delay { node, op, interval }).then_some(()));
@@ -149,8 +149,7 @@ impl Labels {
         let mut stalled = Vec::from_iter(self.stalls().filter(|&(_, other)| other == cause));
         stalled.sort_unstable();
         for (node, _) in stalled {
-            let start = graph.start(node);
-            report(node, LossKind::Stall, Interval::new(start - graph.stall(node), start));
+            report(node, LossKind::Stall, graph.stalled(node));
         }
     }
 
@@ -171,7 +170,7 @@ pub fn is_hold(kind: Dependency) -> bool {
 /// Whose time a quick call is, and the short pause before it.
 fn ordinary(case: &Case, call: CallId) -> Cause {
     match case.trace.api(call).kind {
-        kind if is_query(kind) => Cause::ExplicitSync,
+        kind if kind.is_query() => Cause::ExplicitSync,
         // Building a graph is set-up, which another graph cannot replace.
         _ if case.trace.calls[call].is_captured => Cause::HostWork,
         _ => Cause::LaunchBound,
@@ -251,7 +250,7 @@ impl Labeller<'_, '_> {
         let slow = SlowCall { node, call, kind, interval, excess };
         let claim = is_suspect.then(|| self.slow_calls.ask(|test| test(case, &slow))).flatten();
         let plain =
-            wait.unwrap_or(if is_wait(kind) { Cause::WakeUp } else { ordinary(case, call) });
+            wait.unwrap_or(if kind.is_wait() { Cause::WakeUp } else { ordinary(case, call) });
         let (cause, cost) = claim.unwrap_or((plain, interval.duration()));
         self.labels.set_cost(case, node, cause, cost.min(case.observed.length_within(interval)));
     }

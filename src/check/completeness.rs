@@ -25,7 +25,7 @@ pub fn losses(trace: &Trace, scope: &Scope) -> Vec<String> {
         }
         _ => {}
     }
-    let blind = trace.blind.iter().map(|&stretch| scope.clip(stretch)).sum();
+    let blind = scope.blind_ns(trace);
     if blind > 0 {
         losses.push(format!("GPU records are missing for {}", units::duration(blind)));
     }

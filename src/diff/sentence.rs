@@ -2,7 +2,7 @@
 
 use super::{Diff, Pair, Reason};
 use crate::causes::Cause;
-use crate::units::{self, duration};
+use crate::units::{self, capitalised, duration};
 
 impl Diff<'_> {
     /// `names` stand for A and B.
@@ -95,9 +95,4 @@ impl Diff<'_> {
         let what = difference.what.replace("recorded by", "the profiler");
         Some(format!("; {what} differs ({a} → {b})"))
     }
-}
-
-fn capitalised(name: &str) -> String {
-    let (initial, rest) = name.split_at(1);
-    initial.to_uppercase() + rest
 }

@@ -5,7 +5,7 @@ use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 
-use crate::trace::{Direction, IdVec, Memory, Ns, Scope, Trace, Work, WorkId, short_function_name};
+use crate::trace::{Direction, IdVec, Ns, Scope, Trace, Work, WorkId, short_function_name};
 
 /// A change in a mean duration is noise below this share,
 const MIN_SHARE: f64 = 0.05;
@@ -111,7 +111,7 @@ impl Group {
             family,
             shape,
             name,
-            is_pageable: matches!(work, Work::Copy(copy) if [copy.from, copy.to].contains(&Memory::Pageable)),
+            is_pageable: work.is_pageable(),
         }
     }
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::Subject;
 use super::tracks::Record;
 use crate::causes::Cause;
-use crate::trace::{ApiId, CallKind, OverheadKind, RangeKind, TextId, Trace, Work, WorkId};
+use crate::trace::{ApiId, OverheadKind, RangeKind, TextId, Trace, Work, WorkId};
 use crate::units;
 
 pub struct Label {
@@ -91,10 +91,9 @@ impl Key {
                 Label { full: full.filter(|full| *full != label.name), facts: facts(work), ..label }
             }
             Self::Call { api, is_open } => {
-                use CallKind::{DeviceSync, EventSync, StreamSync};
                 let api = &trace.apis[api];
-                let is_wait = matches!(api.kind, StreamSync | EventSync | DeviceSync);
-                Label { is_open, ..plain(&api.name, if is_wait { "wait" } else { "call" }) }
+                let style = if api.kind.is_wait() { "wait" } else { "call" };
+                Label { is_open, ..plain(&api.name, style) }
             }
             Self::Range { name, is_operator } => {
                 plain(&trace.texts[name], if is_operator { "operator" } else { "range" })

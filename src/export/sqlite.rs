@@ -62,7 +62,7 @@ fn write_findings(database: &Connection, subject: &Subject) -> Result<()> {
         database.prepare("INSERT INTO findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
     for (finding, rank) in subject.diagnosis.findings.iter().zip(1..) {
         let (worst, record) = worst_instance(finding);
-        let site = finding.parts.iter().flat_map(|part| &part.sites).next();
+        let site = finding.site();
         insert.execute(params![
             rank,
             Cause::join(&finding.causes),

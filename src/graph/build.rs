@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::handoffs::RecentSteps;
-use super::lookup::{Lookup, is_ordered, is_query, is_wait, process_of};
+use super::lookup::{Lookup, is_ordered};
 use super::polling::QueryRun;
 use super::slow_calls::SlowCalls;
 use super::streams::{ContextState, StreamState};
@@ -110,16 +110,16 @@ impl<'t> Builder<'t> {
         let (call, node) = (self.trace.calls[id], self.graph.call_node(id));
         let kind = if call.is_captured { CallKind::Other } else { self.trace.api(id).kind };
 
-        if !is_query(kind) {
+        if !kind.is_query() {
             self.threads[call.thread].queries = None;
         }
         if let Some(op) = self.graph.submitted(id) {
             self.add_submission(id, op);
-        } else if is_query(kind) {
+        } else if kind.is_query() {
             self.add_query(id);
         } else {
             self.enter(node, call.thread, call.start);
-            if is_wait(kind) {
+            if kind.is_wait() {
                 self.add_wait(id, node);
             } else {
                 self.add_implicit_waits(id, node, kind);
@@ -127,7 +127,7 @@ impl<'t> Builder<'t> {
             self.graph.close(node);
             self.add_stream_entry(id, kind);
         }
-        self.leave(node, call.thread, kind.submits() || is_wait(kind));
+        self.leave(node, call.thread, kind.submits() || kind.is_wait());
     }
 
     fn add_submission(&mut self, id: CallId, first: OpId) {
@@ -172,7 +172,7 @@ impl<'t> Builder<'t> {
         let of_stream = |stream: StreamId| trace.streams[stream].context;
         let in_use = || {
             let mut all = trace.contexts.entries().filter(|(c, _)| self.contexts[*c].is_used());
-            all.find(|(_, context)| context.process == process_of(trace, id)).map(|(c, _)| c)
+            all.find(|(_, context)| context.process == trace.process_of(id)).map(|(c, _)| c)
         };
         (call.stream.map(of_stream))
             .or_else(|| trace.arguments[call.arguments?].context)

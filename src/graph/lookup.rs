@@ -3,8 +3,7 @@
 use std::cell::OnceCell;
 
 use crate::trace::{
-    ApiId, CallId, CallKind, Id, IdVec, Interval, MICROSECOND, Ns, Op, OpId, ProcessId, StreamKind,
-    Trace,
+    ApiId, CallId, Id, IdVec, Interval, MICROSECOND, Ns, Op, OpId, ProcessId, StreamKind, Trace,
 };
 
 /// How far a search goes through neighbouring records.
@@ -50,18 +49,6 @@ impl<'t> Lookup<'t> {
 /// Migrations belong to no stream, so they neither wait nor are waited for.
 pub fn is_ordered(trace: &Trace, op: &Op) -> bool {
     trace.streams[op.stream].kind != StreamKind::Migrations
-}
-
-pub fn process_of(trace: &Trace, call: CallId) -> ProcessId {
-    trace.threads[trace.calls[call].thread].process
-}
-
-pub fn is_wait(kind: CallKind) -> bool {
-    matches!(kind, CallKind::StreamSync | CallKind::EventSync | CallKind::DeviceSync)
-}
-
-pub fn is_query(kind: CallKind) -> bool {
-    matches!(kind, CallKind::StreamQuery | CallKind::EventQuery)
 }
 
 /// The median of each function's calls, unless most of them were held up.

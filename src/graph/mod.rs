@@ -19,7 +19,6 @@ mod stretches;
 mod waits;
 mod walk;
 
-pub use lookup::{is_query, is_wait};
 pub use model::{Anchor, EdgeId, NodeId, Plan, Shape, Stretch};
 pub use pool::Pool;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -235,6 +234,11 @@ impl<'t> Graph<'t> {
 
     pub fn stall(&self, node: NodeId) -> Ns {
         self.stalls.get(&node).copied().unwrap_or(0)
+    }
+
+    /// The time for which the node was ready and did not start.
+    pub fn stalled(&self, node: NodeId) -> Interval {
+        Interval::new(self.start(node) - self.stall(node), self.start(node))
     }
 
     /// The time from when the node could otherwise have started to when this edge let it.

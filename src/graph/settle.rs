@@ -117,8 +117,7 @@ fn shared_channel(graph: &Graph, id: OpId, ahead: OpId, late: Interval) -> Optio
 /// waits for an earlier download, and so for that download's kernel.
 fn engine_order(graph: &Graph, id: OpId, ahead: OpId, late: Interval) -> Option<Edge> {
     let (trace, op, other) = (graph.trace, &graph.trace.ops[id], &graph.trace.ops[ahead]);
-    let direction =
-        |op| if let Work::Copy(copy) = trace.work(op) { Some(copy.direction) } else { None };
+    let direction = |op| trace.transfer(op).map(|copy| copy.direction);
     let follows = other.end > late.start && (0..=PROMPT).contains(&(op.start - other.end));
     let is_in_order = other.stream != op.stream && other.call < op.call;
     let has_one_engine = trace.devices[trace.device_of(id)].copy_engines == Some(1);

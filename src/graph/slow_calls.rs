@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::build::Builder;
-use super::lookup::{NEARBY, is_query, is_wait, process_of};
+use super::lookup::NEARBY;
 use super::waits::SKEW;
 use super::{Dependency, Edge, Graph, NodeId};
 use crate::trace::{
@@ -52,7 +52,7 @@ impl SlowCalls {
         let mut lock_holders = IdVec::from(vec![Vec::new(); trace.processes.len()]);
         for (id, call) in trace.calls.entries() {
             if call.duration() > SLOW && (holds_locks(graph, id) || recorded_loads.contains(&id)) {
-                lock_holders[process_of(trace, id)].push(id);
+                lock_holders[trace.process_of(id)].push(id);
             }
         }
         Self {
@@ -87,7 +87,7 @@ fn blocking_processes(trace: &Trace) -> IdVec<ProcessId, bool> {
     let mut counts = IdVec::from(vec![(0, 0); trace.processes.len()]);
     for op in trace.ops.iter().filter(|op| op.duration() > SKEW) {
         if let Some(id) = op.call.filter(|&id| trace.api(id).kind == CallKind::Launch) {
-            let (all, outlasted) = &mut counts[process_of(trace, id)];
+            let (all, outlasted) = &mut counts[trace.process_of(id)];
             *all += 1u64;
             *outlasted += u64::from(op.end <= trace.calls[id].end);
         }
@@ -247,18 +247,18 @@ impl Builder<'_> {
         let stuck = Interval::new(since, call.end);
         let kind = trace.api(id).kind;
         if stuck.duration() < SLOW
-            || is_query(kind)
-            || (is_wait(kind) && self.graph.gated.contains_key(&node))
+            || kind.is_query()
+            || (kind.is_wait() && self.graph.gated.contains_key(&node))
         {
             return;
         }
-        let holders = &self.slow.lock_holders[process_of(trace, id)];
+        let holders = &self.slow.lock_holders[trace.process_of(id)];
         let begun = holders.partition_point(|&holder| trace.calls[holder].start < call.end);
         let covers = |holder: CallId| {
             let other = &trace.calls[holder];
             let shared = other.interval().intersection(stuck).duration();
             let ends_with_it =
-                !is_wait(kind) || (other.end - call.end).abs() < stuck.duration() / 4;
+                !kind.is_wait() || (other.end - call.end).abs() < stuck.duration() / 4;
             other.thread != call.thread && 10 * shared >= 7 * stuck.duration() && ends_with_it
         };
         let Some(&holder) = holders[..begun].iter().rev().take(NEARBY).find(|&&h| covers(h)) else {

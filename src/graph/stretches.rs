@@ -1,8 +1,8 @@
 //! Ties the ends of the span to nodes, so that a replay can tell where they move.
 
-use super::lookup::{is_ordered, is_wait};
+use super::lookup::is_ordered;
 use super::{Anchor, Graph, NodeId, Stretch};
-use crate::trace::{CallKind, Id, Interval, Ns, RangeKind, Scope, ThreadId, Trace};
+use crate::trace::{Id, Interval, Ns, RangeKind, Scope, ThreadId, Trace};
 
 /// A thread enters or leaves the chosen range.
 #[derive(Clone, Copy, Debug)]
@@ -101,7 +101,7 @@ fn last_steps(graph: &Graph, scope: &Scope) -> Vec<Vec<NodeId>> {
     }
     for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
         let kind = trace.apis[call.api].kind;
-        if (is_wait(kind) || kind == CallKind::Copy || call.is_open)
+        if (kind.awaits_work() || call.is_open)
             && scope.contains_process(trace.threads[call.thread].process)
         {
             note(trace.streams.len() + call.thread.index(), graph.call_node(id), call.interval());

@@ -1,7 +1,6 @@
 //! Calls that wait for the GPU by their nature: synchronization and blocking copies.
 
 use super::build::Builder;
-use super::lookup::process_of;
 use super::{Dependency, Edge, Node, NodeId};
 use crate::trace::{
     CallId, CallKind, Direction, Interval, MICROSECOND, Memory, Ns, OpId, StreamKind, Work,
@@ -74,7 +73,7 @@ impl Builder<'_> {
 
     /// The operation that ended last in the window, of those submitted before the call.
     pub fn last_to_end(&self, id: CallId, window: Interval) -> Option<NodeId> {
-        let mut ended = self.lookup.ended_in(process_of(self.trace, id), window);
+        let mut ended = self.lookup.ended_in(self.trace.process_of(id), window);
         let op = ended.find(|&op| self.trace.ops[op].call.is_none_or(|call| call < id))?;
         Some(self.graph.op_node(op))
     }
@@ -92,7 +91,7 @@ impl Builder<'_> {
         let has_ended = op.end <= call.end + SKEW && op.start < call.end;
         match (self.trace.api(id).kind, self.trace.work(first)) {
             (CallKind::Launch | CallKind::GraphLaunch, _) => {
-                has_ended && self.slow.launches_block(process_of(self.trace, id))
+                has_ended && self.slow.launches_block(self.trace.process_of(id))
             }
             (_, Work::Copy(copy)) if copy.to == Memory::Pageable => has_ended,
             (_, Work::Copy(copy)) if copy.from == Memory::Pageable => {

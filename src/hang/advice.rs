@@ -7,13 +7,13 @@ use super::wording::Words;
 use super::{Verdict, status};
 use crate::causes::Cause;
 use crate::trace::{CallKind, Framework};
+use crate::units::capitalised;
 
 const MAX_KERNELS_NAMED: usize = 4;
 
 fn sentence(text: &str) -> String {
     let is_a_name = text.starts_with("cu");
-    let first = text.chars().next().filter(|_| !is_a_name);
-    first.map_or(format!("{text}."), |c| format!("{}{}.", c.to_uppercase(), &text[c.len_utf8()..]))
+    format!("{}.", if is_a_name { text.into() } else { capitalised(text) })
 }
 
 impl Words<'_> {

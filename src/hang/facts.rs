@@ -16,10 +16,6 @@ pub struct Facts<'t> {
     loading_launches: FxHashSet<CallId>,
 }
 
-pub fn arguments_of(trace: &Trace, call: CallId) -> Arguments {
-    trace.calls[call].arguments.map_or_else(Arguments::default, |id| trace.arguments[id])
-}
-
 impl<'t> Facts<'t> {
     pub fn new(trace: &'t Trace, stall: &'t Stall) -> Self {
         let mut facts = Self { trace, stall, loading_launches: FxHashSet::default() };
@@ -32,7 +28,7 @@ impl<'t> Facts<'t> {
     }
 
     pub fn arguments(&self, call: CallId) -> Arguments {
-        arguments_of(self.trace, call)
+        self.trace.arguments_of(call)
     }
 
     pub fn took_effect(&self, id: CallId) -> bool {
@@ -41,7 +37,7 @@ impl<'t> Facts<'t> {
     }
 
     pub fn process(&self, call: CallId) -> ProcessId {
-        self.trace.threads[self.trace.calls[call].thread].process
+        self.trace.process_of(call)
     }
 
     /// The context that a call acts on, if the trace says.
@@ -58,8 +54,7 @@ impl<'t> Facts<'t> {
     }
 
     pub fn variable(&self, call: CallId, name: &str) -> Option<&'t str> {
-        let environment = self.trace.processes[self.process(call)].environment.as_ref()?;
-        environment.iter().find(|(key, _)| key == name).map(|(_, value)| value.trim())
+        self.trace.processes[self.process(call)].variable(name).map(str::trim)
     }
 
     pub fn launches_block(&self, call: CallId) -> bool {

@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::backlog::enqueues;
-use super::facts::arguments_of;
 use super::status;
 use crate::trace::{CallId, CallKind, ContextId, ProcessId, Trace};
 
@@ -49,7 +48,7 @@ pub fn faults(trace: &Trace) -> Vec<Fault> {
 }
 
 fn error_of(trace: &Trace, call: CallId) -> Option<i32> {
-    arguments_of(trace, call).status.filter(|&status| status::is_error(status))
+    trace.arguments_of(call).status.filter(|&status| status::is_error(status))
 }
 
 /// Libraries probe with getters and lookups that they expect to fail, and the runtime recovers
@@ -95,7 +94,7 @@ fn mix_ups(trace: &Trace) -> Vec<Fault> {
     let mut faults: Vec<Fault> = Vec::new();
     let mut seen = FxHashMap::default();
     for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
-        let (api, arguments) = (trace.api(id), arguments_of(trace, id));
+        let (api, arguments) = (trace.api(id), trace.arguments_of(id));
         let (process, status) = (trace.threads[call.thread].process, error_of(trace, id));
         let Some(current) = arguments.context else { continue };
         let of_stream = call.stream.map_or(current, |stream| trace.streams[stream].context);

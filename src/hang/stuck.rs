@@ -132,7 +132,7 @@ fn waits_after_copies(facts: &Facts, copy: CallId) -> bool {
 pub fn find(facts: &Facts) -> Vec<Stuck> {
     let (trace, stall) = (facts.trace, facts.stall);
     let middle = stall.since.midpoint(stall.until);
-    let is_query = |id| matches!(facts.kind(id), CallKind::StreamQuery | CallKind::EventQuery);
+    let is_query = |id| facts.kind(id).is_query();
     let mut threads: BTreeMap<ThreadId, (Stuck, Ns)> = BTreeMap::new();
     for (id, call) in trace.calls.entries() {
         let stuck = |is_polling| Stuck {

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::chain::Chain;
-use super::facts::{Facts, arguments_of};
+use super::facts::Facts;
 use super::graph::{Graph, Link, NodeId, Role};
 use super::stuck::{Hold, Stuck};
 use super::values::Comparison;
@@ -23,7 +23,7 @@ pub struct Words<'w> {
 
 /// What was logged of a call's arguments, as names and values.
 pub fn arguments(trace: &Trace, id: CallId) -> Vec<(&'static str, String)> {
-    let (call, arguments) = (&trace.calls[id], arguments_of(trace, id));
+    let (call, arguments) = (&trace.calls[id], trace.arguments_of(id));
     let hex = |address: u64| format!("{address:#x}");
     let is_copy = matches!(trace.api(id).kind, CallKind::Copy | CallKind::CopyAsync);
     let host_memory = arguments.host_memory.filter(|&memory| memory != Memory::Unknown);

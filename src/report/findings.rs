@@ -6,7 +6,7 @@ use super::Column::{Left, Prose, Right};
 use super::{Page, Section, Table, with_share};
 use crate::causes::{Cause, Diagnosis, Finding, Part, Related};
 use crate::trace::{MILLISECOND, Ns, OpId, Trace};
-use crate::units::duration;
+use crate::units::{capitalised, duration};
 
 /// Findings beyond these have only their row in the table, unless the user chooses.
 pub const DEFAULT_TOLD: usize = 3;
@@ -90,7 +90,7 @@ impl Findings<'_> {
             let (summary, instance) = (part.cause.summary(), &part.instance);
             let inferred = if instance.is_inferred { " (inferred from timing)" } else { "" };
             story.push(match finding.parts.len() {
-                1 => format!("{}{}{inferred}.", summary[..1].to_uppercase(), &summary[1..]),
+                1 => format!("{}{inferred}.", capitalised(summary)),
                 _ => format!("{}: {summary}{inferred}.", part.cause),
             });
             story.push(match part.is_one_of_many {
@@ -171,7 +171,7 @@ impl Findings<'_> {
             "lost_ns": finding.lost_ns,
             "gain_ns": finding.gain_ns,
             "predicted_ns": finding.predicted_ns,
-            "site": finding.parts.iter().flat_map(|part| &part.sites).next().map(|frame| trace.frame_site(frame)),
+            "site": finding.site().map(|frame| trace.frame_site(frame)),
             "only_this_site": finding.is_for_one_site(),
             "everywhere_ns": finding.everywhere_ns,
             "parts": Vec::from_iter(finding.parts.iter().map(part)),

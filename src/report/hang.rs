@@ -91,7 +91,7 @@ impl<'a> Trouble<'a> {
             if trace.processes.len() > 1 { format!(" of process {pid}") } else { String::new() };
         let verb = if stuck.is_polling { "has polled" } else { "has been in" };
         let (name, waited) = (&trace.api(stuck.call).name, units::duration(stuck.waited));
-        let thread = trace.thread_label(id).replacen('t', "T", 1);
+        let thread = units::capitalised(&trace.thread_label(id));
         page.heading(&format!("{thread}{process} {verb} {name} for {waited}"));
 
         let arguments = hang::arguments(trace, stuck.call);

@@ -14,7 +14,7 @@ pub struct DataQuality<'a> {
 
 impl<'a> DataQuality<'a> {
     pub fn new(trace: &'a Trace, scope: &Scope) -> Self {
-        let blind_ns = trace.blind.iter().map(|&stretch| scope.clip(stretch)).sum();
+        let blind_ns = scope.blind_ns(trace);
         let ends_before = |stall: &Stall| scope.span.hull().end < stall.since.midpoint(stall.until);
         let omits_stall = !trace.ops.is_empty() && trace.stall().is_some_and(ends_before);
         Self { trace, blind_ns, omits_stall }

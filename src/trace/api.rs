@@ -78,6 +78,19 @@ impl CallKind {
         use CallKind::*;
         matches!(self, Launch | GraphLaunch | Copy | CopyAsync | Memset | MemsetAsync)
     }
+
+    pub fn is_wait(self) -> bool {
+        matches!(self, Self::StreamSync | Self::EventSync | Self::DeviceSync)
+    }
+
+    pub fn is_query(self) -> bool {
+        matches!(self, Self::StreamQuery | Self::EventQuery)
+    }
+
+    /// It is a wait or a copy without Async, so a run is not over before it returns.
+    pub fn awaits_work(self) -> bool {
+        self.is_wait() || self == Self::Copy
+    }
 }
 
 /// The name says that stream 0 means the thread's own default stream.

@@ -109,6 +109,24 @@ impl Trace {
         &self.apis[self.calls[call].api]
     }
 
+    pub fn process_of(&self, call: CallId) -> ProcessId {
+        self.threads[self.calls[call].thread].process
+    }
+
+    /// Empty where none were recorded.
+    pub fn arguments_of(&self, call: CallId) -> Arguments {
+        self.calls[call].arguments.map(|id| self.arguments[id]).unwrap_or_default()
+    }
+
+    pub fn transfer(&self, op: OpId) -> Option<&Transfer> {
+        if let Work::Copy(transfer) = self.work(op) { Some(transfer) } else { None }
+    }
+
+    /// Whether GPU records are missing for any of this time.
+    pub fn is_blind_during(&self, time: Interval) -> bool {
+        self.blind.iter().any(|blind| blind.intersection(time).duration() > 0)
+    }
+
     pub fn context_of(&self, stream: StreamId) -> &Context {
         &self.contexts[self.streams[stream].context]
     }

@@ -102,7 +102,7 @@ impl Trace {
             Work::Copy(copy) if copy.is_migration => {
                 format!("{} migration", copy.direction.name()).into()
             }
-            Work::Copy(copy) if [copy.from, copy.to].contains(&Memory::Pageable) => {
+            Work::Copy(copy) if work.is_pageable() => {
                 format!("pageable {}", copy.direction.name()).into()
             }
             Work::Copy(copy) => copy.direction.name().into(),

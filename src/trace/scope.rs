@@ -6,8 +6,8 @@ use std::fmt::Display;
 use anyhow::{Result, bail, ensure};
 
 use super::{
-    Call, CallId, CallKind, Id, IdVec, Interval, IntervalSet, Ns, Op, OpId, ProcessId, RangeKind,
-    StreamId, Trace,
+    Call, CallId, Id, IdVec, Interval, IntervalSet, Ns, Op, OpId, ProcessId, RangeKind, StreamId,
+    Trace,
 };
 use crate::units;
 
@@ -117,6 +117,11 @@ impl Scope {
             .filter(|(_, op)| self.contains_op(op))
     }
 
+    /// How much of the span has its GPU records missing.
+    pub fn blind_ns(&self, trace: &Trace) -> Ns {
+        trace.blind.iter().map(|&stretch| self.clip(stretch)).sum()
+    }
+
     /// The span without the stretches whose GPU records are missing.
     pub fn observed(&self, trace: &Trace) -> IntervalSet {
         if trace.ops.is_empty() {
@@ -187,8 +192,9 @@ impl Scope {
             call.start > activity.end
                 && call.arguments.is_some_and(|id| trace.arguments[id].status.is_some())
         };
-        let waits = calls()
-            .filter(|call| call.is_open || (waits(trace.apis[call.api].kind) && !has_failed(call)));
+        let waits = calls().filter(|call| {
+            call.is_open || (trace.apis[call.api].kind.awaits_work() && !has_failed(call))
+        });
         activity.end = waits.fold(activity.end, |end, call| end.max(call.end));
         // An operation of no duration still needs a span to be counted in.
         activity.end = activity.end.max(activity.start.saturating_add(1));
@@ -255,10 +261,5 @@ fn listed(items: impl ExactSizeIterator<Item = impl Display>) -> String {
 }
 
 fn hull(intervals: impl Iterator<Item = Interval>) -> Option<Interval> {
-    intervals.reduce(|a, b| Interval::new(a.start.min(b.start), a.end.max(b.end)))
-}
-
-fn waits(kind: CallKind) -> bool {
-    use CallKind::*;
-    matches!(kind, StreamSync | EventSync | DeviceSync | Copy)
+    intervals.reduce(Interval::hull)
 }

@@ -25,7 +25,7 @@ pub static RULE: Rule = Rule {
 
 /// The copy waited for one in the other direction, so the order of their calls held it back.
 pub fn is_issue_order(case: &Case, node: NodeId, holder: NodeId) -> bool {
-    let direction = |node| Some(case.transfer(case.graph.op(node)?)?.direction);
+    let direction = |node| Some(case.trace.transfer(case.graph.op(node)?)?.direction);
     direction(node) != direction(holder)
 }
 

@@ -31,7 +31,7 @@ pub static RULE: Rule = Rule {
 };
 
 pub fn holds(case: &Case, hold: &Hold) -> bool {
-    let is_wait = hold.kind.is_some_and(|kind| is_wait(kind) || is_query(kind));
+    let is_wait = hold.kind.is_some_and(|kind| kind.is_wait() || kind.is_query());
     hold.edge.kind == Dependency::HostWait
         && is_wait
         && hold.call.is_some_and(|call| {
@@ -43,7 +43,7 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
     let kind = case.culprit_of(loss).map(|call| case.trace.api(call).kind);
     let awaited =
         case.graph.binding(loss.node).and_then(|e| case.graph.last_op(case.graph.edge(e).from));
-    let is_copy = awaited.and_then(|op| case.transfer(op)).is_some();
+    let is_copy = awaited.and_then(|op| case.trace.transfer(op)).is_some();
     let fix = match kind {
         Some(CallKind::StreamSync) if is_copy && case.is_pytorch() => {
             "PyTorch waits after every copy that lacks non_blocking=True. Pass that to \

@@ -47,10 +47,11 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
 /// The runtime makes a process's context inside the first call that needs one.
 pub fn creates_context(case: &Case, slow: &SlowCall) -> bool {
     use CallKind::*;
-    let (trace, process) = (case.trace, case.process_of(slow.call));
+    let (trace, process) = (case.trace, case.trace.process_of(slow.call));
     let needs_context = |&call: &CallId| {
         let kind = trace.api(call).kind;
-        case.process_of(call) == process && (kind.submits() || matches!(kind, Allocate | Free))
+        case.trace.process_of(call) == process
+            && (kind.submits() || matches!(kind, Allocate | Free))
     };
     slow.excess > 20 * MILLISECOND
         && trace.calls.ids().find(needs_context) == Some(slow.call)

@@ -35,7 +35,7 @@ fn stall(case: &Case, stall: &Delay) -> bool {
     trace.ops[stall.op].call.is_some()
         && (graph.binding(stall.node).is_some_and(is_submitted) || is_batched(case))
         && 10 * busy < stall.interval.duration()
-        && !trace.blind.iter().any(|blind| blind.intersection(stall.interval).duration() > 0)
+        && !trace.is_blind_during(stall.interval)
 }
 
 fn is_batched(case: &Case) -> bool {

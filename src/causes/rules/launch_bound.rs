@@ -32,7 +32,7 @@ pub static RULE: Rule = Rule {
 /// Launches vary, and a graph's takes time for each node. Far beyond that, the cause is unknown.
 fn slow_call(_: &Case, slow: &SlowCall) -> Option<Ns> {
     let is_ordinary = slow.excess < 500 * MICROSECOND || slow.kind == CallKind::GraphLaunch;
-    let is_wait = is_wait(slow.kind) || is_query(slow.kind);
+    let is_wait = slow.kind.is_wait() || slow.kind.is_query();
     (is_ordinary && !is_wait && slow.kind != CallKind::Copy).then(|| slow.interval.duration())
 }
 

@@ -33,7 +33,7 @@ mod prelude {
     pub(super) use crate::causes::case::Case;
     pub(super) use crate::causes::fix::Fix;
     pub(super) use crate::causes::rule::*;
-    pub(super) use crate::graph::{Dependency, Node, NodeId, Plan, is_query, is_wait};
+    pub(super) use crate::graph::{Dependency, Node, NodeId, Plan};
     pub(super) use crate::trace::*;
 }
 

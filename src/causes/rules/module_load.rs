@@ -44,9 +44,8 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
 
 /// Libraries start up with `cudaFree(0)`, which loads their modules. No real free takes that long.
 fn starts_library(case: &Case, slow: &SlowCall) -> bool {
-    let arguments = case.trace.calls[slow.call].arguments.map(|id| &case.trace.arguments[id]);
     case.trace.api(slow.call).name == "cudaFree"
-        && match arguments.and_then(|arguments| arguments.address) {
+        && match case.trace.arguments_of(slow.call).address {
             Some(address) => address == 0,
             None => slow.excess > 200 * MILLISECOND,
         }

@@ -64,8 +64,10 @@ fn rounds(case: &Case, mut visit: impl FnMut(&Round, &[Round])) {
     const WORTH_HIDING: Ns = 15 * MICROSECOND;
     let mut streams = vec![Vec::<Round>::new(); case.trace.streams.len()];
     for (id, op) in case.scope.ops(case.trace) {
-        let copy =
-            case.transfer(id).filter(|copy| !copy.is_migration && op.duration() >= WORTH_HIDING);
+        let copy = case
+            .trace
+            .transfer(id)
+            .filter(|copy| !copy.is_migration && op.duration() >= WORTH_HIDING);
         let (direction, rounds) =
             (copy.map(|copy| copy.direction), &mut streams[op.stream.index()]);
         let is_upload = direction == Some(Direction::HostToDevice);
@@ -86,7 +88,8 @@ fn rounds(case: &Case, mut visit: impl FnMut(&Round, &[Round])) {
         }
         if let Some(round) = rounds.first_mut() {
             let is_download = direction == Some(Direction::DeviceToHost);
-            round.first_kernel = round.first_kernel.or(case.transfer(id).is_none().then_some(id));
+            round.first_kernel =
+                round.first_kernel.or(case.trace.transfer(id).is_none().then_some(id));
             (round.last, round.total) = (id, round.total + op.duration());
             round.copying += if is_upload || is_download { op.duration() } else { 0 };
             round.downloads |= is_download;

@@ -69,7 +69,7 @@ fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
     }
     alone.iter_mut().for_each(|durations| durations.sort_unstable());
     let takes_turns = graph.stalls.iter().any(|(&node, &length)| {
-        let interval = Interval::new(graph.start(node) - length, graph.start(node));
+        let interval = graph.stalled(node);
         length > SLICE
             && graph.op(node).is_some_and(|op| stall(case, &Delay { node, op, interval }))
     });

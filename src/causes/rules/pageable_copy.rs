@@ -63,7 +63,7 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
 
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
     let excess = |(id, op): (OpId, &Op)| {
-        let copy = case.transfer(id).filter(|_| case.trace.work(id).is_pageable())?;
+        let copy = case.trace.transfer(id).filter(|_| case.trace.work(id).is_pageable())?;
         let (rate, _) = case.pinned_rate(case.trace.device_of(id), copy.direction);
         let pinned = SETUP + (copy.bytes? as f64 * 1e9 / rate).min(op.duration() as f64) as Ns;
         (copy.direction != Direction::HostToHost).then_some((id, op.duration() - pinned))
@@ -87,8 +87,9 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
         .and_then(|call| graph.submitted(call))
         .or(graph.op(loss.node))
         .or_else(awaited);
-    let direction =
-        op.and_then(|op| case.transfer(op)).map_or(Direction::HostToDevice, |copy| copy.direction);
+    let direction = op
+        .and_then(|op| case.trace.transfer(op))
+        .map_or(Direction::HostToDevice, |copy| copy.direction);
     let is_async = case.culprit_of(loss).is_some_and(|call| trace.api(call).kind != CallKind::Copy);
     let fix = match (trace.origin.framework, direction) {
         (Some(Framework::PyTorch), Direction::DeviceToHost) => {

@@ -27,10 +27,8 @@ fn slow_call(_: &Case, slow: &SlowCall) -> Option<Ns> {
 }
 
 fn advice(case: &Case, loss: &Loss) -> Advice {
-    let is_blind =
-        case.trace.blind.iter().any(|blind| blind.intersection(loss.interval).duration() > 0);
     let fix = match case.trace.origin.recorder {
-        _ if is_blind => {
+        _ if case.trace.is_blind_during(loss.interval) => {
             "GPU records are missing here. Record again, and let the program end normally."
         }
         Recorder::Cuwhy => {

@@ -48,7 +48,9 @@ fn faults<'a>(case: &'a Case) -> &'a Faults {
             returns: vec![Vec::new(); trace.processes.len()],
         };
         for (id, op) in trace.ops.entries() {
-            let Some(copy) = case.transfer(id).filter(|copy| copy.is_migration) else { continue };
+            let Some(copy) = case.trace.transfer(id).filter(|copy| copy.is_migration) else {
+                continue;
+            };
             let context = trace.context_of(op.stream);
             if copy.direction == Direction::DeviceToHost {
                 faults.returns[context.process.index()].push(op.start);
@@ -69,7 +71,7 @@ fn faults<'a>(case: &'a Case) -> &'a Faults {
 /// Managed memory moves to the host during a wait or right after it, so the host needs the results.
 pub fn host_reads_after(case: &Case, wait: CallId) -> bool {
     let (returns, call) =
-        (&faults(case).returns[case.process_of(wait).index()], &case.trace.calls[wait]);
+        (&faults(case).returns[case.trace.process_of(wait).index()], &case.trace.calls[wait]);
     let next = returns.get(returns.partition_point(|&start| start < call.start));
     next.is_some_and(|&start| start < call.end + NEAR)
 }
@@ -89,7 +91,7 @@ fn lost(migrations: &[(Interval, u64)], window: Interval, rate: f64) -> Ns {
 
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
     let (trace, to_gpu) = (case.trace, &faults(case).to_gpu);
-    let kernels = case.scope.ops(trace).filter(|&(id, _)| case.transfer(id).is_none());
+    let kernels = case.scope.ops(trace).filter(|&(id, _)| case.trace.transfer(id).is_none());
     let excess = |(id, op): (OpId, &Op)| {
         let migrations =
             Some(&to_gpu[trace.device_of(id).index()]).filter(|list| !list.is_empty())?;

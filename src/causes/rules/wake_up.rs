@@ -25,7 +25,7 @@ pub const SPINNING: Ns = 4 * MICROSECOND;
 
 fn has_blocked(case: &Case, call: CallId) -> bool {
     let (graph, kind) = (&case.graph, case.trace.api(call).kind);
-    is_wait(kind)
+    kind.is_wait()
         && graph
             .binding(graph.call_node(call))
             .is_some_and(|edge| graph.edge(edge).kind == Dependency::HostWait)

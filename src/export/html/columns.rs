@@ -6,12 +6,13 @@ use prost::encoding::encode_varint;
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::items::{Layout, hull};
+use super::items::Layout;
 use crate::causes::{Cause, Finding};
 use crate::export::Subject;
 use crate::export::labels::Labels;
 use crate::export::subject::{Place, Reason};
 use crate::export::tracks::{Record, TrackKind};
+use crate::trace::Interval;
 
 /// The page's name for a target that it does not hold.
 const LEFT_OUT: i64 = -2;
@@ -113,7 +114,7 @@ pub fn prediction(subject: &Subject, layout: &Layout, finding: &Finding) -> Vec<
         let mut records = track.records.iter().copied();
         for item in &layout.items[items.clone()] {
             let members = records.by_ref().take(item.merged.max(1) as usize);
-            let time = members.map(predicted).reduce(hull).unwrap_or(item.time);
+            let time = members.map(predicted).reduce(Interval::hull).unwrap_or(item.time);
             column.signed(time.start - std::mem::replace(&mut last_end, time.end));
             column.signed(time.duration() - item.time.duration());
         }

@@ -49,7 +49,7 @@ impl Layout {
             Vec::from_iter(groups.iter().flat_map(|group| &group.tracks).map(|t| &t.records[..]));
         let record_count: usize = tracks.iter().map(|records| records.len()).sum();
         let times = tracks.iter().copied().flatten().map(|record| record.time(subject));
-        let extent = times.reduce(hull).unwrap_or_default();
+        let extent = times.reduce(Interval::hull).unwrap_or_default();
         let summarised = match record_count > max_items {
             true => detail(subject, &tracks, extent, max_items / 2).complement(extent),
             false => IntervalSet::default(),
@@ -116,10 +116,6 @@ impl Layout {
     }
 }
 
-pub fn hull(a: Interval, b: Interval) -> Interval {
-    Interval::new(a.start.min(b.start), a.end.max(b.end))
-}
-
 fn summary(subject: &Subject, bin: &[Item]) -> Option<Item> {
     if bin.len() <= 1 {
         return bin.first().copied();
@@ -129,7 +125,7 @@ fn summary(subject: &Subject, bin: &[Item]) -> Option<Item> {
         let label = likeness(subject, item.record);
         time_by_label.entry(label).or_insert((0, item.record)).0 += item.time.duration();
     }
-    let time = bin.iter().map(|item| item.time).reduce(hull)?;
+    let time = bin.iter().map(|item| item.time).reduce(Interval::hull)?;
     let covered = IntervalSet::from_sorted(bin.iter().map(|item| item.time)).length();
     Some(Item {
         record: time_by_label.into_values().max()?.1,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::columns::Tables;
-use super::items::{Layout, hull};
+use super::items::Layout;
 use crate::causes::{Cause, Finding};
 use crate::export::Subject;
 use crate::export::subject::worst_instance;
@@ -63,7 +63,7 @@ pub fn tell(
     let Subject { trace, scope, .. } = *subject;
     let rank = |cause: Option<Cause>| causes.iter().position(|&known| Some(known) == cause);
     let span = if scope.span.is_empty() { layout.extent } else { scope.span.hull() };
-    let home = subject.stall().into_iter().fold(span, hull);
+    let home = subject.stall().into_iter().fold(span, Interval::hull);
     let labels = tables.labels.all.iter().map(|label| {
         let mut value = json!({"name": label.name, "style": label.style});
         let optional = [
@@ -122,7 +122,7 @@ pub fn tell(
         "verdict": subject.diagnosis.verdict,
         "headline": headline,
         "notices": notices(subject, layout),
-        "extent": pair(hull(layout.extent, home)),
+        "extent": pair(layout.extent.hull(home)),
         "home": pair(home),
         "spanNs": scope.span_ns(),
         "blind": Value::from_iter(trace.blind.iter().copied().map(pair)),

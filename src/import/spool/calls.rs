@@ -55,7 +55,7 @@ impl Reader<'_> {
             return;
         }
         let kind = function.kind;
-        let is_query = matches!(kind, CallKind::StreamQuery | CallKind::EventQuery);
+        let is_query = kind.is_query();
         let last_query = self.time(outcome.result).filter(|_| is_query);
         let has_returned = end.is_some() || last_query.is_some();
         let (context, stream) = ((outcome.stream >> 32) as u32, outcome.stream as u32);

@@ -57,7 +57,7 @@ pub fn account<'a>(trace: &mut Trace, lives: impl Iterator<Item = &'a Life>) -> 
     let mut withheld = 0;
     for (id, call) in trace.calls.entries().rev().filter(|(_, call)| !call.is_nested) {
         let process = trace.threads[call.thread].process.index();
-        let arguments = call.arguments.map(|id| trace.arguments[id]).unwrap_or_default();
+        let arguments = trace.arguments_of(id);
         is_incomplete[process] |= call.is_open;
         unexplained[process].has_fault |= arguments.status.is_some_and(is_sticky);
         if call.is_open || call.is_captured || arguments.status.is_some() {
