@@ -22,11 +22,11 @@ impl Analysis<'_> {
         let mut ops: IdVec<DeviceId, Vec<OpId>> =
             trace.devices.iter().map(|_| Vec::new()).collect();
         scope.ops(trace).for_each(|(id, _)| ops[trace.device_of(id)].push(id));
-        let (observed, mut slices) = (scope.observed(trace), Vec::new());
+        let mut slices = Vec::new();
         for (device, ops) in ops.entries().filter(|(_, ops)| !ops.is_empty()) {
             let busy = IntervalSet::from_sorted(ops.iter().map(|&op| trace.ops[op].interval()));
             let mut later = ops.iter().copied().peekable();
-            for gap in observed.subtract(&busy).iter() {
+            for gap in self.case.observed.subtract(&busy).iter() {
                 while later.next_if(|&op| trace.ops[op].start < gap.end).is_some() {}
                 self.tile(later.peek().copied(), gap, &mut slices);
                 slices.dedup_by(|earlier, later| {

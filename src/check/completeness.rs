@@ -15,8 +15,8 @@ pub fn emptiness(trace: &Trace, scope: &Scope) -> Option<&'static str> {
     }
 }
 
-/// What is missing, each as a clause about the trace.
-pub fn losses(trace: &Trace, scope: &Scope) -> Vec<String> {
+/// What is missing, if anything, in clauses about the trace.
+pub fn losses(trace: &Trace, scope: &Scope) -> Option<String> {
     let mut losses = Vec::new();
     match &trace.recording {
         Some(recording) if recording.stall.is_some() => losses.push("the run hung".into()),
@@ -47,5 +47,5 @@ pub fn losses(trace: &Trace, scope: &Scope) -> Vec<String> {
     if is_many(unlaunched, all) {
         losses.push(format!("no call is recorded for {}", units::count(unlaunched, "operation")));
     }
-    losses
+    (!losses.is_empty()).then(|| losses.join("; "))
 }

@@ -40,10 +40,11 @@ pub fn judge(
             }
         }
     }
-    let losses = losses(trace, scope);
     let mut notes = Vec::from_iter(judge.exceptions.unused());
-    if rules.allow_incomplete && !losses.is_empty() {
-        notes.push(format!("Judged although the trace is incomplete: {}.", losses.join("; ")));
+    if rules.allow_incomplete
+        && let Some(losses) = losses(trace, scope)
+    {
+        notes.push(format!("Judged although the trace is incomplete: {losses}."));
     }
     let doubts = trace.quality.entries().filter(|(it, _)| it.severity() == Severity::Doubt);
     notes.extend(doubts.map(|(counter, count)| format!("{} ({count})", counter.sentence())));
@@ -62,10 +63,9 @@ struct Judge<'a> {
 
 impl Judge<'_> {
     fn lack(&self, trace: &Trace, scope: &Scope) -> Option<String> {
-        let losses = || Some(losses(trace, scope).join("; ")).filter(|text| !text.is_empty());
         emptiness(trace, scope)
             .map(String::from)
-            .or_else(|| losses().filter(|_| !self.rules.allow_incomplete))
+            .or_else(|| if self.rules.allow_incomplete { None } else { losses(trace, scope) })
     }
 
     fn denials(&self) -> Vec<Ruling> {

@@ -19,7 +19,8 @@ const MAX_FRAMES: usize = 12;
 /// Every cause, those that most deserve a colour first: by finding, then by idle time.
 pub fn ranked_causes(subject: &Subject) -> Vec<Cause> {
     let mut causes = Cause::ALL.to_vec();
-    let (blamed, idle) = (blamed(subject), idle_by_cause(subject));
+    let idle = idle_by_cause(subject);
+    let blamed = blamed(subject, &idle);
     causes.sort_by_key(|cause| {
         (blamed.iter().position(|it| it == cause).unwrap_or(usize::MAX), -idle[*cause as usize])
     });
@@ -27,10 +28,9 @@ pub fn ranked_causes(subject: &Subject) -> Vec<Cause> {
 }
 
 /// The causes of the hang and of the findings, and any that idles a twentieth of the span.
-fn blamed(subject: &Subject) -> Vec<Cause> {
+fn blamed(subject: &Subject, idle: &[Ns]) -> Vec<Cause> {
     let of_hang = subject.hang.iter().flat_map(|hang| &hang.causes);
     let of_findings = subject.diagnosis.findings.iter().flat_map(|finding| &finding.causes);
-    let idle = idle_by_cause(subject);
     let mut idling = Cause::ALL.to_vec();
     let is_notable = |time: Ns| subject.hang.is_none() && time > subject.scope.span_ns() / 20;
     idling.retain(|&cause| is_notable(idle[cause as usize]));
@@ -92,7 +92,8 @@ pub fn tell(
         let site = place.site.map(|frame| trace.frame_site(&frame));
         json!({"site": site.unwrap_or_default(), "frames": Value::from_iter(shown)})
     });
-    let (blamed, idle) = (blamed(subject), idle_by_cause(subject));
+    let idle = idle_by_cause(subject);
+    let blamed = blamed(subject, &idle);
     let described = causes.iter().map(|cause| {
         json!({
             "name": cause.name(),
