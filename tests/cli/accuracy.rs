@@ -8,7 +8,7 @@ use std::path::Path;
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::json;
+use crate::{json, pair};
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/accuracy.md");
 const BEGIN: &str = "<!-- made by tests/cli/accuracy.rs -->\n";
@@ -29,10 +29,6 @@ fn scenarios() -> Vec<Scenario<'static>> {
         Scenario { name: fields[0], is_quiet: fields[2] == "quiet", causes: fields[3], fixed }
     };
     include_str!("../../fixtures/scenarios.tsv").lines().skip(1).map(row).collect()
-}
-
-fn path(source: &str, name: &str) -> String {
-    format!("fixtures/pairs/{source}/{name}.sqlite.gz")
 }
 
 fn ms(value: &Value) -> f64 {
@@ -88,7 +84,7 @@ impl Tally {
         let Some(fixed) = scenario.fixed else { return String::new() };
         let whatif = json(&[
             "whatif",
-            &path(source, scenario.name),
+            &pair(source, scenario.name),
             "--range",
             "work",
             "--fix",
@@ -127,7 +123,7 @@ impl Tally {
 
 fn reports<'a>(source: &str, scenarios: &[Scenario<'a>]) -> HashMap<&'a str, Value> {
     let report = |scenario: &Scenario<'a>| {
-        (scenario.name, json(&["report", &path(source, scenario.name), "--range", "work"]))
+        (scenario.name, json(&["report", &pair(source, scenario.name), "--range", "work"]))
     };
     scenarios.par_iter().map(report).collect()
 }

@@ -2,11 +2,7 @@
 
 use serde_json::Value;
 
-use crate::{json, nsys, refusal, text, unwrapped};
-
-fn pair(source: &str, name: &str) -> String {
-    format!("fixtures/pairs/{source}/{name}.sqlite.gz")
-}
+use crate::{json, nsys, pair, refusal, text, unwrapped};
 
 fn report(trace: &str) -> Value {
     json(&["report", trace, "--range", "work"])

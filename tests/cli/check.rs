@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use crate::{Outcome, command, cuwhy, nsys, refusal, unwrapped};
+use crate::{Outcome, command, cuwhy, gunzip, nsys, refusal, unwrapped};
 
 fn check(trace: &str, rules: &[&str]) -> Outcome {
     cuwhy(&[&["check", trace, "--range", "work"], rules].concat())
@@ -94,9 +94,8 @@ fn an_incomplete_trace_does_not_pass() {
     let judge = |trace: &str, more: &[&str]| cuwhy(&[&["check", trace], &rules[..], more].concat());
     judge(&nsys("crash.kill"), &["--allow-incomplete"]).expect_status(2);
 
-    let (folder, mut whole) = (tempfile::tempdir().unwrap(), Vec::new());
-    let packed = fs::File::open("fixtures/kineto/train.fixed.json.gz").unwrap();
-    std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut whole).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let whole = gunzip("fixtures/kineto/train.fixed.json.gz");
     let cut = folder.path().join("cut.json");
     fs::write(&cut, &whole[..whole.len() * 9 / 10]).unwrap();
     let judge = |more| cuwhy(&[&["check", cut.to_str().unwrap()], &rules[2..], more].concat());

@@ -1,11 +1,10 @@
 //! `diff` on real recordings.
 
-use std::io::Read;
 use std::path::Path;
 
 use serde_json::{Value, json as value};
 
-use crate::{json, nsys, refusal, text, unwrapped};
+use crate::{gunzip, json, nsys, pair, refusal, text, unwrapped};
 
 fn diff(a: &str, b: &str) -> Value {
     json(&["diff", a, b, "--range", "work"])
@@ -13,10 +12,8 @@ fn diff(a: &str, b: &str) -> Value {
 
 /// A copy of a recording, changed by SQL.
 fn edited(folder: &Path, name: &str, sql: &str) -> String {
-    let (path, mut bytes) = (folder.join("edited.sqlite"), Vec::new());
-    let packed = std::fs::File::open(nsys(name)).unwrap();
-    flate2::read::GzDecoder::new(packed).read_to_end(&mut bytes).unwrap();
-    std::fs::write(&path, bytes).unwrap();
+    let path = folder.join("edited.sqlite");
+    std::fs::write(&path, gunzip(nsys(name))).unwrap();
     rusqlite::Connection::open(&path).unwrap().execute_batch(sql).unwrap();
     path.to_str().unwrap().into()
 }
@@ -66,7 +63,7 @@ fn another_profiler_is_not_taken_for_another_cause() {
     for name in
         ["tiny_kernels.bad", "pipeline.bad", "readback.bad_queues", "lazy_loading.bad", "train.bad"]
     {
-        let [a, b] = ["nsys", "cuwhy"].map(|by| format!("fixtures/pairs/{by}/{name}.sqlite.gz"));
+        let [a, b] = ["nsys", "cuwhy"].map(|by| pair(by, name));
         let diff = diff(&a, &b);
         let changed = diff["cause_changes"]
             .as_array()

@@ -1,14 +1,12 @@
 //! Real hangs, their cures and their look-alikes, as fixtures/hangs/cases.tsv lists them.
 
-use std::fs::{self, File};
-use std::io;
+use std::fs;
 use std::path::Path;
 
-use flate2::read::GzDecoder;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{json, refusal, text, unwrapped};
+use crate::{gunzip, json, refusal, text, unwrapped};
 
 fn recording(name: &str) -> String {
     format!("fixtures/hangs/{name}.sqlite.gz")
@@ -24,8 +22,7 @@ fn unpacked(spool: &str) -> TempDir {
     for path in packed.read_dir().unwrap().map(|entry| entry.unwrap().path()) {
         let target = folder.path().join(path.file_name().unwrap());
         if path.extension().is_some_and(|extension| extension == "gz") {
-            let mut records = GzDecoder::new(File::open(&path).unwrap());
-            io::copy(&mut records, &mut File::create(target.with_extension("")).unwrap()).unwrap();
+            fs::write(target.with_extension(""), gunzip(&path)).unwrap();
         } else {
             fs::copy(&path, target).unwrap();
         }

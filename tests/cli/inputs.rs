@@ -1,23 +1,20 @@
 //! What is read as a trace, and how the rest is refused.
 
 use std::fs;
-use std::io::{Read, Write};
+use std::io::Write;
 use std::path::Path;
 
 use flate2::Compression;
-use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::{Outcome, command, cuwhy, json, nsys, refusal, text};
+use crate::{Outcome, command, cuwhy, gunzip, json, nsys, refusal, text};
 
 const KINETO: &[u8] = include_bytes!("../../fixtures/quirks/kineto_2025.json");
 
 fn export() -> Vec<u8> {
-    let mut bytes = Vec::new();
-    GzDecoder::new(fs::File::open(nsys("pipeline.bad")).unwrap()).read_to_end(&mut bytes).unwrap();
-    bytes
+    gunzip(nsys("pipeline.bad"))
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -166,9 +163,7 @@ fn public_traces_have_the_counts_of_their_manifest() {
 
 #[test]
 fn what_a_cut_file_lacks_is_never_idle_time() {
-    let mut whole = Vec::new();
-    let packed = include_bytes!("../../fixtures/kineto/train.bad.json.gz");
-    GzDecoder::new(&packed[..]).read_to_end(&mut whole).unwrap();
+    let whole = gunzip("fixtures/kineto/train.bad.json.gz");
     let folder = TempDir::new().unwrap();
     let [idle @ .., of_whole] = [80, 90, 95, 100].map(|percent| {
         let path = folder.path().join("cut.json");

@@ -83,6 +83,17 @@ pub fn nsys(name: &str) -> String {
     format!("{}/fixtures/nsys/{name}.sqlite.gz", env!("CARGO_MANIFEST_DIR"))
 }
 
+/// The path of a scenario as `source` recorded it.
+pub fn pair(source: &str, name: &str) -> String {
+    format!("fixtures/pairs/{source}/{name}.sqlite.gz")
+}
+
+pub fn gunzip(path: impl AsRef<std::path::Path>) -> Vec<u8> {
+    let (packed, mut bytes) = (std::fs::File::open(path).unwrap(), Vec::new());
+    std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut bytes).unwrap();
+    bytes
+}
+
 /// Text with its line breaks and padding reduced to single spaces.
 pub fn unwrapped(text: &str) -> String {
     Vec::from_iter(text.split_whitespace()).join(" ")
