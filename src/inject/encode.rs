@@ -17,6 +17,33 @@ impl Out<'_> {
         self.room[self.used..self.used + bytes.len()].copy_from_slice(bytes);
         self.used += bytes.len();
     }
+
+    /// Seven bits to a byte, lowest first; a set top bit says that more follow. A loop over the
+    /// bytes would be mispredicted for each number of each call.
+    #[inline(always)]
+    fn put_number(&mut self, mut number: u64) {
+        const MORE: u64 = 0x8080_8080_8080_8080;
+        if number >> 56 != 0 {
+            self.put(&(spread(number) | MORE).to_le_bytes());
+            number >>= 56;
+            // Eight bits are left, and the highest doubles as the mark of a tenth byte.
+            return self.put(&[number as u8, 1][..1 + (number >> 7) as usize]);
+        }
+        let groups = spread(number);
+        let length = (groups | 1).ilog2() as usize / 8 + 1;
+        let marks = MORE & ((1 << (8 * (length - 1))) - 1);
+        // The surplus bytes are zero, as the room was.
+        self.put(&(groups | marks).to_le_bytes());
+        self.used -= 8 - length;
+    }
+}
+
+/// The lowest 56 bits, seven to a byte.
+#[inline(always)]
+fn spread(bits: u64) -> u64 {
+    let bits = bits & 0x0fff_ffff | (bits << 4) & 0x0fff_ffff_0000_0000;
+    let bits = bits & 0x0000_3fff_0000_3fff | (bits << 2) & 0x3fff_0000_3fff_0000;
+    bits & 0x007f_007f_007f_007f | (bits << 1) & 0x7f00_7f00_7f00_7f00
 }
 
 pub trait Encode {
@@ -69,12 +96,7 @@ macro_rules! numbers {
 
             #[inline(always)]
             fn encode(&self, out: &mut Out) {
-                let mut rest = u64::from(*self);
-                while rest >= 0x80 {
-                    out.put(&[rest as u8 | 0x80]);
-                    rest >>= 7;
-                }
-                out.put(&[rest as u8]);
+                out.put_number(u64::from(*self));
             }
         }
     )*};
@@ -142,5 +164,28 @@ impl Encode for Outcome {
         out.put(&self.result.to_le_bytes());
         out.put(&self.stream.to_le_bytes());
         out.put(&self.repeats.to_le_bytes());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_of_every_width_take_seven_bits_a_byte_and_leave_the_rest_zero() {
+        let patterns = [u64::MAX, 1 << 63, 0xa5c3_96f0_1e2d_4b87, 0xda3c_690f_e1d2_b478];
+        for number in (0..64).flat_map(|shift| patterns.map(|bits| bits >> shift)).chain([0]) {
+            let (mut expected, mut length) = ([0; LONGEST_NUMBER], 0);
+            let mut rest = number;
+            while rest >= 0x80 {
+                (expected[length], length, rest) = (rest as u8 | 0x80, length + 1, rest >> 7);
+            }
+            expected[length] = rest as u8;
+
+            let mut room = [0; LONGEST_NUMBER];
+            let mut out = Out { room: &mut room, used: 0 };
+            number.encode(&mut out);
+            assert_eq!((out.used, room), (length + 1, expected), "{number:#x}");
+        }
     }
 }

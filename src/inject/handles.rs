@@ -1,7 +1,6 @@
 //! Turns the program's handles and addresses into what the trace calls them.
 
 use std::collections::BTreeMap;
-use std::ffi::c_char;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -11,8 +10,8 @@ use cupti_sys::*;
 use crate::format;
 use crate::parameters::{Effect, Side};
 use crate::session::Session;
-use crate::sys::{self, FastMap, lock};
-use crate::tracer::{TABLE_LIMIT, Tracer};
+use crate::sys::{FastMap, lock};
+use crate::tracer::Tracer;
 
 const LEGACY: usize = 1;
 const PER_THREAD: usize = 2;
@@ -23,7 +22,6 @@ pub struct Shared {
     streams: Mutex<FastMap<usize, u64>>,
     /// By start: the end and the kind.
     allocations: Mutex<BTreeMap<u64, (u64, CUpti_ActivityMemoryKind)>>,
-    /// Grows whenever a handle may have come to mean something else.
     generation: AtomicU32,
 }
 
@@ -41,8 +39,6 @@ pub struct Cache {
     context: Context,
     contexts: FastMap<u32, Context>,
     streams: FastMap<usize, u64>,
-    /// By name and stream: the name's id, and how often it was launched there.
-    kernels: FastMap<(usize, u64), (u32, u32)>,
     /// Default streams last as long as their context, whatever else is destroyed.
     defaults: FastMap<(usize, u32), u64>,
 }
@@ -64,11 +60,10 @@ impl Cache {
         session: &Session,
         data: &CUpti_CallbackData,
     ) -> Context {
-        let generation = session.handles.generation.load(Acquire);
-        if generation != self.generation || self.kernels.len() > TABLE_LIMIT {
+        let generation = session.handles.generation();
+        if generation != self.generation {
             self.generation = generation;
             self.streams.clear();
-            self.kernels.clear();
         }
         let (handle, uid) = (data.context as usize, data.contextUid);
         if handle == 0 {
@@ -148,23 +143,6 @@ impl Cache {
         };
         Some(stream)
     }
-
-    /// The id of a kernel's name, and how often this thread has launched it in this stream before.
-    ///
-    /// # Safety
-    /// `name` is null or a C string.
-    #[inline]
-    pub unsafe fn launch(
-        &mut self,
-        tracer: &Tracer,
-        name: *const c_char,
-        stream: u64,
-    ) -> (u32, u32) {
-        // SAFETY: the caller's promise.
-        let intern = || (tracer.text(unsafe { sys::bytes(name) }), 0);
-        let (text, count) = self.kernels.entry((name as usize, stream)).or_insert_with(intern);
-        (*text, std::mem::replace(count, count.wrapping_add(1)))
-    }
 }
 
 pub fn is_default_stream(handle: usize) -> bool {
@@ -180,6 +158,12 @@ fn creation_flag(flags: Option<u32>) -> CUpti_ActivityStreamFlag {
 }
 
 impl Shared {
+    /// Grows whenever a handle may have come to mean something else.
+    #[inline]
+    pub fn generation(&self) -> u32 {
+        self.generation.load(Acquire)
+    }
+
     pub fn invalidate(&self) {
         self.generation.fetch_add(1, Release);
     }

@@ -18,6 +18,8 @@ const LARGEST_CHUNK: usize = 1 << 20;
 const RING_CHUNK: usize = 256 << 10;
 /// A ring has two chunks, and more only while unfinished calls or ranges hold on to them.
 const MOST_RING_CHUNKS: usize = 16;
+/// A few records ahead, or the next lock that the program takes would wait for the cache miss.
+const PREFETCH_DISTANCE: usize = 256;
 
 pub struct Spool {
     path: PathBuf,
@@ -176,6 +178,7 @@ impl Mapping {
         let mut out = Out { room, used: 0 };
         record.encode(&mut out);
         self.store32(at, (out.used as u32) << 8 | u32::from(R::TAG));
+        sys::prefetch(self.base.as_ptr().wrapping_add(start + PREFETCH_DISTANCE));
         (RECORD_HEADER + out.used).next_multiple_of(RECORD_ALIGNMENT)
     }
 

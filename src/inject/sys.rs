@@ -54,6 +54,18 @@ pub fn clock(id: c_int) -> u64 {
     time[0] as u64 * 1_000_000_000 + time[1] as u64
 }
 
+/// Asks for the cache line at `address`, where the architecture offers a way.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub fn prefetch(address: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+    }
+}
+
 /// Readable and writable memory.
 pub fn map(length: usize, flags: c_int, file: c_int, offset: u64) -> Option<NonNull<u8>> {
     const READ_WRITE: c_int = 3;

@@ -202,6 +202,11 @@ pub fn launch(name: &'static CStr, stream: usize, how: Launch) {
     call(c"cudaGetLastError_v3020", &(), || 0);
 }
 
+/// A launch in the legacy stream that does `body` in place of starting a kernel.
+pub fn launch_instead(name: &'static CStr, body: impl FnOnce() -> u32) {
+    call_for(c"cuLaunchKernel", name.as_ptr(), &blank::<cuLaunchKernel_params>(), body);
+}
+
 pub fn launch_graph(nodes: &[&'static CStr], stream: usize) {
     call(
         c"cuGraphLaunch",

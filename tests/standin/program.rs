@@ -43,6 +43,14 @@ fn main() {
                 (0..200).for_each(|_| launch(KERNEL, stream, Launch::Plain));
                 destroy_stream(stream);
             }
+            "context" => CONTEXT.set(number() as usize),
+            "failed-launch" => launch_instead(KERNEL, || number() as u32),
+            "loading-launch" => launch_instead(KERNEL, || call(c"cuKernelGetFunction", &(), || 0)),
+            "stuck-launch" => launch_instead(KERNEL, || {
+                loop {
+                    sleep(1000)
+                }
+            }),
             "two-sites" => two_sites(),
             "forked-kernels" => in_child(|| {
                 start();

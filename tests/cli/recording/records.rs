@@ -80,6 +80,20 @@ fn a_handle_that_is_used_again_is_a_new_stream() {
 }
 
 #[test]
+fn a_launch_keeps_its_own_outcome_after_many_like_it() {
+    let lab = Lab::new();
+    let steps = "start kernels=70 failed-launch=701 loading-launch kernels=5 context=2 kernels=70";
+    lab.run("", steps).expect_status(0);
+    let launches = "SELECT status, count(*) FROM calls WHERE name = 'cuLaunchKernel' GROUP BY 1";
+    assert_eq!(lab.rows(launches), ["|146", "701|1"]);
+    assert_eq!(lab.rows("SELECT name FROM calls WHERE is_nested"), ["cuKernelGetFunction"]);
+    assert_eq!(lab.count("calls WHERE is_open"), 0);
+    let by_device = "SELECT o.device, count(*) FROM ops o JOIN calls c USING (call, stream_id)
+                     WHERE c.start_ns <= o.start_ns AND o.start_ns < c.end_ns GROUP BY 1";
+    assert_eq!(lab.rows(by_device), ["0|75", "1|70"]);
+}
+
+#[test]
 fn two_lines_of_one_function_never_share_a_stack() {
     let lab = Lab::new();
     lab.run("", "start two-sites").expect_status(0);

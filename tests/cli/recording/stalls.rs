@@ -27,6 +27,16 @@ fn kill_on_hang_ends_the_whole_family_with_124() {
 }
 
 #[test]
+fn a_launch_that_sticks_after_many_like_it_is_a_stall() {
+    let lab = Lab::new();
+    for flags in ["", "--hangs-only"] {
+        let flags = format!("{flags} --hang-after 0.3 --kill-on-hang");
+        lab.run(&flags, "start kernels=70 stuck-launch").expect_status(124);
+        assert_eq!(open_calls(&lab, "t.sqlite").unwrap(), ["cuLaunchKernel"]);
+    }
+}
+
+#[test]
 fn a_blocked_flush_does_not_keep_a_hang_from_being_seen() {
     let lab = Lab::new();
     let outcome = lab.run("--hang-after 0.5 --kill-on-hang", "start block-flush stuck-load");

@@ -1,11 +1,14 @@
 //! CUPTI's callbacks. A call is logged as it begins and completed in place as it returns, so one
 //! that never returns is in the spool with its arguments and its stack.
 
+mod launches;
+
 use std::ffi::c_void;
 use std::time::Duration;
 
 use cupti_sys::*;
 
+use self::launches::Launches;
 use crate::format::{self, Outcome, slot};
 use crate::functions::{Function, Role};
 use crate::handles::{self, Context};
@@ -17,15 +20,12 @@ use crate::sys;
 use crate::thread::{self, Thread};
 use crate::tracer::Tracer;
 
-/// In each stream, a kernel's first launches get a stack, and then one in so many. The number is
-/// prime, so that a loop's sites take turns.
-const FIRST_LAUNCHES: u32 = 64;
-const LAUNCH_SAMPLE: u32 = 61;
 const SLOW_MINOR_CALL_NS: u64 = 50_000;
 
 #[derive(Default)]
 pub struct State {
     open: Vec<Open>,
+    launches: Launches,
     polls: Polls,
     /// Until when the flushes that this thread waited for have used up their share of its time.
     flush_debt_until: u64,
@@ -40,6 +40,21 @@ struct Open {
     /// A stream that CUPTI can be asked about only once the driver has accepted it.
     new_stream: Option<usize>,
     question: Option<Question>,
+}
+
+impl Open {
+    #[inline]
+    fn new(function: &'static Function) -> Self {
+        Self {
+            function,
+            start: 0,
+            record: Record::Skipped,
+            lasts: false,
+            effect: Effect::None,
+            new_stream: None,
+            question: None,
+        }
+    }
 }
 
 enum Record {
@@ -72,8 +87,10 @@ pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data:
         let data = unsafe { &*data.cast::<CUpti_CallbackData>() };
         let callback = Callback { tracer, session, function, data };
         thread::with(tracer, |thread| match data.callbackSite {
-            CUPTI_API_ENTER => callback.enter(thread),
-            _ => callback.exit(thread),
+            CUPTI_API_ENTER => {
+                callback.enter_repeat(thread).unwrap_or_else(|| callback.enter(thread))
+            }
+            _ => callback.exit_repeat(thread).unwrap_or_else(|| callback.exit(thread)),
         });
     });
 }
@@ -108,20 +125,13 @@ fn on_notice(
 }
 
 impl Callback<'_> {
-    #[inline]
+    #[inline(never)]
     fn enter(self, thread: &mut Thread) {
         let Self { tracer, session, function, .. } = self;
+        thread.calls.open.extend(thread.calls.launches.take_open());
         let outer = thread.calls.open.last();
         let (outer_lasts, depth) = (outer.is_some_and(|open| open.lasts), thread.calls.open.len());
-        let mut open = Open {
-            function,
-            start: 0,
-            record: Record::Skipped,
-            lasts: false,
-            effect: Effect::None,
-            new_stream: None,
-            question: None,
-        };
+        let mut open = Open::new(function);
         if outer.is_some_and(|outer| outer.function.role == Role::Query) {
             return thread.calls.open.push(open);
         }
@@ -162,6 +172,13 @@ impl Callback<'_> {
         parameters
     }
 
+    /// Only as the call returns.
+    #[inline]
+    fn status(self) -> u32 {
+        // SAFETY: every function that is logged returns a 32-bit status.
+        unsafe { self.data.functionReturnValue.cast::<u32>().as_ref() }.map_or(0, |status| *status)
+    }
+
     /// Writes the call's record. It begins now, after the tracer's own work, unless it `began`.
     #[inline]
     fn log(
@@ -187,13 +204,9 @@ impl Callback<'_> {
         let mut wants_stack =
             thread.calls.open.last().is_none_or(|outer| outer.function.role == Role::Minor);
         if function.role == Role::Launch {
-            // SAFETY: CUPTI names the kernel of a launch.
-            let (name, earlier) =
-                unsafe { thread.handles.launch(tracer, data.symbolName, call.outcome.stream) };
-            (call.kernel, is_rare) = (name, earlier == 0);
-            wants_stack &= earlier < FIRST_LAUNCHES
-                || earlier % LAUNCH_SAMPLE == 0
-                || tracer.settings.launches_block;
+            let kernel = thread.calls.launches.count(self, handle, context, stream);
+            (call.kernel, is_rare) = (kernel.name, kernel.earlier == 0);
+            wants_stack &= kernel.wants_stack(tracer);
         } else {
             // SAFETY: the driver is about to read the same name.
             call.kernel =
@@ -233,17 +246,16 @@ impl Callback<'_> {
         }
     }
 
-    #[inline]
+    #[inline(never)]
     fn exit(self, thread: &mut Thread) {
         let end = thread.log.now();
+        thread.calls.open.extend(thread.calls.launches.take_open());
         // The call during which CUDA started has an exit and no entry.
         let is_this = |open: &Open| std::ptr::eq(open.function, self.function);
         let Some(depth) = thread.calls.open.iter().rposition(is_this) else { return };
         thread.calls.open.truncate(depth + 1);
         let Some(mut open) = thread.calls.open.pop() else { return };
-        // SAFETY: every function that is logged returns a 32-bit status.
-        let status =
-            unsafe { self.data.functionReturnValue.cast::<u32>().as_ref() }.map_or(0, |s| *s);
+        let status = self.status();
         let needs_record = match (&open.record, open.question) {
             (Record::Merged, Some(question)) => {
                 !thread.calls.polls.repeat(question, open.start, end, status)
