@@ -3,12 +3,13 @@
 
 Usage: overhead.py --scenarios ./scenarios --train train.py [--cuwhy PATH] [--nsys PATH]
 
-Each program prints `work_ms` for its measured part. The ratios are of medians. Exits with 1 if a
-target is missed.
+Each program prints `work_ms` for its measured part. The ratios are of medians, each with a 90%
+bootstrap interval. Exits with 1 if a target is missed.
 """
 
 import argparse
 import json
+import random
 import re
 import statistics
 import subprocess
@@ -121,14 +122,29 @@ def train(options: argparse.Namespace, folder: Path) -> Samples:
     return samples
 
 
+def interval(samples: list[Sample], reference: list[Sample]) -> str:
+    """Where the ratio of the medians lies in 90% of the resamplings of whole rounds."""
+    rounds = [(own.work_ms, other.work_ms) for own, other in zip(samples, reference, strict=True)]
+    generator = random.Random(0)
+    ratios = []
+    for _ in range(2000):
+        own, other = zip(*generator.choices(rounds, k=len(rounds)), strict=True)
+        ratios.append(statistics.median(own) / statistics.median(other))
+    cuts = statistics.quantiles(ratios, n=20)
+    return f"{cuts[0]:.3f}-{cuts[-1]:.3f}"
+
+
 def summarise(name: str, samples: Samples) -> dict[str, float]:
     """Prints a table, and returns each tool's ratio to untraced."""
     medians = {tool: statistics.median(s.work_ms for s in samples[tool]) for tool in TOOLS}
-    print(f"\n{name:14}{'median ms':>10}{'ratio':>7}  every run")
+    ratios = {tool: medians[tool] / medians["untraced"] for tool in TOOLS}
+    print(f"\n{name:14}{'median ms':>10}{'ratio':>7}  {'interval':11}  every run")
     for tool in TOOLS:
         runs = " ".join(f"{sample.work_ms:.0f}" for sample in samples[tool])
-        print(f"{tool:14}{medians[tool]:10.1f}{medians[tool] / medians['untraced']:7.3f}  {runs}")
-    return {tool: medians[tool] / medians["untraced"] for tool in TOOLS}
+        spread = interval(samples[tool], samples["untraced"])
+        print(f"{tool:14}{medians[tool]:10.1f}{ratios[tool]:7.3f}  {spread}  {runs}")
+    print(f"cuwhy over nsys: {interval(samples['cuwhy'], samples['nsys'])}")
+    return ratios
 
 
 def main() -> int:
