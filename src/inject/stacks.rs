@@ -56,6 +56,8 @@ struct Site {
     hash: u64,
     /// The finished stack, if no Python frames go with it.
     plain: Option<u32>,
+    /// Many Python stacks share a site, and finding its modules means visiting every library.
+    has_modules_defined: bool,
 }
 
 impl Sampler {
@@ -141,7 +143,7 @@ impl Site {
         let mut hasher = FastHasher::default();
         returns.hash(&mut hasher);
         let slots = find_slots(&frames[first.saturating_sub(1)..]).unwrap_or_default();
-        Self { returns, slots, hash: hasher.finish(), plain: None }
+        Self { returns, slots, hash: hasher.finish(), plain: None, has_modules_defined: false }
     }
 
     #[inline]
@@ -194,20 +196,14 @@ impl Table {
         id
     }
 
-    fn define(&self, tracer: &Tracer, site: &Site, hash: u64) -> u32 {
+    fn define(&self, tracer: &Tracer, site: &mut Site, hash: u64) -> u32 {
         let mut python = Vec::new();
         python::frames(PYTHON_FRAMES, &mut |frame| {
             let [file, function] = [frame.file, frame.function].map(|t| tracer.text(t.as_bytes()));
             python.extend([file, function, frame.line].map(u64::from));
         });
-        let holding = modules::holding(&site.returns);
-        let mut defined = lock(&self.modules);
-        for module in holding {
-            if !defined.contains(&module) {
-                module.define(tracer);
-                defined.retain(|other| other.end <= module.start || module.end <= other.start);
-                defined.push(module);
-            }
+        if !std::mem::replace(&mut site.has_modules_defined, true) {
+            self.define_modules(tracer, site);
         }
         let id = self.last_id.fetch_add(1, Relaxed).wrapping_add(1);
         tracer.define(&format::Stack { id, returns: site.returns.clone(), python });
@@ -217,5 +213,17 @@ impl Table {
         }
         ids.insert(hash, id);
         id
+    }
+
+    fn define_modules(&self, tracer: &Tracer, site: &Site) {
+        let holding = modules::holding(&site.returns);
+        let mut defined = lock(&self.modules);
+        for module in holding {
+            if !defined.contains(&module) {
+                module.define(tracer);
+                defined.retain(|other| other.end <= module.start || module.end <= other.start);
+                defined.push(module);
+            }
+        }
     }
 }
