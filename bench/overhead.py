@@ -119,6 +119,7 @@ def train(options: argparse.Namespace, folder: Path) -> Samples:
             list(pool.map(lambda process: process.communicate(), processes))
         for run in runs:
             check_complete(options, folder / str(run), 1)
+        print(f"train.py: {runs.stop} of {options.runs} rounds", file=sys.stderr)
     return samples
 
 
@@ -140,9 +141,9 @@ def summarise(name: str, samples: Samples) -> dict[str, float]:
     ratios = {tool: medians[tool] / medians["untraced"] for tool in TOOLS}
     print(f"\n{name:14}{'median ms':>10}{'ratio':>7}  {'interval':11}  every run")
     for tool in TOOLS:
-        runs = " ".join(f"{sample.work_ms:.0f}" for sample in samples[tool])
+        runs = " ".join(f"{sample.work_ms:.1f}" for sample in samples[tool])
         spread = interval(samples[tool], samples["untraced"])
-        print(f"{tool:14}{medians[tool]:10.1f}{ratios[tool]:7.3f}  {spread}  {runs}")
+        print(f"{tool:14}{medians[tool]:10.2f}{ratios[tool]:7.3f}  {spread}  {runs}")
     print(f"cuwhy over nsys: {interval(samples['cuwhy'], samples['nsys'])}")
     return ratios
 
