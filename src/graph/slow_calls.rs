@@ -259,7 +259,13 @@ impl Builder<'_> {
             let shared = other.interval().intersection(stuck).duration();
             let ends_with_it =
                 !kind.is_wait() || (other.end - call.end).abs() < stuck.duration() / 4;
-            other.thread != call.thread && 10 * shared >= 7 * stuck.duration() && ends_with_it
+            // It may wait for this call's work in turn, and they cannot hold each other.
+            let outlasts_own_work = holder > id
+                && self.graph.submitted(id).is_some_and(|op| trace.ops[op].end <= other.end);
+            other.thread != call.thread
+                && 10 * shared >= 7 * stuck.duration()
+                && ends_with_it
+                && !outlasts_own_work
         };
         let Some(&holder) = holders[..begun].iter().rev().take(NEARBY).find(|&&h| covers(h)) else {
             return;

@@ -1,5 +1,7 @@
 //! Following binding edges back in time.
 
+use rustc_hash::FxHashSet;
+
 use super::{Anchor, EdgeId, Graph, NodeId};
 use crate::trace::{Interval, Ns};
 
@@ -27,21 +29,32 @@ impl Graph<'_> {
             cursor = time;
             time
         };
-        reach(Leg::Beyond(node), self.end(node));
-        // Doubtful records can make a cycle, which no path outlasts.
-        for _ in 0..self.shape.node_count() {
+        let mut reached = reach(Leg::Beyond(node), self.end(node));
+        // Doubtful records can make a cycle. It shows as a node met twice with no time in between.
+        let mut met = FxHashSet::default();
+        // Finding the way out takes up to three laps.
+        for _ in 0..3 * self.shape.node_count() {
             let start = self.start(node);
             reach(Leg::Running(node), start);
             let ready = start - self.stall(node);
             reach(Leg::Stalled(node), ready);
-            let Some(edge) = self.binding(node).filter(|_| ready >= window.start) else { break };
+            let way_out = || self.latest_edge_from_outside(node, &met);
+            let edge = met.contains(&node).then(way_out).flatten().or(self.binding(node));
+            let Some(edge) = edge.filter(|_| ready >= window.start) else { break };
             let from = self.shape.source(edge);
-            if reach(Leg::Following(node, edge), self.end(from)) == window.start {
-                return;
+            match reach(Leg::Following(node, edge), self.end(from)) {
+                time if time == window.start => return,
+                time if time == reached => _ = met.insert(node),
+                time => (reached, met) = (time, FxHashSet::default()),
             }
             node = from;
         }
         reach(Leg::Beyond(node), window.start);
+    }
+
+    fn latest_edge_from_outside(&self, node: NodeId, nodes: &FxHashSet<NodeId>) -> Option<EdgeId> {
+        let outside = self.edges(node).filter(|(_, edge)| !nodes.contains(&edge.from));
+        outside.max_by_key(|(_, edge)| self.end(edge.from)).map(|(id, _)| id)
     }
 
     /// The node whose end decided the end of a piece of the span.
@@ -49,5 +62,31 @@ impl Graph<'_> {
         let ends = self.shape.stretches.get(piece)?.ends.iter();
         ends.max_by_key(|end| (self.end(end.node) + end.offset, end.offset))
             .map(|end: &Anchor| end.node)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::graph::{Dependency, Edge, build};
+    use crate::trace::sketch::Sketch;
+    use crate::trace::{CallId, Id, OpId, Scope};
+
+    #[test]
+    fn a_path_finds_its_way_out_of_a_cycle() {
+        let mut sketch = Sketch::new();
+        sketch.call_on("cudaMalloc", 0..9000, None, None);
+        sketch.kernel("k", 13, 9000..9500, 9400..9450);
+        let trace = sketch.finish();
+        let mut graph = build::build(&trace, &Scope::whole(&trace));
+        let [malloc, launch] = [0, 1].map(|index| graph.call_node(CallId::new(index)));
+        let kernel = graph.op_node(OpId::new(0));
+        graph.bind_to(launch, Edge::inferred(kernel, Dependency::Lock), Some(0));
+
+        let mut last = None;
+        graph.walk(kernel, Interval::new(0, 9450), |leg, time| {
+            last = Some((leg, time)).filter(|_| time.duration() > 0).or(last);
+        });
+        assert_eq!(last, Some((Leg::Running(malloc), Interval::new(0, 9000))));
     }
 }
