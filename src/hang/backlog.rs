@@ -59,7 +59,7 @@ pub fn unfinished(facts: &Facts) -> Vec<CallId> {
             (CallKind::DeviceSync, _) => {
                 facts.contexts(id).for_each(|context| proof.context_drained(context, call.start));
             }
-            (CallKind::Context, _) if is_teardown(&trace.api(id).name) => {
+            _ if trace.api(id).destroys_context() => {
                 facts.contexts(id).for_each(|context| proof.context_drained(context, call.start));
             }
             _ => {}
@@ -67,10 +67,6 @@ pub fn unfinished(facts: &Facts) -> Vec<CallId> {
     }
     unfinished.reverse();
     unfinished
-}
-
-fn is_teardown(name: &str) -> bool {
-    name.ends_with("Reset") || name.ends_with("Destroy")
 }
 
 #[derive(Clone, Copy, PartialEq)]

@@ -55,6 +55,11 @@ impl Api {
         Self { name: name.to_owned(), kind: classify(name) }
     }
 
+    pub fn destroys_context(&self) -> bool {
+        self.kind == CallKind::Context
+            && ["Reset", "Destroy"].iter().any(|end| self.name.ends_with(end))
+    }
+
     /// It only reads or sets state on the host, so a quick call of it explains nothing.
     pub fn is_trivial(&self) -> bool {
         const WORDS: [&str; 9] = [

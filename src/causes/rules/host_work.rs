@@ -1,6 +1,7 @@
 //! The host is busy outside CUDA while the GPU waits.
 
 use super::prelude::*;
+use crate::trace::Id;
 
 pub static RULE: Rule = Rule {
     name: "host-work",
@@ -44,22 +45,41 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     .then(|| slow.interval.duration())
 }
 
-/// The runtime makes a process's context inside the first call that needs one.
+/// The runtime makes a context inside the first call that needs one: at the start, after a reset,
+/// and on each further GPU. Only cuwhy's own traces show the call inside it.
 pub fn creates_context(case: &Case, slow: &SlowCall) -> bool {
     use CallKind::*;
-    let (trace, process) = (case.trace, case.trace.process_of(slow.call));
-    let needs_context = |&call: &CallId| {
-        let kind = trace.api(call).kind;
-        case.trace.process_of(call) == process
-            && (kind.submits() || matches!(kind, Allocate | Free))
-    };
-    slow.excess > 20 * MILLISECOND
-        && trace.calls.ids().find(needs_context) == Some(slow.call)
-        && matches!(slow.kind, Allocate | Free)
+    if slow.excess <= 20 * MILLISECOND || !matches!(slow.kind, Allocate | Free) {
+        return false;
+    }
+    let (trace, call) = (case.trace, &case.trace.calls[slow.call]);
+    let later = trace.calls.entries().skip(slow.call.index() + 1);
+    let mut during = later.take_while(|(_, other)| other.start < call.end);
+    let is_shown = during.any(|(id, inner)| {
+        let fills_it = inner.thread == call.thread && 2 * inner.duration() > call.duration();
+        fills_it && trace.api(id).kind == Context
+    });
+    let earlier = trace.calls.ids().take(slow.call.index()).rev();
+    let own = earlier.filter(|&id| trace.process_of(id) == trace.process_of(slow.call));
+    let last_use = own.map(|id| trace.api(id)).find(|api| {
+        api.kind.submits() || matches!(api.kind, Allocate | Free) || api.destroys_context()
+    });
+    is_shown || last_use.is_none_or(|api| api.destroys_context())
 }
 
 fn advice(case: &Case, loss: &Loss) -> Advice {
+    let api = case.culprit_of(loss).map(|call| case.trace.api(call));
     let fix = match loss.kind {
+        LossKind::Cost if api.is_some_and(|api| api.destroys_context()) => {
+            "This call destroys the context, and later work has to make a new one. Keep one \
+            context for the whole run."
+        }
+        LossKind::Cost
+            if api.is_some_and(|api| matches!(api.kind, CallKind::Allocate | CallKind::Free)) =>
+        {
+            "The time goes into making a context, as the first call on a GPU does, and the first \
+            after cudaDeviceReset. Make it once, at start-up, and keep it."
+        }
         LossKind::Cost => "This call sets something up. Make it once, at start-up, and keep its result.",
         _ if loss.interval.duration() < 500 * MICROSECOND && case.is_pytorch() => {
             "The pauses are short, like Python's own between operators. torch.compile, \

@@ -206,3 +206,23 @@ fn a_chain_through_many_brief_calls_shows_the_long_pause() {
     let steps = Analysis::new(&trace, &Scope::whole(&trace)).chain(second).steps;
     assert!(steps.len() < 8 && steps.iter().any(|step| step.pause_ns > 99 * MS));
 }
+
+#[test]
+fn an_allocation_that_makes_a_context_is_not_blamed_on_memory() {
+    let first_finding = |before: &str, inside: Option<&str>| {
+        let mut sketch = Sketch::new();
+        sketch.kernel("k", 13, 0..5 * US, 10 * US..20 * US);
+        sketch.call_on(before, 30 * US..40 * US, None, None);
+        sketch.call_on("cudaMalloc", 50 * US..100 * MS, None, None);
+        if let Some(inside) = inside {
+            sketch.call_on(inside, 60 * US..99 * MS, None, None).is_nested = true;
+        }
+        sketch.kernel("k", 13, 100 * MS..100 * MS + 5 * US, 100 * MS + 10 * US..101 * MS);
+        let part = diagnose(&sketch.finish()).findings.remove(0).parts.remove(0);
+        (part.cause, part.fix.contains("making a context"))
+    };
+    assert_eq!(first_finding("cudaDeviceReset", None), (Cause::HostWork, true));
+    let retain = Some("cuDevicePrimaryCtxRetain");
+    assert_eq!(first_finding("cudaSetDevice", retain), (Cause::HostWork, true));
+    assert_eq!(first_finding("cudaSetDevice", None), (Cause::AllocFree, false));
+}
