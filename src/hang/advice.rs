@@ -43,7 +43,12 @@ impl Words<'_> {
         };
         let head_call = self.graph.nodes[head].call;
         let stream = self.stream(head_call);
+        let rival = self.rival(chain, head);
         let state = match self.graph.nodes[head].role {
+            Role::Kernel if rival.is_some() => format!(
+                "{} may still be running in {stream}; no record shows whether it has ended",
+                self.kernel(head_call)
+            ),
             Role::Kernel if chain.theory == Theory::Collectives => {
                 format!("most likely {} is still running in {stream}", self.kernel(head_call))
             }
@@ -66,7 +71,8 @@ impl Words<'_> {
         let is_unwritten = role == Role::Value && self.graph.nodes[head].writers().next().is_none();
         let unwritten = if is_unwritten { ", which no logged call writes" } else { "" };
         let held = chain.held_back.map(|(work, rule)| {
-            (format!("{} {}", self.node(work), self.held_by(rule, chain)), "that work")
+            let condition = if rival.is_some() { "if it is, " } else { "" };
+            (format!("{condition}{} {}", self.node(work), self.held_by(rule, chain)), "that work")
         });
         let later = "something that the program does after this call";
         let (held, releaser) = held.or(self.surprise(stuck).map(|text| (text, later))).unzip();
@@ -94,7 +100,25 @@ impl Words<'_> {
         };
         let sentences =
             [Some(state + unwritten), held].into_iter().flatten().map(|text| sentence(&text));
-        Vec::from_iter(sentences.chain([outlook])).join(" ")
+        let otherwise = rival.map(|rival| {
+            format!(
+                "The log fits just as well if only a later launch is running, such as {}; the \
+                 fix then does not apply.",
+                self.node(rival)
+            )
+        });
+        Vec::from_iter(sentences.chain([outlook]).chain(otherwise)).join(" ")
+    }
+
+    /// A later kernel that would explain the stall with nothing held back, where no evidence
+    /// speaks for the head. A blocked flush does, since a load that waits is what blocks it.
+    fn rival(&self, chain: &Chain, head: NodeId) -> Option<NodeId> {
+        let is_guess = chain.theory == Theory::Kernels
+            && self.graph.nodes[head].role == Role::Kernel
+            && !self.graph.unended.contains(&head)
+            && !self.facts.stall.flush_is_blocked;
+        let latest = chain.awaited.last().filter(|&&latest| latest > head);
+        latest.copied().filter(|_| is_guess && chain.held_back.is_some())
     }
 
     /// The kernels of which one is running, where records cannot tell which.
@@ -319,14 +343,15 @@ impl Words<'_> {
             _ => {}
         }
         let elsewhere = self.graph.streams.iter().filter(|(id, _)| Some(**id) != stream);
-        let other = elsewhere.filter_map(|(_, work)| work.iter().find(is_kernel)).min();
+        let is_guess = chain.theory == Theory::Kernels && !self.graph.unended.contains(&head);
+        let matters = |id: &&NodeId| !is_guess || chain.awaited.binary_search(id).is_ok();
+        let other =
+            elsewhere.filter_map(|(_, work)| work.iter().filter(is_kernel).find(matters)).min();
         match other {
-            Some(&other)
-                if chain.theory == Theory::Kernels && !self.graph.unended.contains(&head) =>
-            {
+            Some(&other) if is_guess => {
                 let (other, stream) = (self.node(other), self.stream(node.call));
                 doubts.push(format!(
-                    "If the work in {stream} has ended, {other} is running instead."
+                    "If the work in {stream} has ended, {other} may be running instead."
                 ));
             }
             Some(&other) if node.role == Role::Value && !is_stuck[other] => {

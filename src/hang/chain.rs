@@ -50,6 +50,8 @@ pub struct Chain {
     pub head: Option<NodeId>,
     /// Work that might release the head, and the rule of CUDA's that keeps it from running.
     pub held_back: Option<(NodeId, Link)>,
+    /// The kernels that the thread waits for, oldest first. Any of them would hold it by running.
+    pub awaited: Vec<NodeId>,
 }
 
 pub struct Theories<'g> {
@@ -130,6 +132,7 @@ impl<'g> Theories<'g> {
             hops: Vec::new(),
             head: None,
             held_back: None,
+            awaited: Vec::new(),
         };
         let Some(theory) = THEORIES.into_iter().find(|&t| self.stuck[t as usize][start]) else {
             chain.causes.push(match hold {
@@ -142,9 +145,16 @@ impl<'g> Theories<'g> {
         let stuck = &self.stuck[theory as usize];
         let reach = self.reach(stuck, [start]);
         // Nothing but a release points forward in time, so there always is a head.
-        let (hops, cycle) = self.route(stuck, reach.path(reach.heads[0]), theory == Theory::Cycles);
+        let first = reach.heads[0];
+        // A load or a queue on the way is beside the point where the program's own order gets there.
+        let asked = self.reach_by(|link| !matches!(link, Link::Load | Link::Queue), stuck, [start]);
+        let path = if asked.came_by.contains_key(&first) { &asked } else { &reach }.path(first);
+        let (hops, cycle) = self.route(stuck, path, theory == Theory::Cycles);
         let head = hops[hops.len() - 1].1;
         (chain.theory, chain.hops, chain.head) = (theory, hops, Some(head));
+        let is_kernel = |id: &NodeId| self.graph.nodes[*id].role == Role::Kernel;
+        chain.awaited = reach.came_by.into_keys().filter(is_kernel).collect();
+        chain.awaited.sort_unstable();
 
         chain.verdict = match (cycle, self.graph.nodes[head].role) {
             (None, Role::Kernel) => Verdict::Running,
@@ -246,6 +256,15 @@ impl<'g> Theories<'g> {
 
     /// The shortest ways through stuck nodes, short of any release.
     fn reach(&self, stuck: &[bool], from: impl IntoIterator<Item = NodeId>) -> Reach {
+        self.reach_by(|_| true, stuck, from)
+    }
+
+    fn reach_by(
+        &self,
+        follows: impl Fn(Link) -> bool,
+        stuck: &[bool],
+        from: impl IntoIterator<Item = NodeId>,
+    ) -> Reach {
         let mut queue = VecDeque::from_iter(from);
         let mut reach =
             Reach { came_by: queue.iter().map(|&id| (id, None)).collect(), heads: vec![] };
@@ -256,7 +275,7 @@ impl<'g> Theories<'g> {
             if waits.peek().is_none() {
                 reach.heads.push(id);
             }
-            for &(link, target) in waits {
+            for &(link, target) in waits.filter(|(link, _)| follows(*link)) {
                 reach.came_by.entry(target).or_insert_with(|| {
                     queue.push_back(target);
                     Some((link, id))

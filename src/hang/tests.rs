@@ -146,6 +146,31 @@ fn a_write_releases_only_if_its_value_meets_the_wait() {
 }
 
 #[test]
+fn without_records_a_load_is_only_one_of_the_explanations() {
+    let run = |hangs_only| {
+        let mut log = Log::new();
+        log.recording.hangs_only = hangs_only;
+        log.launch("poll", 1).first_launch("step", 2).launch("last", 1);
+        log.call("cudaStreamSynchronize", Some(1)).hangs().is(Running, &["module-load"])
+    };
+    let (guessed, known) = (run(true), run(false));
+    assert!(guessed.headline.starts_with("Kernel poll may still be running"));
+    assert!(guessed.headline.contains("such as kernel last in stream 1"));
+    assert!(!guessed.doubts.concat().contains("step"), "the thread does not wait for it");
+    assert!(known.headline.starts_with("Kernel poll is still running"));
+    assert!(!known.headline.contains("such as"));
+}
+
+#[test]
+fn a_chain_follows_its_stream_past_an_old_load() {
+    let mut log = Log::new();
+    log.launch("first", 1).first_launch("second", 1).launch("first", 1).launch("second", 1);
+    let hang = log.launch("first", 1).sync().is(Running, &[]);
+    let relations = Vec::from_iter(hang.chains[0].iter().map(|step| step.relation));
+    assert_eq!(relations, ["", "waits for", "comes after"]);
+}
+
+#[test]
 fn a_later_record_proves_that_a_wait_has_passed() {
     Log::new().wait(1, FLAG).launch("short", 1).ran(1).launch("slow", 1).sync().is(Running, &[]);
 }

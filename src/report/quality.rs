@@ -46,7 +46,8 @@ impl<'a> DataQuality<'a> {
         if self.blind_ns > 0 && !self.trace.ops.is_empty() {
             let blind = units::duration(self.blind_ns);
             let note = format!(
-                "GPU records are missing for {blind} of the span, which is not counted as idle."
+                "GPU records are missing for {blind} of the span, where time without a record is \
+                 not counted as idle."
             );
             notes.push((Severity::Loss, note));
         }
