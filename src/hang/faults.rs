@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::backlog::enqueues;
 use super::status;
-use crate::trace::{CallId, CallKind, ContextId, ProcessId, Trace};
+use crate::trace::{CallId, CallKind, ContextId, ProcessId, Trace, short_function_name};
 
 pub struct Fault {
     pub kind: FaultKind,
@@ -64,6 +64,10 @@ fn first_error(trace: &Trace) -> Option<Fault> {
     let mut what = format!("returned {}", status::describe(status));
     if status::is_sticky(status) {
         what += ", which earlier GPU work caused";
+    } else if let Some(kernel) = trace.arguments_of(call).kernel
+        && trace.api(call).kind == CallKind::Launch
+    {
+        what += &format!(" for kernel {}", short_function_name(&trace.texts[kernel]));
     }
     Some(Fault {
         kind: FaultKind::FirstError,

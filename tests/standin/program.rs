@@ -26,6 +26,7 @@ fn main() {
             "start" => start(),
             "range" => in_range(c"early", || {}),
             "kernels" => kernels(number()),
+            "launches" => (0..number()).for_each(|_| launch(KERNEL, LEGACY, Launch::Plain)),
             "memory" => {
                 let status = std::fs::read_to_string("/proc/self/status").unwrap();
                 let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:"));

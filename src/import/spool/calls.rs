@@ -59,13 +59,15 @@ impl Reader<'_> {
         let last_query = self.time(outcome.result).filter(|_| is_query);
         let has_returned = end.is_some() || last_query.is_some();
         let (context, stream) = ((outcome.stream >> 32) as u32, outcome.stream as u32);
-        let arguments = self.arguments(record, is_query, has_returned);
+        let arguments = self.arguments(record, kind, has_returned);
+        let late_stack = u32::try_from(outcome.result).ok().filter(|_| kind == CallKind::Launch);
+        let stack = Some(record.stack).filter(|&stack| stack != 0).or(late_stack);
         let call = Call {
             stream: (outcome.stream != 0).then(|| self.stream(context, stream, None)).flatten(),
             event: record.arguments.as_ref().and_then(|it| it.event).map(|it| self.event(it)),
             arguments: (arguments != Arguments::default())
                 .then(|| self.builder().arguments(arguments)),
-            stack: (record.stack != 0).then(|| self.stack(record.stack)).flatten(),
+            stack: stack.filter(|&stack| stack != 0).and_then(|stack| self.stack(stack)),
             is_open: end.is_none(),
             ..Call::new(
                 start,
@@ -92,11 +94,12 @@ impl Reader<'_> {
     fn arguments(
         &mut self,
         record: &format::Call,
-        is_query: bool,
+        kind: CallKind,
         has_returned: bool,
     ) -> Arguments {
         let (outcome, given) = (record.outcome, record.arguments.as_ref());
-        let allocated = Some(outcome.result).filter(|&address| address != 0 && !is_query);
+        let is_address = !kind.is_query() && kind != CallKind::Launch;
+        let allocated = Some(outcome.result).filter(|&address| address != 0 && is_address);
         Arguments {
             status: Some(outcome.status as i32).filter(|&status| status != 0 && has_returned),
             context: self.context(record.context, None),

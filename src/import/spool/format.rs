@@ -89,7 +89,8 @@ pub const RECORD_ALIGNMENT: usize = 8;
 pub struct Outcome {
     pub status: u32,
     pub end: u64,
-    /// The address that an allocation returned; for repeated queries, when the last one began.
+    /// The address that an allocation returned; for repeated queries, when the last one began;
+    /// for a launch that failed, its stack.
     pub result: u64,
     /// `context << 32 | stream`, in CUPTI's numbers.
     pub stream: u64,

@@ -15,6 +15,8 @@ use crate::tracer::{TABLE_LIMIT, Tracer};
 /// prime, so that a loop's sites take turns.
 const FIRST_LAUNCHES: u32 = 64;
 const LAUNCH_SAMPLE: u32 = 61;
+/// A launch after a pause this long gets a stack too, since the pause is blamed on its line.
+const PAUSE_NS: u64 = 50_000;
 
 /// The address of the kernel's name, the stream's handle, and the context's handle and number.
 type Key = (usize, usize, usize, u32);
@@ -24,6 +26,8 @@ pub struct Launches {
     generation: u32,
     kernels: FastMap<Key, Kernel>,
     open: Option<Repeat>,
+    /// A launch that begins after this time does not just continue a run of submissions.
+    run_lasts_until: u64,
 }
 
 /// A kernel in one stream, as one thread launches it.
@@ -82,6 +86,17 @@ impl Launches {
         kernel.count()
     }
 
+    /// A wait ends the run at once: the launch after it is the first that can stick.
+    #[inline]
+    pub(super) fn note_return(&mut self, end: u64, has_waited: bool) {
+        self.run_lasts_until = if has_waited { 0 } else { end + PAUSE_NS };
+    }
+
+    #[inline]
+    pub(super) fn begins_run(&self, start: u64) -> bool {
+        start > self.run_lasts_until
+    }
+
     /// Hands the open launch over to the long way: it failed, or another call came inside it.
     #[inline]
     pub(super) fn take_open(&mut self) -> Option<Open> {
@@ -106,10 +121,11 @@ impl Callback<'_> {
         let is_current = launches.generation == session.handles.generation();
         (function.role == Role::Launch && is_outermost && is_current).then_some(())?;
         let handle = handles::stream_handle(self.parameters().stream?, function.is_per_thread);
+        let start = Some(log.now()).filter(|&now| !launches.begins_run(now))?;
         let kernel = launches.kernels.get_mut(&self.key(Some(handle)))?;
         let stream = kernel.stream.filter(|_| !kernel.wants_stack(tracer))?;
         let kernel = kernel.count();
-        let (lasts, start) = (tracer.is_recording(), log.now());
+        let lasts = tracer.is_recording();
         let call = format::Call {
             outcome: Outcome { stream, ..Outcome::default() },
             start,
@@ -132,6 +148,7 @@ impl Callback<'_> {
         let open = calls.launches.open.take_if(succeeded)?;
         let end = log.now();
         open.place.as_ref().inspect(|place| place.set_end(end));
+        calls.launches.note_return(end, false);
         calls.polls.end(log);
         log.mark(slot::RETURNED, end);
         log.mark(slot::OPEN, 0);

@@ -206,7 +206,8 @@ impl Callback<'_> {
         if function.role == Role::Launch {
             let kernel = thread.calls.launches.count(self, handle, context, stream);
             (call.kernel, is_rare) = (kernel.name, kernel.earlier == 0);
-            wants_stack &= kernel.wants_stack(tracer);
+            wants_stack &=
+                kernel.wants_stack(tracer) || thread.calls.launches.begins_run(thread.log.now());
         } else {
             // SAFETY: the driver is about to read the same name.
             call.kernel =
@@ -272,6 +273,10 @@ impl Callback<'_> {
         if let Record::Written(place) = std::mem::replace(&mut open.record, Record::Skipped) {
             if status != 0 {
                 place.as_ref().inspect(|place| place.set_status(status));
+                if self.function.role == Role::Launch && depth == 0 {
+                    let stack = thread.stacks.take(&mut thread.log, false);
+                    place.as_ref().inspect(|place| place.set_result(stack.into()));
+                }
             } else if open.new_stream.is_some() || !matches!(open.effect, Effect::None) {
                 self.succeeded(thread, &mut open, place.as_ref());
             }
@@ -318,6 +323,7 @@ impl Callback<'_> {
             Some(question) => calls.polls.answered(log, question, end, status),
             None if function.role == Role::Minor => {}
             None => {
+                calls.launches.note_return(end, function.ends_work);
                 calls.polls.end(log);
                 log.mark(slot::RETURNED, end);
             }

@@ -74,23 +74,39 @@ fn each_thread_has_its_own_default_stream() {
 fn a_handle_that_is_used_again_is_a_new_stream() {
     let lab = Lab::new();
     lab.run("", "start short-lived-stream=0 short-lived-stream=1").expect_status(0);
-    let launches = "SELECT c.stream, s.kind, count(*), count(c.stack) FROM calls c
+    let launches =
+        "SELECT c.stream, s.kind, count(*), count(c.stack) BETWEEN 66 AND 199 FROM calls c
                     JOIN ops USING (call, stream_id) JOIN streams s USING (stream_id) GROUP BY 1";
-    assert_eq!(lab.rows(launches), ["13|blocking|200|66", "14|non-blocking|200|66"]);
+    // 64 first launches, 2 samples, and any that the scheduler made late.
+    assert_eq!(lab.rows(launches), ["13|blocking|200|1", "14|non-blocking|200|1"]);
 }
 
 #[test]
 fn a_launch_keeps_its_own_outcome_after_many_like_it() {
     let lab = Lab::new();
-    let steps = "start kernels=70 failed-launch=701 loading-launch kernels=5 context=2 kernels=70";
+    let steps = "start launches=70 failed-launch=701 loading-launch kernels=5 context=2 kernels=70";
     lab.run("", steps).expect_status(0);
     let launches = "SELECT status, count(*) FROM calls WHERE name = 'cuLaunchKernel' GROUP BY 1";
     assert_eq!(lab.rows(launches), ["|146", "701|1"]);
+    let fault = &lab.report("t.sqlite")["faults"][0];
+    assert!(fault["summary"].as_str().unwrap().ends_with("for kernel stage1"), "{fault}");
+    assert!(fault["where"].is_string(), "{fault}");
     assert_eq!(lab.rows("SELECT name FROM calls WHERE is_nested"), ["cuKernelGetFunction"]);
     assert_eq!(lab.count("calls WHERE is_open"), 0);
     let by_device = "SELECT o.device, count(*) FROM ops o JOIN calls c USING (call, stream_id)
                      WHERE c.start_ns <= o.start_ns AND o.start_ns < c.end_ns GROUP BY 1";
     assert_eq!(lab.rows(by_device), ["0|75", "1|70"]);
+}
+
+#[test]
+fn a_launch_after_a_pause_or_a_wait_has_a_stack_of_its_own() {
+    for between in ["sleep=2", "wait=0"] {
+        let lab = Lab::new();
+        lab.run("", &format!("start launches=70 {between} launches=1")).expect_status(0);
+        let last = "SELECT stack IS NOT NULL FROM calls WHERE name = 'cuLaunchKernel'
+                    ORDER BY call DESC LIMIT 1";
+        assert_eq!(lab.rows(last), ["1"], "{between}");
+    }
 }
 
 #[test]

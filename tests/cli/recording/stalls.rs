@@ -31,7 +31,7 @@ fn a_launch_that_sticks_after_many_like_it_is_a_stall() {
     let lab = Lab::new();
     for flags in ["", "--hangs-only"] {
         let flags = format!("{flags} --hang-after 0.3 --kill-on-hang");
-        lab.run(&flags, "start kernels=70 stuck-launch").expect_status(124);
+        lab.run(&flags, "start launches=70 stuck-launch").expect_status(124);
         assert_eq!(open_calls(&lab, "t.sqlite").unwrap(), ["cuLaunchKernel"]);
     }
 }
