@@ -113,12 +113,16 @@ impl Words<'_> {
     /// A later kernel that would explain the stall with nothing held back, where no evidence
     /// speaks for the head. A blocked flush does, since a load that waits is what blocks it.
     fn rival(&self, chain: &Chain, head: NodeId) -> Option<NodeId> {
-        let is_guess = chain.theory == Theory::Kernels
+        let is_open_question = self.is_guess(chain, head)
             && self.graph.nodes[head].role == Role::Kernel
-            && !self.graph.unended.contains(&head)
+            && chain.held_back.is_some()
             && !self.facts.stall.flush_is_blocked;
-        let latest = chain.awaited.last().filter(|&&latest| latest > head);
-        latest.copied().filter(|_| is_guess && chain.held_back.is_some())
+        chain.awaited.last().copied().filter(|&latest| is_open_question && latest > head)
+    }
+
+    /// The head is only the oldest work without a record, and may have ended.
+    fn is_guess(&self, chain: &Chain, head: NodeId) -> bool {
+        chain.theory == Theory::Kernels && !self.graph.unended.contains(&head)
     }
 
     /// The kernels of which one is running, where records cannot tell which.
@@ -343,7 +347,7 @@ impl Words<'_> {
             _ => {}
         }
         let elsewhere = self.graph.streams.iter().filter(|(id, _)| Some(**id) != stream);
-        let is_guess = chain.theory == Theory::Kernels && !self.graph.unended.contains(&head);
+        let is_guess = self.is_guess(chain, head);
         let matters = |id: &&NodeId| !is_guess || chain.awaited.binary_search(id).is_ok();
         let other =
             elsewhere.filter_map(|(_, work)| work.iter().filter(is_kernel).find(matters)).min();

@@ -1,7 +1,6 @@
 //! The host is busy outside CUDA while the GPU waits.
 
 use super::prelude::*;
-use crate::trace::Id;
 
 pub static RULE: Rule = Rule {
     name: "host-work",

@@ -60,14 +60,16 @@ impl Reader<'_> {
         let has_returned = end.is_some() || last_query.is_some();
         let (context, stream) = ((outcome.stream >> 32) as u32, outcome.stream as u32);
         let arguments = self.arguments(record, kind, has_returned);
-        let late_stack = u32::try_from(outcome.result).ok().filter(|_| kind == CallKind::Launch);
-        let stack = Some(record.stack).filter(|&stack| stack != 0).or(late_stack);
+        let stack = match record.stack {
+            0 if kind == CallKind::Launch => u32::try_from(outcome.result).unwrap_or(0),
+            stack => stack,
+        };
         let call = Call {
             stream: (outcome.stream != 0).then(|| self.stream(context, stream, None)).flatten(),
             event: record.arguments.as_ref().and_then(|it| it.event).map(|it| self.event(it)),
             arguments: (arguments != Arguments::default())
                 .then(|| self.builder().arguments(arguments)),
-            stack: stack.filter(|&stack| stack != 0).and_then(|stack| self.stack(stack)),
+            stack: (stack != 0).then(|| self.stack(stack)).flatten(),
             is_open: end.is_none(),
             ..Call::new(
                 start,
