@@ -74,11 +74,17 @@ fn each_thread_has_its_own_default_stream() {
 fn a_handle_that_is_used_again_is_a_new_stream() {
     let lab = Lab::new();
     lab.run("", "start short-lived-stream=0 short-lived-stream=1").expect_status(0);
-    let launches =
-        "SELECT c.stream, s.kind, count(*), count(c.stack) BETWEEN 66 AND 199 FROM calls c
-                    JOIN ops USING (call, stream_id) JOIN streams s USING (stream_id) GROUP BY 1";
-    // 64 first launches, 2 samples, and any that the scheduler made late.
-    assert_eq!(lab.rows(launches), ["13|blocking|200|1", "14|non-blocking|200|1"]);
+    // Beyond the first 64 and the samples, only a launch that the scheduler made late has a stack.
+    let launches = "
+        WITH launches AS (
+            SELECT c.stream, s.kind, c.stack, row_number() OVER own - 1 AS earlier,
+                   c.start_ns - lag(c.end_ns) OVER own AS pause_ns
+            FROM calls c JOIN ops USING (call, stream_id) JOIN streams s USING (stream_id)
+            WINDOW own AS (PARTITION BY c.stream ORDER BY call))
+        SELECT stream, kind, count(*),
+               count(stack) FILTER (WHERE earlier < 64 OR earlier % 61 = 0 OR pause_ns <= 50000)
+        FROM launches GROUP BY 1";
+    assert_eq!(lab.rows(launches), ["13|blocking|200|66", "14|non-blocking|200|66"]);
 }
 
 #[test]
