@@ -18,6 +18,7 @@ mod incident;
 mod labelling;
 mod labels;
 mod loss;
+mod overtaking;
 mod pace;
 mod part;
 mod path;

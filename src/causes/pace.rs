@@ -1,6 +1,7 @@
 //! How long a replayed run and its steps take.
 
 use super::case::Case;
+use super::overtaking::replay_requests;
 use super::requests::percentile;
 use crate::graph::{Graph, NodeId, Plan};
 use crate::replay::{Floor, Schedule, replay};
@@ -58,7 +59,10 @@ impl Gauge {
     }
 
     pub fn run(&self, graph: &Graph, plan: &Plan) -> Outcome {
-        let schedule = replay(&graph.shape, plan);
+        let schedule = match graph.requests.is_empty() {
+            true => replay(&graph.shape, plan),
+            false => replay_requests(graph, plan),
+        };
         let Outcome { span_ns, steady_ns } = self.read(graph, &schedule);
         let span_ns = span_ns.max(self.span_floor.under(plan, &schedule));
         let floor = self.steady_floor.as_ref().map_or(0, |floor| floor.under(plan, &schedule));

@@ -92,7 +92,7 @@ impl Analysis<'_> {
         let (mut work, mut excess) = (BTreeMap::<WorkId, Ns>::new(), 0);
         for (path, divisor) in [(slow.0, slow.1 as Ns), (typical.0, -(typical.1 as Ns))] {
             excess += path.length() / divisor;
-            for (blame, tally) in &path.by_blame {
+            for (blame, tally) in path.by_blame.iter().filter(|it| it.0.cause != Cause::NoRequest) {
                 let sites = lost.entry((blame.cause, blame.task.reason)).or_default();
                 // A lock's holder runs on the host, so no GPU work accounts for that time.
                 let time = if blame.cause == Cause::DriverLock { tally.time } else { tally.own };

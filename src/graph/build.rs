@@ -197,7 +197,9 @@ impl<'t> Builder<'t> {
     pub fn enter(&mut self, node: NodeId, thread: ThreadId, time: Ns) {
         let last = self.threads[thread].last;
         let paused = time - self.graph.end(last.unwrap_or(self.origin));
-        let pause = match self.add_handoffs(node, thread, time) {
+        let is_locked_out =
+            self.add_allocator_lock(node, thread, Interval::new(time - paused, time));
+        let pause = match is_locked_out || self.add_handoffs(node, thread, time) {
             true => 0,
             false => paused,
         };

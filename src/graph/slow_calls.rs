@@ -8,7 +8,7 @@ use super::{Dependency, Edge, Graph, NodeId};
 use crate::rulebook::{Loads, Machine};
 use crate::trace::{
     CallId, CallKind, ContextId, IdVec, Interval, MICROSECOND, MILLISECOND, Ns, OpId, OverheadKind,
-    ProcessId, Work,
+    ProcessId, ThreadId, ThreadState, Work,
 };
 
 /// A call this long may have been held up; a shorter one was only slow.
@@ -229,6 +229,34 @@ impl Builder<'_> {
             self.graph.connect(node, Edge::inferred(oldest, Dependency::QueueFull), Some(0));
         }
         false
+    }
+
+    /// A caching allocator keeps its own lock while it calls the driver, so other threads wait
+    /// outside CUDA. Returns whether this pause was such a wait.
+    pub fn add_allocator_lock(&mut self, node: NodeId, thread: ThreadId, pause: Interval) -> bool {
+        let trace = self.trace;
+        if pause.duration() < MILLISECOND {
+            return false;
+        }
+        let holders = &self.slow.lock_holders[trace.threads[thread].process];
+        let begun = holders.partition_point(|&holder| trace.calls[holder].start < pause.end);
+        let mut others = holders[..begun].iter().rev().take(NEARBY).filter(|&&id| {
+            matches!(trace.api(id).kind, CallKind::Allocate | CallKind::Free)
+                && trace.calls[id].thread != thread
+        });
+        let shared =
+            |&id: &CallId| trace.calls[id].interval().intersection(pause).duration().max(0);
+        let is_covered = 10 * others.clone().map(shared).sum::<Ns>() >= 7 * pause.duration();
+        let Some(&holder) = others.next().filter(|_| is_covered) else { return false };
+        let lag = pause.end - trace.calls[holder].end;
+        let waits = |state| matches!(state, ThreadState::Waiting | ThreadState::Gil);
+        let is_held = (0..pause.duration() / 5).contains(&lag)
+            && 2 * trace.time_in_state(thread, pause, waits) > pause.duration();
+        if is_held {
+            let edge = Edge::inferred(self.graph.call_node(holder), Dependency::Lock);
+            self.graph.connect(node, edge, Some(lag));
+        }
+        is_held
     }
 
     /// Ties a node of a call, which dawdled for this time, to the other thread's call that held it.

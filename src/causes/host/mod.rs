@@ -18,8 +18,8 @@ use super::loss::Pause;
 use super::sites::{SiteId, Sites};
 use crate::graph::Graph;
 use crate::trace::{
-    Direction, Id, IdVec, Interval, MILLISECOND, Ns, RangeKind, Sample, StackId, ThreadId,
-    ThreadState, Trace,
+    Direction, Id, IdVec, Interval, IntervalSet, MILLISECOND, Ns, ProcessId, RangeKind, Sample,
+    StackId, ThreadId, ThreadState, Trace,
 };
 
 /// A framework gets from one operator to the next in less than this.
@@ -53,6 +53,8 @@ pub struct Host<'t> {
     /// The annotations that say what a thread does.
     notes: IdVec<ThreadId, Vec<(Interval, Deed)>>,
     company: Company,
+    /// When any thread collects garbage, which holds the GIL throughout.
+    collections: IdVec<ProcessId, IntervalSet>,
 }
 
 impl<'t> Host<'t> {
@@ -61,7 +63,14 @@ impl<'t> Host<'t> {
         let episodes = episodes::find(trace, &readings);
         let is_own = |sample: &Sample| sample.stack.is_some_and(|it| readings[it].site.is_some());
         let company = Company::new(trace, is_own);
-        Self { trace, readings, episodes, notes: notes(trace), company }
+        let collections = trace.processes.ids().map(|process| {
+            let collects = |it: &&Sample| {
+                it.state == ThreadState::Collecting && trace.threads[it.thread].process == process
+            };
+            IntervalSet::from_iter(trace.samples.iter().filter(collects).map(Sample::interval))
+        });
+        let collections = collections.collect();
+        Self { trace, readings, episodes, notes: notes(trace), company, collections }
     }
 
     /// The work of a library that a call at this time is part of.
@@ -174,7 +183,10 @@ impl<'t> Host<'t> {
             (_, Some((reason, site))) => return deed(reason, site, site),
             (Gil, _) => {
                 let (site, stack) = (self.reading(sample.holder).site, sample.holder);
-                return deed(Reason::Gil, site, None).map(|deed| Deed { stack, ..deed });
+                let collections = &self.collections[self.trace.threads[sample.thread].process];
+                let collects = 2 * collections.length_within(time) > time.duration();
+                let reason = if collects { Reason::GarbageCollection } else { Reason::Gil };
+                return deed(reason, site, None).map(|deed| Deed { stack, ..deed });
             }
             _ if known.is_some_and(|deed| deed.stack.is_none()) => {
                 return known.map(|deed| Deed { site, stack: sample.stack, ..deed });

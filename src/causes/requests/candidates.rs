@@ -16,11 +16,16 @@ const WARMING_UP: Ns = 3;
 
 /// The outer calls that submit work or ask for its end.
 pub fn working_calls<'t>(trace: &'t Trace, scope: &'t Scope) -> impl Iterator<Item = &'t Call> {
-    let works = |call: &Call| trace.apis[call.api].kind.submits() || asks(trace, call);
-    let chosen = trace.calls.entries().filter(move |(id, call)| {
-        !call.is_nested && works(call) && scope.contains_call(trace, *id)
-    });
-    chosen.map(|(_, call)| call)
+    outer_calls(trace, scope).filter(|call| works(trace, call))
+}
+
+fn outer_calls<'t>(trace: &'t Trace, scope: &'t Scope) -> impl Iterator<Item = &'t Call> {
+    let chosen = |(id, call): &(CallId, &Call)| !call.is_nested && scope.contains_call(trace, *id);
+    trace.calls.entries().filter(chosen).map(|(_, call)| call)
+}
+
+fn works(trace: &Trace, call: &Call) -> bool {
+    trace.apis[call.api].kind.submits() || asks(trace, call)
 }
 
 pub fn asks(trace: &Trace, call: &Call) -> bool {
@@ -56,21 +61,34 @@ pub fn annotated(trace: &Trace, scope: &Scope) -> Vec<(Vec<Request>, Option<Stri
     named
 }
 
-/// Cuts each thread's calls between the two calls that its long pauses mostly lie between.
-pub fn bursts(trace: &Trace, scope: &Scope) -> Vec<Request> {
+/// What tells a call from the others of its request.
+type Mark = (ApiId, Option<(Option<TextId>, Option<u32>)>);
+
+fn mark(trace: &Trace, call: &Call) -> Mark {
     // Only some launches have a stack.
-    let mark = |call: &Call| {
-        let stack = call.stack.filter(|_| trace.apis[call.api].kind != CallKind::Launch);
-        (call.api, stack.and_then(|id| trace.stacks[id].user_frame()).map(|it| (it.file, it.line)))
-    };
+    let stack = call.stack.filter(|_| trace.apis[call.api].kind != CallKind::Launch);
+    (call.api, stack.and_then(|id| trace.stacks[id].user_frame()).map(|it| (it.file, it.line)))
+}
+
+/// The pauses between one wait and one submission.
+#[derive(Clone, Copy, Default)]
+struct Seam {
+    weight: Ns,
+    long: usize,
+    all: usize,
+}
+
+/// The pairs of calls between which requests end, each with the least pause that counts. Most
+/// long pauses lie between one pair; another kind of request may begin or end with other calls.
+fn seams(trace: &Trace, scope: &Scope) -> BTreeMap<(Mark, Mark), Ns> {
     let mut ends = IdVec::<ThreadId, Option<[&Call; 2]>>::from(vec![None; trace.threads.len()]);
-    let mut seams = BTreeMap::<_, (Ns, usize, usize)>::new();
+    let mut seams = BTreeMap::<_, Seam>::new();
     let mut weigh = |before: &Call, after: &Call, pause: Ns| {
         if asks(trace, before) && !asks(trace, after) {
-            let (weight, long, all) = seams.entry((mark(before), mark(after))).or_default();
+            let seam = seams.entry((mark(trace, before), mark(trace, after))).or_default();
             let is_long = pause >= SHORTEST_WAIT;
-            *weight += if is_long { pause.min(MOST_WEIGHT) } else { 0 };
-            (*long, *all) = (*long + usize::from(is_long), *all + 1);
+            seam.weight += if is_long { pause.min(MOST_WEIGHT) } else { 0 };
+            (seam.long, seam.all) = (seam.long + usize::from(is_long), seam.all + 1);
         }
     };
     for call in working_calls(trace, scope) {
@@ -80,33 +98,65 @@ pub fn bursts(trace: &Trace, scope: &Scope) -> Vec<Request> {
     }
     // A thread may be made for a single request.
     ends.iter().flatten().for_each(|[first, last]| weigh(last, first, MOST_WEIGHT));
-    let best = seams.into_iter().max_by_key(|(_, (weight, ..))| *weight);
-    let Some(((closer, opener), (_, long, all))) = best.filter(|(_, it)| it.1 >= FEWEST / 2) else {
-        return Vec::new();
+    let best = seams.iter().max_by_key(|(_, seam)| seam.weight);
+    let Some((&(closer, opener), &best)) = best.filter(|(_, it)| it.long >= FEWEST / 2) else {
+        return BTreeMap::new();
+    };
+    let is_alike = |seam: &Seam| 2 * seam.weight / seam.all as Ns >= best.weight / best.all as Ns;
+    let divides = |((before, after), seam): &((Mark, Mark), Seam)| {
+        let is_rare = 4 * seam.all < best.all;
+        *before == closer && is_rare || (*before == closer || *after == opener) && is_alike(seam)
     };
     // A request may have a loop of its own, with the same seam.
-    let least = if 2 * long < all { SHORTEST_WAIT } else { 0 };
-    let mut open = IdVec::<ThreadId, Option<(Option<Ns>, &Call)>>::from(vec![None; ends.len()]);
+    let least = |seam: Seam| if 2 * seam.long < seam.all { SHORTEST_WAIT } else { 0 };
+    seams.into_iter().filter(divides).map(|(pair, seam)| (pair, least(seam))).collect()
+}
+
+/// A thread's calls so far.
+#[derive(Clone, Copy)]
+struct Burst<'t> {
+    /// `None` before its first request.
+    start: Option<Ns>,
+    last_working: Option<&'t Call>,
+    /// The longest pause since that call. Allocations and the like belong to a side of it.
+    pause: Interval,
+    last_end: Ns,
+}
+
+/// Cuts each thread's calls at the seams.
+pub fn bursts(trace: &Trace, scope: &Scope) -> Vec<Request> {
+    let seams = seams(trace, scope);
+    let new = Burst {
+        start: None,
+        last_working: None,
+        pause: Interval::default(),
+        last_end: Ns::MIN / 4,
+    };
+    let mut open = IdVec::<ThreadId, Burst>::from(vec![new; trace.threads.len()]);
     let mut found = Vec::new();
-    for call in working_calls(trace, scope) {
-        let (mut start, last) = open[call.thread].map_or((None, None), |it| (it.0, Some(it.1)));
-        let is_over = |last: &Call| {
-            call.start - last.end >= least && (start.is_none() || mark(last) == closer)
-        };
-        if call.api == opener.0 && last.is_none_or(is_over) && mark(call) == opener {
-            let pause = Interval::new(last.map_or(Ns::MIN / 4, |last| last.end), call.start);
-            let asleep = longest_sleep(trace, call.thread, pause);
-            found.extend(start.zip(last).map(|(start, last)| {
-                (call.thread, Interval::new(start, asleep.map_or(last.end, |it| it.start)))
-            }));
-            start = Some(asleep.map_or(call.start, |it| it.end));
+    for call in outer_calls(trace, scope).take_while(|_| !seams.is_empty()) {
+        let (burst, own) = (&mut open[call.thread], mark(trace, call));
+        let pause = Interval::new(std::mem::replace(&mut burst.last_end, call.end), call.start);
+        burst.pause = std::cmp::max_by_key(burst.pause, pause, |it| it.duration());
+        if !works(trace, call) {
+            continue;
         }
-        open[call.thread] = Some((start, call));
+        let (pause, last) = (std::mem::take(&mut burst.pause), burst.last_working.replace(call));
+        let least = match last.filter(|_| burst.start.is_some()) {
+            Some(last) => seams.get(&(mark(trace, last), own)),
+            None => seams.iter().find(|((_, opener), _)| *opener == own).map(|(_, least)| least),
+        };
+        if least.is_some_and(|&least| pause.duration() >= least) {
+            let asleep = longest_sleep(trace, call.thread, pause).unwrap_or(pause);
+            let begun = burst.start.replace(asleep.end);
+            found.extend(begun.map(|start| (call.thread, Interval::new(start, asleep.start))));
+        }
     }
-    let last_ones = open.iter().flatten().filter(|(_, last)| mark(last) == closer);
-    found.extend(
-        last_ones.filter_map(|&(at, last)| Some((last.thread, Interval::new(at?, last.end)))),
-    );
+    let closes = |last: &&Call| seams.keys().any(|(closer, _)| *closer == mark(trace, last));
+    found.extend(open.iter().filter_map(|burst| {
+        let last = burst.last_working.filter(closes)?;
+        Some((last.thread, Interval::new(burst.start?, last.end)))
+    }));
     without_warm_up(found)
 }
 

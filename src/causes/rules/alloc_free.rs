@@ -6,12 +6,14 @@ pub static RULE: Rule = Rule {
     summary: "allocating and freeing memory holds the host",
     holds: Some(holds),
     slow_call: Some(slow_call),
+    stall: Some(stall),
     advice,
     explanation: Explanation {
         rule: "cudaFree, cudaFreeHost and cudaHostUnregister wait for all work on the \
             GPU, and allocating or pinning takes from 0.1 ms to seconds. A memory pool \
             with the default release threshold gives its memory back at every wait, \
-            and must get it again.",
+            and must get it again. After a large free, copies start late for some \
+            milliseconds.",
         evidence: "The call returns just after unrelated work ends, or its own time is on the \
             critical path. For pools: waits that return late, and slow cudaMallocAsync \
             calls again and again.",
@@ -52,6 +54,18 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
         }
         _ => None,
     }
+}
+
+/// Measured after frees of gigabytes: copies start late for about twice as long as the free took.
+fn stall(case: &Case, stall: &Delay) -> bool {
+    let (trace, op) = (case.trace, &case.trace.ops[stall.op]);
+    let Some(call) = op.call.filter(|_| trace.transfer(stall.op).is_some()) else { return false };
+    let is_recent = |free: &Call| {
+        trace.apis[free.api].kind == CallKind::Free
+            && free.duration() >= MILLISECOND
+            && op.start - free.end < 3 * free.duration()
+    };
+    trace.calls.split_at(call.index()).0.iter().rev().take(crate::graph::NEARBY).any(is_recent)
 }
 
 /// Whether pool allocations are slow again after waits that followed frees.

@@ -64,7 +64,14 @@ impl Dumper {
                 Status::Runnable => Awaiting::Nothing,
                 Status::Unknown => Awaiting::Unknown,
             };
-            let is_own = |frame: &&Frame| frame.is_user && frame.is_python == has_python(&frames);
+            // A Python package's native workers, such as OpenBLAS's, have no line of the user's.
+            let is_installed = |frame: &Frame| {
+                let module = frame.module.map(|module| &*names.texts[module]);
+                python.is_some() && module.and_then(frames::inside_package).is_some()
+            };
+            let is_own = |frame: &&Frame| {
+                frame.is_user && frame.is_python == has_python(&frames) && !is_installed(frame)
+            };
             let thread = ThreadDump {
                 pid,
                 tid,
@@ -79,7 +86,8 @@ impl Dumper {
             let listens = is_timer || calls(names, &frames, &["accept", "epoll_", "_forever"]);
             Some(Look { thread, lock: lock.filter(|_| waits_for == Awaiting::Lock), listens })
         };
-        processes::threads(pid).filter_map(look).collect()
+        let is_programs = |&tid: &u32| !processes::thread_name(pid, tid).starts_with("cuwhy-");
+        processes::threads(pid).filter(is_programs).filter_map(look).collect()
     }
 
     /// Innermost first, so the native frames lead. `None` for the tracer's own threads.

@@ -225,7 +225,10 @@ impl Section for Trouble<'_> {
         self.crash.iter().for_each(|crash| crash.text(page));
         self.hang.iter().for_each(|hang| self.hang_text(hang, page));
         self.trace.silence().inspect(|it| silence::text(it, page));
-        let faults = Vec::from_iter(self.faults.iter().filter(|it| Some(it.call) != self.fatal));
+        // An allocator tries the same call twice before it gives up.
+        let deed = |call| (self.trace.calls[call].stack, self.trace.arguments_of(call));
+        let is_fatal = |call| self.fatal.is_some_and(|fatal| deed(fatal) == deed(call));
+        let faults = Vec::from_iter(self.faults.iter().filter(|it| !is_fatal(it.call)));
         if !faults.is_empty() {
             page.heading("CUDA errors and misuse");
         }
