@@ -38,7 +38,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let shown = args.spool.display();
     let failure = || format!("cannot record into {shown}");
     let spool = Spool::open(&args.spool).with_context(failure)?;
-    let variables = spool.variables(&args.tracing.options())?;
+    let variables = spool.variables(&args.tracing.options(&[]))?;
     if !headers::process_files(spool.folder())?.is_empty() {
         output::note(&format!("{shown} already holds a recording; new processes will join it"));
     }

@@ -212,7 +212,10 @@ fn check_target(file: &Path, force: bool) -> Result<()> {
 }
 
 fn supervise(args: &Args, mut command: Command, spool: &Spool) -> Result<Ended> {
-    let options = args.tracing.options();
+    let options = args.tracing.options(&args.command);
+    if options.mpi && !spool.can_preload() {
+        note("MPI calls are not recorded: the spool's path has a space or a colon. Use --spool.");
+    }
     command.envs(spool.variables(&options)?);
     let supervision = Supervision {
         command: args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
@@ -324,7 +327,7 @@ fn by_rank(
     let rank = |header: &ProcessHeader| {
         is_wanted.then(|| header.rank().or_else(record::rank).unwrap_or(0))
     };
-    let users = headers.iter().filter(|header| header.used_cuda());
+    let users = headers.iter().filter(|header| header.works());
     let mut groups: BTreeMap<_, _> = users.map(|header| (rank(header), Vec::new())).collect();
     let first = groups.keys().next().copied().unwrap_or(None);
     groups.entry(first).or_default();

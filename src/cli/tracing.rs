@@ -1,8 +1,9 @@
 //! The flags that `run` and `env` share.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::record::Options;
+use crate::record::{self, Options};
 use crate::trace::Ns;
 use crate::units;
 
@@ -25,19 +26,28 @@ pub struct TracingArgs {
     #[arg(long, conflicts_with_all = ["delay", "duration", "wait_for_start"])]
     hangs_only: bool,
 
+    /// Record MPI's blocking calls, by preloading [default: under or around mpirun and mpiexec]
+    #[arg(long, overrides_with = "no_mpi")]
+    mpi: bool,
+
+    /// Preload nothing, and so record no MPI calls
+    #[arg(long)]
+    no_mpi: bool,
+
     /// The libcupti to use [default: the program's own, else the toolkit's]
     #[arg(long, value_name = "PATH")]
     cupti: Option<PathBuf>,
 }
 
 impl TracingArgs {
-    pub fn options(&self) -> Options {
+    pub fn options(&self, command: &[OsString]) -> Options {
         Options {
             cupti: self.cupti.clone(),
             delay: self.delay,
             duration: self.duration,
             waits_for_start: self.wait_for_start,
             hangs_only: self.hangs_only,
+            mpi: !self.no_mpi && (self.mpi || record::is_mpi_job(command)),
         }
     }
 }

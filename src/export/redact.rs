@@ -65,7 +65,8 @@ pub fn redact(trace: &mut Trace, scope: &mut Scope) {
     if let Some(recording) = &mut trace.recording {
         recording.command.clear();
         (recording.cupti, recording.assertion) = (None, None);
-        for thread in recording.silence.iter_mut().flat_map(|silence| &mut silence.threads) {
+        let silent = recording.silence.iter_mut().flat_map(|silence| &mut silence.threads);
+        for thread in silent.chain(&mut recording.threads) {
             (thread.name, thread.site, thread.frames) = Default::default();
         }
         recording.problems.fill("The recorder reported a problem, whose text is redacted.".into());

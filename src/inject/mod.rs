@@ -14,12 +14,14 @@ mod buffers;
 mod calls;
 mod cupti;
 mod devices;
+mod exchanges;
 #[path = "../spool/format.rs"]
 mod format;
 mod functions;
 mod handles;
 mod locate;
 mod modules;
+mod mpi;
 mod nvtx;
 mod parameters;
 mod polls;
@@ -85,4 +87,11 @@ extern "C" fn on_load() {
             }
         }
     });
+}
+
+/// AddressSanitizer refuses to start behind a preloaded library, although this one replaces none
+/// of its functions. A program's own definition comes first.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
 }

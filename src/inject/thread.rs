@@ -87,7 +87,7 @@ extern "C" fn on_thread_exit(thread: *mut c_void) {
     crate::guarded(|| {
         // SAFETY: `adopt` boxed it, and nothing points to it any more.
         let log = unsafe { Box::from_raw(thread.cast::<RefCell<Thread>>()) }.into_inner().log;
-        for word in [slot::OPEN, slot::FIRST_POLL, slot::LAST_POLL, slot::TID] {
+        for word in [slot::OPEN, slot::IN_MPI, slot::FIRST_POLL, slot::LAST_POLL, slot::TID] {
             log.mark(word, 0);
         }
         lock(&log.tracer.threads.unused).push(log);

@@ -13,7 +13,7 @@ use crate::session::Session;
 use crate::settings::{self, Settings};
 use crate::spool::{Spool, Writer};
 use crate::sys::{self, lock};
-use crate::{nvtx, stacks, thread, variables};
+use crate::{exchanges, nvtx, stacks, thread, variables};
 
 /// Never freed: exit handlers and late threads may call in at any time.
 static TRACER: AtomicPtr<Tracer> = AtomicPtr::new(null_mut());
@@ -32,6 +32,7 @@ pub struct Tracer {
     pub threads: thread::Pool,
     pub stacks: stacks::Table,
     pub ranges: nvtx::Shared,
+    pub exchanges: exchanges::Counts,
     /// While it is off, there are no GPU records and threads keep only their latest calls.
     is_recording: AtomicBool,
     /// How many more rare calls may be kept for good while recording is off.
@@ -109,6 +110,7 @@ impl Tracer {
             threads: thread::Pool::new(),
             stacks: Default::default(),
             ranges: Default::default(),
+            exchanges: Default::default(),
             is_recording: AtomicBool::new(!settings.hangs_only),
             rare_calls_left: AtomicI64::new(50_000),
             spare_definitions: [const { AtomicI64::new(20_000) }; 32],

@@ -10,6 +10,7 @@ mod spool;
 mod untraced;
 mod watch;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub use naming::Naming;
@@ -29,6 +30,18 @@ pub struct Options {
     pub duration: Option<Ns>,
     pub waits_for_start: bool,
     pub hangs_only: bool,
+    pub mpi: bool,
+}
+
+/// Whether an MPI launcher started cuwhy, or is part of the command.
+pub fn is_mpi_job(command: &[OsString]) -> bool {
+    const VARIABLES: [&str; 5] =
+        ["OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID"];
+    let is_launcher = |word: &OsString| {
+        let name = Path::new(word).file_stem().unwrap_or_default();
+        ["mpirun", "mpiexec", "orterun", "prterun"].iter().any(|launcher| name == *launcher)
+    };
+    VARIABLES.iter().any(|name| std::env::var_os(name).is_some()) || command.iter().any(is_launcher)
 }
 
 /// The injection of another profiler, which the driver would load instead of ours.

@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::processes;
 use super::sampler::{Dumper, Look};
 use crate::import::spool::headers::{self, ProcessHeader};
-use crate::trace::{Awaiting, Ns, Silence};
+use crate::trace::{Awaiting, Ns, Silence, ThreadDump};
 
 /// How often the processes' work is counted during a silence.
 const COUNTING: Duration = Duration::from_millis(300);
@@ -91,6 +91,12 @@ impl Listener {
         {
             self.look(headers, family(), is_quiet, quiet >= self.hang_after.min(silent));
         }
+    }
+
+    /// Where the threads of the traced processes stand.
+    pub fn dump(&mut self, headers: &[ProcessHeader]) -> Vec<ThreadDump> {
+        let running = headers.iter().filter(|header| header.may_be_running());
+        running.flat_map(|it| self.dumper.look_at(it.pid(), headers)).map(|look| look.thread).collect()
     }
 
     fn count_work(&mut self, family: FxHashSet<u32>) {

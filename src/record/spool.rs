@@ -17,6 +17,7 @@ use crate::spool::samples;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inject.so"));
 const ROOT: u32 = 0;
+const PRELOAD: &str = "LD_PRELOAD";
 
 pub struct Spool {
     folder: PathBuf,
@@ -107,6 +108,7 @@ impl Spool {
         let all = [
             (variables::CUDA_INJECTION, Some(self.library.clone().into())),
             (variables::NVTX_INJECTION, Some(self.library.clone().into())),
+            (PRELOAD, options.mpi.then(|| self.preload()).flatten()),
             (variables::SPOOL, Some(self.folder.clone().into())),
             (variables::CUPTI, cupti.map(OsString::from)),
             (variables::DELAY_NS, number(options.delay)),
@@ -115,6 +117,17 @@ impl Spool {
             (variables::HANGS_ONLY, flag(options.hangs_only)),
         ];
         Ok(all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+    }
+
+    /// Whether the loader can be given the library's path, which it splits at spaces and colons.
+    pub fn can_preload(&self) -> bool {
+        !self.library.as_os_str().as_encoded_bytes().iter().any(|byte| b" :".contains(byte))
+    }
+
+    /// First, since another tool's `MPI_` functions call the `PMPI_` ones, and so no later tool.
+    fn preload(&self) -> Option<OsString> {
+        let libraries = [Some(self.library.clone().into()), std::env::var_os(PRELOAD)];
+        self.can_preload().then(|| Vec::from_iter(libraries.into_iter().flatten()).join(":".as_ref()))
     }
 
     pub fn describe(&self, supervision: &Supervision) -> io::Result<()> {

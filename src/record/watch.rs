@@ -220,7 +220,12 @@ impl Watcher<'_> {
         let Some(stall) = self.supervision.stall.as_ref().filter(|_| !self.has_killed) else {
             return;
         };
-        if self.watch.kill_on_hang && stall.until - stall.since >= self.watch.hang_after {
+        let kills = if stall.is_in_mpi { self.watch.kill_on_host_hang } else { self.watch.kill_on_hang };
+        let is_due = kills && stall.until - stall.since >= self.watch.hang_after;
+        if !self.is_stall_told && self.interruption.is_none() && self.headers.iter().any(ProcessHeader::has_exchanged) {
+            self.supervision.threads = self.listener.dump(&self.headers);
+        }
+        if is_due {
             return self.kill();
         }
         // A program that dies of the signal is diagnosed in its report.

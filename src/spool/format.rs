@@ -58,6 +58,8 @@ pub mod header {
     /// Six words for the sampler: the index of the interpreter's layout; the addresses of
     /// `_PyRuntime`, the types of code and of bytes, and `None`; and last, the interpreter.
     pub const PYTHON: usize = 23;
+    /// The process has called NCCL or MPI.
+    pub const HAS_EXCHANGED: usize = 29;
     /// How long the file is at least. Zero in the files of earlier tracers.
     pub const LENGTH: usize = 32;
     pub const FIRST_SLOT: usize = 64;
@@ -77,6 +79,8 @@ pub mod slot {
     pub const TID: usize = 4;
     /// Its `pthread_t`, by which Python knows it.
     pub const HANDLE: usize = 5;
+    /// When the MPI call that the thread is in began.
+    pub const IN_MPI: usize = 6;
     /// A cache line.
     pub const WORDS: usize = 8;
 }
@@ -169,6 +173,12 @@ records! {
     21 Cupti<'a> { path: &'a [u8] }
     /// A green context: a share of a GPU's SMs, inside that GPU's primary context.
     22 Green { id: u32, device: u32, primary: u32 }
+    /// A call of NCCL or MPI.
+    23 Exchange<'a> {
+        outcome: Outcome, start: u64, function: &'a [u8], stack: u32, communicator: Option<u64>,
+        sequence: Option<u64>, member: Option<u32>, size: Option<u32>, peer: Option<u32>,
+        bytes: Option<u64>, datatype: &'a [u8]
+    }
 }
 
 parts! {

@@ -78,7 +78,7 @@ macro_rules! ids {
 ids! {
     TextId => texts, ProcessId => processes, ThreadId => threads, DeviceId => devices,
     ContextId => contexts, StreamId => streams, EventId => events, WorkId => works, ApiId => apis,
-    CallId => calls, ArgumentsId => arguments, StackId => stacks
+    CallId => calls, OpId => ops, ArgumentsId => arguments, StackId => stacks
 }
 
 /// These names are in files on users' disks, so they never change.

@@ -34,6 +34,10 @@ pub fn read(database: &Database) -> Result<Trace> {
     }
     settle_installed(&mut from.trace);
     link_conditional_bodies(&mut from.trace);
+    match database.has(Exchange::TABLE) {
+        true => from.trace.exchanges = in_order(from.rows()?, Exchange::interval)?,
+        false => settle_exchanges(&mut from.trace),
+    }
     Ok(from.trace)
 }
 
@@ -71,10 +75,11 @@ impl Reader<'_> {
     fn read_names(&mut self) -> Result<()> {
         self.trace.texts = self.rows()?.into_iter().map(|TextRow { text }| text.into()).collect();
         self.trace.apis = self.rows()?.iter().map(|ApiRow { name }| Api::named(name)).collect();
-        for ProcessRow { pid, name, has_environment } in self.rows()? {
+        for ProcessRow { pid, name, has_environment, rank } in self.rows()? {
             self.trace.processes.push(Process {
                 pid,
                 name,
+                rank,
                 environment: has_environment.then(Vec::new),
             });
         }

@@ -76,13 +76,19 @@ record! { "raw_ops", Op { start, end, stream, work, call, correlation, graph_nod
 record! { "raw_ranges", Range { start, end, thread, name, kind } }
 record! { "raw_overheads", Overhead { start, end, kind, thread, call } }
 record! { "raw_samples", Sample { start, end, thread, state, stack, holder } }
+record! { "raw_exchanges", Exchange {
+    start, end, thread, function, communicator, sequence, member, size, peer, bytes, datatype, stack,
+    is_open, is_inferred, call, op
+} }
 record! { "raw_blind", Interval { start, end } }
 
 row! { "raw_recording", RecordingRow { json: String } }
 row! { "raw_quality", QualityRow { name: String, count: u64, severity: String, meaning: String } }
 row! { "raw_texts", TextRow { text: String } }
 row! { "raw_apis", ApiRow { name: String } }
-row! { "raw_processes", ProcessRow { pid: u32, name: Option<String>, has_environment: bool } }
+row! { "raw_processes", ProcessRow {
+    pid: u32, name: Option<String>, has_environment: bool, rank: Option<u32>
+} }
 row! { "raw_environment", VariableRow { process: ProcessId, name: String, value: String } }
 // A frame with all that called it: `caller` is an earlier row of this table.
 row! { "raw_paths", PathRow { frame: u32, caller: Option<u32> } }

@@ -89,3 +89,11 @@ CREATE VIEW overheads AS
 SELECT kind, start AS start_ns, "end" AS end_ns, "end" - start AS duration_ns,
        thread AS thread_id, call
 FROM raw_overheads;
+
+CREATE VIEW collectives AS
+SELECT x.function AS name, x.communicator, x.sequence, x.member, x.size, x.peer, x.bytes, x.datatype,
+       x.start AS start_ns, x."end" AS end_ns, x."end" - x.start AS duration_ns,
+       t.pid, t.tid, t.thread_id, k.site, x.stack, x.call, x.op, x.is_open, x.is_inferred
+FROM raw_exchanges x
+JOIN threads t ON t.thread_id = x.thread
+LEFT JOIN raw_stacks k ON k.id = x.stack;

@@ -88,6 +88,7 @@ fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
         pid: process.pid,
         name: process.name.clone(),
         has_environment: process.environment.is_some(),
+        rank: process.rank,
     }))?;
     out.rows(trace.processes.entries().flat_map(|(id, process)| {
         let variables = process.environment.iter().flatten().cloned();
@@ -118,6 +119,7 @@ fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
     out.table(&trace.ranges)?;
     out.table(&trace.overheads)?;
     out.table(&trace.samples)?;
+    out.table(&trace.exchanges)?;
     out.table(&trace.blind)
 }
 

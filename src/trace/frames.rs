@@ -13,7 +13,7 @@ const FOREIGN_MODULES: &[&str] = &[
     "libtensorflow", "libonnxruntime", "libkokkos", "libpython", "python2", "python3", "libffi",
     "libc.", "libc-", "libm.", "libm-", "librt.", "librt-",
     "libc++", "libstdc++", "libgcc_s", "libpthread", "libdl.", "libdl-", "ld-",
-    "libgomp", "libomp", "libiomp", "libtbb", "libmpi.", "libmpi_", "libopen-pal", "libucp.",
+    "libgomp", "libomp", "libiomp", "libtbb", "libmpi.", "libmpi_", "libmpich", "libopen-pal", "libucp.",
     "libuct", "libucs.", "libucm.", "linux-vdso", "[", "nvcuda", "cudart64", "cublas64",
     "ToolsInjection", "ntdll.", "kernel32.", "KERNEL32.", "KernelBase.", "ucrtbase.",
 ];
@@ -42,7 +42,7 @@ const FOREIGN_SYMBOLS: &[&str] = &[
 const FRAMEWORKS: &[&str] = &[
     "torch", "functorch", "triton", "jax", "jaxlib", "jax_plugins", "cupy", "cupyx",
     "cupy_backends", "numba", "numba_cuda", "numpy", "cuda", "pycuda", "tensorflow", "nvidia",
-    "nvtx", "warp",
+    "nvtx", "warp", "mpi4py",
 ];
 
 /// Kineto cuts the search path off file names, so the standard library is known by name there.

@@ -4,6 +4,7 @@ mod api;
 mod backward;
 mod builder;
 mod conditional;
+mod exchanges;
 pub mod frames;
 mod gpu;
 mod host;
@@ -25,6 +26,7 @@ pub use api::*;
 pub use backward::*;
 pub use builder::*;
 pub use conditional::*;
+pub use exchanges::*;
 pub use gpu::*;
 pub use host::*;
 pub use ids::*;
@@ -64,6 +66,8 @@ pub struct Trace {
     pub ranges: Vec<Range>,
     /// Sorted by start.
     pub overheads: Vec<Overhead>,
+    /// Sorted by start.
+    pub exchanges: Vec<Exchange>,
     /// Sorted by thread, then by start.
     pub samples: Vec<Sample>,
     /// Sorted, disjoint stretches whose GPU records are missing. They are never idle time.

@@ -31,6 +31,12 @@ pub struct Recording {
     /// The driver's last message about a failed `assert` in a kernel.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub assertion: Option<String>,
+    /// Where the threads stood during the stall of a job's ranks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub threads: Vec<ThreadDump>,
+    /// The trace's time 0 in Unix time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub zero: Option<Ns>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,6 +60,9 @@ pub struct Stall {
     pub until: Ns,
     /// CUPTI's flush was blocked, so operations that finished may be missing.
     pub flush_is_blocked: bool,
+    /// Threads wait in MPI, and none in CUDA.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_in_mpi: bool,
 }
 
 /// No thread is in a CUDA call, and none gets anywhere.

@@ -32,6 +32,7 @@ pub struct Event<'a> {
     pub awaited_event: Raw<'a>,
     pub call_stack: Raw<'a>,
     pub rank: Raw<'a>,
+    pub collective: Collective<'a>,
     // Cuspy's.
     pub copy_kind: Raw<'a>,
     pub source_kind: Raw<'a>,
@@ -42,6 +43,18 @@ pub struct Event<'a> {
     pub details: Raw<'a>,
     /// ONNX Runtime's.
     pub grid_x: Raw<'a>,
+}
+
+/// What PyTorch's `record_param_comms` says.
+#[derive(Debug, Default)]
+pub struct Collective<'a> {
+    pub name: Raw<'a>,
+    pub datatype: Raw<'a>,
+    pub elements_in: Raw<'a>,
+    pub elements_out: Raw<'a>,
+    pub group: Raw<'a>,
+    pub size: Raw<'a>,
+    pub peer: Raw<'a>,
 }
 
 impl<'a> Event<'a> {
@@ -91,6 +104,13 @@ impl<'a> Event<'a> {
                 b"wait_on_cuda_event_id" => &mut self.awaited_event,
                 b"Call stack" => &mut self.call_stack,
                 b"rank" => &mut self.rank,
+                b"Collective name" => &mut self.collective.name,
+                b"dtype" => &mut self.collective.datatype,
+                b"In msg nelems" => &mut self.collective.elements_in,
+                b"Out msg nelems" => &mut self.collective.elements_out,
+                b"Process Group Name" => &mut self.collective.group,
+                b"Group size" => &mut self.collective.size,
+                b"Src Rank" | b"Dst Rank" => &mut self.collective.peer,
                 b"copy kind" => &mut self.copy_kind,
                 b"src kind" => &mut self.source_kind,
                 b"dst kind" | b"memory kind" => &mut self.target_kind,

@@ -1,6 +1,7 @@
 //! The events of PyTorch's profiler, from its Kineto and Cuspy backends.
 
 mod backward;
+mod collectives;
 mod kinds;
 pub mod merged;
 mod python;

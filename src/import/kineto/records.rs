@@ -156,6 +156,9 @@ impl Records {
         let index = self.builder.trace.ranges.len();
         self.builder.range(Range { start: time.start, end: time.end, thread, name, kind });
         self.threads.note_range(index, event);
+        if event.name.0 == b"record_param_comms" {
+            super::collectives::exchange(event, thread).into_iter().for_each(|it| self.builder.exchange(it));
+        }
         if !event.call_stack.0.is_empty() {
             self.python.add(&mut self.builder, event.call_stack, true, thread, time);
         } else if event.name.0 == COLLECTION {
@@ -225,6 +228,8 @@ impl Records {
                 *device = describe_device(device.number, properties);
             }
         }
+        let Trace { exchanges, origin, .. } = &mut self.builder.trace;
+        exchanges.iter_mut().filter(|it| it.peer.is_some()).for_each(|it| it.member = origin.rank);
         let mut trace = self.builder.finish_renumbered();
         guess_stream_kinds(&mut trace);
         let began = self.base_time.checked_add(start_at_zero(&mut trace));
@@ -307,7 +312,9 @@ fn start_at_zero(trace: &mut Trace) -> Ns {
     let overheads =
         trace.overheads.iter_mut().map(|overhead| [&mut overhead.start, &mut overhead.end]);
     let blind = trace.blind.iter_mut().map(|stretch| [&mut stretch.start, &mut stretch.end]);
+    let exchanges = trace.exchanges.iter_mut().map(|it| [&mut it.start, &mut it.end]);
     ops.chain(calls)
+        .chain(exchanges)
         .chain(ranges)
         .chain(overheads)
         .chain(blind)

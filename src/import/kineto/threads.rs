@@ -92,7 +92,7 @@ impl Threads {
         self.merge_aliases(trace);
         let pid = self.pid.unwrap_or(0);
         let name = self.names.remove(&(pid, None));
-        trace.processes[self.process] = Process { pid, name, environment: None };
+        trace.processes[self.process] = Process { pid, name, ..Process::default() };
         for thread in trace.threads.iter_mut() {
             thread.name = self.names.remove(&(pid, Some(thread.tid)));
         }

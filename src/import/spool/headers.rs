@@ -53,22 +53,25 @@ pub fn last_progress(headers: &[ProcessHeader]) -> Option<Ns> {
     headers.iter().filter_map(ProcessHeader::progress).max()
 }
 
-/// The longest wait in CUDA during which no process got anywhere, if it lasted `least`. While one
+/// The longest wait in CUDA or MPI during which no process got anywhere, if it lasted `least`. While one
 /// process works, another may well be waiting for it.
 pub fn stall(headers: &[ProcessHeader], least: Ns) -> Option<Stall> {
     let progress = last_progress(headers)?;
     let stalls = headers.iter().filter_map(|header| {
-        let since = header.waits_since(least)?.max(progress);
+        let in_cuda = header.waits_since(least);
+        let since = in_cuda.or_else(|| header.in_mpi_since())?.max(progress);
         let until = header.time(header::HEARTBEAT)?;
         // A thread left behind by a program that ended is no hang, but an exit that lasts is.
         let has_lasted =
             until - header.time(header::EXITED).map_or(since, |at| at.max(since)) >= least;
-        has_lasted.then(|| Stall { since, until, flush_is_blocked: header.flush_is_blocked() })
+        let (flush_is_blocked, is_in_mpi) = (header.flush_is_blocked(), in_cuda.is_none());
+        has_lasted.then_some(Stall { since, until, flush_is_blocked, is_in_mpi })
     });
     stalls.reduce(|a, b| Stall {
         since: a.since.min(b.since),
         until: a.until.max(b.until),
         flush_is_blocked: a.flush_is_blocked || b.flush_is_blocked,
+        is_in_mpi: a.is_in_mpi && b.is_in_mpi,
     })
 }
 
@@ -162,6 +165,15 @@ impl ProcessHeader {
         self.time(header::ATTACHED).or(self.time(header::REFUSED)).is_some()
     }
 
+    pub fn has_exchanged(&self) -> bool {
+        self.words[header::HAS_EXCHANGED] != 0
+    }
+
+    /// It is a worker, and no launcher or helper.
+    pub fn works(&self) -> bool {
+        self.used_cuda() || self.has_exchanged()
+    }
+
     pub fn was_refused(&self) -> bool {
         self.time(header::REFUSED).is_some()
     }
@@ -205,6 +217,10 @@ impl ProcessHeader {
     fn progress(&self) -> Option<Ns> {
         let returns = self.slots().map(|slot| self.instant(slot[slot::RETURNED]));
         returns.chain([self.time(header::PROGRESS), self.time(header::ATTACHED)]).flatten().max()
+    }
+
+    fn in_mpi_since(&self) -> Option<Ns> {
+        self.slots().filter_map(|slot| self.instant(slot[slot::IN_MPI])).min()
     }
 
     /// Since when one of its threads has been in a call, or has been polling.

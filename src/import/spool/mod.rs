@@ -41,6 +41,8 @@ pub struct Supervision {
     /// On the processes' own clock.
     pub stall: Option<Stall>,
     pub silence: Option<Silence>,
+    /// Where the threads of a job's ranks stood during the stall.
+    pub threads: Vec<ThreadDump>,
     pub exit_status: Option<u8>,
     pub assertion: Option<String>,
     /// How the program died, if it did not exit.
@@ -125,9 +127,9 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
         || headers.iter().any(|header| header.count(header::HANGS_ONLY) != 0);
     let incomplete = losses::account(&mut trace, lives.iter().map(|(_, life)| life));
 
-    let ranks = || headers.iter().filter(|header| header.used_cuda()).map(ProcessHeader::rank);
-    let shared_rank = ranks().next().flatten().filter(|&rank| ranks().all(|r| r == Some(rank)));
-    trace.origin.rank = shared_rank.or(supervision.rank.filter(|_| ranks().all(|r| r.is_none())));
+    // A launcher may start CUDA too, to count the GPUs.
+    let ranks = BTreeSet::from_iter(headers.iter().filter(|it| it.works()).filter_map(ProcessHeader::rank));
+    trace.origin.rank = ranks.first().copied().or(supervision.rank).filter(|_| ranks.len() < 2);
     // Forked workers end with `_exit` as a matter of course.
     let cut = lives.iter().zip(incomplete).filter(|((header, _), is_incomplete)| {
         header.is_unfinished() && (*is_incomplete || header.count(header::IS_FORKED) == 0)
@@ -142,6 +144,8 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
         silence: supervision.silence.clone().filter(|_| stall.is_none()),
         exit_status: supervision.exit_status,
         assertion: supervision.assertion.clone(),
+        threads: if stall.is_some() { supervision.threads.clone() } else { Vec::new() },
+        zero: headers.first().map(|first| origin - first.on_clock(0)),
         stall,
         hangs_only,
         problems,

@@ -140,6 +140,7 @@ impl<'a> Reader<'a> {
             Record::Thread(thread) => reader.switch_thread(&thread),
             Record::Call(call) => reader.log_call(&call),
             Record::Range(range) => reader.range(&range),
+            Record::Exchange(exchange) => reader.exchange(&exchange),
             other => reader.activity(other),
         })?;
         reader.finish_overheads();
@@ -192,7 +193,7 @@ impl<'a> Reader<'a> {
             Record::Text(it) => _ = defined.texts.insert(it.id, text(it.bytes)),
             Record::Process(it) => {
                 let process = &mut trace.processes[self.process];
-                process.name = Some(text(it.name));
+                (process.name, process.rank) = (Some(text(it.name)), self.header.rank());
                 process.environment = self.header.used_cuda().then(Vec::new);
                 let release = text(it.kernel_release);
                 if release.to_lowercase().contains("microsoft") {

@@ -1,5 +1,6 @@
 //! NVTX ranges and marks, taken straight from NVTX, so that they need neither CUPTI nor a flush.
 
+mod nccl;
 pub mod payloads;
 
 use std::borrow::Cow;
@@ -30,17 +31,24 @@ pub struct Shared {
     /// A handle to a string or a domain is the address of a leaked C string.
     registered: Mutex<HashSet<&'static [u8]>>,
     schemas: payloads::Schemas,
+    communicators: nccl::Communicators,
 }
 
-/// A thread's open ranges, with their domains.
+/// A thread's open ranges: their domains, their records, and those of NCCL's calls.
 #[derive(Default)]
-pub struct Pushed(Vec<(usize, Option<Place>)>);
+pub struct Pushed(Vec<(usize, [Option<Place>; 2])>);
 
 /// The ways in which NVTX passes a text.
 trait Message: Copy {
     /// # Safety
     /// The pointer is null or as NVTX's interface requires.
     unsafe fn text<'a>(self) -> Cow<'a, [u8]>;
+
+    /// # Safety
+    /// Likewise.
+    unsafe fn payload<'a>(self) -> Option<&'a nvtxPayloadData_t> {
+        None
+    }
 }
 
 impl Message for *const c_char {
@@ -60,6 +68,11 @@ impl Message for *const u32 {
 }
 
 impl Message for Attributes {
+    unsafe fn payload<'a>(self) -> Option<&'a nvtxPayloadData_t> {
+        // SAFETY: the caller's promise.
+        unsafe { payloads::attached(self) }
+    }
+
     unsafe fn text<'a>(self) -> Cow<'a, [u8]> {
         // SAFETY: the caller's promise; the type says which form the message has.
         unsafe {
@@ -96,12 +109,15 @@ extern "C" fn mark_in<M: Message>(_: Domain, message: M) {
 extern "C" fn push_in<M: Message>(domain: Domain, message: M) -> c_int {
     with_thread(|thread| {
         let place = begin(thread, message, false);
+        // SAFETY: the program passed this to NVTX.
+        let described = unsafe { message.payload().map(|data| (message.text(), data)) };
+        let call = described.and_then(|(name, data)| payloads::follow(thread, domain, &name, data));
         let pushed = &mut thread.ranges.0;
         if pushed.len() == MOST_OPEN {
             pushed.remove(0);
         }
         let level = pushed.iter().filter(|(other, _)| *other == domain as usize).count();
-        pushed.push((domain as usize, place));
+        pushed.push((domain as usize, [place, call]));
         level as c_int
     })
 }
@@ -110,9 +126,8 @@ extern "C" fn pop_in(domain: Domain) -> c_int {
     let level = with_thread(|thread| {
         let pushed = &mut thread.ranges.0;
         let is_in_domain = |(other, _): &(usize, _)| *other == domain as usize;
-        if let (_, Some(place)) = pushed.remove(pushed.iter().rposition(is_in_domain)?) {
-            place.set_end(thread.log.now());
-        }
+        let (_, places) = pushed.remove(pushed.iter().rposition(is_in_domain)?);
+        places.iter().flatten().for_each(|place| place.set_end(thread.log.now()));
         Some(pushed.iter().filter(|range| is_in_domain(range)).count() as c_int)
     });
     level.unwrap_or(-1)

@@ -1,5 +1,5 @@
 //! NVTX's payload extension, whose pushes and pops share one stack with the plain ones. NCCL ends
-//! some of its ranges through it. Of a payload only the message is read.
+//! some of its ranges through it. Of a payload only the message and NCCL's fields are read.
 
 use std::borrow::Cow;
 use std::ffi::{c_char, c_int};
@@ -7,17 +7,27 @@ use std::sync::Mutex;
 
 use cupti_sys::*;
 
-use super::{Domain, Message, end_in, mark_in, pop_in, push_in, start_in, with_thread};
+use super::{Attributes, Domain, Message, end_in, mark_in, nccl, pop_in, push_in, start_in, with_thread};
+use crate::spool::Place;
+use crate::thread::Thread;
 use crate::sys::{self, FastMap, lock};
 use crate::tracer::{self, TABLE_LIMIT};
 
 /// Ids below this one are the program's to choose.
 const FIRST_DYNAMIC_ID: u64 = 1 << 32;
+/// The `payloadType` of attributes that point to payloads, and hold their number in `reserved0`.
+const EXTENDED_PAYLOAD: i32 = 0xDFBD_0009_u32.cast_signed();
 /// Its functions are those of the current version, and its schemas are not.
 const EARLIER_VERSION: u32 = 0x0103;
 
 #[derive(Default)]
-pub struct Schemas(Mutex<FastMap<(usize, u64), Option<Field>>>);
+pub struct Schemas(Mutex<FastMap<(usize, u64), Schema>>);
+
+#[derive(Clone, Copy)]
+struct Schema {
+    message: Option<Field>,
+    nccl: nccl::Fields,
+}
 
 /// Where a payload has its message.
 #[derive(Clone, Copy)]
@@ -91,7 +101,9 @@ extern "C" fn register(domain: Domain, schema: Option<&nvtxPayloadSchemaAttr_t>)
             _ => schema.schemaId,
         };
         if schemas.len() < TABLE_LIMIT {
-            schemas.insert((domain as usize, id), Field::of(entries));
+            // SAFETY: as above.
+            let nccl = unsafe { nccl::Fields::of(entries) };
+            schemas.insert((domain as usize, id), Schema { message: Field::of(entries), nccl });
         }
         Some(id)
     })
@@ -104,12 +116,32 @@ fn name(domain: Domain, first: *const nvtxPayloadData_t, count: usize) -> Name {
         let schemas = lock(&tracer::obtain().filter(|_| !first.is_null())?.ranges.schemas.0);
         // SAFETY: the program passed these to NVTX.
         unsafe { std::slice::from_raw_parts(first, count) }.iter().rev().find_map(|data| {
-            let field = (*schemas.get(&(domain as usize, data.schemaId))?)?;
+            let field = schemas.get(&(domain as usize, data.schemaId))?.message?;
             // SAFETY: as above.
             unsafe { field.read(data) }
         })
     });
     Name(text.unwrap_or_default())
+}
+
+/// The first of the payloads that the attributes point to.
+///
+/// # Safety
+/// The program passed the attributes to NVTX, in the call that is in progress.
+pub unsafe fn attached<'a>(attributes: Attributes) -> Option<&'a nvtxPayloadData_t> {
+    // SAFETY: the caller's promise; the type says what the payload is.
+    unsafe {
+        let attributes = attributes.as_ref()?;
+        (attributes.payloadType == EXTENDED_PAYLOAD && attributes.reserved0 > 0).then_some(())?;
+        (attributes.payload.ullValue as *const nvtxPayloadData_t).as_ref()
+    }
+}
+
+/// Gives the record of NCCL's call, if the payload describes one.
+pub fn follow(thread: &mut Thread, domain: Domain, name: &[u8], data: &nvtxPayloadData_t) -> Option<Place> {
+    let schema = *lock(&thread.log.tracer.ranges.schemas.0).get(&(domain as usize, data.schemaId))?;
+    // SAFETY: the program passed this to NVTX.
+    unsafe { schema.nccl.follow(thread, name, data) }
 }
 
 extern "C" fn mark(domain: Domain, payloads: *const nvtxPayloadData_t, count: usize) {
@@ -124,7 +156,8 @@ extern "C" fn start(domain: Domain, payloads: *const nvtxPayloadData_t, count: u
     start_in(domain, &name(domain, payloads, count))
 }
 
-extern "C" fn pop(domain: Domain, _: *const nvtxPayloadData_t, _: usize) -> c_int {
+extern "C" fn pop(domain: Domain, first: Option<&nvtxPayloadData_t>, count: usize) -> c_int {
+    with_thread(|thread| _ = first.filter(|_| count > 0).map(|data| follow(thread, domain, b"", data)));
     pop_in(domain)
 }
 

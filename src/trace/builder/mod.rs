@@ -191,6 +191,14 @@ impl Builder {
         }
     }
 
+    /// `finish` finds its kernel.
+    pub fn exchange(&mut self, exchange: Exchange) {
+        match exchange.start <= exchange.end && exchange.interval().is_possible() {
+            true => self.trace.exchanges.push(exchange),
+            false => self.trace.quality.add(Counter::BadRange, 1),
+        }
+    }
+
     /// `finish` finds the call by thread and time, else by correlation if that is not 0.
     pub fn overhead(&mut self, overhead: Overhead, correlation: u32) {
         if flaw(overhead.start, overhead.end).is_none() {
@@ -223,6 +231,7 @@ impl Builder {
         }
         repair::merge_blind(trace);
         settle_installed(trace);
+        settle_exchanges(trace);
         self.trace
     }
 

@@ -82,6 +82,10 @@ impl Builder {
             threads.set(&mut range.thread);
             texts.set(&mut range.name);
         }
+        for exchange in &mut trace.exchanges {
+            threads.set(&mut exchange.thread);
+            stacks.set_some(&mut exchange.stack);
+        }
         for sample in &mut trace.samples {
             threads.set(&mut sample.thread);
             stacks.set_some(&mut sample.stack);

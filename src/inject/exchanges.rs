@@ -1,0 +1,34 @@
+//! Logs the calls of NCCL and MPI, numbered so that ranks can be matched in any part of a run.
+
+use std::sync::Mutex;
+
+use crate::format::{self, header};
+use crate::spool::Place;
+use crate::sys::{FastMap, lock};
+use crate::thread::Thread;
+use crate::tracer::TABLE_LIMIT;
+
+/// The peer of sends, or of receives. A communicator's collectives have none.
+pub type Lane = Option<(u32, bool)>;
+
+#[derive(Default)]
+pub struct Counts(Mutex<FastMap<(u64, Lane), u64>>);
+
+impl Counts {
+    /// `None` once the table is full: a count that began anew would be a wrong one.
+    fn next(&self, communicator: u64, lane: Lane) -> Option<u64> {
+        let mut counts = lock(&self.0);
+        (counts.len() < TABLE_LIMIT || counts.contains_key(&(communicator, lane))).then_some(())?;
+        let count = counts.entry((communicator, lane)).or_default();
+        Some(std::mem::replace(count, *count + 1))
+    }
+}
+
+/// Fills in the time, the stack and the number.
+pub fn begin(thread: &mut Thread, call: format::Exchange, lane: Lane) -> Option<Place> {
+    let Thread { log, stacks, .. } = thread;
+    log.tracer.spool.set(header::HAS_EXCHANGED, 1);
+    let sequence = call.communicator.and_then(|id| log.tracer.exchanges.next(id, lane));
+    let stack = stacks.take(log, true);
+    log.append(&format::Exchange { start: log.now(), stack, sequence, ..call }, log.lasts(false))
+}

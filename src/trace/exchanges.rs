@@ -1,0 +1,224 @@
+//! The calls through which ranks wait for each other: NCCL's, and MPI's blocking ones.
+
+use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
+
+use super::*;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Exchange {
+    /// Of the host's call. For an open one, `end` is the last moment at which it was seen open.
+    pub start: Ns,
+    pub end: Ns,
+    pub thread: ThreadId,
+    /// `ncclAllReduce`, `MPI_Bcast`.
+    pub function: String,
+    /// The same number in every member.
+    pub communicator: Option<u64>,
+    /// How many came before it since the communicator was made: collectives, or else sends to or
+    /// receives from this peer.
+    pub sequence: Option<u64>,
+    /// This process's rank in the communicator, and how many there are.
+    pub member: Option<u32>,
+    pub size: Option<u32>,
+    /// The other end or the root, in the communicator. Without one, in the job.
+    pub peer: Option<u32>,
+    /// One rank's share, where each has a share.
+    pub bytes: Option<u64>,
+    pub datatype: Option<String>,
+    pub stack: Option<StackId>,
+    pub is_open: bool,
+    /// Only a kernel's or a range's name says what it is.
+    pub is_inferred: bool,
+    /// The launch that carries it, with the others of its group, and that kernel's record.
+    pub call: Option<CallId>,
+    pub op: Option<OpId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub enum Pattern {
+    AllReduce,
+    AllGather,
+    ReduceScatter,
+    AllToAll,
+    Barrier,
+    Broadcast,
+    Scatter,
+    Reduce,
+    Gather,
+    Scan,
+    Send,
+    Recv,
+    /// Sends and receives whose peers are not known.
+    SendRecv,
+    /// For requests or a message, of no known collective.
+    Wait,
+    Unknown,
+}
+
+impl Pattern {
+    /// From the name of a function, an operator or a kernel.
+    pub fn named(name: &str) -> Self {
+        use Pattern::*;
+        #[rustfmt::skip]
+        const WORDS: [(&str, Pattern); 17] = [
+            ("allreduce", AllReduce), ("allgather", AllGather), ("reducescatter", ReduceScatter),
+            ("alltoall", AllToAll), ("barrier", Barrier), ("broadcast", Broadcast),
+            ("bcast", Broadcast), ("scatter", Scatter), ("crossdevice", AllReduce),
+            ("reduce", Reduce), ("gather", Gather), ("scan", Scan), ("sendrecv", SendRecv),
+            ("send", Send), ("recv", Recv), ("wait", Wait), ("probe", Wait),
+        ];
+        let name = name.split(['(', '<']).next().unwrap_or(name).to_lowercase().replace('_', "");
+        WORDS.iter().find(|(word, _)| name.contains(word)).map_or(Unknown, |&(_, pattern)| pattern)
+    }
+
+    /// No member can finish before all have come.
+    pub fn joins_all(self) -> bool {
+        use Pattern::*;
+        matches!(self, AllReduce | AllGather | ReduceScatter | AllToAll | Barrier | SendRecv | Unknown)
+    }
+
+    pub fn is_pairwise(self) -> bool {
+        matches!(self, Self::Send | Self::Recv)
+    }
+
+    pub fn nccl_function(self) -> String {
+        match self {
+            Self::Unknown => "collective".into(),
+            _ => format!("nccl{self:?}"),
+        }
+    }
+}
+
+impl Exchange {
+    pub fn new(Interval { start, end }: Interval, thread: ThreadId, function: String) -> Self {
+        let (communicator, sequence, member, size, peer, bytes, datatype) = Default::default();
+        Self {
+            start, end, thread, function, communicator, sequence, member, size, peer, bytes, datatype,
+            stack: None, is_open: false, is_inferred: false, call: None, op: None,
+        }
+    }
+
+    /// The thread itself waits in it, and no kernel.
+    pub fn is_on_host(&self) -> bool {
+        self.function.starts_with("MPI_")
+    }
+
+    pub fn interval(&self) -> Interval {
+        Interval::new(self.start, self.end)
+    }
+}
+
+/// Ties NCCL's calls to their kernels, and infers those that the source does not describe.
+pub fn settle_exchanges(trace: &mut Trace) {
+    let mut exchanges = std::mem::take(&mut trace.exchanges);
+    if exchanges.iter().all(Exchange::is_on_host) {
+        exchanges.extend(named_by_ranges(trace));
+    }
+    let order = |it: &Exchange| (it.start, it.op, it.thread, it.end);
+    exchanges.sort_by_key(order);
+    number_from_creation(trace, &mut exchanges);
+    let unclaimed = link(trace, &mut exchanges);
+    exchanges.extend(unclaimed);
+    exchanges.sort_by_key(order);
+    trace.exchanges = exchanges;
+}
+
+fn named_by_ranges(trace: &Trace) -> impl Iterator<Item = Exchange> {
+    let is_call = |name: &str| {
+        name.starts_with("nccl") && name.eq_ignore_ascii_case(&Pattern::named(name).nccl_function())
+    };
+    let calls: IdVec<TextId, bool> = trace.texts.iter().map(|name| is_call(name)).collect();
+    trace.ranges.iter().filter(move |range| calls[range.name]).map(|range| {
+        let (time, function) = (Interval::new(range.start, range.end), trace.texts[range.name].to_string());
+        Exchange { is_inferred: true, ..Exchange::new(time, range.thread, function) }
+    })
+}
+
+/// A trace that saw a process's only communicator made has seen all of its collectives.
+fn number_from_creation(trace: &Trace, exchanges: &mut [Exchange]) {
+    let creates = |name: &str| name.starts_with("ncclCommInit") || name == "ncclCommSplit";
+    let mut made = IdVec::<ProcessId, usize>::from(vec![0; trace.processes.len()]);
+    for range in trace.ranges.iter().take_while(|_| exchanges.first().is_some()) {
+        made[trace.threads[range.thread].process] += usize::from(creates(&trace.texts[range.name]));
+    }
+    let mut counts = FxHashMap::<_, u64>::default();
+    for exchange in exchanges.iter_mut().filter(|it| it.sequence.is_none() && !it.is_on_host()) {
+        let process = trace.threads[exchange.thread].process;
+        if made[process] == 1 && !Pattern::named(&exchange.function).is_pairwise() {
+            let count = counts.entry((process, *exchange.communicator.get_or_insert(0))).or_default();
+            exchange.sequence = Some(std::mem::replace(count, *count + 1));
+        }
+    }
+}
+
+/// Each launch of a collective kernel, with the kernel's name and its record if it has one.
+fn launches(trace: &Trace) -> Vec<(CallId, Option<OpId>, TextId)> {
+    let mut known = FxHashMap::default();
+    let mut exchanges = |name: TextId| *known.entry(name).or_insert_with(|| is_collective(&trace.texts[name]));
+    let name = |work: &Work| match work {
+        Work::Kernel(kernel) if exchanges(kernel.name) => Some(kernel.name),
+        _ => None,
+    };
+    let names: IdVec<WorkId, _> = trace.works.iter().map(name).collect();
+    let name = |it: &Arguments| it.kernel.filter(|&name| exchanges(name));
+    let launched: IdVec<ArgumentsId, _> = trace.arguments.iter().map(name).collect();
+    if names.iter().chain(launched.iter()).all(Option::is_none) {
+        return Vec::new();
+    }
+    let ran = trace.ops.entries().filter_map(|(id, op)| Some((op.call?, Some(id), names[op.work]?)));
+    let submitted = trace.calls.entries().filter_map(|(id, call)| {
+        let is_launch = trace.apis[call.api].kind == CallKind::Launch && !call.is_nested;
+        Some((id, None, launched[call.arguments.filter(|_| is_launch)?]?))
+    });
+    let mut all = Vec::from_iter(ran.chain(submitted));
+    all.sort_by_key(|&(call, op, _)| (call, op.is_none(), op));
+    all.dedup_by(|later, earlier| later.0 == earlier.0 && later.1.is_none());
+    all
+}
+
+/// NCCL launches inside a call or, for a group, once for each communicator at the group's end.
+/// Returns an exchange for each kernel that no call accounts for, such as a graph's.
+fn link(trace: &Trace, exchanges: &mut [Exchange]) -> Vec<Exchange> {
+    let (mut next, mut pending, mut unclaimed) = (0, Vec::<usize>::new(), Vec::new());
+    for (id, op, name) in launches(trace) {
+        let (call, name) = (&trace.calls[id], &*trace.texts[name]);
+        let begun = exchanges.partition_point(|it| it.start <= call.start).max(next);
+        pending.extend((next..begun).filter(|&at| !exchanges[at].is_on_host() && exchanges[at].size != Some(1)));
+        next = begun;
+        let process = |thread: ThreadId| trace.threads[thread].process;
+        let of_thread = |at: &usize| exchanges[*at].thread == call.thread;
+        let of_process = |at: &usize| process(exchanges[*at].thread) == process(call.thread);
+        if let Some(around) = pending.iter().copied().rfind(of_thread).filter(|&at| exchanges[at].end >= call.end) {
+            pending.retain(|at| *at == around || !of_thread(at));
+        }
+        let first = pending.iter().copied().find(of_thread).or(pending.iter().copied().find(of_process));
+        let group = first.map(|at| (exchanges[at].thread, exchanges[at].communicator));
+        let is_carried = |at: &mut usize| Some((exchanges[*at].thread, exchanges[*at].communicator)) == group;
+        let carried = Vec::from_iter(pending.extract_if(.., is_carried));
+        for &at in &carried {
+            let exchange = &mut exchanges[at];
+            (exchange.call, exchange.op, exchange.stack) = (Some(id), op, exchange.stack.or(call.stack));
+            exchange.datatype = exchange.datatype.take().or(datatype(name).filter(|_| carried.len() == 1));
+        }
+        if carried.is_empty() && !call.is_captured {
+            let function = Pattern::named(name).nccl_function();
+            unclaimed.push(Exchange {
+                call: Some(id),
+                op,
+                stack: call.stack,
+                datatype: datatype(name),
+                is_inferred: true,
+                ..Exchange::new(call.interval(), call.thread, function)
+            });
+        }
+    }
+    unclaimed
+}
+
+/// `f32` of `ncclDevKernel_AllReduce_Sum_f32_RING_LL`. Kernels that only move bytes have none.
+fn datatype(kernel: &str) -> Option<String> {
+    let mut words = kernel.strip_prefix("ncclDevKernel_")?.split('_');
+    words.next().filter(|pattern| pattern.contains("Reduce"))?;
+    words.nth(1).map(Into::into)
+}
