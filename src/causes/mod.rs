@@ -17,6 +17,7 @@ mod idle;
 mod incident;
 mod labelling;
 mod labels;
+pub mod ledger;
 mod loss;
 mod overtaking;
 mod pace;

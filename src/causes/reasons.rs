@@ -100,6 +100,13 @@ pub fn advise(case: &Case, reason: Reason, evidence: &Evidence) -> (&'static str
                 .into(),
             "the thread has a core whenever it can run",
         ),
+        Reason::Mpi => (
+            "the GPU waits while the host is in an MPI call",
+            "Give `cuwhy report` the traces of all ranks, and it says whether one of them is late. \
+             If none is, use the non-blocking call and launch work before waiting for it."
+                .into(),
+            "the call neither waits nor keeps the thread from launching",
+        ),
         Reason::Computing => (
             "the GPU waits while the host computes",
             "Make this cheaper, move it to the GPU, or do it in another thread or process while \

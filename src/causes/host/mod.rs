@@ -52,6 +52,7 @@ pub struct Host<'t> {
     episodes: IdVec<ThreadId, Vec<Episode>>,
     /// The annotations that say what a thread does.
     notes: IdVec<ThreadId, Vec<(Interval, Deed)>>,
+    in_mpi: IdVec<ThreadId, Vec<(Interval, Deed)>>,
     company: Company,
     /// When any thread collects garbage, which holds the GIL throughout.
     collections: IdVec<ProcessId, IntervalSet>,
@@ -70,7 +71,13 @@ impl<'t> Host<'t> {
             IntervalSet::from_iter(trace.samples.iter().filter(collects).map(Sample::interval))
         });
         let collections = collections.collect();
-        Self { trace, readings, episodes, notes: notes(trace), company, collections }
+        let mut in_mpi: IdVec<ThreadId, _> = vec![Vec::new(); trace.threads.len()].into();
+        for call in trace.exchanges.iter().filter(|it| it.is_on_host()) {
+            let site = call.stack.and_then(|stack| sites.of_stack(stack));
+            let task = Task { reason: Some(Reason::Mpi), place: site };
+            in_mpi[call.thread].push((call.interval(), Deed { task, site, ..Deed::default() }));
+        }
+        Self { trace, readings, episodes, notes: notes(trace), in_mpi, company, collections }
     }
 
     /// The work of a library that a call at this time is part of.
@@ -91,6 +98,19 @@ impl<'t> Host<'t> {
     /// Divides a pause among what was done in it. The way from one operator to the next is left
     /// out, being part of launching.
     pub fn divide(&self, graph: &Graph, pause: &Pause, mut visit: impl FnMut(Deed, Ns)) {
+        let (calls, Interval { mut start, end }) = (&self.in_mpi[pause.thread], pause.interval);
+        let later = &calls[calls.partition_point(|(call, _)| call.end <= start)..];
+        for (call, deed) in later.iter().take_while(|(call, _)| call.start < end) {
+            let inside = call.intersection(Interval::new(start, end));
+            let before = Pause { interval: Interval::new(start, inside.start), ..*pause };
+            self.divide_sampled(graph, &before, &mut visit);
+            visit(*deed, inside.duration());
+            start = inside.end;
+        }
+        self.divide_sampled(graph, &Pause { interval: Interval::new(start, end), ..*pause }, &mut visit);
+    }
+
+    fn divide_sampled(&self, graph: &Graph, pause: &Pause, mut visit: impl FnMut(Deed, Ns)) {
         let mut unseen = pause.interval.duration();
         let samples = self.trace.samples_during(pause.thread, pause.interval);
         for (at, sample) in samples.iter().enumerate() {

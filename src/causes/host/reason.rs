@@ -11,10 +11,11 @@ pub enum Reason {
     Sleeping,
     CpuStarved,
     Computing,
+    Mpi,
 }
 
 impl Reason {
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 10] = {
         use Reason::*;
         [
             DataLoading,
@@ -25,8 +26,7 @@ impl Reason {
             Io,
             Sleeping,
             CpuStarved,
-            Computing,
-        ]
+            Computing, Mpi, ]
     };
 
     pub fn name(self) -> &'static str {
@@ -40,6 +40,7 @@ impl Reason {
             Self::Sleeping => "sleeping",
             Self::CpuStarved => "cpu-starved",
             Self::Computing => "computing",
+Self::Mpi => "mpi",
         }
     }
 
