@@ -1,9 +1,9 @@
 //! The part of `report --json` that is merged across ranks.
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
-use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 
+use crate::causes::ledger::Ledger;
 use crate::import::Source;
 use crate::trace::Ns;
 
@@ -25,8 +25,25 @@ pub struct Summary {
     pub devices: Vec<Device>,
     #[serde(default)]
     pub findings: Vec<Finding>,
-    pub hang: Option<IgnoredAny>,
+    pub hang: Option<Trouble>,
+    pub crash: Option<Trouble>,
     pub quality: Quality,
+    #[serde(default, deserialize_with = "ledger")]
+    pub ledger: Option<Ledger>,
+}
+
+fn ledger<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Ledger>, D::Error> {
+    let text = Option::<String>::deserialize(field)?;
+    text.map(|it| Ledger::decode(&it).map_err(serde::de::Error::custom)).transpose()
+}
+
+/// A rank's own account of its hang or its crash.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Trouble {
+    pub summary: String,
+    pub causes: Vec<String>,
+    pub stalled_ns: Ns,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -57,6 +74,17 @@ pub struct Finding {
     pub causes: Vec<String>,
     pub gain_ns: Ns,
     pub site: Option<String>,
+    #[serde(default)]
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Part {
+    pub cause: String,
+    pub reason: Option<String>,
+    pub summary: String,
+    pub fix: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -89,6 +117,12 @@ impl Summary {
     pub fn per_gpu(&self, figure: impl Fn(&Device) -> Ns) -> Ns {
         let total: i128 = self.devices.iter().map(|gpu| i128::from(figure(gpu))).sum();
         (total / self.devices.len().max(1) as i128) as Ns
+    }
+
+    /// The time spent in collective kernels alone, or in MPI.
+    pub fn communication_ns(&self) -> Ns {
+        let in_mpi = self.ledger.as_ref().map_or(0, |it| it.mpi_ns);
+        self.per_gpu(|gpu| gpu.collective_only_ns).max(in_mpi)
     }
 
     fn times(&self) -> impl Iterator<Item = Ns> + '_ {

@@ -37,6 +37,7 @@ pub struct FullReport<'a> {
     idle: IdleByCause,
     work: WorkTables<'a>,
     gaps: GapList<'a>,
+    analysis: &'a Analysis<'a>,
 }
 
 pub fn write(
@@ -79,6 +80,7 @@ pub fn with_analysis<T>(
         idle,
         work,
         gaps,
+        analysis: &analysis,
     })
 }
 
@@ -166,6 +168,9 @@ results! {
         // Folders would mean nothing on another machine.
         trace: Option<String> = capture.name.file_name().map(|name| name.to_string_lossy().into()),
         capture: Provenance = Provenance::new(capture),
+        /// The rank's collectives, for `cuwhy report` to merge with those of others. It is opaque.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        ledger: Option<String> = full.analysis.ledger(capture.began).map(|it| it.encode()),
     }
 
     struct Origin(origin: &trace::Origin) {

@@ -108,7 +108,7 @@ impl<'a> Scales<'a> {
                 Key::Lost(cause, reason, site) => (Some(cause.name().into()), reason.map(|it| it.name().into()), site),
                 Key::Work(work) => {
                     let (op, _) = self.works[&work];
-                    (None, Some(trace.op_name(op)), trace.ops[op].call.and_then(|call| sites.of(call)))
+                    (None, Some(trace.work_label(&trace.works[work])), trace.ops[op].call.and_then(|call| sites.of(call)))
                 }
             };
             Burden { cause, detail, site: site.map(|site| trace.frame_site(sites.frame(site))) }

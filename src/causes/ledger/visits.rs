@@ -20,7 +20,7 @@ const LEAST_ROUNDS: usize = 4;
 
 impl Analysis<'_> {
     /// `None` for a process that neither met others nor is a rank.
-    pub fn ledger(&self) -> Option<Ledger> {
+    pub fn ledger(&self, zero_ns: Option<Ns>) -> Option<Ledger> {
         let (trace, scope) = (self.trace(), self.scope());
         let is_own = |it: &&Exchange| scope.contains_process(trace.threads[it.thread].process);
         let own = Vec::from_iter(trace.exchanges.iter().filter(is_own));
@@ -49,7 +49,7 @@ impl Analysis<'_> {
             requests: requests.into_iter().collect(),
             burdens: scales.burdens(),
             step_ns,
-            zero_ns: trace.recording.as_ref().and_then(|it| it.zero),
+            zero_ns: zero_ns.or(trace.recording.as_ref().and_then(|it| it.zero)).filter(|zero| (0..1 << 62).contains(zero)),
             fate: self.fate(own.last().copied()),
         })
     }
