@@ -54,6 +54,7 @@ pub use part::{Instance, Part};
 pub use path::{Activity, CriticalPath};
 pub use ranking::Related;
 pub use readbacks::Readbacks;
+pub use rule::Explanation;
 pub use serialization::Serialization;
 pub use slow_steps::{Extra, StepTimes};
 pub use stream_gaps::StreamGaps;

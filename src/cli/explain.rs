@@ -7,7 +7,7 @@ use anyhow::Result;
 
 use super::args::Format;
 use crate::causes::{Cause, Reason};
-use crate::report::explanation::{CauseList, Explained};
+use crate::report::explanation::{CauseList, Explained, Topic};
 
 /// Describe a cause: its rule, its evidence and its fix
 #[derive(Debug, clap::Args)]
@@ -18,14 +18,15 @@ Examples:
 pub struct Args {
     /// A cause, as findings name it, or one of the host's reasons
     #[arg(value_parser = cause_or_reason)]
-    cause: Option<Cause>,
+    cause: Option<Topic>,
     #[command(flatten)]
     format: Format,
 }
 
-fn cause_or_reason(name: &str) -> Result<Cause, <Cause as FromStr>::Err> {
+fn cause_or_reason(name: &str) -> Result<Topic, <Cause as FromStr>::Err> {
     let is_reason = Reason::ALL.iter().any(|reason| reason.name() == name);
-    if is_reason { Ok(Cause::HostWork) } else { name.parse() }
+    let cause = || if is_reason { Ok(Cause::HostWork) } else { name.parse() };
+    Topic::all().find(|it| it.name() == name).map_or_else(|| cause().map(Topic::OnOneRank), Ok)
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

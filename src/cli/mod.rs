@@ -10,6 +10,7 @@ mod env;
 mod explain;
 mod export;
 mod gaps;
+mod job;
 mod man;
 mod ops;
 mod output;

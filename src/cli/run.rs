@@ -9,14 +9,19 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::check::{Gate, RuleArgs};
+use super::job::{self, Merged, Outcome};
 use super::output::note;
 use super::tracing::{TracingArgs, positive_seconds};
+use crate::import::Capture;
 use crate::import::spool::headers::{self, ProcessHeader};
 use crate::import::spool::{self, Supervision};
 use crate::record::{self, Ended, Event, Naming, Spool, Watch};
 use crate::report::{self, Page};
 use crate::trace::{Filter, Ns, Scope, Trace};
 use crate::{Check, progress, store, units};
+
+/// The processes of each rank. Those of none are with the first.
+type Groups = BTreeMap<Option<u32>, Vec<ProcessHeader>>;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -237,15 +242,11 @@ fn tell(event: Event) {
         Event::Stalled { headers, supervision } => {
             // The stacks of a silence need no records, which can take long to read.
             let headers = if supervision.stall.is_some() { headers } else { &[] };
-            match spool::read_processes(headers, supervision) {
-                Ok(trace) => {
-                    let diagnosis = report::hang::Trouble::new(&trace);
-                    _ = report::write_text(&mut stderr(), page(), &[&diagnosis]);
-                }
-                Err(error) => note(&format!("the program has stalled, but {error:#}")),
+            if let Err(error) = tell_stall(headers, supervision) {
+                note(&format!("the program has stalled, but {error:#}"));
             }
-            let flag =
-                if supervision.stall.is_some() { "--kill-on-hang" } else { "--kill-on-host-hang" };
+            let is_in_cuda = supervision.stall.as_ref().is_some_and(|it| !it.is_in_mpi);
+            let flag = if is_in_cuda { "--kill-on-hang" } else { "--kill-on-host-hang" };
             note(&format!("the program is left running; Ctrl-C or {flag} ends it"));
         }
         Event::Resumed => note("the program is making progress again"),
@@ -255,6 +256,33 @@ fn tell(event: Event) {
             units::count(count, "traced process")
         )),
     }
+}
+
+fn tell_stall(headers: &[ProcessHeader], supervision: &Supervision) -> Result<()> {
+    let groups = by_rank(headers.to_vec());
+    if groups.len() > 1 {
+        let job = Merged::new(summaries(&groups, supervision, Path::new(""), &None))?;
+        return Ok(report::write_text(&mut stderr(), page(), &[&job.report(None)])?);
+    }
+    let trace = spool::read_processes(headers, supervision)?;
+    Ok(report::write_text(&mut stderr(), page(), &[&report::hang::Trouble::new(&trace)])?)
+}
+
+/// Each rank is read by itself, which costs less than to pick it out of the whole.
+fn summaries(groups: &Groups, supervision: &Supervision, file: &Path, range: &Option<String>) -> Vec<Outcome> {
+    let of_rank = |headers: &Vec<ProcessHeader>| match spool::read_processes(headers, supervision) {
+        Ok(trace) => summarise(&named(trace, file), range),
+        Err(error) => vec![Err(error)],
+    };
+    groups.values().flat_map(of_rank).collect()
+}
+
+fn named(trace: Trace, file: &Path) -> crate::Trace {
+    crate::Trace(Capture { name: file.into(), ..trace.into() })
+}
+
+fn summarise(trace: &crate::Trace, range: &Option<String>) -> Vec<Outcome> {
+    job::summarise_trace(trace, &scope_of(&trace.0.trace, range).filter)
 }
 
 fn page() -> Page {
@@ -279,24 +307,39 @@ fn conclude(
              `nvidia-smi` works; a container needs `--gpus all`."
         });
     }
-    let groups = by_rank(headers, naming.has_rank());
-    let (mut written, mut checked) = (Ok(()), Ok(()));
-    for (&rank, headers) in &groups {
+    let groups = by_rank(headers.clone());
+    let is_job = groups.len() > 1;
+    let files = if naming.has_rank() { groups.clone() } else { Groups::from([(None, headers)]) };
+    let (mut written, mut checked, mut ranks, mut names) = (Ok(()), Ok(()), Vec::new(), Vec::new());
+    for (&rank, headers) in &files {
         let file = naming.file(rank);
         let bar = progress::Task::new("Writing the trace", None);
-        let trace = spool::read_processes(headers, supervision)?;
+        let trace = named(spool::read_processes(headers, supervision)?, &file);
         let force = args.force && args.output.is_some();
-        let (stored, text) =
-            rayon::join(|| store::write(&trace, &file, force), || text_of(&trace, args));
+        let analyse = || {
+            ranks.extend(match (is_job, rank) {
+                (false, _) => Vec::new(),
+                (true, Some(_)) => summarise(&trace, &args.range),
+                (true, None) => summaries(&groups, supervision, &file, &args.range),
+            });
+            (!is_job || args.full).then(|| text_of(&trace.0.trace, args))
+        };
+        let (stored, text) = rayon::join(|| store::write(&trace.0.trace, &file, force), analyse);
         drop(bar);
-        if let Some(rank) = rank.filter(|_| groups.len() > 1) {
-            note(&format!("rank {rank}:"));
+        if let Some(text) = text {
+            rank.filter(|_| is_job).inspect(|rank| note(&format!("rank {rank}:")));
+            _ = stderr().write_all(&text);
         }
-        _ = stderr().write_all(&text);
-        written = written.and(stored.inspect(|()| note(&format!("wrote {}", file.display()))));
-        checked = checked.and(
-            gate.as_mut().map_or(Ok(()), |gate| gate.judge(&crate::Trace(trace.into()), &file)),
-        );
+        written = written.and(stored.inspect(|()| names.push(file.display().to_string())));
+        checked = checked.and(gate.as_mut().map_or(Ok(()), |gate| gate.judge(&trace, &file)));
+    }
+    if is_job {
+        _ = report::write_text(&mut stderr(), page(), &[&Merged::new(ranks)?.report(None)]);
+    }
+    match &names[..] {
+        [] => {}
+        [first, _, _, .., last] => note(&format!("wrote {first} to {last}")),
+        _ => names.iter().for_each(|name| note(&format!("wrote {name}"))),
     }
     written?;
     let show = |report: &Check| Ok(report::write_text(&mut stderr(), page(), &[report])?);
@@ -304,13 +347,16 @@ fn conclude(
     Ok(status.inspect_err(|error| note(&format!("cannot check: {error:#}"))).unwrap_or(2))
 }
 
-/// In one piece, so that the reports of several ranks do not mix.
-fn text_of(trace: &Trace, args: &Args) -> Vec<u8> {
-    let filter = Filter { range: args.range.clone(), ..Filter::default() };
-    let scope = Scope::new(trace, &filter).unwrap_or_else(|error| {
+fn scope_of(trace: &Trace, range: &Option<String>) -> Scope {
+    Scope::new(trace, &Filter { range: range.clone(), ..Filter::default() }).unwrap_or_else(|error| {
         note(&format!("{error}. The report covers the whole run."));
         Scope::whole(trace)
-    });
+    })
+}
+
+/// In one piece, so that the reports of several ranks do not mix.
+fn text_of(trace: &Trace, args: &Args) -> Vec<u8> {
+    let scope = scope_of(trace, &args.range);
     let mut text = Vec::new();
     _ = match args.full {
         true => report::summary::write(&mut text, page(), trace, &scope, None),
@@ -320,14 +366,9 @@ fn text_of(trace: &Trace, args: &Args) -> Vec<u8> {
 }
 
 /// A launcher inside the run, such as `torchrun`, gives its processes ranks of their own.
-fn by_rank(
-    headers: Vec<ProcessHeader>,
-    is_wanted: bool,
-) -> BTreeMap<Option<u32>, Vec<ProcessHeader>> {
-    let rank = |header: &ProcessHeader| {
-        is_wanted.then(|| header.rank().or_else(record::rank).unwrap_or(0))
-    };
-    let users = headers.iter().filter(|header| header.works());
+fn by_rank(headers: Vec<ProcessHeader>) -> Groups {
+    let rank = |header: &ProcessHeader| header.rank().or_else(record::rank);
+    let users = headers.iter().filter(|header| header.works() && rank(header).is_some());
     let mut groups: BTreeMap<_, _> = users.map(|header| (rank(header), Vec::new())).collect();
     let first = groups.keys().next().copied().unwrap_or(None);
     groups.entry(first).or_default();

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::JobCause;
 use super::meetings::{Lane, Meeting, Members, Seat, membership};
 use crate::causes::ledger::{End, Request, State};
 use crate::trace::{MILLISECOND, Ns, Pattern};
@@ -50,11 +51,11 @@ impl Kind {
         !matches!(self, Self::Missing | Self::Transfer)
     }
 
-    pub fn cause(self) -> Option<&'static str> {
+pub fn cause(self) -> Option<JobCause> {
         match self {
-            Self::Missing => Some("rank-missing"),
+            Self::Missing => Some(JobCause::RankMissing),
             Self::Transfer => None,
-            _ => Some("collective-mismatch"),
+            _ => Some(JobCause::CollectiveMismatch),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Merges the summaries of a job's ranks: who holds it up, why it hangs, and which causes they share.
 
+mod cause;
 pub mod discord;
 mod excess;
 mod lag;
@@ -16,8 +17,9 @@ mod windows;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
+pub use cause::JobCause;
 pub use lag::{Lag, Measure};
-pub use summary::{MERGED_FORMAT, REPORT_FORMAT, Summary, VERSION, has_format};
+pub use summary::{MERGED_FORMAT, REPORT_FORMAT, Summary, Trouble, VERSION, has_format};
 
 use self::verdict::{Pace, Verdict};
 use crate::trace::Ns;
@@ -83,6 +85,25 @@ impl Job {
     pub fn verdict(&self) -> Option<&Verdict> {
         let gain = |pace: &Pace| pace.step_ns - pace.predicted_step_ns();
         self.verdicts.iter().rev().max_by_key(|it| (it.discord.is_some(), it.pace.as_ref().map(gain)))
+    }
+
+    pub fn member(&self, verdict: &Verdict, rank: usize) -> &Rank {
+        &self.ranks[verdict.places[rank]]
+    }
+
+    /// How a straggler holds up its collectives, where those were matched.
+    pub fn delay_of(&self, rank: &Rank) -> Option<&stragglers::Straggler> {
+        let verdict = self.verdicts.get(rank.window)?;
+        let all = &verdict.pace.as_ref()?.delays.stragglers;
+        all.iter().find(|it| std::ptr::eq(self.member(verdict, it.rank), rank))
+    }
+
+    /// The ranks without a file, if a collective lacks that many members or more.
+    pub fn unseen(&self, discord: &discord::Discord) -> Vec<u32> {
+        const MOST: usize = 1 << 16;
+        let missing = self.missing().into_iter().flat_map(|(first, last)| first..=last);
+        let missing = Vec::from_iter(missing.take(MOST));
+        if missing.len() <= discord.unseen { missing } else { Vec::new() }
     }
 
     pub fn is_hung(&self) -> bool {

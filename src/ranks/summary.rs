@@ -83,7 +83,6 @@ pub struct Finding {
 pub struct Part {
     pub cause: String,
     pub reason: Option<String>,
-    pub summary: String,
     pub fix: String,
 }
 

@@ -32,8 +32,6 @@ pub struct Pace {
     pub traffic: Vec<Traffic>,
     /// In a pipeline, the rank that waits least.
     pub longest_stage: Option<usize>,
-    /// The time that each rank waited for others.
-    pub waits: Vec<Ns>,
     pub is_inferred: bool,
 }
 
@@ -93,7 +91,6 @@ fn pace(web: &Web) -> Pace {
         slow_link: web.slow_link(),
         traffic: web.traffic(),
         longest_stage: stages.min_by_key(|&it| waits[it]).filter(|&it| spread - waits[it] > span_ns / 10),
-        waits,
         is_inferred: web.counted().any(|it| !it.meeting.is_numbered || web.members.request(it.arrivals[0].seat).is_inferred),
     }
 }

@@ -2,16 +2,42 @@
 
 use super::Column::{Left, Prose};
 use super::{Page, Section, Table};
-use crate::causes::Cause;
+use crate::causes::{Cause, Explanation};
+use crate::ranks::JobCause;
+
+#[derive(Clone, Copy, Debug, serde::Serialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(untagged)]
+pub enum Topic {
+    OnOneRank(Cause),
+    OfJob(JobCause),
+}
+
+impl Topic {
+    pub fn all() -> impl Iterator<Item = Self> {
+        Cause::ALL.map(Self::OnOneRank).into_iter().chain(JobCause::ALL.map(Self::OfJob))
+    }
+
+    pub fn name(self) -> &'static str {
+        self.words().0
+    }
+
+    fn words(self) -> (&'static str, &'static str, Explanation) {
+        match self {
+            Self::OnOneRank(it) => (it.name(), it.summary(), it.explanation()),
+            Self::OfJob(it) => (it.name(), it.summary(), it.explanation()),
+        }
+    }
+}
 
 results! {
-    pub struct CauseList() { causes: Vec<Explained> = Cause::ALL.map(Explained::new).into() }
+    pub struct CauseList() { causes: Vec<Explained> = Topic::all().map(Explained::new).collect() }
 
-    pub struct Explained(cause: Cause)
-    with text = cause.explanation();
+    pub struct Explained(topic: Topic)
+    with (_, summary, text) = topic.words();
     {
-        cause: Cause = cause,
-        summary: &'static str = cause.summary(),
+        cause: Topic = topic,
+        summary: &'static str = summary,
         rule: &'static str = text.rule,
         evidence: &'static str = text.evidence,
         not_blamed: &'static str = text.innocent,
@@ -24,7 +50,7 @@ results! {
 impl Section for CauseList {
     fn text(&self, page: &mut Page) {
         let mut table = Table::new([Left("cause"), Prose("meaning")]);
-        Cause::ALL.iter().for_each(|cause| table.row([cause.name(), cause.summary()]));
+        self.causes.iter().for_each(|it| table.row([it.cause.name(), it.summary]));
         page.table(&table);
         page.blank();
         page.line("`cuwhy explain CAUSE` gives the rule, the evidence and the fix.");
@@ -48,7 +74,7 @@ impl Explained {
 
 impl Section for Explained {
     fn text(&self, page: &mut Page) {
-        page.paragraph(&format!("{}: {}.", self.cause, self.summary));
+        page.paragraph(&format!("{}: {}.", self.cause.name(), self.summary));
         for (title, text) in self.paragraphs() {
             page.heading(title);
             page.hanging("  ", text);
@@ -76,11 +102,11 @@ This page is made from `src/causes/rules/`: change it there, and run `BLESS=1 ca
     #[test]
     fn the_manual_has_the_same_text() {
         let mut page = INTRODUCTION.to_owned();
-        for cause in Cause::ALL {
-            page += &format!("| [`{cause}`](#{cause}) | {} |\n", cause.summary());
+        for (cause, summary, _) in Topic::all().map(Topic::words) {
+            page += &format!("| [`{cause}`](#{cause}) | {summary} |\n");
         }
-        for explained in Cause::ALL.map(Explained::new) {
-            page += &format!("\n## {}\n", explained.cause);
+        for explained in CauseList::new().causes {
+            page += &format!("\n## {}\n", explained.cause.name());
             for (title, text) in explained.paragraphs() {
                 page += &format!("\n**{title}.** {text}\n");
             }

@@ -168,6 +168,9 @@ results! {
         // Folders would mean nothing on another machine.
         trace: Option<String> = capture.name.file_name().map(|name| name.to_string_lossy().into()),
         capture: Provenance = Provenance::new(capture),
+        /// Where the trace holds several ranks: what `report` says of several traces.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub(crate) job: Option<super::ranks::Ranks> = None,
         /// The rank's collectives, for `cuwhy report` to merge with those of others. It is opaque.
         #[serde(skip_serializing_if = "Option::is_none")]
         ledger: Option<String> = full.analysis.ledger(capture.began).map(|it| it.encode()),

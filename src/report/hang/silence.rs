@@ -11,9 +11,8 @@ use crate::units::{capitalised, count, duration};
 const MOST_FRAMES: usize = 12;
 const LIBRARY_FRAMES: usize = 3;
 
-/// Completes "the thread …".
-fn predicate(thread: &ThreadDump) -> String {
-    let verb = match thread.waits_for {
+pub fn verb(waits_for: Awaiting) -> &'static str {
+    match waits_for {
         Awaiting::InheritedLock => "waits for a lock inherited through fork",
         Awaiting::Lock => "waits for a lock",
         Awaiting::Gil => "waits for the GIL",
@@ -23,7 +22,12 @@ fn predicate(thread: &ThreadDump) -> String {
         Awaiting::Time => "sleeps, or waits with a time limit",
         Awaiting::Nothing => "runs",
         Awaiting::Unknown => "cannot be looked into",
-    };
+    }
+}
+
+/// Completes "the thread …".
+fn predicate(thread: &ThreadDump) -> String {
+    let verb = verb(thread.waits_for);
     thread.site.as_ref().map_or(verb.into(), |site| format!("{verb} at {site}"))
 }
 

@@ -1,17 +1,23 @@
 //! The report on several traces.
 
+mod discord;
+mod pace;
+mod results;
+
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
+pub use self::results::{RankRow, Ranks};
 use super::Column::{Left, Name, Prose, Right};
 use super::usage::unless_zero;
-use super::{Page, Section, Table, each, with_share};
-use crate::ranks::{Job, Lag, MERGED_FORMAT, Measure, Rank, SharedCause, VERSION};
-use crate::trace::{Ns, file_name};
-use crate::units::{self, duration, percent};
+use super::{Page, Section, Table, with_share};
+use crate::ranks::{Job, Lag, Measure, Rank};
+use crate::trace::file_name;
+use crate::units::{self, capitalised, duration, percent};
 
 const DEFAULT_RANKS: usize = 32;
 const DEFAULT_OTHERS: usize = 5;
+const MOST_RUNS: usize = 6;
 
 pub struct JobReport<'a> {
     pub job: &'a Job,
@@ -26,12 +32,12 @@ impl JobReport<'_> {
         !numbers.contains(&None) && numbers.len() == self.job.workers
     }
 
-    fn noun(&self) -> &'static str {
+    pub fn noun(&self) -> &'static str {
         if self.has_numbers() { "rank" } else { "trace" }
     }
 
     /// The rank's number where all have their own, else the file's name, else its path.
-    fn namer(&self) -> impl Fn(&Rank) -> String {
+    pub fn namer(&self) -> impl Fn(&Rank) -> String {
         let (has_numbers, has_windows) = (self.has_numbers(), self.job.windows > 1);
         let mut names = Vec::from_iter(self.job.ranks.iter().map(|rank| file_name(&rank.path)));
         names.sort_unstable();
@@ -46,28 +52,67 @@ impl JobReport<'_> {
         }
     }
 
-    fn headline(&self) -> String {
+    /// `ranks 0, 2-7`.
+    fn names<'r>(&self, ranks: impl IntoIterator<Item = &'r Rank>) -> String {
+        let ranks = Vec::from_iter(ranks);
+        if self.has_numbers() {
+            return listed(&Vec::from_iter(ranks.iter().filter_map(|it| it.number())));
+        }
+        let names = Vec::from_iter(ranks.iter().copied().take(MOST_RUNS).map(self.namer()));
+        format!("{}{}", names.join(", "), if ranks.len() > MOST_RUNS { ", …" } else { "" })
+    }
+
+    /// The sentences under the headline.
+    pub fn verdict(&self) -> Vec<String> {
+        let verdict = self.job.verdict();
+        let told = verdict.and_then(|it| Some(self.discord(it, it.discord.as_ref()?)));
+        let crashed = self.job.ranks.iter().find_map(|rank| Some((rank, rank.summary.crash.as_ref()?)));
+        let own = crashed.or(discord::first_hung(self.job)).map(|(rank, trouble)| {
+            vec![format!("{}: {}", capitalised(&self.names([rank])), trouble.summary)]
+        });
+        told.or(own).or_else(|| Some(self.pace(verdict?, verdict?.pace.as_ref()?))).unwrap_or_default()
+    }
+
+    pub fn headline(&self) -> String {
         let Job { workers, windows, .. } = *self.job;
         let count = match (windows, self.has_numbers()) {
             (1, _) => units::count(workers, self.noun()),
             (_, true) => format!("{} in {windows} windows", units::count(workers, "rank")),
             (_, false) => format!("{} in {windows} windows", units::count(workers, "process")),
         };
+        let verdict = self.job.verdict();
+        let discord = verdict.and_then(|it| it.discord.as_ref());
+        let cause = discord.and_then(|it| it.kind.cause()).map(|cause| {
+            format!(" · {}{}", cause.name(), if discord.is_some_and(|it| it.is_inferred) { " [inferred]" } else { "" })
+        });
+        let stalled = self.job.ranks.iter().filter_map(|it| Some(it.summary.hang.as_ref()?.stalled_ns)).max();
+        if let Some(stalled) = stalled.map(|ns| format!(" · no progress for {}", duration(ns))).or(cause.as_ref().map(|_| String::new())) {
+            return format!("{count}{stalled}{}", cause.unwrap_or_default());
+        }
+        let pace = verdict.and_then(|it| it.pace.as_ref());
+        let stragglers = match (self.job.stragglers().len(), pace) {
+            (0, Some(pace)) if pace.delays.rotation.is_some() => "a changing straggler".into(),
+            (0, Some(pace)) if pace.slow_link.is_some() => "a slow link".into(),
+            (0, _) => "no straggler".into(),
+            (count, _) => units::count(count, "straggler"),
+        };
+        if let Some(pace) = pace {
+            let unit = if pace.has_steps { " a step" } else { "" };
+            return format!("{count} · {}{unit} · {stragglers}", duration(pace.step_ns));
+        }
         let spans = self.job.measured().map(|summary| summary.span_ns);
         let Some((shortest, longest)) = spans.clone().min().zip(spans.max()) else {
             return format!("{count}, none with GPU records");
         };
         let [median, shortest, longest] =
             [self.job.median_span_ns(), shortest, longest].map(duration);
-        let stragglers = match self.job.stragglers().len() {
-            0 => "no straggler".into(),
-            count => units::count(count, "straggler"),
-        };
         format!("{count} · median {median} ({shortest} to {longest}) · {stragglers}")
     }
 
     fn stragglers(&self, page: &mut Page) {
-        let (stragglers, name) = (self.job.stragglers(), self.namer());
+        let (mut stragglers, name) = (self.job.stragglers(), self.namer());
+        let told = self.job.verdict().map(|it| &it.places[..]).unwrap_or_default().first().map(|&at| self.job.ranks[at].window);
+        stragglers.retain(|(rank, lag)| lag.measure != Measure::Arrival || Some(rank.window) != told);
         let top = self.top.unwrap_or(DEFAULT_OTHERS);
         if !stragglers.is_empty() {
             page.heading("Stragglers");
@@ -75,7 +120,7 @@ impl JobReport<'_> {
         for &(rank, Lag { measure, ns }) in stragglers.iter().take(top) {
             let ns = duration(ns);
             let lag = match measure {
-                Measure::OwnTime => format!(
+                Measure::Arrival | Measure::OwnTime => format!(
                     "Spends {ns} more outside collectives than the median, so the others wait for it."
                 ),
                 Measure::Span => format!("Takes {ns} longer than the median."),
@@ -134,7 +179,7 @@ impl JobReport<'_> {
         for (_, rank) in shown {
             let (summary, finding) = (&rank.summary, rank.summary.findings.first());
             let observed = summary.per_gpu(|gpu| gpu.busy_ns + gpu.idle_ns);
-            let collectives = summary.per_gpu(|gpu| gpu.collective_only_ns);
+            let collectives = summary.communication_ns();
             let trouble = rank.trouble().map(|trouble| format!("({trouble})"));
             let causes = finding.map(|finding| finding.causes.join(" + "));
             table.row([
@@ -158,13 +203,14 @@ impl JobReport<'_> {
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
         let runs = Vec::from_iter(self.job.missing().into_iter().map(|(first, last)| {
-            if first == last { first.to_string() } else { format!("{first}-{last}") }
+            run(first, last)
         }));
         if !runs.is_empty() && self.job.workers > 1 {
             warnings.push(format!("Missing ranks: {}.", runs.join(", ")));
         }
         for (trouble, words) in [
             ("hung", "Hung"),
+("crashed", "Ended by a CUDA error"),
             ("no-gpu-records", "Without GPU records, and left out of the medians"),
             ("incomplete", "With lost records"),
         ] {
@@ -189,55 +235,39 @@ impl JobReport<'_> {
 impl Section for JobReport<'_> {
     fn text(&self, page: &mut Page) {
         page.heading(&self.headline());
+        for line in self.verdict() {
+            match line.split_once(' ').filter(|(lead, _)| ["Fix:", "Next:"].contains(lead)) {
+                Some((lead, text)) => page.hanging(&format!("{lead} "), text),
+                None => page.paragraph(&line),
+            }
+        }
         self.warnings().iter().for_each(|warning| page.paragraph(warning));
+        // Advice on speed has no place under a hang.
+        if self.job.is_hung() || self.job.verdict().is_some_and(|it| it.discord.is_some()) {
+            return self.whereabouts(page);
+        }
         self.stragglers(page);
+        self.job.verdict().and_then(|it| it.pace.as_ref()).inspect(|pace| self.traffic(pace, page));
         self.causes(page);
         self.ranks(page);
     }
 }
 
-results! {
-    pub struct Ranks(report: &JobReport)
-    with job = report.job;
-    {
-        format: &'static str = MERGED_FORMAT,
-        version: u32 = VERSION,
-        median_span_ns: Ns = job.median_span_ns(),
-        stragglers: Vec<RankName> = each(job.stragglers(), |(rank, _)| RankName::new(rank)),
-        causes: Vec<JobCause> = each(job.causes(), |cause| JobCause::new(job, cause)),
-        warnings: Vec<String> = report.warnings(),
-        unreadable: Vec<String> = report.unreadable.into(),
-        ranks: Vec<RankRow> = each(&job.ranks, RankRow::new),
-    }
-
-    struct RankName(rank: &Rank) { rank: Option<u32> = rank.number(), path: String = rank.path.clone() }
-
-    struct JobCause(job: &Job, cause: SharedCause) {
-        causes: Vec<String> = cause.causes,
-        ranks: usize = cause.ranks,
-        median_gain_ns: Ns = cause.median_gain_ns,
-        max_gain_ns: Ns = cause.max_gain_ns,
-        worst: RankName = RankName::new(&job.ranks[cause.worst]),
-        site: Option<String> = cause.site,
-    }
+fn at(site: &Option<String>) -> String {
+    site.as_ref().map_or(String::new(), |site| format!(" at {site}"))
 }
 
-row! {
-    pub struct RankRow(rank: &Rank)
-    with (summary, finding) = (&rank.summary, rank.summary.findings.first());
-    {
-        rank: Option<u32> = rank.number(),
-        path: String = rank.path.clone(),
-        span_ns: Ns = summary.span_ns,
-        busy_ns: Ns = summary.per_gpu(|gpu| gpu.busy_ns),
-        idle_ns: Ns = summary.per_gpu(|gpu| gpu.idle_ns),
-        collective_only_ns: Ns = summary.per_gpu(|gpu| gpu.collective_only_ns),
-        lag_ns: Option<Ns> = rank.lag.map(|lag| lag.ns),
-        lag_measure: Option<&'static str> = rank.lag.map(|lag| lag.measure.name()),
-        first_finding: Option<String> = finding.map(|finding| finding.causes.join(",")),
-        gain_ns: Option<Ns> = finding.map(|finding| finding.gain_ns),
-        site: Option<String> = finding.and_then(|finding| finding.site.clone()),
-        trouble: Option<&'static str> = rank.trouble(),
-        window: usize = rank.window + 1,
+fn run(first: u32, last: u32) -> String {
+    if first == last { first.to_string() } else { format!("{first}-{last}") }
+}
+
+fn listed(numbers: &[u32]) -> String {
+    let numbers = Vec::from_iter(BTreeSet::from_iter(numbers.iter().copied()));
+    let runs = Vec::from_iter(numbers.chunk_by(|a, b| b - a == 1).map(|it| run(it[0], it[it.len() - 1])));
+    match (&numbers[..], runs.len() > MOST_RUNS) {
+        ([one], _) => format!("rank {one}"),
+        ([one, other], _) => format!("ranks {one} and {other}"),
+        (_, false) => format!("ranks {}", runs.join(", ")),
+        (_, true) => format!("{} ranks ({}, …)", numbers.len(), runs[..MOST_RUNS].join(", ")),
     }
 }
