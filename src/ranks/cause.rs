@@ -27,9 +27,9 @@ impl JobCause {
         }
     }
 
-    pub fn explanation(self) -> Explanation {
+    pub fn explanation(self) -> &'static Explanation {
         match self {
-            Self::RankMissing => Explanation {
+            Self::RankMissing => &Explanation {
                 rule: "The n-th collective of a communicator ends only after every member has made its n-th call.",
                 evidence: "Some members are in their n-th call, and another has made fewer, has died or left no file.",
                 innocent: "A rank that is absent because it waits in another collective that lacks a member.",
@@ -37,7 +37,7 @@ impl JobCause {
                 before: "if loss.isfinite():\n    dist.all_reduce(gradients)",
                 after: "dist.all_reduce(gradients)\nif gradients.isfinite().all():\n    step()",
             },
-            Self::CollectiveMismatch => Explanation {
+            Self::CollectiveMismatch => &Explanation {
                 rule: "All members of a communicator must make the same calls in the same order, with the same size, datatype and root. NCCL does not check: it hangs, at once or later, or gives wrong values.",
                 evidence: "The members' n-th calls differ, or ranks wait in two communicators in opposite orders. The minority is named.",
                 innocent: "Sizes that may differ, as in an all-to-all, and calls that could only be matched by their order in a part of a run.",

@@ -22,7 +22,7 @@ impl Topic {
         self.words().0
     }
 
-    fn words(self) -> (&'static str, &'static str, Explanation) {
+    fn words(self) -> (&'static str, &'static str, &'static Explanation) {
         match self {
             Self::OnOneRank(it) => (it.name(), it.summary(), it.explanation()),
             Self::OfJob(it) => (it.name(), it.summary(), it.explanation()),
