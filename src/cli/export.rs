@@ -1,27 +1,32 @@
 //! `cuwhy export`.
 
-use std::path::PathBuf;
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 
 use super::args::{self, Input};
+use super::job;
 use super::output::{self, OutputFile};
-use crate::export::{self, Subject, perfetto, sqlite};
+use crate::export::{self, Subject, parquet, perfetto, sqlite};
+use crate::import;
 use crate::progress::Task;
-use crate::trace::{Scope, Trace};
+use crate::trace::{Filter, Scope, Trace};
 
 const EXAMPLES: &str = "\
 Examples:
   cuwhy export run.sqlite                 write run.pftrace, for ui.perfetto.dev
   cuwhy export nsys.sqlite -o run.sqlite  cuwhy's format, with gaps and findings
-  cuwhy export run.sqlite --redact -o bug.sqlite  without your names and paths";
+  cuwhy export run.sqlite --redact -o bug.sqlite  without your names and paths
+  cuwhy export traces/ -o job.parquet     a folder of tables, partitioned by rank";
 
-/// Write a Perfetto trace or a cuwhy SQLite file
+/// Write a Perfetto trace, a cuwhy SQLite file or Parquet tables
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Where to write; a name that ends in .sqlite gives SQLite, any other Perfetto
+    /// Where to write; a name that ends in .sqlite gives SQLite, .parquet a folder of tables for
+    /// one trace or all ranks, and any other Perfetto
     /// [default: the trace's name with .pftrace, in the current directory]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -40,11 +45,17 @@ pub struct Source {
     pub force: bool,
     #[command(flatten)]
     pub input: Input,
+    /// The traces of a job's other ranks
+    #[arg(value_name = "TRACE")]
+    more: Vec<PathBuf>,
 }
 
 impl Source {
-    pub fn load(&self) -> Result<(Trace, Scope)> {
-        let mut trace = args::load(&self.input.trace)?.0.trace;
+    pub fn paths(&self) -> Vec<PathBuf> {
+        [&self.input.trace].into_iter().chain(&self.more).cloned().collect()
+    }
+
+    pub fn prepare(&self, mut trace: Trace) -> Result<(Trace, Scope)> {
         let mut scope = Scope::new(&trace, &self.input.filter.to_filter())?;
         if self.redact {
             export::redact(&mut trace, &mut scope);
@@ -67,15 +78,17 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
     let extension = path.extension().map(|it| it.to_string_lossy().to_lowercase());
     let is_sqlite = match extension.as_deref() {
         Some("sqlite" | "sqlite3" | "db") => true,
+        Some("parquet") => return write_parquet(&path, &source),
         Some("html" | "htm") => bail!("`cuwhy view` writes HTML; `export` does not"),
         Some(other @ ("json" | "csv" | "gz")) => bail!(
-            "`export` writes no .{other} files: name a .pftrace or a .sqlite file. \
+            "`export` writes no .{other} files: name a .pftrace, .sqlite or .parquet. \
              `cuwhy ops` has --json and --csv"
         ),
         _ => false,
     };
+    ensure!(source.more.is_empty(), "only Parquet holds several traces: add -o job.parquet");
     let file = OutputFile::create(&path, source.force, &[&source.input.trace])?;
-    let (trace, scope) = source.load()?;
+    let (trace, scope) = source.prepare(args::load(&source.input.trace)?.0.trace)?;
     let bar = Task::new("Exporting", None);
     let subject = Subject::new(&trace, &scope);
     if is_sqlite {
@@ -86,5 +99,30 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
     }
     drop(bar);
     output::note(&format!("wrote {}", path.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_parquet(folder: &Path, source: &Source) -> Result<ExitCode> {
+    let (files, unlisted) = job::expand(&source.paths());
+    unlisted.into_iter().try_for_each(Err)?;
+    let (bar, mut taken) = (Task::new("Exporting", files.len() as u64), BTreeSet::new());
+    for file in &files {
+        for capture in import::read(file).map_err(|it| args::explain(&file.name, it))? {
+            let (trace, scope) = source.prepare(capture.trace)?;
+            let ranks = job::ranks_in(&trace, &Filter::default()).into_iter();
+            let ranks = Vec::from_iter(ranks.filter_map(|(rank, pids)| Some((rank?, pids))));
+            let rank = trace.origin.rank.filter(|_| ranks.is_empty());
+            ensure!(
+                ranks.iter().map(|it| Some(it.0)).chain([rank]).all(|rank| taken.insert(rank)),
+                "{} has the same rank as an earlier trace, or both have none; export it into another folder",
+                capture.name.display()
+            );
+            let target = parquet::Target { folder, force: source.force, ranks: &ranks, rank };
+            parquet::write(&target, &Subject::new(&trace, &scope))?;
+        }
+        bar.advance(1);
+    }
+    drop(bar);
+    output::note(&format!("wrote {}", folder.display()));
     Ok(ExitCode::SUCCESS)
 }

@@ -75,18 +75,24 @@ impl Merged {
     }
 }
 
-/// The processes of each rank, if there are several ranks.
-fn ranks_in(trace: &trace::Trace, filter: &Filter) -> BTreeMap<u32, Vec<u32>> {
-    let submitters = trace.ops.iter().map(|op| trace.context_of(op.stream).process);
-    let workers = submitters.chain(trace.exchanges.iter().map(|it| trace.threads[it.thread].process));
-    let is_whole = filter.pids.is_empty() && filter.devices.is_empty() && filter.streams.is_empty();
-    let has_ranks = is_whole && trace.processes.iter().any(|it| it.rank.is_some());
-    let mut ranks = BTreeMap::<_, Vec<_>>::new();
-    for process in BTreeSet::from_iter(workers.take_while(|_| has_ranks)) {
-        let process = &trace.processes[process];
-        process.rank.inspect(|&rank| ranks.entry(rank).or_default().push(process.pid));
+/// The processes of each rank, if there are several ranks. Where nothing numbers them, each process
+/// that calls collectives is one.
+pub fn ranks_in(trace: &trace::Trace, filter: &Filter) -> Vec<(Option<u32>, Vec<u32>)> {
+    if !(filter.pids.is_empty() && filter.devices.is_empty() && filter.streams.is_empty()) {
+        return Vec::new();
     }
-    if ranks.len() > 1 { ranks } else { BTreeMap::new() }
+    let has_numbers = trace.processes.iter().any(|it| it.rank.is_some());
+    let submitters = trace.ops.iter().take_while(|_| has_numbers).map(|op| trace.context_of(op.stream).process);
+    let callers = trace.exchanges.iter().map(|it| trace.threads[it.thread].process);
+    let mut ranks = BTreeMap::<_, Vec<_>>::new();
+    for process in BTreeSet::from_iter(submitters.chain(callers)) {
+        let &trace::Process { rank, pid, .. } = &trace.processes[process];
+        if rank.is_some() == has_numbers {
+            ranks.entry((rank, rank.unwrap_or(pid))).or_default().push(pid);
+        }
+    }
+    let is_job = ranks.len() > 1;
+    ranks.into_iter().filter(|_| is_job).map(|((rank, _), pids)| (rank, pids)).collect()
 }
 
 /// One summary for each rank in it.
@@ -100,11 +106,11 @@ pub fn summarise_trace(trace: &Trace, filter: &Filter) -> Vec<Outcome> {
     if ranks.is_empty() {
         return vec![summary(filter).map(|it| (name.clone(), it))];
     }
-    let of_rank = |(rank, pids): (u32, Vec<u32>)| {
+    let of_rank = |(rank, pids): (Option<u32>, Vec<u32>)| {
         let pid = pids[0];
         let mut summary = summary(&Filter { pids, ..filter.clone() })?;
-        (summary.origin.rank, summary.capture.pid) = (Some(rank), Some(pid));
-        Ok((name.clone(), summary))
+        (summary.origin.rank, summary.capture.pid) = (rank, Some(pid));
+        Ok((if rank.is_some() { name.clone() } else { format!("{name}/process {pid}") }, summary))
     };
     ranks.into_iter().map(of_rank).collect()
 }

@@ -5,9 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 
+use super::args;
 use super::export::Source;
+use super::job::{self, Given, Merged};
 use super::output::{self, OutputFile};
-use crate::export::{Subject, html};
+use crate::export::{self, Subject, html};
 use crate::progress::Task;
 
 const EXAMPLES: &str = "\
@@ -15,6 +17,7 @@ Examples:
   cuwhy view run.sqlite                          write run.html
   cuwhy view run.sqlite --range step             only the ranges called step
   cuwhy view run.sqlite --redact -o public.html  without your names and paths
+  cuwhy view traces/                             a row for each rank of a job
 
 The file opens offline in any current browser, and makes no network request.";
 
@@ -36,8 +39,18 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
         !["png", "svg", "pdf", "json", "sqlite", "pftrace"].contains(&&*extension),
         "`view` writes HTML, not .{extension} files; `cuwhy export` writes .pftrace and .sqlite"
     );
-    let file = OutputFile::create(&path, source.force, &[&source.input.trace])?;
-    let (trace, scope) = source.load()?;
+    let (inputs, filter) = (source.paths(), source.input.filter.to_filter());
+    let file = OutputFile::create(&path, source.force, &Vec::from_iter(inputs.iter().map(PathBuf::as_path)))?;
+    let trace = match job::read(&inputs, &filter)? {
+        Given::One(trace) if source.redact => trace.0,
+        Given::One(trace) => match Merged::within(&trace, &filter)? {
+            Some(merged) => return view_job(&merged, file, &path, &source),
+            None => trace.0,
+        },
+        Given::Several(merged) => return view_job(&merged, file, &path, &source),
+    };
+    args::warn_of_losses(&trace.name, &trace.trace);
+    let (trace, scope) = source.prepare(trace.trace)?;
     let mut is_summarised = false;
     file.write(|out| {
         let _bar = Task::new("Drawing", None);
@@ -47,6 +60,13 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
     let remark = if is_summarised { ", summarised away from the findings" } else { "" };
     output::note(&format!("wrote {}{remark}", path.display()));
     Ok(ExitCode::SUCCESS)
+}
+
+fn view_job(merged: &Merged, file: OutputFile, path: &Path, source: &Source) -> Result<ExitCode> {
+    ensure!(!source.redact, "--redact takes one trace; `cuwhy export --redact` each rank's first");
+    file.write(|out| export::job::write(out, &merged.report(None), &title(source)))?;
+    output::note(&format!("wrote {}", path.display()));
+    Ok(ExitCode::from(if merged.unreadable.is_empty() { 0 } else { 2 }))
 }
 
 fn title(source: &Source) -> String {

@@ -1,7 +1,9 @@
-//! Files for other viewers: the HTML timeline, Perfetto's format, and SQLite with the analysis.
+//! Files for other viewers: HTML timelines, Perfetto's format, and SQLite or Parquet with the analysis.
 
 pub mod html;
+pub mod job;
 mod labels;
+pub mod parquet;
 pub mod perfetto;
 mod redact;
 pub mod sqlite;

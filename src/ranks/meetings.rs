@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use rustc_hash::FxHashMap;
 
 use super::median;
-use crate::causes::ledger::{Ledger, Request, Visit};
+use crate::causes::ledger::{End, Ledger, Request, Visit};
 use crate::trace::{MICROSECOND, Ns, Pattern};
 
 /// The ranks of one window that have a ledger.
@@ -113,7 +113,8 @@ impl<'a> Members<'a> {
         let began = lists.iter().map(|list| wall(list[0], self.visit(list[0]).start)).max().flatten();
         let most = lists.iter().map(Vec::len).max().unwrap_or(0);
         let least = lists.iter().map(Vec::len).min().unwrap_or(0);
-        for list in lists.iter_mut().filter(|_| least < most) {
+        let is_cut = least < most && lists.iter().all(|list| self.ledgers[list[0].rank].fate.end == End::Unseen);
+for list in lists.iter_mut().filter(|_| is_cut) {
             let is_before = |seat: &&Seat| wall(**seat, self.visit(**seat).end()).is_some_and(|end| Some(end) < began);
             let early = list.iter().take_while(is_before).count().min(list.len() - least);
             alone.extend(list.drain(..early));

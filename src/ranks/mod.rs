@@ -2,7 +2,7 @@
 
 mod cause;
 pub mod discord;
-mod excess;
+pub mod excess;
 mod lag;
 pub mod meetings;
 pub mod stragglers;

@@ -8,10 +8,13 @@ use super::meetings::Seat;
 use super::web::{Cut, PerVisit, Web};
 use super::{MIN_LAG_DEVIATIONS, MIN_LAG_SHARE, median};
 use crate::causes::ledger::Burden;
+use crate::causes::{Cause, Reason};
 use crate::trace::Ns;
 
-/// Some rank is always last, so a changing one must cost more before it is told.
-const MIN_ROTATING_SHARE: f64 = 0.1;
+/// Some rank is always last, so a changing one must cost more unless it has a plain fault.
+const MIN_ROTATING_SHARE: f64 = 0.2;
+/// These hold up work that has been submitted.
+const ON_THE_GPU: [Cause; 4] = [Cause::LateStart, Cause::OtherContext, Cause::UnifiedMemory, Cause::Dispatch];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -100,9 +103,13 @@ pub fn delays(web: &Web) -> Delays {
         (suspects, gain_ns) = Default::default();
     }
     let with_turns = inquiry.gain(&(&suspects | &taking_turns));
-    let rotation = ((with_turns - gain_ns) as f64 >= MIN_ROTATING_SHARE * span).then(|| {
+    let why = inquiry.why(taking_turns.iter().copied());
+    let reason = why.burdens.first().and_then(|it| it.detail.as_deref());
+    let has_fault = Reason::ALL.iter().any(|it| it.is_fault() && Some(it.name()) == reason);
+    let least = span * if has_fault { MIN_LAG_SHARE } else { MIN_ROTATING_SHARE };
+    let rotation = ((with_turns - gain_ns) as f64 > least).then(|| {
         gain_ns = with_turns;
-        Rotation { ranks: taking_turns.len(), why: inquiry.why(taking_turns.iter().copied()) }
+        Rotation { ranks: taking_turns.len(), why }
     });
     let mut stragglers = Vec::from_iter(suspects.iter().map(|&rank| inquiry.straggler(rank, nets[rank])));
     stragglers.sort_by_key(|it| Reverse(it.excess_ns));
@@ -210,6 +217,8 @@ impl Inquiry<'_> {
         };
         let mut more = Vec::from_iter(more.into_iter().filter(|&(burden, ns)| fits(burden) && 5 * ns > all));
         more.sort_by_key(|&(_, ns)| Reverse(ns));
+        let cause = more.first().and_then(|(burden, _)| burden.cause.as_deref());
+        let kind = if ON_THE_GPU.iter().any(|it| Some(it.name()) == cause) { Kind::SlowGpu } else { kind };
         Why { kind, burdens: more.into_iter().map(|(burden, _)| burden.clone()).collect() }
     }
 }

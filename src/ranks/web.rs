@@ -15,6 +15,8 @@ pub struct Web<'a> {
     pub meetings: Vec<Gathering<'a>>,
     /// The time from a visit's arrival until the last that it waited for came.
     pub waits: PerVisit<Ns>,
+    /// What brings each rank's last times onto the common clock.
+    pub offsets: Vec<Ns>,
 }
 
 /// A meeting on one clock.
@@ -98,7 +100,8 @@ impl<'a> Web<'a> {
             let counts = seats.len() > 1 && seats.iter().all(|&it| members.visit(it).state == State::Steady);
             Gathering { meeting, arrivals, counts }
         };
-        Self { members, meetings: order.into_iter().map(gather).collect(), waits }
+        let meetings = order.into_iter().map(gather).collect();
+Self { members, meetings, waits, offsets: clocks.iter().map(|it| it.offset).collect() }
     }
 
     pub fn counted(&self) -> impl Iterator<Item = &Gathering<'a>> + Clone {

@@ -2,6 +2,7 @@
 //! column is probed for, and no version number is trusted.
 
 mod chains;
+mod collectives;
 mod gpu;
 mod host;
 mod machine;
@@ -53,6 +54,7 @@ pub fn read(database: &Database) -> Result<Trace> {
     gpu::read_details(&source, &mut places, &mut builder)?;
     gpu::read_peers(&source, &mut places, &mut builder)?;
     host::read_ranges(&source, &mut builder)?;
+    collectives::read(&source, &mut builder)?;
     host::read_overheads(&source, &mut builder)?;
     samples::read(&source, &mut builder);
     machine::describe(&source, &mut builder)?;

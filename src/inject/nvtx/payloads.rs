@@ -17,7 +17,7 @@ use crate::tracer::{self, TABLE_LIMIT};
 const FIRST_DYNAMIC_ID: u64 = 1 << 32;
 /// The `payloadType` of attributes that point to payloads, and hold their number in `reserved0`.
 const EXTENDED_PAYLOAD: i32 = 0xDFBD_0009_u32.cast_signed();
-/// Its functions are those of the current version, and its schemas are not.
+/// NCCL's. It differs from the current one in its entries' flags and types, which mark a message.
 const EARLIER_VERSION: u32 = 0x0103;
 
 #[derive(Default)]
@@ -90,7 +90,7 @@ impl Field {
     }
 }
 
-extern "C" fn register(domain: Domain, schema: Option<&nvtxPayloadSchemaAttr_t>) -> u64 {
+extern "C" fn register<const IS_CURRENT: bool>(domain: Domain, schema: Option<&nvtxPayloadSchemaAttr_t>) -> u64 {
     with_thread(|thread| {
         let schema = schema.filter(|schema| !schema.entries.is_null())?;
         // SAFETY: the program passed these to NVTX.
@@ -103,7 +103,8 @@ extern "C" fn register(domain: Domain, schema: Option<&nvtxPayloadSchemaAttr_t>)
         if schemas.len() < TABLE_LIMIT {
             // SAFETY: as above.
             let nccl = unsafe { nccl::Fields::of(entries) };
-            schemas.insert((domain as usize, id), Schema { message: Field::of(entries), nccl });
+            let message = Field::of(entries).filter(|_| IS_CURRENT);
+schemas.insert((domain as usize, id), Schema { message, nccl });
         }
         Some(id)
     })
@@ -179,7 +180,8 @@ pub fn hook(extension: &nvtxExtModuleInfo_t) {
     {
         return;
     }
-    let hooks: [(u32, *const ()); 7] = [
+    let register = if version == EARLIER_VERSION { register::<false> } else { register::<true> };
+let hooks: [(u32, *const ()); 7] = [
         (NVTX3EXT_CBID_nvtxPayloadSchemaRegister, register as _),
         (NVTX3EXT_CBID_nvtxMarkPayload, mark as _),
         (NVTX3EXT_CBID_nvtxRangePushPayload, push as _),
@@ -191,7 +193,7 @@ pub fn hook(extension: &nvtxExtModuleInfo_t) {
     // SAFETY: NVTX's interface for tools: a segment with a slot for each function.
     unsafe {
         let Some(segment) = extension.segments.as_ref() else { return };
-        for (slot, function) in hooks.into_iter().skip(usize::from(version == EARLIER_VERSION)) {
+        for (slot, function) in hooks {
             if (slot as usize) < segment.slotCount {
                 *segment.functionSlots.add(slot as usize) = function as isize;
             }

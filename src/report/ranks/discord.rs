@@ -125,6 +125,7 @@ fn whereabouts(fate: &Fate) -> String {
         (_, Some(call)) => format!("is in {call}{site}"),
         _ if fate.is_earlier || fate.waits_for == Awaiting::Unknown => format!("is outside CUDA{last}"),
         _ if fate.waits_for == Awaiting::Time => format!("sleeps{site}"),
+_ if fate.waits_for == Awaiting::Thread => format!("is blocked{site}"),
         _ => format!("{}{site}", verb(fate.waits_for)),
     }
 }

@@ -217,7 +217,7 @@ impl JobReport<'_> {
             let troubled = self.job.ranks.iter().filter(|rank| rank.trouble() == Some(trouble));
             let count = BTreeSet::from_iter(troubled.map(|rank| rank.worker)).len();
             warnings.extend(
-                (count > 0).then(|| format!("{words}: {}.", units::count(count, self.noun()))),
+                (count > 0 && (trouble != "hung" || count < self.job.workers)).then(|| format!("{words}: {}.", units::count(count, self.noun()))),
             );
         }
         if !self.unreadable.is_empty() {

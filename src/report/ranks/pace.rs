@@ -76,7 +76,7 @@ impl JobReport<'_> {
             Kind::MoreWork => "Share the work evenly: balance batches by their size, and spread what only this rank does.",
             Kind::LateStart => "Record more steps: one step does not show what came before it, and the profiler's own start may be the reason.",
         };
-        let text = why.burdens.first().filter(|_| why.kind == Kind::SlowHost).and_then(advice).unwrap_or(plain.into());
+        let text = why.burdens.first().and_then(advice).unwrap_or(plain.into());
         match rank {
             Some(_) => text,
             None => format!("{text} What must be done costs least if all ranks do it in the same step."),
@@ -110,7 +110,8 @@ fn because(why: &Why) -> String {
     let with = |lead: &str| if burdens.is_empty() { String::new() } else { format!(", {lead} {burdens}") };
     match why.kind {
         Kind::SlowHost => format!("its host is slow{}", with("with")),
-        Kind::SlowGpu => "its GPU takes longer over the same kernels".into(),
+        Kind::SlowGpu if burdens.is_empty() => "its GPU takes longer over the same kernels".into(),
+Kind::SlowGpu => format!("its GPU is slow{}", with("with")),
         Kind::MoreWork => format!("it has more GPU work{}", with("mostly")),
         Kind::LateStart => "it was late before its trace began".into(),
     }
