@@ -65,6 +65,7 @@ impl Job {
     pub fn new(summaries: impl IntoIterator<Item = (String, Summary)>) -> Self {
         let rank = |(path, summary)| Rank { path, summary, worker: 0, window: 0, lag: None };
         let mut ranks = Vec::from_iter(summaries.into_iter().map(rank));
+        number_the_last(&mut ranks);
         let (workers, windows) = windows::assign(&mut ranks);
         ranks.sort_by_key(|rank| (rank.number().is_none(), rank.number(), rank.window));
         let verdicts = Vec::from_iter((0..windows).map(|window| Verdict::new(&ranks, window)));
@@ -165,6 +166,16 @@ impl Job {
         }));
         shared.sort_by_key(|cause| Reverse(cause.max_gain_ns));
         shared
+    }
+}
+
+/// A launcher's own process can leave one rank's file without a number.
+fn number_the_last(ranks: &mut [Rank]) {
+    let taken = BTreeSet::from_iter(ranks.iter().filter_map(Rank::number));
+    let free = Vec::from_iter((0..ranks.len() as u32).filter(|number| !taken.contains(number)));
+    if let ([number], true) = (&free[..], ranks.len() > 1 && taken.len() + 1 == ranks.len()) {
+        let is_rank = |it: &&mut Rank| it.number().is_none() && it.summary.ledger.is_some();
+        ranks.iter_mut().filter(is_rank).for_each(|it| it.summary.origin.rank = Some(*number));
     }
 }
 

@@ -107,7 +107,9 @@ pub fn delays(web: &Web) -> Delays {
     let reason = why.burdens.first().and_then(|it| it.detail.as_deref());
     let has_fault = Reason::ALL.iter().any(|it| it.is_fault() && Some(it.name()) == reason);
     let least = span * if has_fault { MIN_LAG_SHARE } else { MIN_ROTATING_SHARE };
-    let rotation = ((with_turns - gain_ns) as f64 > least).then(|| {
+    // Ranks that share a GPU delay each other by turns.
+let is_sharing = why.kind == Kind::SlowGpu && !why.burdens.is_empty();
+let rotation = ((with_turns - gain_ns) as f64 > least && !is_sharing).then(|| {
         gain_ns = with_turns;
         Rotation { ranks: taking_turns.len(), why }
     });

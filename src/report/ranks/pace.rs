@@ -1,6 +1,7 @@
 //! In words: who holds up a job, and what its collectives cost.
 
 use super::{JobReport, at};
+use crate::causes::Cause;
 use crate::causes::ledger::Burden;
 use crate::ranks::Rank;
 use crate::ranks::stragglers::{Kind, Why};
@@ -104,6 +105,10 @@ impl JobReport<'_> {
 fn because(why: &Why) -> String {
     let named = |it: &Burden| match (&it.cause, &it.detail) {
         (Some(cause), Some(reason)) => format!("{cause} ({reason}){}", at(&it.site)),
+        // Without a sample, all that is known is the call that followed.
+        (Some(cause), None) if cause == Cause::HostWork.name() => {
+            it.site.as_ref().map_or(cause.clone(), |site| format!("{cause} before {site}"))
+        }
         (name, None) | (None, name) => format!("{}{}", name.as_deref().unwrap_or_default(), at(&it.site)),
     };
     let burdens = Vec::from_iter(why.burdens.iter().take(2).map(named)).join(" and ");
