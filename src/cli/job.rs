@@ -36,7 +36,8 @@ pub fn read(arguments: &[PathBuf], filter: &Filter) -> Result<Given> {
     let (sources, unlisted) = expand(arguments);
     let outcomes = match (&sources[..], &unlisted[..]) {
         ([source], []) if !ranks::has_format(source, REPORT_FORMAT) => {
-            let captures = import::read(source).map_err(|it| super::args::explain(&source.name, it))?;
+            let captures =
+                import::read(source).map_err(|it| super::args::explain(&source.name, it))?;
             match <[_; 1]>::try_from(captures) {
                 Ok([capture]) => return Ok(Given::One(Box::new(Trace(capture)))),
                 Err(captures) => summarise_captures(captures, filter),
@@ -82,7 +83,8 @@ pub fn ranks_in(trace: &trace::Trace, filter: &Filter) -> Vec<(Option<u32>, Vec<
         return Vec::new();
     }
     let has_numbers = trace.processes.iter().any(|it| it.rank.is_some());
-    let submitters = trace.ops.iter().take_while(|_| has_numbers).map(|op| trace.context_of(op.stream).process);
+    let submitters =
+        trace.ops.iter().take_while(|_| has_numbers).map(|op| trace.context_of(op.stream).process);
     let callers = trace.exchanges.iter().map(|it| trace.threads[it.thread].process);
     let mut ranks = BTreeMap::<_, Vec<_>>::new();
     for process in BTreeSet::from_iter(submitters.chain(callers)) {
@@ -211,7 +213,8 @@ fn read_summary(source: &Source, filter: &Filter) -> Outcome {
 
 fn summarise_captures(captures: Vec<Capture>, filter: &Filter) -> Vec<Outcome> {
     let shares_file = captures.len() > 1;
-    let summaries = captures.into_iter().flat_map(|capture| summarise_trace(&Trace(capture), filter));
+    let summaries =
+        captures.into_iter().flat_map(|capture| summarise_trace(&Trace(capture), filter));
     let mut summaries = Vec::from_iter(summaries);
     summaries.iter_mut().flatten().for_each(|(_, it)| it.capture.shares_file = shares_file);
     summaries

@@ -47,7 +47,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     };
     let report = merged.report(args.output.top.rows());
     match args.output.csv {
-        true => output::print(|out| rows::write_csv(out, merged.job.ranks.iter().map(RankRow::new)))?,
+        true => {
+            output::print(|out| rows::write_csv(out, merged.job.ranks.iter().map(RankRow::new)))?
+        }
         false => args.output.format.print(&[&report], || Ranks::new(&report))?,
     }
     Ok(ExitCode::from(if merged.unreadable.is_empty() { 0 } else { 2 }))
@@ -65,7 +67,9 @@ fn report_one(trace: &Trace, filter: &Filter, args: &Args) -> Result<ExitCode> {
             report::write_json(out, &report)
         }
         (_, true, _) => {
-            job.iter().try_for_each(|job| report::write_text(out, page.clone(), &[job]).and(writeln!(out)))?;
+            job.iter().try_for_each(|job| {
+                report::write_text(out, page.clone(), &[job]).and(writeln!(out))
+            })?;
             summary::write(out, page, &trace.0.trace, &scope.chosen, top)
         }
         (_, _, Some(job)) => report::write_text(out, page, &[job]),

@@ -269,7 +269,12 @@ fn tell_stall(headers: &[ProcessHeader], supervision: &Supervision) -> Result<()
 }
 
 /// Each rank is read by itself, which costs less than to pick it out of the whole.
-fn summaries(groups: &Groups, supervision: &Supervision, file: &Path, range: &Option<String>) -> Vec<Outcome> {
+fn summaries(
+    groups: &Groups,
+    supervision: &Supervision,
+    file: &Path,
+    range: &Option<String>,
+) -> Vec<Outcome> {
     let of_rank = |headers: &Vec<ProcessHeader>| match spool::read_processes(headers, supervision) {
         Ok(trace) => summarise(&named(trace, file), range),
         Err(error) => vec![Err(error)],
@@ -348,10 +353,12 @@ fn conclude(
 }
 
 fn scope_of(trace: &Trace, range: &Option<String>) -> Scope {
-    Scope::new(trace, &Filter { range: range.clone(), ..Filter::default() }).unwrap_or_else(|error| {
-        note(&format!("{error}. The report covers the whole run."));
-        Scope::whole(trace)
-    })
+    Scope::new(trace, &Filter { range: range.clone(), ..Filter::default() }).unwrap_or_else(
+        |error| {
+            note(&format!("{error}. The report covers the whole run."));
+            Scope::whole(trace)
+        },
+    )
 }
 
 /// In one piece, so that the reports of several ranks do not mix.

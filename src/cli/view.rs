@@ -40,7 +40,11 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
         "`view` writes HTML, not .{extension} files; `cuwhy export` writes .pftrace and .sqlite"
     );
     let (inputs, filter) = (source.paths(), source.input.filter.to_filter());
-    let file = OutputFile::create(&path, source.force, &Vec::from_iter(inputs.iter().map(PathBuf::as_path)))?;
+    let file = OutputFile::create(
+        &path,
+        source.force,
+        &Vec::from_iter(inputs.iter().map(PathBuf::as_path)),
+    )?;
     let trace = match job::read(&inputs, &filter)? {
         Given::One(trace) if source.redact => trace.0,
         Given::One(trace) => match Merged::within(&trace, &filter)? {

@@ -40,23 +40,38 @@ struct Column {
 
 /// Other ranks may be writing into the same folder.
 pub fn write(target: &Target, subject: &Subject) -> Result<()> {
-    fs::create_dir_all(target.folder).with_context(|| format!("cannot create {}", target.folder.display()))?;
+    fs::create_dir_all(target.folder)
+        .with_context(|| format!("cannot create {}", target.folder.display()))?;
     let drafts = tempfile::Builder::new().prefix(".cuwhy-").tempdir_in(target.folder)?;
     let copy = drafts.path().join("trace.sqlite");
     sqlite::write(&copy, false, subject)?;
     let database = Connection::open(&copy)?;
-    let listing = "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'raw_*'";
-    let tables: Vec<String> = database.prepare(listing)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
+    let listing =
+        "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'raw_*'";
+    let tables: Vec<String> =
+        database.prepare(listing)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
     let mut moves = Vec::new();
     for table in &tables {
-        let has_pid = database.prepare(&format!("SELECT * FROM {table}"))?.column_index("pid").is_ok();
+        let has_pid =
+            database.prepare(&format!("SELECT * FROM {table}"))?.column_index("pid").is_ok();
         let ranks = if has_pid { target.ranks } else { &[] };
-        let list = |pids: &mut dyn Iterator<Item = &u32>| Vec::from_iter(pids.map(u32::to_string)).join(",");
-        let parts = ranks.iter().map(|(rank, pids)| (Some(*rank), format!("pid IN ({})", list(&mut pids.iter()))));
+        let list = |pids: &mut dyn Iterator<Item = &u32>| {
+            Vec::from_iter(pids.map(u32::to_string)).join(",")
+        };
+        let parts = ranks
+            .iter()
+            .map(|(rank, pids)| (Some(*rank), format!("pid IN ({})", list(&mut pids.iter()))));
         let rest = format!("pid NOT IN ({})", list(&mut ranks.iter().flat_map(|it| &it.1)));
-        for (rank, condition) in parts.chain([(target.rank, if has_pid { rest } else { "1".into() })]) {
-            let (draft, place) = (drafts.path().join(moves.len().to_string()), place(target.folder, table, rank));
-            ensure!(target.force || !place.exists(), "{} exists; choose another folder, or pass --force to replace it", place.display());
+        for (rank, condition) in
+            parts.chain([(target.rank, if has_pid { rest } else { "1".into() })])
+        {
+            let (draft, place) =
+                (drafts.path().join(moves.len().to_string()), place(target.folder, table, rank));
+            ensure!(
+                target.force || !place.exists(),
+                "{} exists; choose another folder, or pass --force to replace it",
+                place.display()
+            );
             write_table(&database, table, &condition, File::create(&draft)?)?;
             moves.push((draft, place));
         }
@@ -102,7 +117,9 @@ fn write_table(database: &Connection, table: &str, condition: &str, file: File) 
             column.is_present.push(i16::from(value != ValueRef::Null));
             let wrong = || format!("in {table}.{}", column.name);
             match column.is_text {
-                true => column.texts.extend(value.as_str_or_null().with_context(wrong)?.map(ByteArray::from)),
+                true => column
+                    .texts
+                    .extend(value.as_str_or_null().with_context(wrong)?.map(ByteArray::from)),
                 false => column.numbers.extend(value.as_i64_or_null().with_context(wrong)?),
             }
         }

@@ -51,7 +51,7 @@ impl Kind {
         !matches!(self, Self::Missing | Self::Transfer)
     }
 
-pub fn cause(self) -> Option<JobCause> {
+    pub fn cause(self) -> Option<JobCause> {
         match self {
             Self::Missing => Some(JobCause::RankMissing),
             Self::Transfer => None,
@@ -70,7 +70,12 @@ fn difference(one: &Request, other: &Request) -> Option<Kind> {
     let has_one_size = !matches!(one.pattern, AllToAll | Gather | Scatter);
     match one.pattern {
         _ if is_vague(one) || is_vague(other) => None,
-        pattern if pattern != other.pattern && !(pattern.is_pairwise() && other.pattern.is_pairwise()) => Some(Kind::Function),
+        pattern
+            if pattern != other.pattern
+                && !(pattern.is_pairwise() && other.pattern.is_pairwise()) =>
+        {
+            Some(Kind::Function)
+        }
         _ if reduces && differ(&one.datatype, &other.datatype) => Some(Kind::Datatype),
         _ if has_one_size && differ(&one.bytes, &other.bytes) => Some(Kind::Size),
         Broadcast | Reduce | Gather | Scatter if differ(&one.peer, &other.peer) => Some(Kind::Root),
@@ -89,7 +94,8 @@ pub fn discord(members: &Members, meetings: &[Meeting], is_hung: bool) -> Option
     let mut held = BTreeMap::<_, (Seat, _)>::new();
     for meeting in meetings.iter().filter(|it| is_hung && (it.is_numbered || it.seats.len() > 1)) {
         // A record may be lost with its process, but another member's proves that it ended.
-        let has_ended = |&it: &Seat| members.visit(it).is_timed() && members.request(it).pattern.joins_all();
+        let has_ended =
+            |&it: &Seat| members.visit(it).is_timed() && members.request(it).pattern.joins_all();
         let open = meeting.seats.iter().filter(|&&it| members.visit(it).state == State::Open);
         for &seat in open.take(if meeting.seats.iter().any(has_ended) { 0 } else { usize::MAX }) {
             let first = held.entry(seat.rank).or_insert((seat, meeting));
@@ -103,10 +109,17 @@ pub fn discord(members: &Members, meetings: &[Meeting], is_hung: bool) -> Option
 }
 
 impl Inquest<'_> {
-    fn discord(&self, kind: Kind, meeting: &Meeting, present: &[Seat], culprits: Vec<Culprit>) -> Discord {
+    fn discord(
+        &self,
+        kind: Kind,
+        meeting: &Meeting,
+        present: &[Seat],
+        culprits: Vec<Culprit>,
+    ) -> Discord {
         let call = self.members.request(present[0]).clone();
         let blamed = BTreeSet::from_iter(culprits.iter().map(|it| it.rank));
-        let waiting = BTreeSet::from_iter(present.iter().map(|it| it.rank).chain(self.held.keys().copied()));
+        let waiting =
+            BTreeSet::from_iter(present.iter().map(|it| it.rank).chain(self.held.keys().copied()));
         Discord {
             kind,
             is_inferred: call.is_inferred || !meeting.is_numbered,
@@ -122,12 +135,17 @@ impl Inquest<'_> {
     /// The earliest, since every later call may be off by one.
     fn mismatch(&self) -> Option<Discord> {
         let request = |seat: Seat| self.members.request(seat);
-        let is_divided = |it: &&Meeting| it.seats.iter().any(|&seat| difference(request(it.seats[0]), request(seat)).is_some());
+        let is_divided = |it: &&Meeting| {
+            it.seats.iter().any(|&seat| difference(request(it.seats[0]), request(seat)).is_some())
+        };
         let divided = self.meetings.iter().filter(|it| it.is_numbered).filter(is_divided);
         let meeting = divided.min_by_key(|it| it.seats.iter().map(|seat| seat.visit).min())?;
         let mut camps = Vec::<Vec<Seat>>::new();
         for &seat in &meeting.seats {
-            match camps.iter_mut().find(|camp| difference(request(camp[0]), request(seat)).is_none()) {
+            match camps
+                .iter_mut()
+                .find(|camp| difference(request(camp[0]), request(seat)).is_none())
+            {
                 Some(camp) => camp.push(seat),
                 None => camps.push(vec![seat]),
             }
@@ -138,9 +156,16 @@ impl Inquest<'_> {
             earlier.iter().flat_map(|it| &it.calls).filter(|call| call.0 == seat.request).count()
         };
         camps.sort_by_cached_key(|camp| std::cmp::Reverse((camp.len(), habit(camp[0]))));
-        let kind = camps[1..].iter().find_map(|camp| difference(request(camps[0][0]), request(camp[0])))?;
+        let kind = camps[1..]
+            .iter()
+            .find_map(|camp| difference(request(camps[0][0]), request(camp[0])))?;
         let culprit = |&seat: &Seat| Culprit { rank: seat.rank, call: Some(request(seat).clone()) };
-        Some(self.discord(kind, meeting, &camps[0], camps[1..].iter().flatten().map(culprit).collect()))
+        Some(self.discord(
+            kind,
+            meeting,
+            &camps[0],
+            camps[1..].iter().flatten().map(culprit).collect(),
+        ))
     }
 
     /// A meeting lacks a member that waits for nobody itself.
@@ -148,20 +173,32 @@ impl Inquest<'_> {
         let membership = membership(self.meetings);
         let everyone = BTreeSet::from_iter(0..self.members.ledgers.len());
         let lacking = self.meetings.iter().filter_map(|meeting| {
-            let is_open = meeting.seats.iter().any(|it| self.held.get(&it.rank).is_some_and(|held| held.0.visit <= it.visit));
+            let is_open = meeting
+                .seats
+                .iter()
+                .any(|it| self.held.get(&it.rank).is_some_and(|held| held.0.visit <= it.visit));
             (is_open || !is_hung && meeting.is_numbered).then_some(())?;
             let stated = self.members.request(meeting.seats[0]).size.map(|size| size as usize);
             let size = if meeting.lane.pair.is_some() { Some(2) } else { stated };
             // A rank that never reached its first collective is known only by the size.
-            let expected = if size == Some(everyone.len()) { &everyone } else { &membership[&meeting.lane] };
+            let expected =
+                if size == Some(everyone.len()) { &everyone } else { &membership[&meeting.lane] };
             (meeting.seats.len() < size.unwrap_or(0).max(expected.len())).then_some(())?;
             let present = BTreeSet::from_iter(meeting.seats.iter().map(|it| it.rank));
-            let is_to_blame = |&rank: &usize| if is_hung { !self.is_kept_from(rank, &membership) } else { self.died_before(rank, &present) };
+            let is_to_blame = |&rank: &usize| {
+                if is_hung {
+                    !self.is_kept_from(rank, &membership)
+                } else {
+                    self.died_before(rank, &present)
+                }
+            };
             let absent = Vec::from_iter(expected.difference(&present).copied().filter(is_to_blame));
             let unseen = if is_hung { size.unwrap_or(0).saturating_sub(expected.len()) } else { 0 };
             (!absent.is_empty() || unseen > 0).then_some((meeting, absent, unseen))
         });
-        let (meeting, absent, unseen) = lacking.min_by_key(|(it, absent, _)| (absent.is_empty(), it.seats.iter().map(|seat| seat.visit).min()))?;
+        let (meeting, absent, unseen) = lacking.min_by_key(|(it, absent, _)| {
+            (absent.is_empty(), it.seats.iter().map(|seat| seat.visit).min())
+        })?;
         let culprits = absent.into_iter().map(|rank| Culprit { rank, call: None }).collect();
         Some(Discord { unseen, ..self.discord(Kind::Missing, meeting, &meeting.seats, culprits) })
     }
@@ -179,10 +216,13 @@ impl Inquest<'_> {
     }
 
     fn died_before(&self, rank: usize, others: &BTreeSet<usize>) -> bool {
-        let seen = |rank: usize| Some(self.members.ledgers[rank].zero_ns? + self.members.ledgers[rank].fate.last_seen);
+        let seen = |rank: usize| {
+            Some(self.members.ledgers[rank].zero_ns? + self.members.ledgers[rank].fate.last_seen)
+        };
         match self.members.ledgers[rank].fate.end {
             End::Crashed => true,
-            End::Died => seen(rank).is_some_and(|own| others.iter().all(|&it| seen(it) > Some(own + TOGETHER))),
+            End::Died => seen(rank)
+                .is_some_and(|own| others.iter().all(|&it| seen(it) > Some(own + TOGETHER))),
             _ => false,
         }
     }
@@ -191,19 +231,40 @@ impl Inquest<'_> {
     fn standstill(&self) -> Option<Discord> {
         let mut camps = BTreeMap::<_, (&Meeting, Vec<Seat>)>::new();
         for &(seat, meeting) in self.held.values() {
-            camps.entry((meeting.lane, meeting.sequence)).or_insert((meeting, Vec::new())).1.push(seat);
+            camps
+                .entry((meeting.lane, meeting.sequence))
+                .or_insert((meeting, Vec::new()))
+                .1
+                .push(seat);
         }
         let (meeting, present) = camps.values().rev().max_by_key(|(_, seats)| seats.len())?;
         let expected = &membership(self.meetings)[&meeting.lane];
-        let elsewhere = self.held.iter().filter(|(rank, (_, it))| expected.contains(rank) && it.lane != meeting.lane);
-        let culprit = |(&rank, &(seat, _)): (&usize, &(Seat, _))| Culprit { rank, call: Some(self.members.request(seat).clone()) };
+        let elsewhere = self
+            .held
+            .iter()
+            .filter(|(rank, (_, it))| expected.contains(rank) && it.lane != meeting.lane);
+        let culprit = |(&rank, &(seat, _)): (&usize, &(Seat, _))| Culprit {
+            rank,
+            call: Some(self.members.request(seat).clone()),
+        };
         let culprits = Vec::from_iter(elsewhere.map(culprit));
         if !culprits.is_empty() {
             return Some(self.discord(Kind::Order, meeting, present, culprits));
         }
         let is_gone = |&&rank: &&usize| self.members.ledgers[rank].fate.end != End::Stalled;
-        let gone = Vec::from_iter(expected.iter().filter(is_gone).map(|&rank| Culprit { rank, call: None }));
-        let kind = if gone.is_empty() || gone.len() == expected.len() { Kind::Transfer } else { Kind::Missing };
-        Some(self.discord(kind, meeting, present, if kind == Kind::Missing { gone } else { Vec::new() }))
+        let gone = Vec::from_iter(
+            expected.iter().filter(is_gone).map(|&rank| Culprit { rank, call: None }),
+        );
+        let kind = if gone.is_empty() || gone.len() == expected.len() {
+            Kind::Transfer
+        } else {
+            Kind::Missing
+        };
+        Some(self.discord(
+            kind,
+            meeting,
+            present,
+            if kind == Kind::Missing { gone } else { Vec::new() },
+        ))
     }
 }

@@ -3,8 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::meetings::Seat;
 use super::median;
+use super::meetings::Seat;
 use super::web::{Arrival, PerVisit, Web};
 use crate::causes::ledger::State;
 use crate::trace::Ns;
@@ -58,7 +58,9 @@ pub fn excesses(web: &Web) -> PerVisit<Excess> {
 pub fn is_stage(web: &Web, rank: usize) -> bool {
     let ledger = web.members.ledgers[rank];
     let steady = ledger.visits.iter().filter(|it| it.state == State::Steady);
-    steady.flat_map(|it| &it.calls).any(|&(it, _)| ledger.requests[it as usize].pattern.is_pairwise())
+    steady
+        .flat_map(|it| &it.calls)
+        .any(|&(it, _)| ledger.requests[it as usize].pattern.is_pairwise())
 }
 
 fn compare(web: &Web, peers: &[Arrival], excesses: &mut PerVisit<Excess>) {
@@ -74,6 +76,7 @@ fn compare(web: &Web, peers: &[Arrival], excesses: &mut PerVisit<Excess>) {
     let middle = median(peers.iter().map(time));
     let peer = peers.iter().find(|it| time(it) == middle).map(|it| it.seat);
     for it in peers {
-        excesses[it.seat.rank][it.seat.visit as usize] = Excess { ns: time(it) - middle, peer, is_summed: false };
+        excesses[it.seat.rank][it.seat.visit as usize] =
+            Excess { ns: time(it) - middle, peer, is_summed: false };
     }
 }

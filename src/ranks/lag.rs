@@ -13,9 +13,9 @@ pub struct Lag {
 /// Ranks that wait for each other have equal spans, so the span alone does not find the slow one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Measure {
-/// The time on its way to collectives, over its peers'. The others are for jobs that have none
-/// to match.
-Arrival,
+    /// The time on its way to collectives, over its peers'. The others are for jobs that have none
+    /// to match.
+    Arrival,
     /// The span less the time spent only in collectives, where the others wait for a straggler.
     OwnTime,
     Span,
@@ -27,7 +27,7 @@ impl Measure {
     pub fn name(self) -> &'static str {
         match self {
             Self::Arrival => "arrival",
-Self::OwnTime => "own-time",
+            Self::OwnTime => "own-time",
             Self::Span => "span",
             Self::GpuWork => "gpu-work",
         }
@@ -48,8 +48,7 @@ fn measured<'a>(ranks: &'a [&mut Rank]) -> impl Iterator<Item = &'a Summary> {
 
 /// `ranks` are those of one window.
 pub fn mark_stragglers(ranks: &mut [&mut Rank]) {
-    let with_collectives =
-        measured(ranks).filter(|summary| summary.communication_ns() > 0);
+    let with_collectives = measured(ranks).filter(|summary| summary.communication_ns() > 0);
     let measures = match with_collectives.count() * 2 > measured(ranks).count() {
         true => &[Measure::OwnTime][..],
         false => &[Measure::Span, Measure::GpuWork],
@@ -73,4 +72,3 @@ fn mark_by(measure: Measure, ranks: &mut [&mut Rank]) {
         rank.lag = rank.lag.or((ns as f64 > threshold).then_some(Lag { measure, ns }));
     }
 }
-

@@ -59,14 +59,19 @@ impl<'a> Members<'a> {
                 for &(request, sequence) in &it.calls {
                     let seat = Seat { rank, visit, request };
                     match (lanes[request as usize], sequence) {
-                        (Some(lane), Some(sequence)) => numbered.entry((lane, sequence)).or_default().push(seat),
-                        (Some(lane), None) => unnumbered.entry(lane).or_default().entry(rank).or_default().push(seat),
+                        (Some(lane), Some(sequence)) => {
+                            numbered.entry((lane, sequence)).or_default().push(seat)
+                        }
+                        (Some(lane), None) => {
+                            unnumbered.entry(lane).or_default().entry(rank).or_default().push(seat)
+                        }
                         (None, _) => alone.push(seat),
                     }
                 }
             }
         }
-        let meeting = |((lane, sequence), seats)| Meeting { lane, sequence, is_numbered: true, seats };
+        let meeting =
+            |((lane, sequence), seats)| Meeting { lane, sequence, is_numbered: true, seats };
         let mut meetings = Vec::from_iter(numbered.into_iter().map(meeting));
         meetings.sort_by_key(|it| (it.lane, it.sequence));
         for (lane, lists) in unnumbered {
@@ -85,7 +90,8 @@ impl<'a> Members<'a> {
         let mut places = FxHashMap::default();
         for (rank, ledger) in self.ledgers.iter().enumerate() {
             places.extend(self.numbers[rank].map(|number| ((None, number), rank)));
-            let known = ledger.requests.iter().filter_map(|it| Some((Some(it.communicator?), it.member?)));
+            let known =
+                ledger.requests.iter().filter_map(|it| Some((Some(it.communicator?), it.member?)));
             places.extend(known.map(|key| (key, rank)));
         }
         let of_rank = |(rank, ledger): (usize, &&Ledger)| {
@@ -99,7 +105,11 @@ impl<'a> Members<'a> {
                     _ => None,
                 };
                 let is_anonymous = it.communicator.is_none() && pair.is_none();
-                Some(Lane { communicator: it.communicator, pair, kinds: if is_anonymous { kinds } else { 0 } })
+                Some(Lane {
+                    communicator: it.communicator,
+                    pair,
+                    kinds: if is_anonymous { kinds } else { 0 },
+                })
             };
             ledger.requests.iter().map(lane).collect()
         };
@@ -107,35 +117,53 @@ impl<'a> Members<'a> {
     }
 
     /// The n-th calls of all ranks, if they behave as one collective does.
-    fn by_order(&self, lane: Lane, mut lists: Vec<Vec<Seat>>, alone: &mut Vec<Seat>) -> Vec<Vec<Seat>> {
+    fn by_order(
+        &self,
+        lane: Lane,
+        mut lists: Vec<Vec<Seat>>,
+        alone: &mut Vec<Seat>,
+    ) -> Vec<Vec<Seat>> {
         // Traces that began at different times: the wall clocks say which calls all of them saw.
         let wall = |seat: Seat, time: Ns| Some(self.ledgers[seat.rank].zero_ns? + time);
-        let began = lists.iter().map(|list| wall(list[0], self.visit(list[0]).start)).max().flatten();
+        let began =
+            lists.iter().map(|list| wall(list[0], self.visit(list[0]).start)).max().flatten();
         let most = lists.iter().map(Vec::len).max().unwrap_or(0);
         let least = lists.iter().map(Vec::len).min().unwrap_or(0);
-        let is_cut = least < most && lists.iter().all(|list| self.ledgers[list[0].rank].fate.end == End::Unseen);
-for list in lists.iter_mut().filter(|_| is_cut) {
-            let is_before = |seat: &&Seat| wall(**seat, self.visit(**seat).end()).is_some_and(|end| Some(end) < began);
+        let is_cut = least < most
+            && lists.iter().all(|list| self.ledgers[list[0].rank].fate.end == End::Unseen);
+        for list in lists.iter_mut().filter(|_| is_cut) {
+            let is_before = |seat: &&Seat| {
+                wall(**seat, self.visit(**seat).end()).is_some_and(|end| Some(end) < began)
+            };
             let early = list.iter().take_while(is_before).count().min(list.len() - least);
             alone.extend(list.drain(..early));
         }
-        let end_together = lane.pair.is_some() || lists.iter().all(|list| self.keep_pace(&lists[0], list));
+        let end_together =
+            lane.pair.is_some() || lists.iter().all(|list| self.keep_pace(&lists[0], list));
         let same_kinds = |list: &Vec<Seat>| {
-            let differ = list.iter().zip(&lists[0]).filter(|&(&a, &b)| self.request(a).pattern != self.request(b).pattern);
+            let differ = list
+                .iter()
+                .zip(&lists[0])
+                .filter(|&(&a, &b)| self.request(a).pattern != self.request(b).pattern);
             10 * differ.count() <= list.len()
         };
         if !end_together || !lists.iter().all(same_kinds) {
             alone.extend(lists.into_iter().flatten());
             return Vec::new();
         }
-        let round = |at: usize| Vec::from_iter(lists.iter().filter_map(|list| list.get(at).copied()));
+        let round =
+            |at: usize| Vec::from_iter(lists.iter().filter_map(|list| list.get(at).copied()));
         (0..most).map(round).take_while(|seats| !seats.is_empty()).collect()
     }
 
     /// Whatever the clocks, the members of collectives see the same times from end to end.
     fn keep_pace(&self, one: &[Seat], other: &[Seat]) -> bool {
         let pairs = one.iter().zip(other).map(|(&a, &b)| [a, b].map(|it| self.visit(it)));
-        let ends = Vec::from_iter(pairs.filter(|pair| pair.iter().all(|it| it.is_timed())).map(|pair| pair.map(Visit::end)));
+        let ends = Vec::from_iter(
+            pairs
+                .filter(|pair| pair.iter().all(|it| it.is_timed()))
+                .map(|pair| pair.map(Visit::end)),
+        );
         let between = ends.windows(2).map(|it| [0, 1].map(|side| it[1][side] - it[0][side]));
         let usual = median(between.clone().map(|[a, _]| a.abs()));
         median(between.map(|[a, b]| (a - b).abs())) <= usual / 4 + 50 * MICROSECOND

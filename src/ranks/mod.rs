@@ -71,7 +71,8 @@ impl Job {
         let verdicts = Vec::from_iter((0..windows).map(|window| Verdict::new(&ranks, window)));
         for (window, verdict) in verdicts.iter().enumerate() {
             for it in verdict.pace.iter().flat_map(|pace| &pace.delays.stragglers) {
-                ranks[verdict.places[it.rank]].lag = Some(Lag { measure: Measure::Arrival, ns: it.excess_ns });
+                ranks[verdict.places[it.rank]].lag =
+                    Some(Lag { measure: Measure::Arrival, ns: it.excess_ns });
             }
             let mut own = Vec::from_iter(ranks.iter_mut().filter(|rank| rank.window == window));
             let is_hung = own.iter().any(|rank| rank.summary.hang.is_some());
@@ -85,7 +86,10 @@ impl Job {
     /// The window that has the most to tell.
     pub fn verdict(&self) -> Option<&Verdict> {
         let gain = |pace: &Pace| pace.step_ns - pace.predicted_step_ns();
-        self.verdicts.iter().rev().max_by_key(|it| (it.discord.is_some(), it.pace.as_ref().map(gain)))
+        self.verdicts
+            .iter()
+            .rev()
+            .max_by_key(|it| (it.discord.is_some(), it.pace.as_ref().map(gain)))
     }
 
     pub fn member(&self, verdict: &Verdict, rank: usize) -> &Rank {
@@ -189,8 +193,8 @@ impl Rank {
         if self.summary.hang.is_some() {
             Some("hung")
         } else if self.summary.crash.is_some() {
-Some("crashed")
-} else if self.summary.devices.is_empty() {
+            Some("crashed")
+        } else if self.summary.devices.is_empty() {
             Some("no-gpu-records")
         } else {
             (!self.summary.quality.complete).then_some("incomplete")
@@ -204,4 +208,3 @@ fn median(values: impl Iterator<Item = Ns>) -> Ns {
     values.sort_unstable();
     values.get(values.len().saturating_sub(1) / 2).copied().unwrap_or(0)
 }
-

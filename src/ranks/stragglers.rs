@@ -14,7 +14,8 @@ use crate::trace::Ns;
 /// Some rank is always last, so a changing one must cost more unless it has a plain fault.
 const MIN_ROTATING_SHARE: f64 = 0.2;
 /// These hold up work that has been submitted.
-const ON_THE_GPU: [Cause; 4] = [Cause::LateStart, Cause::OtherContext, Cause::UnifiedMemory, Cause::Dispatch];
+const ON_THE_GPU: [Cause; 4] =
+    [Cause::LateStart, Cause::OtherContext, Cause::UnifiedMemory, Cause::Dispatch];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -77,21 +78,25 @@ struct Inquiry<'a> {
 pub fn delays(web: &Web) -> Delays {
     let inquiry = Inquiry { web, excesses: excesses(web) };
     let (span, ranks) = (web.span_ns() as f64, 0..web.members.ledgers.len());
-    let nets = Vec::from_iter(ranks.clone().map(|rank| sum(inquiry.summed(rank).map(|(_, it)| it.ns))));
+    let nets =
+        Vec::from_iter(ranks.clone().map(|rank| sum(inquiry.summed(rank).map(|(_, it)| it.ns))));
     let middle = median(nets.iter().copied());
     let deviation = median(nets.iter().map(|net| (net - middle).abs())) as f64;
     let blamed = inquiry.waiting_for_each();
     let all_waiting = sum(blamed.iter().copied());
     let stands_out = |&rank: &usize| {
         let over = (nets[rank] - middle.max(0)) as f64;
-        over >= MIN_LAG_SHARE * span && (over > MIN_LAG_DEVIATIONS * deviation || 2 * blamed[rank] > all_waiting)
+        over >= MIN_LAG_SHARE * span
+            && (over > MIN_LAG_DEVIATIONS * deviation || 2 * blamed[rank] > all_waiting)
     };
     let mut suspects = BTreeSet::from_iter(ranks.clone().filter(stands_out));
 
     let sporadic = ranks.clone().filter(|&rank| !inquiry.is_habitual(rank));
-    let bursts = Vec::from_iter(sporadic.map(|rank| (rank, sum(inquiry.late(rank).map(|(_, it)| it.ns)))));
+    let bursts =
+        Vec::from_iter(sporadic.map(|rank| (rank, sum(inquiry.late(rank).map(|(_, it)| it.ns)))));
     let largest = bursts.iter().map(|&(_, ns)| ns).max().unwrap_or(0);
-    let mut taking_turns = BTreeSet::from_iter(bursts.iter().filter(|&&(_, ns)| 4 * ns > largest).map(|it| it.0));
+    let mut taking_turns =
+        BTreeSet::from_iter(bursts.iter().filter(|&&(_, ns)| 4 * ns > largest).map(|it| it.0));
     if taking_turns.len() < ranks.len().min(3) {
         taking_turns.clear();
     }
@@ -108,12 +113,13 @@ pub fn delays(web: &Web) -> Delays {
     let has_fault = Reason::ALL.iter().any(|it| it.is_fault() && Some(it.name()) == reason);
     let least = span * if has_fault { MIN_LAG_SHARE } else { MIN_ROTATING_SHARE };
     // Ranks that share a GPU delay each other by turns.
-let is_sharing = why.kind == Kind::SlowGpu && !why.burdens.is_empty();
-let rotation = ((with_turns - gain_ns) as f64 > least && !is_sharing).then(|| {
+    let is_sharing = why.kind == Kind::SlowGpu && !why.burdens.is_empty();
+    let rotation = ((with_turns - gain_ns) as f64 > least && !is_sharing).then(|| {
         gain_ns = with_turns;
         Rotation { ranks: taking_turns.len(), why }
     });
-    let mut stragglers = Vec::from_iter(suspects.iter().map(|&rank| inquiry.straggler(rank, nets[rank])));
+    let mut stragglers =
+        Vec::from_iter(suspects.iter().map(|&rank| inquiry.straggler(rank, nets[rank])));
     stragglers.sort_by_key(|it| Reverse(it.excess_ns));
     Delays { stragglers, rotation, gain_ns }
 }
@@ -125,7 +131,9 @@ pub fn sum(times: impl Iterator<Item = Ns>) -> Ns {
 impl Inquiry<'_> {
     fn summed(&self, rank: usize) -> impl Iterator<Item = (Seat, Excess)> {
         let visits = (0..).zip(&self.web.members.ledgers[rank].visits).zip(&self.excesses[rank]);
-        let all = visits.map(move |((visit, it), &excess)| (Seat { rank, visit, request: it.calls[0].0 }, excess));
+        let all = visits.map(move |((visit, it), &excess)| {
+            (Seat { rank, visit, request: it.calls[0].0 }, excess)
+        });
         all.filter(|(_, excess)| excess.is_summed)
     }
 
@@ -138,7 +146,8 @@ impl Inquiry<'_> {
     /// Whether the call that it is latest for is one that it is nearly always late for.
     fn is_habitual(&self, rank: usize) -> bool {
         let mut by_request = BTreeMap::<u32, Vec<Ns>>::new();
-        self.summed(rank).for_each(|(seat, it)| by_request.entry(seat.request).or_default().push(it.ns.max(0)));
+        self.summed(rank)
+            .for_each(|(seat, it)| by_request.entry(seat.request).or_default().push(it.ns.max(0)));
         let worst = by_request.into_values().max_by_key(|all| sum(all.iter().copied()));
         worst.is_some_and(|all| {
             let mean = sum(all.iter().copied()) / all.len() as Ns;
@@ -177,9 +186,15 @@ impl Inquiry<'_> {
     }
 
     fn straggler(&self, rank: usize, excess_ns: Ns) -> Straggler {
-        let own = self.web.counted().map(|it| &it.arrivals).filter(|all| all.iter().any(|it| it.seat.rank == rank));
+        let own = self
+            .web
+            .counted()
+            .map(|it| &it.arrivals)
+            .filter(|all| all.iter().any(|it| it.seat.rank == rank));
         let last = own.clone().filter(|all| all[all.len() - 1].seat.rank == rank);
-        let waits = Vec::from_iter(last.map(|all| median(all[..all.len() - 1].iter().map(|it| self.web.wait(it.seat)))));
+        let waits = Vec::from_iter(
+            last.map(|all| median(all[..all.len() - 1].iter().map(|it| self.web.wait(it.seat)))),
+        );
         Straggler {
             rank,
             excess_ns,
@@ -199,10 +214,13 @@ impl Inquiry<'_> {
             let [own, other] = [seat, peer].map(|it| members.visit(it));
             all += i128::from(excess.ns);
             seen += i128::from((own.own_ns - own.idle_ns) - (other.own_ns - other.idle_ns));
-            *(if own.work == other.work { &mut same_work } else { &mut other_work }) += i128::from(own.work_ns - other.work_ns);
+            *(if own.work == other.work { &mut same_work } else { &mut other_work }) +=
+                i128::from(own.work_ns - other.work_ns);
             for (seat, visit, sign) in [(seat, own, 1), (peer, other, -1)] {
                 for &(burden, ns) in &visit.burdens {
-                    *more.entry(&members.ledgers[seat.rank].burdens[burden as usize]).or_default() += sign * i128::from(ns);
+                    *more
+                        .entry(&members.ledgers[seat.rank].burdens[burden as usize])
+                        .or_default() += sign * i128::from(ns);
                 }
             }
         }
@@ -217,10 +235,12 @@ impl Inquiry<'_> {
             Kind::MoreWork => burden.cause.is_none(),
             Kind::SlowGpu | Kind::LateStart => false,
         };
-        let mut more = Vec::from_iter(more.into_iter().filter(|&(burden, ns)| fits(burden) && 5 * ns > all));
+        let mut more =
+            Vec::from_iter(more.into_iter().filter(|&(burden, ns)| fits(burden) && 5 * ns > all));
         more.sort_by_key(|&(_, ns)| Reverse(ns));
         let cause = more.first().and_then(|(burden, _)| burden.cause.as_deref());
-        let kind = if ON_THE_GPU.iter().any(|it| Some(it.name()) == cause) { Kind::SlowGpu } else { kind };
+        let kind =
+            if ON_THE_GPU.iter().any(|it| Some(it.name()) == cause) { Kind::SlowGpu } else { kind };
         Why { kind, burdens: more.into_iter().map(|(burden, _)| burden.clone()).collect() }
     }
 }

@@ -53,7 +53,8 @@ impl Pace {
 /// The ranks of a window that have a ledger, and their places.
 pub fn members(ranks: &[Rank], window: usize) -> (Vec<usize>, Members<'_>) {
     let own = ranks.iter().enumerate().filter(|(_, rank)| rank.window == window);
-    let (places, ledgers): (Vec<_>, _) = own.filter_map(|(at, it)| Some((at, it.summary.ledger.as_ref()?))).unzip();
+    let (places, ledgers): (Vec<_>, _) =
+        own.filter_map(|(at, it)| Some((at, it.summary.ledger.as_ref()?))).unzip();
     let numbers = places.iter().map(|&at| ranks[at].number()).collect();
     (places, Members { ledgers, numbers })
 }
@@ -77,7 +78,12 @@ fn pace(web: &Web) -> Pace {
     let step_ns = if has_steps { median(steps.into_iter()) } else { span_ns };
     let hosts = ledgers.iter().map(|it| (f64::from(it.host_share) * step_ns as f64) as Ns);
     let steady = |(ledger, waits): (&&Ledger, &Vec<Ns>)| {
-        sum(ledger.visits.iter().zip(waits).filter(|(it, _)| it.state == State::Steady).map(|(_, &ns)| ns))
+        sum(ledger
+            .visits
+            .iter()
+            .zip(waits)
+            .filter(|(it, _)| it.state == State::Steady)
+            .map(|(_, &ns)| ns))
     };
     let waits = Vec::from_iter(ledgers.iter().zip(&web.waits).map(steady));
     let stages = (0..ledgers.len()).filter(|&rank| is_stage(web, rank));
@@ -90,7 +96,11 @@ fn pace(web: &Web) -> Pace {
         delays,
         slow_link: web.slow_link(),
         traffic: web.traffic(),
-        longest_stage: stages.min_by_key(|&it| waits[it]).filter(|&it| spread - waits[it] > span_ns / 10),
-        is_inferred: web.counted().any(|it| !it.meeting.is_numbered || web.members.request(it.arrivals[0].seat).is_inferred),
+        longest_stage: stages
+            .min_by_key(|&it| waits[it])
+            .filter(|&it| spread - waits[it] > span_ns / 10),
+        is_inferred: web.counted().any(|it| {
+            !it.meeting.is_numbered || web.members.request(it.arrivals[0].seat).is_inferred
+        }),
     }
 }

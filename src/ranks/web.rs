@@ -1,8 +1,8 @@
 //! One graph across ranks, and its replay. A visit arrives after the rank's own work, and ends
 //! after the members that it waits for have arrived.
 
-use super::meetings::{Meeting, Members, Seat};
 use super::median;
+use super::meetings::{Meeting, Members, Seat};
 use crate::causes::ledger::{State, Visit};
 use crate::trace::{MICROSECOND, Ns, Pattern};
 
@@ -67,16 +67,20 @@ impl Members<'_> {
                 && waiter.calls.len() + sender.calls.len() == 2
                 && waiter.duration > 2 * sender.duration + 100 * MICROSECOND
         };
-        seats.iter().all(joins_all) || matches!(*seats, [a, b] if has_waited(a, b) || has_waited(b, a))
+        seats.iter().all(joins_all)
+            || matches!(*seats, [a, b] if has_waited(a, b) || has_waited(b, a))
     }
 }
 
 impl<'a> Web<'a> {
     pub fn new(members: &'a Members<'a>, meetings: &'a [Meeting]) -> Self {
-        let timed = |it: &Meeting| Vec::from_iter(it.seats.iter().copied().filter(|&seat| members.visit(seat).is_timed()));
+        let timed = |it: &Meeting| {
+            Vec::from_iter(it.seats.iter().copied().filter(|&seat| members.visit(seat).is_timed()))
+        };
         let zero = members.ledgers.iter().filter_map(|it| it.zero_ns).min().unwrap_or(0);
         let clock = |agrees_with: usize| {
-            let offset = members.ledgers[agrees_with].zero_ns.map_or(0, |own| (own - zero).min(1 << 55));
+            let offset =
+                members.ledgers[agrees_with].zero_ns.map_or(0, |own| (own - zero).min(1 << 55));
             Clock { offset, agrees_with }
         };
         let mut clocks = Vec::from_iter((0..members.ledgers.len()).map(clock));
@@ -87,21 +91,27 @@ impl<'a> Web<'a> {
         let gather = |meeting: &'a Meeting| {
             let seats = timed(meeting);
             align(members, &seats, &mut clocks);
-            let arrival = |&seat: &Seat| Arrival { seat, time: members.visit(seat).start + clocks[seat.rank].offset, reach: 0 };
+            let arrival = |&seat: &Seat| Arrival {
+                seat,
+                time: members.visit(seat).start + clocks[seat.rank].offset,
+                reach: 0,
+            };
             let mut arrivals = Vec::from_iter(seats.iter().map(arrival));
             arrivals.sort_by_key(|it| it.time);
             for at in 0..arrivals.len() {
                 let Arrival { seat, time, .. } = arrivals[at];
-                let reach = arrivals.partition_point(|it| it.time <= time + members.visit(seat).duration);
+                let reach =
+                    arrivals.partition_point(|it| it.time <= time + members.visit(seat).duration);
                 arrivals[at].reach = reach;
                 let wait = &mut waits[seat.rank][seat.visit as usize];
                 *wait = (arrivals[reach - 1].time - time).max(*wait);
             }
-            let counts = seats.len() > 1 && seats.iter().all(|&it| members.visit(it).state == State::Steady);
+            let counts =
+                seats.len() > 1 && seats.iter().all(|&it| members.visit(it).state == State::Steady);
             Gathering { meeting, arrivals, counts }
         };
         let meetings = order.into_iter().map(gather).collect();
-Self { members, meetings, waits, offsets: clocks.iter().map(|it| it.offset).collect() }
+        Self { members, meetings, waits, offsets: clocks.iter().map(|it| it.offset).collect() }
     }
 
     pub fn counted(&self) -> impl Iterator<Item = &Gathering<'a>> + Clone {
@@ -129,7 +139,8 @@ Self { members, meetings, waits, offsets: clocks.iter().map(|it| it.offset).coll
         for Gathering { arrivals, .. } in &self.meetings {
             latest.clear();
             for &Arrival { seat, time, .. } in arrivals {
-                let sooner = arrives_sooner(self.members.visit(seat), cut(seat).way, &gains[seat.rank]);
+                let sooner =
+                    arrives_sooner(self.members.visit(seat), cut(seat).way, &gains[seat.rank]);
                 latest.push((time - sooner).max(latest.last().copied().unwrap_or(Ns::MIN)));
             }
             for &Arrival { seat, time, reach } in arrivals {
@@ -168,7 +179,8 @@ fn in_order<'m>(members: &Members, meetings: &'m [Meeting]) -> Vec<&'m Meeting> 
     for (at, meeting) in meetings.iter().enumerate() {
         meeting.seats.iter().for_each(|seat| of_visit[seat.rank][seat.visit as usize].push(at));
     }
-    let progress = |Seat { rank, visit, .. }: Seat| (u64::from(visit) << 24) / of_visit[rank].len() as u64;
+    let progress =
+        |Seat { rank, visit, .. }: Seat| (u64::from(visit) << 24) / of_visit[rank].len() as u64;
     let mut stack = Vec::from_iter((0..meetings.len()).map(|at| (at, false)));
     stack.sort_by_cached_key(|&(at, _)| std::cmp::Reverse((progress(meetings[at].seats[0]), at)));
     let (mut is_seen, mut order) = (vec![false; meetings.len()], Vec::new());
@@ -178,7 +190,8 @@ fn in_order<'m>(members: &Members, meetings: &'m [Meeting]) -> Vec<&'m Meeting> 
         } else if !std::mem::replace(&mut is_seen[at], true) {
             stack.push((at, true));
             for &seat in &meetings[at].seats {
-                let earlier = members.visit(seat).earlier().flat_map(|it| &of_visit[seat.rank][it as usize]);
+                let earlier =
+                    members.visit(seat).earlier().flat_map(|it| &of_visit[seat.rank][it as usize]);
                 stack.extend(earlier.filter(|&&it| !is_seen[it]).map(|&it| (it, false)));
             }
         }

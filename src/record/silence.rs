@@ -96,7 +96,10 @@ impl Listener {
     /// Where the threads of the traced processes stand.
     pub fn dump(&mut self, headers: &[ProcessHeader]) -> Vec<ThreadDump> {
         let running = headers.iter().filter(|header| header.may_be_running());
-        running.flat_map(|it| self.dumper.look_at(it.pid(), headers)).map(|look| look.thread).collect()
+        running
+            .flat_map(|it| self.dumper.look_at(it.pid(), headers))
+            .map(|look| look.thread)
+            .collect()
     }
 
     fn count_work(&mut self, family: FxHashSet<u32>) {

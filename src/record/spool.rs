@@ -127,7 +127,8 @@ impl Spool {
     /// First, since another tool's `MPI_` functions call the `PMPI_` ones, and so no later tool.
     fn preload(&self) -> Option<OsString> {
         let libraries = [Some(self.library.clone().into()), std::env::var_os(PRELOAD)];
-        self.can_preload().then(|| Vec::from_iter(libraries.into_iter().flatten()).join(":".as_ref()))
+        self.can_preload()
+            .then(|| Vec::from_iter(libraries.into_iter().flatten()).join(":".as_ref()))
     }
 
     pub fn describe(&self, supervision: &Supervision) -> io::Result<()> {

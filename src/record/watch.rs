@@ -220,9 +220,13 @@ impl Watcher<'_> {
         let Some(stall) = self.supervision.stall.as_ref().filter(|_| !self.has_killed) else {
             return;
         };
-        let kills = if stall.is_in_mpi { self.watch.kill_on_host_hang } else { self.watch.kill_on_hang };
+        let kills =
+            if stall.is_in_mpi { self.watch.kill_on_host_hang } else { self.watch.kill_on_hang };
         let is_due = kills && stall.until - stall.since >= self.watch.hang_after;
-        if !self.is_stall_told && self.interruption.is_none() && self.headers.iter().any(|it| it.has_exchanged() || it.rank().is_some()) {
+        if !self.is_stall_told
+            && self.interruption.is_none()
+            && self.headers.iter().any(|it| it.has_exchanged() || it.rank().is_some())
+        {
             self.supervision.threads = self.listener.dump(&self.headers);
         }
         if is_due {

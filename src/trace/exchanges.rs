@@ -75,7 +75,10 @@ impl Pattern {
     /// No member can finish before all have come.
     pub fn joins_all(self) -> bool {
         use Pattern::*;
-        matches!(self, AllReduce | AllGather | ReduceScatter | AllToAll | Barrier | SendRecv | Unknown)
+        matches!(
+            self,
+            AllReduce | AllGather | ReduceScatter | AllToAll | Barrier | SendRecv | Unknown
+        )
     }
 
     pub fn is_pairwise(self) -> bool {
@@ -94,8 +97,22 @@ impl Exchange {
     pub fn new(Interval { start, end }: Interval, thread: ThreadId, function: String) -> Self {
         let (communicator, sequence, member, size, peer, bytes, datatype) = Default::default();
         Self {
-            start, end, thread, function, communicator, sequence, member, size, peer, bytes, datatype,
-            stack: None, is_open: false, is_inferred: false, call: None, op: None,
+            start,
+            end,
+            thread,
+            function,
+            communicator,
+            sequence,
+            member,
+            size,
+            peer,
+            bytes,
+            datatype,
+            stack: None,
+            is_open: false,
+            is_inferred: false,
+            call: None,
+            op: None,
         }
     }
 
@@ -130,7 +147,8 @@ fn named_by_ranges(trace: &Trace) -> impl Iterator<Item = Exchange> {
     };
     let calls: IdVec<TextId, bool> = trace.texts.iter().map(|name| is_call(name)).collect();
     trace.ranges.iter().filter(move |range| calls[range.name]).map(|range| {
-        let (time, function) = (Interval::new(range.start, range.end), trace.texts[range.name].to_string());
+        let (time, function) =
+            (Interval::new(range.start, range.end), trace.texts[range.name].to_string());
         Exchange { is_inferred: true, ..Exchange::new(time, range.thread, function) }
     })
 }
@@ -146,7 +164,8 @@ fn number_from_creation(trace: &Trace, exchanges: &mut [Exchange]) {
     for exchange in exchanges.iter_mut().filter(|it| it.sequence.is_none() && !it.is_on_host()) {
         let process = trace.threads[exchange.thread].process;
         if made[process] == 1 && !Pattern::named(&exchange.function).is_pairwise() {
-            let count = counts.entry((process, *exchange.communicator.get_or_insert(0))).or_default();
+            let count =
+                counts.entry((process, *exchange.communicator.get_or_insert(0))).or_default();
             exchange.sequence = Some(std::mem::replace(count, *count + 1));
         }
     }
@@ -155,7 +174,8 @@ fn number_from_creation(trace: &Trace, exchanges: &mut [Exchange]) {
 /// Each launch of a collective kernel, with the kernel's name and its record if it has one.
 fn launches(trace: &Trace) -> Vec<(CallId, Option<OpId>, TextId)> {
     let mut known = FxHashMap::default();
-    let mut exchanges = |name: TextId| *known.entry(name).or_insert_with(|| is_collective(&trace.texts[name]));
+    let mut exchanges =
+        |name: TextId| *known.entry(name).or_insert_with(|| is_collective(&trace.texts[name]));
     let name = |work: &Work| match work {
         Work::Kernel(kernel) if exchanges(kernel.name) => Some(kernel.name),
         _ => None,
@@ -166,7 +186,8 @@ fn launches(trace: &Trace) -> Vec<(CallId, Option<OpId>, TextId)> {
     if names.iter().chain(launched.iter()).all(Option::is_none) {
         return Vec::new();
     }
-    let ran = trace.ops.entries().filter_map(|(id, op)| Some((op.call?, Some(id), names[op.work]?)));
+    let ran =
+        trace.ops.entries().filter_map(|(id, op)| Some((op.call?, Some(id), names[op.work]?)));
     let submitted = trace.calls.entries().filter_map(|(id, call)| {
         let is_launch = trace.apis[call.api].kind == CallKind::Launch && !call.is_nested;
         Some((id, None, launched[call.arguments.filter(|_| is_launch)?]?))
@@ -184,22 +205,31 @@ fn link(trace: &Trace, exchanges: &mut [Exchange]) -> Vec<Exchange> {
     for (id, op, name) in launches(trace) {
         let (call, name) = (&trace.calls[id], &*trace.texts[name]);
         let begun = exchanges.partition_point(|it| it.start <= call.start).max(next);
-        pending.extend((next..begun).filter(|&at| !exchanges[at].is_on_host() && exchanges[at].size != Some(1)));
+        pending.extend(
+            (next..begun)
+                .filter(|&at| !exchanges[at].is_on_host() && exchanges[at].size != Some(1)),
+        );
         next = begun;
         let process = |thread: ThreadId| trace.threads[thread].process;
         let of_thread = |at: &usize| exchanges[*at].thread == call.thread;
         let of_process = |at: &usize| process(exchanges[*at].thread) == process(call.thread);
-        if let Some(around) = pending.iter().copied().rfind(of_thread).filter(|&at| exchanges[at].end >= call.end) {
+        if let Some(around) =
+            pending.iter().copied().rfind(of_thread).filter(|&at| exchanges[at].end >= call.end)
+        {
             pending.retain(|at| *at == around || !of_thread(at));
         }
-        let first = pending.iter().copied().find(of_thread).or(pending.iter().copied().find(of_process));
+        let first =
+            pending.iter().copied().find(of_thread).or(pending.iter().copied().find(of_process));
         let group = first.map(|at| (exchanges[at].thread, exchanges[at].communicator));
-        let is_carried = |at: &mut usize| Some((exchanges[*at].thread, exchanges[*at].communicator)) == group;
+        let is_carried =
+            |at: &mut usize| Some((exchanges[*at].thread, exchanges[*at].communicator)) == group;
         let carried = Vec::from_iter(pending.extract_if(.., is_carried));
         for &at in &carried {
             let exchange = &mut exchanges[at];
-            (exchange.call, exchange.op, exchange.stack) = (Some(id), op, exchange.stack.or(call.stack));
-            exchange.datatype = exchange.datatype.take().or(datatype(name).filter(|_| carried.len() == 1));
+            (exchange.call, exchange.op, exchange.stack) =
+                (Some(id), op, exchange.stack.or(call.stack));
+            exchange.datatype =
+                exchange.datatype.take().or(datatype(name).filter(|_| carried.len() == 1));
         }
         if carried.is_empty() && !call.is_captured {
             let function = Pattern::named(name).nccl_function();

@@ -107,7 +107,11 @@ impl<'t> Host<'t> {
             visit(*deed, inside.duration());
             start = inside.end;
         }
-        self.divide_sampled(graph, &Pause { interval: Interval::new(start, end), ..*pause }, &mut visit);
+        self.divide_sampled(
+            graph,
+            &Pause { interval: Interval::new(start, end), ..*pause },
+            &mut visit,
+        );
     }
 
     fn divide_sampled(&self, graph: &Graph, pause: &Pause, mut visit: impl FnMut(Deed, Ns)) {

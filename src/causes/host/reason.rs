@@ -26,7 +26,9 @@ impl Reason {
             Io,
             Sleeping,
             CpuStarved,
-            Computing, Mpi, ]
+            Computing,
+            Mpi,
+        ]
     };
 
     pub fn name(self) -> &'static str {
@@ -40,7 +42,7 @@ impl Reason {
             Self::Sleeping => "sleeping",
             Self::CpuStarved => "cpu-starved",
             Self::Computing => "computing",
-Self::Mpi => "mpi",
+            Self::Mpi => "mpi",
         }
     }
 

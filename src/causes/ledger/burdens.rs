@@ -62,11 +62,16 @@ impl<'a> Scales<'a> {
         if let Some((first, last)) = inside.first().zip(inside.last()) {
             let in_cuda = time(first).hull(time(last));
             times = self.along(case.graph.call_node(*last), in_cuda);
-            pauses = vec![Interval::new(window.start, in_cuda.start), Interval::new(in_cuda.end, window.end)];
+            pauses = vec![
+                Interval::new(window.start, in_cuda.start),
+                Interval::new(in_cuda.end, window.end),
+            ];
         }
         for interval in pauses {
             case.host.divide(&case.graph, &Pause { thread, interval }, |deed, ns| {
-                *times.entry(Key::Lost(Cause::HostWork, deed.task.reason, deed.site)).or_default() += ns;
+                *times
+                    .entry(Key::Lost(Cause::HostWork, deed.task.reason, deed.site))
+                    .or_default() += ns;
             });
         }
         self.settle(times, window, visit);
@@ -75,9 +80,11 @@ impl<'a> Scales<'a> {
     fn along(&self, last: NodeId, window: Interval) -> BTreeMap<Key, Ns> {
         let mut path = CriticalPath::default();
         self.analysis.charge(last, window, &mut path);
-        let mut times = BTreeMap::from_iter(path.by_work.iter().map(|(&it, &ns)| (Key::Work(it), ns)));
+        let mut times =
+            BTreeMap::from_iter(path.by_work.iter().map(|(&it, &ns)| (Key::Work(it), ns)));
         for (blame, tally) in &path.by_blame {
-            *times.entry(Key::Lost(blame.cause, blame.task.reason, blame.site)).or_default() += tally.own;
+            *times.entry(Key::Lost(blame.cause, blame.task.reason, blame.site)).or_default() +=
+                tally.own;
         }
         times
     }
@@ -87,28 +94,42 @@ impl<'a> Scales<'a> {
         times.retain(|key, ns| {
             let is_idle = match key {
                 Key::Lost(_, reason, _) => *reason == Some(Reason::Mpi),
-                Key::Work(work) => self.works.get(work).is_none_or(|&(op, _)| case.is_collective(op)),
+                Key::Work(work) => {
+                    self.works.get(work).is_none_or(|&(op, _)| case.is_collective(op))
+                }
             };
             visit.idle_ns += if is_idle { *ns } else { 0 };
             visit.work_ns += if !is_idle && matches!(key, Key::Work(_)) { *ns } else { 0 };
             !is_idle
         });
         let later = &trace.ops.split_at(trace.ops.partition_point(|op| op.start < window.start)).1;
-        let ran = later.iter().take_while(|op| op.start < window.end).filter(|op| case.scope.contains_op(op));
-        let works = ran.filter_map(|op| self.works.get(&op.work)).filter(|&&(op, _)| !case.is_collective(op));
+        let ran = later
+            .iter()
+            .take_while(|op| op.start < window.end)
+            .filter(|op| case.scope.contains_op(op));
+        let works = ran
+            .filter_map(|op| self.works.get(&op.work))
+            .filter(|&&(op, _)| !case.is_collective(op));
         visit.work = works.fold(0, |sum, &(_, hash)| sum.wrapping_add(hash));
         let largest = largest_first(times.into_iter()).into_iter().take(KEPT);
-        visit.burdens = largest.map(|(key, ns)| (self.keys.insert_full(key).0 as u32, ns)).collect();
+        visit.burdens =
+            largest.map(|(key, ns)| (self.keys.insert_full(key).0 as u32, ns)).collect();
     }
 
     pub fn burdens(&self) -> Vec<Burden> {
         let (trace, sites) = (self.analysis.trace(), &self.analysis.case.sites);
         let burden = |key: &Key| {
             let (cause, detail, site) = match *key {
-                Key::Lost(cause, reason, site) => (Some(cause.name().into()), reason.map(|it| it.name().into()), site),
+                Key::Lost(cause, reason, site) => {
+                    (Some(cause.name().into()), reason.map(|it| it.name().into()), site)
+                }
                 Key::Work(work) => {
                     let (op, _) = self.works[&work];
-                    (None, Some(trace.work_label(&trace.works[work])), trace.ops[op].call.and_then(|call| sites.of(call)))
+                    (
+                        None,
+                        Some(trace.work_label(&trace.works[work])),
+                        trace.ops[op].call.and_then(|call| sites.of(call)),
+                    )
                 }
             };
             Burden { cause, detail, site: site.map(|site| trace.frame_site(sites.frame(site))) }

@@ -8,18 +8,27 @@ impl Analysis<'_> {
     pub(super) fn fate(&self, last: Option<&Exchange>) -> Fate {
         let (trace, sites) = (self.trace(), &self.case.sites);
         let Some(recording) = &trace.recording else { return Fate::default() };
-        let is_own = |thread: ThreadId| self.scope().contains_process(trace.threads[thread].process);
-        let calls = || trace.calls.entries().rev().filter(|(_, it)| is_own(it.thread) && !it.is_nested);
+        let is_own =
+            |thread: ThreadId| self.scope().contains_process(trace.threads[thread].process);
+        let calls =
+            || trace.calls.entries().rev().filter(|(_, it)| is_own(it.thread) && !it.is_nested);
         let samples = || trace.samples.iter().filter(|it| is_own(it.thread));
         let ends = calls().map(|(_, it)| it.end).chain(samples().map(|it| it.end));
         let last_seen = ends.chain(last.map(|it| it.end)).max().unwrap_or(0);
-        let processes = || trace.processes.entries().filter(|&(id, _)| self.scope().contains_process(id));
+        let processes =
+            || trace.processes.entries().filter(|&(id, _)| self.scope().contains_process(id));
 
-        let dumps = recording.threads.iter().chain(recording.silence.iter().flat_map(|it| &it.threads));
-        let dumps = Vec::from_iter(dumps.filter(|it| processes().any(|(_, own)| own.pid == it.pid)));
+        let dumps =
+            recording.threads.iter().chain(recording.silence.iter().flat_map(|it| &it.threads));
+        let dumps =
+            Vec::from_iter(dumps.filter(|it| processes().any(|(_, own)| own.pid == it.pid)));
         let was_dumped = !recording.threads.is_empty();
         let end = match recording.ending {
-            _ if crate::hang::crash::crash(trace).is_some_and(|it| is_own(trace.calls[it.call].thread)) => End::Crashed,
+            _ if crate::hang::crash::crash(trace)
+                .is_some_and(|it| is_own(trace.calls[it.call].thread)) =>
+            {
+                End::Crashed
+            }
             _ if trace.is_hung() && (!dumps.is_empty() || !was_dumped) => End::Stalled,
             Ending::Finished => End::Exited,
             Ending::Cut { .. } => End::Died,
@@ -37,15 +46,22 @@ impl Analysis<'_> {
         let sample = sample.max_by_key(|(it, _)| (Some(it.thread) == thread, it.end));
         let last_call = calls().find(|(_, it)| Some(it.thread) == thread);
         if let Some(open) = last.filter(|it| it.is_open) {
-            (fate.call, fate.site) = (Some(open.function.clone()), open.stack.and_then(|it| sites.of_stack(it)).map(line));
-        } else if let Some((id, _)) = calls().find(|&(id, it)| it.is_open && sites.of(id).is_some()) {
+            (fate.call, fate.site) = (
+                Some(open.function.clone()),
+                open.stack.and_then(|it| sites.of_stack(it)).map(line),
+            );
+        } else if let Some((id, _)) = calls().find(|&(id, it)| it.is_open && sites.of(id).is_some())
+        {
             (fate.call, fate.site) = (Some(trace.api(id).name.clone()), sites.of(id).map(line));
         } else if let Some(dump) = dump {
             (fate.waits_for, fate.site) = (dump.waits_for, dump.site.clone());
-        } else if let Some((sample, site)) = sample.filter(|(it, _)| last_call.is_none_or(|(_, call)| it.end > call.end)) {
+        } else if let Some((sample, site)) =
+            sample.filter(|(it, _)| last_call.is_none_or(|(_, call)| it.end > call.end))
+        {
             (fate.waits_for, fate.site) = (awaited(sample.state), Some(line(site)));
         } else {
-            (fate.is_earlier, fate.site) = (true, calls().find_map(|(id, _)| sites.of(id)).map(line));
+            (fate.is_earlier, fate.site) =
+                (true, calls().find_map(|(id, _)| sites.of(id)).map(line));
         }
         fate
     }

@@ -147,7 +147,8 @@ impl Visit {
     }
 
     fn times(&self) -> impl Iterator<Item = Ns> {
-        let own = [self.start, self.duration, self.own_ns, self.idle_ns, self.work_ns, self.exposed_ns];
+        let own =
+            [self.start, self.duration, self.own_ns, self.idle_ns, self.work_ns, self.exposed_ns];
         own.into_iter().chain(self.burdens.iter().chain(&self.follows).map(|&(_, ns)| ns))
     }
 }
@@ -160,7 +161,8 @@ impl Ledger {
 
     pub fn decode(text: &str) -> Result<Self> {
         let text = text.strip_prefix(PREFIX).context("a newer cuwhy wrote its ledger")?;
-        let ledger = BASE64_STANDARD.decode(text).ok().and_then(|it| postcard::from_bytes(&it).ok());
+        let ledger =
+            BASE64_STANDARD.decode(text).ok().and_then(|it| postcard::from_bytes(&it).ok());
         let ledger: Self = ledger.context("its ledger is damaged")?;
         ensure!(ledger.is_sound(), "its ledger holds impossible values");
         Ok(ledger)

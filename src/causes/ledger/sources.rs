@@ -36,14 +36,19 @@ impl<'g> Sources<'g> {
 
     pub fn of(&mut self, op: OpId) -> Source {
         let (graph, node) = (self.graph, self.graph.op_node(op));
-        let arrival = graph.edges(node).map(|(_, edge)| edge.from).find(|&it| graph.node(it) == Node::Arrival(op));
+        let arrival = graph
+            .edges(node)
+            .map(|(_, edge)| edge.from)
+            .find(|&it| graph.node(it) == Node::Arrival(op));
         let mut source = Source { entry: arrival.or(Some(node)), ..Source::default() };
         let mut in_stream = source.entry;
         while let Some(node) = in_stream.take() {
             for (_, edge) in graph.edges(node).filter(|(_, edge)| is_order(edge.kind)) {
                 match (edge.kind, graph.node(edge.from), self.visits.get(&edge.from)) {
                     (Dependency::Stream, _, Some(&visit)) => source.follows = Some(visit),
-                    (Dependency::Stream, Node::Gate(_), _) if edge.from < node || node == source.entry.unwrap_or(node) => {
+                    (Dependency::Stream, Node::Gate(_), _)
+                        if edge.from < node || node == source.entry.unwrap_or(node) =>
+                    {
                         in_stream = Some(edge.from)
                     }
                     _ => {

@@ -10,7 +10,7 @@ use super::sources::Sources;
 use super::{Ledger, Request, State, Visit};
 use crate::causes::Analysis;
 use crate::graph::Dependency;
-use crate::trace::{Exchange, Interval, IntervalSet, Ns, Pattern};
+use crate::trace::{Exchange, Interval, IntervalSet, Ns, Pattern, Steps};
 use crate::units::share;
 
 /// A kernel that depends on no collective this recent is taken to follow the last that had ended.
@@ -29,7 +29,8 @@ impl Analysis<'_> {
         }
         let groups = by_launch(&own);
         let mut requests = IndexSet::new();
-        let mut visits = Vec::from_iter(groups.iter().map(|group| self.visit(group, &mut requests)));
+        let mut visits =
+            Vec::from_iter(groups.iter().map(|group| self.visit(group, &mut requests)));
         let (steady, step_ns) = self.rhythm(&visits);
         for visit in visits.iter_mut().filter(|it| it.state == State::Outside) {
             // All ranks make a communicator ready in its first use.
@@ -41,7 +42,8 @@ impl Analysis<'_> {
         let mut scales = Scales::new(self);
         self.trace_kernels(&groups, &mut visits, &mut scales, (steady.hull(), step_ns));
         self.trace_threads(&groups, &mut visits, &mut scales, steady.hull());
-        let in_mpi = IntervalSet::from_iter(own.iter().filter(|it| it.is_on_host()).map(|it| it.interval()));
+        let in_mpi =
+            IntervalSet::from_iter(own.iter().filter(|it| it.is_on_host()).map(|it| it.interval()));
         Some(Ledger {
             host_share: self.host_share(&groups, &visits, &in_mpi),
             mpi_ns: scope.span.intersect(&in_mpi).length(),
@@ -49,14 +51,17 @@ impl Analysis<'_> {
             requests: requests.into_iter().collect(),
             burdens: scales.burdens(),
             step_ns,
-            zero_ns: zero_ns.or(trace.recording.as_ref().and_then(|it| it.zero)).filter(|zero| (0..1 << 62).contains(zero)),
+            zero_ns: zero_ns
+                .or(trace.recording.as_ref().and_then(|it| it.zero))
+                .filter(|zero| (0..1 << 62).contains(zero)),
             fate: self.fate(own.last().copied()),
         })
     }
 
     fn visit(&self, group: &[&Exchange], requests: &mut IndexSet<Request>) -> Visit {
         let (trace, first) = (self.trace(), group[0]);
-        let is_watched = trace.recording.as_ref().is_some_and(|it| !it.hangs_only || trace.is_hung());
+        let is_watched =
+            trace.recording.as_ref().is_some_and(|it| !it.hangs_only || trace.is_hung());
         let (time, state) = match (first.op, first.call) {
             (Some(op), _) => (trace.ops[op].interval(), State::Outside),
             _ if first.is_open => (first.interval(), State::Open),
@@ -82,41 +87,68 @@ impl Analysis<'_> {
             pattern: Pattern::named(&exchange.function),
             datatype: exchange.datatype.clone(),
             site: site.map(|site| self.trace().frame_site(sites.frame(site))),
-            communicator, member, size, peer, bytes, is_inferred,
+            communicator,
+            member,
+            size,
+            peer,
+            bytes,
+            is_inferred,
         }
     }
 
     /// Frameworks make an all-to-all of a send to and a receive from every member.
     fn as_all_to_all(&self, group: &[&Exchange]) -> Option<Request> {
-        let size = group[0].size.filter(|&size| size > 2 && group.len() >= 2 * (size as usize - 1))?;
+        let size =
+            group[0].size.filter(|&size| size > 2 && group.len() >= 2 * (size as usize - 1))?;
         let others = group.iter().filter(|it| it.peer != it.member);
         let lanes = BTreeSet::from_iter(others.map(|it| (&it.function, it.peer)));
         let sends = group.iter().filter(|it| Pattern::named(&it.function) == Pattern::Send);
         let sent: u64 = sends.filter_map(|it| it.bytes).sum();
         let (pattern, bytes) = (Pattern::AllToAll, Some(sent / u64::from(size)));
-        let whole = Request { function: pattern.nccl_function(), pattern, peer: None, bytes, ..self.request(group[0]) };
+        let whole = Request {
+            function: pattern.nccl_function(),
+            pattern,
+            peer: None,
+            bytes,
+            ..self.request(group[0])
+        };
         (lanes.len() == 2 * (size as usize - 1)).then_some(whole)
     }
 
     /// The steady state and its mean step. Where the GPU's work has none, the visits may.
     fn rhythm(&self, visits: &[Visit]) -> (IntervalSet, Option<Ns>) {
         let (scope, phases) = (self.scope(), self.phases());
-        if let Some(steps) = &phases.steps {
+        // A loop between two collectives is not the job's step.
+        let holds_visits = |steps: &&Steps| {
+            let within = |time: Interval| {
+                visits
+                    .iter()
+                    .filter(|it| it.is_timed() && time.intersection(it.interval()).duration() > 0)
+                    .count()
+            };
+            4 * within(steps.hull()) >= within(scope.span.hull())
+        };
+        if let Some(steps) = phases.steps.as_ref().filter(holds_visits) {
             let steady = scope.within(steps.hull()).span;
             let step = steady.length() / steps.count().max(1) as Ns;
             return (steady, Some(step));
         }
         let timed = visits.iter().filter(|it| it.is_timed());
-        let chosen = match scope.filter.range.is_some() || scope.filter.from.or(scope.filter.to).is_some() {
+        let chosen = match scope.filter.range.is_some()
+            || scope.filter.from.or(scope.filter.to).is_some()
+        {
             true => scope.span.clone(),
-            false => timed.clone().map(Visit::interval).fold(scope.span.hull(), Interval::hull).into(),
+            false => {
+                timed.clone().map(Visit::interval).fold(scope.span.hull(), Interval::hull).into()
+            }
         };
         let mut ends = IndexMap::<_, Vec<Ns>>::new();
         for visit in timed.filter(|it| chosen.touches(it.interval())) {
             ends.entry(visit.calls[0].0).or_default().push(visit.end());
         }
         // In one annotated step, what repeats is its layers.
-        let repeated = ends.values().filter(|it| it.len() >= LEAST_ROUNDS && self.trace().recording.is_some());
+        let repeated =
+            ends.values().filter(|it| it.len() >= LEAST_ROUNDS && self.trace().recording.is_some());
         let length = |ends: &&Vec<Ns>| ends[ends.len() - 1] - ends[0];
         let longest = repeated.clone().map(|it| length(&it)).max().unwrap_or(0);
         match repeated.filter(|it| 2 * length(it) > longest).min_by_key(|it| it.len()) {
@@ -144,11 +176,13 @@ impl Analysis<'_> {
             let (source, (earlier, later)) = (sources.of(op), visits.split_at_mut(at as usize));
             let (visit, end_of) = (&mut later[0], |it: u32| earlier[it as usize].end());
             let input_ready = source.input.map_or(visit.start, |(time, _)| time.min(visit.start));
-            visit.follows = source.follows.filter(|&it| it < at).map(|it| (it, end_of(it) - input_ready));
+            visit.follows =
+                source.follows.filter(|&it| it < at).map(|it| (it, end_of(it) - input_ready));
             let ready = visit.start - visit.queued_ns();
             let feeder = source.feeder.filter(|&it| it < at);
-            let is_remote = step_ns.is_some_and(|step| ready - feeder.map_or(steady.start, end_of) > MOST_STEPS_BACK * step)
-                || (at - feeder.unwrap_or(0)) as usize > MOST_VISITS_BACK;
+            let is_remote = step_ns.is_some_and(|step| {
+                ready - feeder.map_or(steady.start, end_of) > MOST_STEPS_BACK * step
+            }) || (at - feeder.unwrap_or(0)) as usize > MOST_VISITS_BACK;
             let ended = || earlier.iter().rposition(|it| it.is_timed() && it.end() <= ready);
             visit.feeder = if is_remote { ended().map(|it| it as u32) } else { feeder };
             let window = Interval::new(visit.feeder.map_or(steady.start, end_of).min(ready), ready);
@@ -161,7 +195,13 @@ impl Analysis<'_> {
         }
     }
 
-    fn trace_threads(&self, groups: &[Vec<&Exchange>], visits: &mut [Visit], scales: &mut Scales, steady: Interval) {
+    fn trace_threads(
+        &self,
+        groups: &[Vec<&Exchange>],
+        visits: &mut [Visit],
+        scales: &mut Scales,
+        steady: Interval,
+    ) {
         let is_needed = groups.iter().any(|group| group[0].is_on_host());
         let ops = self.scope().ops(self.trace()).take_while(|_| is_needed);
         let busy = IntervalSet::from_iter(ops.map(|(_, op)| op.interval()));
@@ -169,7 +209,8 @@ impl Analysis<'_> {
         for (at, (group, visit)) in (0..).zip(groups.iter().zip(visits)) {
             if group[0].is_on_host() && visit.is_timed() {
                 let (feeder, since) = latest.insert(group[0].thread, (at, visit.end())).unzip();
-                let window = Interval::new(since.unwrap_or(steady.start).min(visit.start), visit.start);
+                let window =
+                    Interval::new(since.unwrap_or(steady.start).min(visit.start), visit.start);
                 (visit.feeder, visit.own_ns) = (feeder, window.duration());
                 visit.exposed_ns = visit.duration - busy.length_within(visit.interval());
                 if visit.state == State::Steady {
@@ -182,10 +223,13 @@ impl Analysis<'_> {
     fn host_share(&self, groups: &[Vec<&Exchange>], visits: &[Visit], in_mpi: &IntervalSet) -> f32 {
         let (trace, graph) = (self.trace(), &self.case.graph);
         let mut steady = groups.iter().zip(visits).filter(|(_, it)| it.state == State::Steady);
-        let Some(((first, from), (last, to))) = steady.next().zip(steady.next_back()) else { return 0.0 };
+        let Some(((first, from), (last, to))) = steady.next().zip(steady.next_back()) else {
+            return 0.0;
+        };
         let waits = graph.shape.nodes().filter_map(|node| {
             let edge = graph.binding(node)?;
-            matches!(graph.edge(edge).kind, Dependency::HostWait | Dependency::QueueFull).then_some(())?;
+            matches!(graph.edge(edge).kind, Dependency::HostWait | Dependency::QueueFull)
+                .then_some(())?;
             let op = &trace.ops[graph.last_op(graph.edge(edge).from)?];
             self.scope().contains_stream(op.stream).then(|| graph.held(node, edge))
         });

@@ -14,7 +14,8 @@ const STYLE: [&str; 2] = [include_str!("../page/theme.css"), include_str!("style
 pub fn write(out: &mut dyn Write, report: &JobReport, title: &str) -> Result<()> {
     let mut page = Page::default();
     report.text(&mut page);
-    let verdict = String::from_iter(report.verdict().iter().map(|it| format!("<p>{}</p>", escaped(it))));
+    let verdict =
+        String::from_iter(report.verdict().iter().map(|it| format!("<p>{}</p>", escaped(it))));
     Ok(write!(
         out,
         include_str!("page.html"),
@@ -28,5 +29,9 @@ pub fn write(out: &mut dyn Write, report: &JobReport, title: &str) -> Result<()>
 }
 
 fn escaped(text: &str) -> String {
-    sanitise(text).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
+    sanitise(text)
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
+        .replace('"', "&quot;")
 }

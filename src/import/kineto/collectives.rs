@@ -22,7 +22,9 @@ pub fn exchange(event: &Event, thread: ThreadId) -> Option<Exchange> {
         _ => given_in,
     };
     Some(Exchange {
-        communicator: Some(given.group.text()).filter(|it| !it.is_empty()).map(|it| FxBuildHasher.hash_one(it)),
+        communicator: Some(given.group.text())
+            .filter(|it| !it.is_empty())
+            .map(|it| FxBuildHasher.hash_one(it)),
         size,
         peer: given.peer.id().filter(|_| pattern.is_pairwise()),
         bytes: elements.and_then(|elements| elements.checked_mul(width(&datatype)?)),

@@ -157,7 +157,9 @@ impl Records {
         self.builder.range(Range { start: time.start, end: time.end, thread, name, kind });
         self.threads.note_range(index, event);
         if event.name.0 == b"record_param_comms" {
-            super::collectives::exchange(event, thread).into_iter().for_each(|it| self.builder.exchange(it));
+            super::collectives::exchange(event, thread)
+                .into_iter()
+                .for_each(|it| self.builder.exchange(it));
         }
         if !event.call_stack.0.is_empty() {
             self.python.add(&mut self.builder, event.call_stack, true, thread, time);

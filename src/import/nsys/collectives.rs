@@ -29,15 +29,21 @@ pub fn read(source: &Source, builder: &mut Builder) -> Result<()> {
         source.database.each(NVTX, &columns, |row| {
             let [start, end, global, name] = row.integers();
             let payload = row.text(4).and_then(|json| serde_json::from_str::<Payload>(&json).ok());
-            calls.extend(payload.zip(source.strings.get(name)).map(|it| (Interval::new(start, end.max(start)), global, it)));
+            calls.extend(
+                payload
+                    .zip(source.strings.get(name))
+                    .map(|it| (Interval::new(start, end.max(start)), global, it)),
+            );
             Ok(())
         })?;
     }
     calls.sort_by_key(|call| call.0);
-    let (mut places, mut counts, mut largest) = (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
+    let (mut places, mut counts, mut largest) =
+        (FxHashMap::default(), FxHashMap::default(), FxHashMap::default());
     for (time, global, (payload, name)) in calls.into_iter().filter(|call| call.0.is_possible()) {
         let thread = thread_of(builder, global);
-        let (process, Payload { communicator, bytes, peer, .. }) = (builder.trace.threads[thread].process, payload);
+        let (process, Payload { communicator, bytes, peer, .. }) =
+            (builder.trace.threads[thread].process, payload);
         if let Some((size, member)) = payload.size.zip(payload.member) {
             places.insert((process, communicator), (size, member));
             // An export's environments are not read, and the whole job is the largest group.
@@ -49,9 +55,19 @@ pub fn read(source: &Source, builder: &mut Builder) -> Result<()> {
             let place = places.get(&(process, communicator)).copied();
             let lane = Pattern::named(name).is_pairwise().then_some((name, peer));
             let count: &mut u64 = counts.entry((process, communicator, lane)).or_default();
-            let (sequence, (size, member)) = (place.map(|_| std::mem::replace(count, *count + 1)), place.unzip());
-            let (communicator, plain) = (Some(communicator), Exchange::new(time, thread, name.into()));
-            builder.exchange(Exchange { communicator, sequence, member, size, peer, bytes, ..plain });
+            let (sequence, (size, member)) =
+                (place.map(|_| std::mem::replace(count, *count + 1)), place.unzip());
+            let (communicator, plain) =
+                (Some(communicator), Exchange::new(time, thread, name.into()));
+            builder.exchange(Exchange {
+                communicator,
+                sequence,
+                member,
+                size,
+                peer,
+                bytes,
+                ..plain
+            });
         }
     }
     if let [rank] = Vec::from_iter(builder.trace.processes.iter().filter_map(|it| it.rank))[..] {

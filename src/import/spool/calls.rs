@@ -39,14 +39,21 @@ impl Reader<'_> {
     pub fn exchange(&mut self, record: &format::Exchange) {
         let (Some(thread), Some(start)) = (self.thread, self.time(record.start)) else { return };
         let end = self.time(record.outcome.end).filter(|&end| end <= self.cutoff);
-        if start > self.cutoff || !(self.keeps_every_call || end.is_none() || self.is_in_window(start)) {
+        if start > self.cutoff
+            || !(self.keeps_every_call || end.is_none() || self.is_in_window(start))
+        {
             return;
         }
         let &format::Exchange { communicator, sequence, member, size, peer, bytes, .. } = record;
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let time = Interval::new(start, end.unwrap_or(self.last_sign).max(start));
         let exchange = Exchange {
-            communicator, sequence, member, size, peer, bytes,
+            communicator,
+            sequence,
+            member,
+            size,
+            peer,
+            bytes,
             datatype: Some(text(record.datatype)).filter(|name| !name.is_empty()),
             stack: (record.stack != 0).then(|| self.stack(record.stack)).flatten(),
             is_open: end.is_none(),

@@ -128,7 +128,8 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
     let incomplete = losses::account(&mut trace, lives.iter().map(|(_, life)| life));
 
     // A launcher may start CUDA too, to count the GPUs.
-    let ranks = BTreeSet::from_iter(headers.iter().filter(|it| it.works()).filter_map(ProcessHeader::rank));
+    let ranks =
+        BTreeSet::from_iter(headers.iter().filter(|it| it.works()).filter_map(ProcessHeader::rank));
     trace.origin.rank = ranks.first().copied().or(supervision.rank).filter(|_| ranks.len() < 2);
     // Forked workers end with `_exit` as a matter of course.
     let cut = lives.iter().zip(incomplete).filter(|((header, _), is_incomplete)| {

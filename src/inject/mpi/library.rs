@@ -46,7 +46,9 @@ pub fn next(name: &str, own: usize) -> Option<usize> {
     const RTLD_DEFAULT: isize = 0;
     const RTLD_NEXT: isize = -1;
     // SAFETY: only an address is asked for, in a scope that the loader knows.
-    let look = |scope: *mut c_void| Some(unsafe { sys::function::<usize>(scope, name) }).filter(|&at| at != 0 && at != own);
+    let look = |scope: *mut c_void| {
+        Some(unsafe { sys::function::<usize>(scope, name) }).filter(|&at| at != 0 && at != own)
+    };
     let loaded = || {
         let is_library = |path: &&PathBuf| path.to_string_lossy().contains(".so");
         locate::mapped_files().iter().filter(is_library).find_map(|path| {
@@ -56,7 +58,8 @@ pub fn next(name: &str, own: usize) -> Option<usize> {
             Some(library).filter(|library| !library.is_null()).and_then(look)
         })
     };
-    let found = look(if own == 0 { RTLD_DEFAULT } else { RTLD_NEXT } as *mut c_void).or_else(loaded);
+    let found =
+        look(if own == 0 { RTLD_DEFAULT } else { RTLD_NEXT } as *mut c_void).or_else(loaded);
     sys::dlerror();
     found
 }
@@ -103,7 +106,10 @@ impl Library {
     /// `None` for an intercommunicator.
     pub fn communicator(&self, handle: Handle) -> Option<Arc<Communicator>> {
         let mut known = lock(&self.communicators);
-        known.entry(handle & self.mask).or_insert_with(|| self.describe(handle).map(Arc::new)).clone()
+        known
+            .entry(handle & self.mask)
+            .or_insert_with(|| self.describe(handle).map(Arc::new))
+            .clone()
     }
 
     /// A handle that was freed can be given out again.
@@ -117,7 +123,8 @@ impl Library {
         let mut groups = [ask(self.group, handle)?, ask(self.group, self.world)?];
         let own = Vec::from_iter(0..size as u32);
         let mut members = own.clone();
-        let status = (self.translate)(groups[0], size, own.as_ptr(), groups[1], members.as_mut_ptr());
+        let status =
+            (self.translate)(groups[0], size, own.as_ptr(), groups[1], members.as_mut_ptr());
         groups.iter_mut().for_each(|group| _ = (self.free_group)(group));
         let mut hasher = FastHasher::default();
         members.hash(&mut hasher);

@@ -158,8 +158,9 @@ unsafe fn begin(
         true => convert.map_or(int(at) as usize, |convert| convert(int(at))),
         false => arguments[at],
     };
-    let communicator =
-        shape.communicator.and_then(|at| library.communicator(handle(at, library.fortran_communicator)));
+    let communicator = shape
+        .communicator
+        .and_then(|at| library.communicator(handle(at, library.fortran_communicator)));
     let data = shape.count.map(|at| (int(at), handle(at + 1, library.fortran_datatype)));
     let data = data.filter(|&(count, _)| count > 0);
     let datatype = data.filter(|_| shape.role == Role::Reduces).map(|it| library.name_of(it.1));

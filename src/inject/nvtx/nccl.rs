@@ -66,7 +66,8 @@ impl Fields {
         (!data.payload.is_null()).then_some(())?;
         // SAFETY: the caller's promise.
         let payload = unsafe { std::slice::from_raw_parts(data.payload.cast::<u8>(), data.size) };
-        let wide = |at: Option<usize>| Some(u64::from_ne_bytes(*payload.get(at?..)?.first_chunk()?));
+        let wide =
+            |at: Option<usize>| Some(u64::from_ne_bytes(*payload.get(at?..)?.first_chunk()?));
         let int = |at: Option<usize>| Some(u32::from_ne_bytes(*payload.get(at?..)?.first_chunk()?));
         let (id, known) = (wide(self.communicator)?, &thread.log.tracer.ranges.communicators);
         if let Some(place) = int(self.size).zip(int(self.member)) {
@@ -78,8 +79,15 @@ impl Fields {
         let is_send = function == b"ncclSend";
         let lane = peer.filter(|_| is_send || function == b"ncclRecv").map(|peer| (peer, is_send));
         let (communicator, bytes) = (Some(id), Some(bytes));
-        let call =
-            format::Exchange { function, communicator, member, size, peer, bytes, ..Default::default() };
+        let call = format::Exchange {
+            function,
+            communicator,
+            member,
+            size,
+            peer,
+            bytes,
+            ..Default::default()
+        };
         exchanges::begin(thread, call, lane)
     }
 }

@@ -7,10 +7,12 @@ use std::sync::Mutex;
 
 use cupti_sys::*;
 
-use super::{Attributes, Domain, Message, end_in, mark_in, nccl, pop_in, push_in, start_in, with_thread};
+use super::{
+    Attributes, Domain, Message, end_in, mark_in, nccl, pop_in, push_in, start_in, with_thread,
+};
 use crate::spool::Place;
-use crate::thread::Thread;
 use crate::sys::{self, FastMap, lock};
+use crate::thread::Thread;
 use crate::tracer::{self, TABLE_LIMIT};
 
 /// Ids below this one are the program's to choose.
@@ -90,7 +92,10 @@ impl Field {
     }
 }
 
-extern "C" fn register<const IS_CURRENT: bool>(domain: Domain, schema: Option<&nvtxPayloadSchemaAttr_t>) -> u64 {
+extern "C" fn register<const IS_CURRENT: bool>(
+    domain: Domain,
+    schema: Option<&nvtxPayloadSchemaAttr_t>,
+) -> u64 {
     with_thread(|thread| {
         let schema = schema.filter(|schema| !schema.entries.is_null())?;
         // SAFETY: the program passed these to NVTX.
@@ -104,7 +109,7 @@ extern "C" fn register<const IS_CURRENT: bool>(domain: Domain, schema: Option<&n
             // SAFETY: as above.
             let nccl = unsafe { nccl::Fields::of(entries) };
             let message = Field::of(entries).filter(|_| IS_CURRENT);
-schemas.insert((domain as usize, id), Schema { message, nccl });
+            schemas.insert((domain as usize, id), Schema { message, nccl });
         }
         Some(id)
     })
@@ -139,8 +144,14 @@ pub unsafe fn attached<'a>(attributes: Attributes) -> Option<&'a nvtxPayloadData
 }
 
 /// Gives the record of NCCL's call, if the payload describes one.
-pub fn follow(thread: &mut Thread, domain: Domain, name: &[u8], data: &nvtxPayloadData_t) -> Option<Place> {
-    let schema = *lock(&thread.log.tracer.ranges.schemas.0).get(&(domain as usize, data.schemaId))?;
+pub fn follow(
+    thread: &mut Thread,
+    domain: Domain,
+    name: &[u8],
+    data: &nvtxPayloadData_t,
+) -> Option<Place> {
+    let schema =
+        *lock(&thread.log.tracer.ranges.schemas.0).get(&(domain as usize, data.schemaId))?;
     // SAFETY: the program passed this to NVTX.
     unsafe { schema.nccl.follow(thread, name, data) }
 }
@@ -158,7 +169,9 @@ extern "C" fn start(domain: Domain, payloads: *const nvtxPayloadData_t, count: u
 }
 
 extern "C" fn pop(domain: Domain, first: Option<&nvtxPayloadData_t>, count: usize) -> c_int {
-    with_thread(|thread| _ = first.filter(|_| count > 0).map(|data| follow(thread, domain, b"", data)));
+    with_thread(|thread| {
+        _ = first.filter(|_| count > 0).map(|data| follow(thread, domain, b"", data))
+    });
     pop_in(domain)
 }
 
@@ -181,7 +194,7 @@ pub fn hook(extension: &nvtxExtModuleInfo_t) {
         return;
     }
     let register = if version == EARLIER_VERSION { register::<false> } else { register::<true> };
-let hooks: [(u32, *const ()); 7] = [
+    let hooks: [(u32, *const ()); 7] = [
         (NVTX3EXT_CBID_nvtxPayloadSchemaRegister, register as _),
         (NVTX3EXT_CBID_nvtxMarkPayload, mark as _),
         (NVTX3EXT_CBID_nvtxRangePushPayload, push as _),

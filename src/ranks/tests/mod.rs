@@ -1,1 +1,3 @@
 mod durations;
+mod generated;
+mod jobs;

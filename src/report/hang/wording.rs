@@ -53,12 +53,17 @@ pub struct StreamBacklog {
 pub fn tell(trace: &Trace) -> Option<Hang> {
     let Some(found) = hang::diagnose(trace) else { return super::silence::hang(trace.silence()?) };
     let (first, stall) = (found.chains.first(), found.run.stall);
-    let in_mpi = trace.exchanges.iter().rfind(|it| it.is_open && it.is_on_host() && first.is_none());
+    let in_mpi =
+        trace.exchanges.iter().rfind(|it| it.is_open && it.is_on_host() && first.is_none());
     let in_mpi = in_mpi.map(|call| {
         let site = call.stack.and_then(|it| trace.stack_site(it)).map(|it| format!(" at {it}"));
         format!("{}{} waits for other ranks.", call.function, site.unwrap_or_default())
     });
-    let waits_for_ranks = in_mpi.is_some() || trace.exchanges.iter().any(|it| !it.is_on_host() && it.call.is_some() && it.op.is_none());
+    let waits_for_ranks = in_mpi.is_some()
+        || trace
+            .exchanges
+            .iter()
+            .any(|it| !it.is_on_host() && it.call.is_some() && it.op.is_none());
     let mut fixes = if in_mpi.is_some() { Vec::new() } else { found.fixes(&found.causes, first) };
     if waits_for_ranks {
         fixes.insert(0, "A collective is open. Give `cuwhy report` the traces or spools of all ranks, and it says which one never came.".into());

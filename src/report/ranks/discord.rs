@@ -22,7 +22,8 @@ pub fn first_hung(job: &Job) -> Option<(&Rank, &Trouble)> {
 
 impl JobReport<'_> {
     pub(super) fn discord(&self, verdict: &Verdict, discord: &Discord) -> Vec<String> {
-        let names = |ranks: &[usize]| self.names(ranks.iter().map(|&it| self.job.member(verdict, it)));
+        let names =
+            |ranks: &[usize]| self.names(ranks.iter().map(|&it| self.job.member(verdict, it)));
         let (others, is_one) = (names(&discord.present), discord.present.len() == 1);
         let (call, kind) = (&discord.call, discord.kind);
         let what = if call.pattern.is_pairwise() { "message" } else { "collective" };
@@ -45,10 +46,15 @@ impl JobReport<'_> {
             };
             groups.entry(deed).or_default().push(culprit.rank);
         }
-        let mut deeds = Vec::from_iter(groups.iter().take(MOST_GROUPS).map(|(deed, ranks)| match kind {
-            Kind::Missing => format!("{} never came: {} {deed}", names(ranks), if ranks.len() == 1 { "it" } else { "each" }),
-            _ => format!("{} called {deed}", names(ranks)),
-        }));
+        let mut deeds =
+            Vec::from_iter(groups.iter().take(MOST_GROUPS).map(|(deed, ranks)| match kind {
+                Kind::Missing => format!(
+                    "{} never came: {} {deed}",
+                    names(ranks),
+                    if ranks.len() == 1 { "it" } else { "each" }
+                ),
+                _ => format!("{} called {deed}", names(ranks)),
+            }));
         let more: usize = groups.values().skip(MOST_GROUPS).map(Vec::len).sum();
         deeds.extend((more > 0).then(|| format!("--json has {more} more")));
         deeds.extend((discord.unseen > 0).then(|| match &self.job.unseen(discord)[..] {
@@ -91,8 +97,12 @@ impl JobReport<'_> {
             groups.entry(state.unwrap_or("did not hang".into())).or_default().push(rank);
         }
         groups.sort_by_cached_key(|_, ranks| ranks.len());
-        let (mut table, top) = (Table::new([Prose("who"), Prose("each")]), self.top.unwrap_or(super::DEFAULT_RANKS));
-        groups.iter().take(top).for_each(|(state, ranks)| table.row([&self.names(ranks.iter().copied()), state]));
+        let (mut table, top) =
+            (Table::new([Prose("who"), Prose("each")]), self.top.unwrap_or(super::DEFAULT_RANKS));
+        groups
+            .iter()
+            .take(top)
+            .for_each(|(state, ranks)| table.row([&self.names(ranks.iter().copied()), state]));
         page.heading("Where the ranks are");
         page.table(&table);
         page.more(top, groups.len());
@@ -123,9 +133,11 @@ fn whereabouts(fate: &Fate) -> String {
         (End::Died, _) => format!("died{last}"),
         (End::Crashed, _) => format!("died of a CUDA error{last}"),
         (_, Some(call)) => format!("is in {call}{site}"),
-        _ if fate.is_earlier || fate.waits_for == Awaiting::Unknown => format!("is outside CUDA{last}"),
+        _ if fate.is_earlier || fate.waits_for == Awaiting::Unknown => {
+            format!("is outside CUDA{last}")
+        }
         _ if fate.waits_for == Awaiting::Time => format!("sleeps{site}"),
-_ if fate.waits_for == Awaiting::Thread => format!("is blocked{site}"),
+        _ if fate.waits_for == Awaiting::Thread => format!("is blocked{site}"),
         _ => format!("{}{site}", verb(fate.waits_for)),
     }
 }

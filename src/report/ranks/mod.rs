@@ -66,11 +66,14 @@ impl JobReport<'_> {
     pub fn verdict(&self) -> Vec<String> {
         let verdict = self.job.verdict();
         let told = verdict.and_then(|it| Some(self.discord(it, it.discord.as_ref()?)));
-        let crashed = self.job.ranks.iter().find_map(|rank| Some((rank, rank.summary.crash.as_ref()?)));
+        let crashed =
+            self.job.ranks.iter().find_map(|rank| Some((rank, rank.summary.crash.as_ref()?)));
         let own = crashed.or(discord::first_hung(self.job)).map(|(rank, trouble)| {
             vec![format!("{}: {}", capitalised(&self.names([rank])), trouble.summary)]
         });
-        told.or(own).or_else(|| Some(self.pace(verdict?, verdict?.pace.as_ref()?))).unwrap_or_default()
+        told.or(own)
+            .or_else(|| Some(self.pace(verdict?, verdict?.pace.as_ref()?)))
+            .unwrap_or_default()
     }
 
     pub fn headline(&self) -> String {
@@ -83,10 +86,18 @@ impl JobReport<'_> {
         let verdict = self.job.verdict();
         let discord = verdict.and_then(|it| it.discord.as_ref());
         let cause = discord.and_then(|it| it.kind.cause()).map(|cause| {
-            format!(" · {}{}", cause.name(), if discord.is_some_and(|it| it.is_inferred) { " [inferred]" } else { "" })
+            format!(
+                " · {}{}",
+                cause.name(),
+                if discord.is_some_and(|it| it.is_inferred) { " [inferred]" } else { "" }
+            )
         });
-        let stalled = self.job.ranks.iter().filter_map(|it| Some(it.summary.hang.as_ref()?.stalled_ns)).max();
-        if let Some(stalled) = stalled.map(|ns| format!(" · no progress for {}", duration(ns))).or(cause.as_ref().map(|_| String::new())) {
+        let stalled =
+            self.job.ranks.iter().filter_map(|it| Some(it.summary.hang.as_ref()?.stalled_ns)).max();
+        if let Some(stalled) = stalled
+            .map(|ns| format!(" · no progress for {}", duration(ns)))
+            .or(cause.as_ref().map(|_| String::new()))
+        {
             return format!("{count}{stalled}{}", cause.unwrap_or_default());
         }
         let pace = verdict.and_then(|it| it.pace.as_ref());
@@ -111,8 +122,15 @@ impl JobReport<'_> {
 
     fn stragglers(&self, page: &mut Page) {
         let (mut stragglers, name) = (self.job.stragglers(), self.namer());
-        let told = self.job.verdict().map(|it| &it.places[..]).unwrap_or_default().first().map(|&at| self.job.ranks[at].window);
-        stragglers.retain(|(rank, lag)| lag.measure != Measure::Arrival || Some(rank.window) != told);
+        let told = self
+            .job
+            .verdict()
+            .map(|it| &it.places[..])
+            .unwrap_or_default()
+            .first()
+            .map(|&at| self.job.ranks[at].window);
+        stragglers
+            .retain(|(rank, lag)| lag.measure != Measure::Arrival || Some(rank.window) != told);
         let top = self.top.unwrap_or(DEFAULT_OTHERS);
         if !stragglers.is_empty() {
             page.heading("Stragglers");
@@ -202,22 +220,22 @@ impl JobReport<'_> {
 
     fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::new();
-        let runs = Vec::from_iter(self.job.missing().into_iter().map(|(first, last)| {
-            run(first, last)
-        }));
+        let runs =
+            Vec::from_iter(self.job.missing().into_iter().map(|(first, last)| run(first, last)));
         if !runs.is_empty() && self.job.workers > 1 {
             warnings.push(format!("Missing ranks: {}.", runs.join(", ")));
         }
         for (trouble, words) in [
             ("hung", "Hung"),
-("crashed", "Ended by a CUDA error"),
+            ("crashed", "Ended by a CUDA error"),
             ("no-gpu-records", "Without GPU records, and left out of the medians"),
             ("incomplete", "With lost records"),
         ] {
             let troubled = self.job.ranks.iter().filter(|rank| rank.trouble() == Some(trouble));
             let count = BTreeSet::from_iter(troubled.map(|rank| rank.worker)).len();
             warnings.extend(
-                (count > 0 && (trouble != "hung" || count < self.job.workers)).then(|| format!("{words}: {}.", units::count(count, self.noun()))),
+                (count > 0 && (trouble != "hung" || count < self.job.workers))
+                    .then(|| format!("{words}: {}.", units::count(count, self.noun()))),
             );
         }
         if !self.unreadable.is_empty() {
@@ -263,7 +281,8 @@ fn run(first: u32, last: u32) -> String {
 
 fn listed(numbers: &[u32]) -> String {
     let numbers = Vec::from_iter(BTreeSet::from_iter(numbers.iter().copied()));
-    let runs = Vec::from_iter(numbers.chunk_by(|a, b| b - a == 1).map(|it| run(it[0], it[it.len() - 1])));
+    let runs =
+        Vec::from_iter(numbers.chunk_by(|a, b| b - a == 1).map(|it| run(it[0], it[it.len() - 1])));
     match (&numbers[..], runs.len() > MOST_RUNS) {
         ([one], _) => format!("rank {one}"),
         ([one, other], _) => format!("ranks {one} and {other}"),

@@ -136,7 +136,8 @@ row! {
 }
 
 fn causes(why: &Why) -> Vec<String> {
-    let named = indexmap::IndexSet::<_>::from_iter(why.burdens.iter().filter_map(|it| it.cause.clone()));
+    let named =
+        indexmap::IndexSet::<_>::from_iter(why.burdens.iter().filter_map(|it| it.cause.clone()));
     if named.is_empty() { vec![why.kind.name().into()] } else { named.into_iter().collect() }
 }
 
@@ -156,9 +157,11 @@ fn culprits(job: &Job, verdict: &Verdict, discord: &Discord) -> Vec<Culprit> {
     let seen = discord.culprits.iter().map(|it| {
         let rank = job.member(verdict, it.rank);
         let instead = it.call.as_ref().map(|call| (call.site.clone(), Some(call.function.clone())));
-        let fate = rank.summary.ledger.as_ref().map(|it| (it.fate.site.clone(), it.fate.call.clone()));
+        let fate =
+            rank.summary.ledger.as_ref().map(|it| (it.fate.site.clone(), it.fate.call.clone()));
         let (site, call) = instead.or(fate).unwrap_or_default();
         Culprit::new(rank.number(), site, call)
     });
-    seen.chain(job.unseen(discord).into_iter().map(|rank| Culprit::new(Some(rank), None, None))).collect()
+    seen.chain(job.unseen(discord).into_iter().map(|rank| Culprit::new(Some(rank), None, None)))
+        .collect()
 }
