@@ -139,7 +139,7 @@ impl Job {
         let mut numbers = BTreeSet::from_iter(self.ranks.iter().filter_map(Rank::number));
         let ledgers = self.ranks.iter().filter_map(|rank| rank.summary.ledger.as_ref());
         let size = ledgers.flat_map(|it| &it.requests).filter_map(|it| it.size).max();
-        numbers.extend(size.filter(|_| !numbers.is_empty()));
+        numbers.extend(size.filter(|size| numbers.last().is_some_and(|last| last < size)));
         let expected = [0].into_iter().chain(numbers.iter().map(|number| number.saturating_add(1)));
         let holes = expected.zip(&numbers).filter(|&(expected, &found)| found > expected);
         holes.map(|(expected, &found)| (expected, found - 1)).collect()

@@ -173,7 +173,7 @@ results! {
         pub(crate) job: Option<super::ranks::Ranks> = None,
         /// The rank's collectives, for `cuwhy report` to merge with those of others. It is opaque.
         #[serde(skip_serializing_if = "Option::is_none")]
-        ledger: Option<String> = full.analysis.ledger(capture.began).map(|it| it.encode()),
+        ledger: Option<String> = full.analysis.ledger(capture.began, trouble.fatal).map(|it| it.encode()),
     }
 
     struct Origin(origin: &trace::Origin) {

@@ -78,6 +78,19 @@ fn sample() -> Trace {
         stack: (state != Starved).then_some(if state == Io { empty } else { deeper }),
         holder: (state == Gil).then_some(StackId::new(1)),
     }));
+    trace.processes.first_mut().unwrap().rank = Some(3);
+    trace.exchanges.push(Exchange {
+        communicator: Some(u64::MAX - 1),
+        sequence: Some(4),
+        member: Some(1),
+        size: Some(8),
+        peer: Some(0),
+        bytes: Some(64),
+        datatype: Some("MPI_FLOAT".into()),
+        stack: Some(deeper),
+        is_open: true,
+        ..Exchange::new(Interval::new(900, 950), ThreadId::new(0), "MPI_Reduce".into())
+    });
     trace
 }
 
@@ -250,4 +263,9 @@ fn every_view_has_rows_and_is_documented_column_by_column() {
     let site = "SELECT site, file FROM calls JOIN frames USING (stack) WHERE depth = 1";
     let found: (String, String) = connection.query_row(site, [], |row| row.try_into()).unwrap();
     assert_eq!(found, ("it's.cu:71".into(), "it's.cu".into()));
+}
+
+#[test]
+fn zz_write() {
+    write(&sample(), std::path::Path::new("/tmp/f2.sqlite"), true).unwrap();
 }

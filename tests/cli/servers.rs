@@ -32,3 +32,40 @@ fn check_limits_p99_and_cannot_tell_without_requests() {
     // Its threads each make one burst, as a server's might.
     check(&nsys("readback.bad_three"), "1s").expect_status(2);
 }
+
+fn field(name: &str) -> serde_json::Value {
+    json(&["report", &format!("fixtures/field/{name}.sqlite.gz")])
+}
+
+/// The p99 is that of a recording of the fixed program, made in the same run.
+#[test]
+fn other_slow_tails_get_their_cause_and_their_p99() {
+    for (name, cause, fixed_ns) in [
+        ("stream", "one-stream", 773e3),
+        ("trim", "alloc-free", 798e3),
+        ("upload", "pageable-copy", 1920e3),
+    ] {
+        let findings = field(&format!("{name}.bad"))["findings"].take();
+        assert!([0, 1].iter().any(|&at| findings[at]["causes"][0] == cause), "{name}");
+        let whatif =
+            json(&["whatif", &format!("fixtures/field/{name}.bad.sqlite.gz"), "--fix", cause]);
+        let error = whatif["predicted_p99_ns"].as_f64().unwrap() / fixed_ns - 1.0;
+        assert!(error.abs() < 0.3, "{name}: {error}");
+    }
+}
+
+#[test]
+fn recorded_deadlocks_and_crashes_name_their_lines() {
+    for (name, field_name, lines) in [
+        ("opposite_orders", "hang", &[36, 30][..]),
+        ("forked_lock", "hang", &[57, 45]),
+        ("bad_label", "crash", &[103]),
+        ("leak", "crash", &[95]),
+    ] {
+        let summary = field(name)[field_name]["summary"].to_string();
+        assert!(
+            lines.iter().all(|line| summary.contains(&format!("troubles.py:{line}"))),
+            "{summary}"
+        );
+    }
+}

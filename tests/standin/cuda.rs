@@ -435,23 +435,28 @@ pub fn in_range(name: &CStr, body: impl FnOnce()) {
     pop();
 }
 
-/// Pushes a range through NVTX's payload extension, runs `body`, and pops the range likewise.
-pub fn in_payload_range(name: [u8; 8], body: impl FnOnce()) {
+fn payload_functions(version: u16) -> [isize; 63] {
     type Hook = extern "C" fn(&nvtxExtModuleInfo_t) -> i32;
-    type Register = extern "C" fn(usize, &nvtxPayloadSchemaAttr_t) -> u64;
-    type Event = extern "C" fn(usize, &nvtxPayloadData_t, usize) -> i32;
     let hook: Hook = injected("NVTX_INJECTION64_PATH", c"InitializeInjectionNvtxExtension").unwrap();
     let mut slots = [0; 63];
     let mut segment =
         nvtxExtModuleSegment_t { segmentId: 0, slotCount: 63, functionSlots: slots.as_mut_ptr() };
     let extension = nvtxExtModuleInfo_t {
         moduleId: NVTX_EXT_PAYLOAD_MODULEID as u16,
-        compatId: NVTX_EXT_PAYLOAD_COMPATID as u16,
+        compatId: version,
         segmentsCount: 1,
         segments: &mut segment,
         ..blank()
     };
     assert_eq!(hook(&extension), 1);
+    slots
+}
+
+/// Pushes a range through NVTX's payload extension, runs `body`, and pops the range likewise.
+pub fn in_payload_range(name: [u8; 8], body: impl FnOnce()) {
+    type Register = extern "C" fn(usize, &nvtxPayloadSchemaAttr_t) -> u64;
+    type Event = extern "C" fn(usize, &nvtxPayloadData_t, usize) -> i32;
+    let slots = payload_functions(NVTX_EXT_PAYLOAD_COMPATID as u16);
     // SAFETY: these are the types of the three slots.
     let (register, push, pop): (Register, Event, Event) = unsafe {
         (
@@ -471,4 +476,31 @@ pub fn in_payload_range(name: [u8; 8], body: impl FnOnce()) {
     push(0, &payload, 1);
     body();
     pop(0, &payload, 1);
+}
+
+/// Does what NCCL does in a call: a range whose payload has these fields, of 8 bytes each.
+pub fn in_nccl(function: &CStr, fields: &[(&CStr, u64)], body: impl FnOnce()) {
+    type Register = extern "C" fn(usize, &nvtxPayloadSchemaAttr_t) -> u64;
+    type Push = extern "C" fn(&nvtxEventAttributes_t) -> i32;
+    const NCCL_VERSION_OF_PAYLOADS: u16 = 0x0103;
+    let slots = payload_functions(NCCL_VERSION_OF_PAYLOADS);
+    in_range(c"hooks", || {});
+    // SAFETY: these are the types of the three entries.
+    let (register, push, pop): (Register, Push, extern "C" fn() -> i32) = unsafe {
+        (
+            transmute_copy(&slots[NVTX3EXT_CBID_nvtxPayloadSchemaRegister as usize]),
+            transmute_copy(&NVTX[NVTX_CBID_CORE_RangePushEx as usize].load(SeqCst)),
+            transmute_copy(&NVTX[NVTX_CBID_CORE_RangePop as usize].load(SeqCst)),
+        )
+    };
+    let entry = |(at, (name, _)): (u64, &(&CStr, u64))| nvtxPayloadSchemaEntry_t { name: name.as_ptr(), offset: 8 * at, ..blank() };
+    let (entries, values) = (Vec::from_iter((0..).zip(fields).map(entry)), Vec::from_iter(fields.iter().map(|it| it.1)));
+    let schema = nvtxPayloadSchemaAttr_t { entries: entries.as_ptr(), numEntries: entries.len(), ..blank() };
+    let payload = nvtxPayloadData_t { schemaId: register(0, &schema), size: 8 * values.len(), payload: values.as_ptr().cast() };
+    let mut attributes = nvtxEventAttributes_t { payloadType: 0xDFBD_0009_u32 as i32, reserved0: 1, ..blank() };
+    attributes.payload.ullValue = &raw const payload as u64;
+    (attributes.messageType, attributes.message.ascii) = (NVTX_MESSAGE_TYPE_ASCII as i32, function.as_ptr());
+    push(&attributes);
+    body();
+    pop();
 }

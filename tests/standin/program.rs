@@ -8,6 +8,7 @@ use cuda::*;
 use cupti_sys::*;
 
 const KERNEL: &std::ffi::CStr = c"_Z6stage1l";
+const COMMUNICATOR: &std::ffi::CStr = c"NCCL communicator ID";
 
 unsafe extern "C" {
     safe fn fork() -> i32;
@@ -42,6 +43,16 @@ fn main() {
                 in_payload_range(*b"middle??", || in_range(c"inner", || kernels(1)));
                 kernels(2);
             }),
+            "nccl-init" => {
+                let rank = std::env::var("RANK").unwrap().parse().unwrap();
+                let fields = [(COMMUNICATOR, 77), (c"No. of ranks", number()), (c"Rank", rank)];
+                in_nccl(c"ncclCommInitRank", &fields, || {});
+            }
+            "all-reduce" | "endless-all-reduce" => {
+                let how = if name == "all-reduce" { Launch::Plain } else { Launch::Endless };
+                let fields = [(COMMUNICATOR, 77), (c"Message size [bytes]", number())];
+                in_nccl(c"ncclAllReduce", &fields, || launch(c"ncclDevKernel_AllReduce_Sum_f32_RING_LL", LEGACY, how));
+            }
             "threads" => std::thread::scope(|scope| {
                 for _ in 0..number() {
                     scope.spawn(|| (0..10).for_each(|_| launch(KERNEL, LEGACY, Launch::PerThread)));

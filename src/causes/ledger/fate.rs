@@ -2,10 +2,10 @@
 
 use super::{End, Fate};
 use crate::causes::Analysis;
-use crate::trace::{Awaiting, Ending, Exchange, ThreadId, ThreadState};
+use crate::trace::{Awaiting, CallId, Ending, Exchange, ThreadId, ThreadState};
 
 impl Analysis<'_> {
-    pub(super) fn fate(&self, last: Option<&Exchange>) -> Fate {
+    pub(super) fn fate(&self, last: Option<&Exchange>, fatal: Option<CallId>) -> Fate {
         let (trace, sites) = (self.trace(), &self.case.sites);
         let Some(recording) = &trace.recording else { return Fate::default() };
         let is_own =
@@ -24,11 +24,7 @@ impl Analysis<'_> {
             Vec::from_iter(dumps.filter(|it| processes().any(|(_, own)| own.pid == it.pid)));
         let was_dumped = !recording.threads.is_empty();
         let end = match recording.ending {
-            _ if crate::hang::crash::crash(trace)
-                .is_some_and(|it| is_own(trace.calls[it.call].thread)) =>
-            {
-                End::Crashed
-            }
+            _ if fatal.is_some_and(|call| is_own(trace.calls[call].thread)) => End::Crashed,
             _ if trace.is_hung() && (!dumps.is_empty() || !was_dumped) => End::Stalled,
             Ending::Finished => End::Exited,
             Ending::Cut { .. } => End::Died,

@@ -10,7 +10,7 @@ use super::sources::Sources;
 use super::{Ledger, Request, State, Visit};
 use crate::causes::Analysis;
 use crate::graph::Dependency;
-use crate::trace::{Exchange, Interval, IntervalSet, Ns, Pattern, Steps};
+use crate::trace::{CallId, Exchange, Interval, IntervalSet, Ns, Pattern, Steps};
 use crate::units::share;
 
 /// A kernel that depends on no collective this recent is taken to follow the last that had ended.
@@ -19,8 +19,9 @@ const MOST_STEPS_BACK: Ns = 2;
 const LEAST_ROUNDS: usize = 4;
 
 impl Analysis<'_> {
-    /// `None` for a process that neither met others nor is a rank.
-    pub fn ledger(&self, zero_ns: Option<Ns>) -> Option<Ledger> {
+    /// `None` for a process that neither met others nor is a rank. `fatal` returned the error that
+    /// ended the run.
+    pub fn ledger(&self, zero_ns: Option<Ns>, fatal: Option<CallId>) -> Option<Ledger> {
         let (trace, scope) = (self.trace(), self.scope());
         let is_own = |it: &&Exchange| scope.contains_process(trace.threads[it.thread].process);
         let own = Vec::from_iter(trace.exchanges.iter().filter(is_own));
@@ -54,7 +55,7 @@ impl Analysis<'_> {
             zero_ns: zero_ns
                 .or(trace.recording.as_ref().and_then(|it| it.zero))
                 .filter(|zero| (0..1 << 62).contains(zero)),
-            fate: self.fate(own.last().copied()),
+            fate: self.fate(own.last().copied(), fatal),
         })
     }
 

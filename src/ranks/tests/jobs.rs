@@ -123,9 +123,7 @@ pub fn summaries(programs: &[Vec<Act>], clocks: &[Clock]) -> Vec<(String, Summar
         let (mut sketch, mut counts) = (Sketch::new(), std::collections::BTreeMap::<_, u64>::new());
         for (act, &(call, kernel)) in programs[rank].iter().zip(&runner.log) {
             match act {
-                Act::Kernel(name, _) => {
-                    sketch.kernel(name, 7, range(call), range(kernel.unwrap()))
-                }
+                Act::Kernel(name, _) => sketch.kernel(name, 7, range(call), range(kernel.unwrap())),
                 Act::Sync => _ = sketch.call_on("cudaDeviceSynchronize", range(call), None, None),
                 Act::Meet(meet) => {
                     kernel.inspect(|&it| {

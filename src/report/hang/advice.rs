@@ -15,6 +15,9 @@ fn sentence(text: &str) -> String {
     format!("{}.", if is_a_name { text.into() } else { capitalised(text) })
 }
 
+pub const FOR_COLLECTIVES: &str = "A collective lasts until all its peers have joined. Give `cuwhy \
+    report` the traces or spools of all ranks, and it says which one did not.";
+
 impl hang::Diagnosis<'_> {
     pub fn headline(&self, chain: Option<&WaitPath>) -> String {
         let Some(chain) = chain else {
@@ -199,8 +202,7 @@ impl hang::Diagnosis<'_> {
         if causes.is_empty() {
             let head = chain.head.map(|head| self.graph.nodes[head].call);
             let advice = if head.is_some_and(|call| self.run.is_collective(call)) {
-                "A collective runs until all its peers have joined. Look for a rank that \
-                 died, is stuck elsewhere or made a different call."
+                FOR_COLLECTIVES
             } else {
                 "If the kernel is meant to take this long, raise --hang-after. If not, \
                  attach cuda-gdb to see where it loops."

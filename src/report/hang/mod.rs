@@ -26,7 +26,7 @@ pub struct Trouble<'a> {
     pub faults: Vec<Fault>,
     pub crash: Option<Crash>,
     /// The call that returned the crash's error.
-    fatal: Option<CallId>,
+    pub fatal: Option<CallId>,
 }
 
 impl<'a> Trouble<'a> {

@@ -59,15 +59,10 @@ pub fn tell(trace: &Trace) -> Option<Hang> {
         let site = call.stack.and_then(|it| trace.stack_site(it)).map(|it| format!(" at {it}"));
         format!("{}{} waits for other ranks.", call.function, site.unwrap_or_default())
     });
-    let waits_for_ranks = in_mpi.is_some()
-        || trace
-            .exchanges
-            .iter()
-            .any(|it| !it.is_on_host() && it.call.is_some() && it.op.is_none());
-    let mut fixes = if in_mpi.is_some() { Vec::new() } else { found.fixes(&found.causes, first) };
-    if waits_for_ranks {
-        fixes.insert(0, "A collective is open. Give `cuwhy report` the traces or spools of all ranks, and it says which one never came.".into());
-    }
+    let fixes = match in_mpi {
+        Some(_) => vec![super::advice::FOR_COLLECTIVES.into()],
+        None => found.fixes(&found.causes, first),
+    };
     Some(Hang {
         stalled_for: stall.until.saturating_sub(stall.since),
         verdict: first.map_or(Verdict::Unknown, |chain| chain.verdict),

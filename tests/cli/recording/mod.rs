@@ -3,6 +3,7 @@
 mod crashes;
 mod problems;
 mod processes;
+mod ranks;
 mod records;
 mod sampling;
 mod silences;
