@@ -264,8 +264,3 @@ fn every_view_has_rows_and_is_documented_column_by_column() {
     let found: (String, String) = connection.query_row(site, [], |row| row.try_into()).unwrap();
     assert_eq!(found, ("it's.cu:71".into(), "it's.cu".into()));
 }
-
-#[test]
-fn zz_write() {
-    write(&sample(), std::path::Path::new("/tmp/f2.sqlite"), true).unwrap();
-}

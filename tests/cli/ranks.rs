@@ -26,7 +26,8 @@ fn summaries_merge_to_what_their_traces_give() {
     let [a, b, c] = names.map(nsys);
     let of_traces = json(&["report", &a, &b, &c, "--range", "work"]);
     let of_summaries = json(&["report", folder.path().to_str().unwrap()]);
-    assert_eq!(of_traces["stragglers"], value!([{"rank": null, "path": a}]));
+    let [straggler] = &of_traces["stragglers"].as_array().unwrap()[..] else { panic!() };
+    assert_eq!([&straggler["rank"], &straggler["path"]], [&Value::Null, &value!(a)]);
     for rank in 0..3 {
         for field in ["span_ns", "busy_ns", "lag_ns", "first_finding", "gain_ns"] {
             assert_eq!(of_traces["ranks"][rank][field], of_summaries["ranks"][rank][field]);
@@ -71,4 +72,61 @@ fn a_folder_counts_a_trace_once_beside_its_summary_and_a_merged_report() {
     assert_eq!(merged["ranks"].as_array().unwrap().len(), 2);
     fs::write(folder.path().join("all.json"), merged.to_string()).unwrap();
     assert_eq!(json(&["report", path]), merged);
+}
+
+fn job(name: &str) -> Value {
+    let mut report = json(&["report", &format!("fixtures/ranks/{name}")]);
+    report.get_mut("job").map(Value::take).unwrap_or(report)
+}
+
+fn named(list: &Value) -> Value {
+    list.as_array().unwrap().iter().map(|it| value!([it["rank"], it["site"]])).collect()
+}
+
+#[test]
+fn recorded_stragglers_are_named_with_their_lines() {
+    for (name, expected) in [
+        ("healthy", value!([])),
+        ("mpi_healthy.sqlite.gz", value!([])),
+        ("straggler", value!([[1, "nccl_ranks.py:22"]])),
+        ("mpi_slow.sqlite.gz", value!([[1, "mpi.cu:24"]])),
+        ("kineto", value!([[2, null]])),
+        ("nsys_straggler.sqlite.gz", value!([[1, null]])),
+    ] {
+        let report = job(name);
+        assert_eq!(named(&report["stragglers"]), expected, "{name}");
+        assert!(
+            ["hang", "mismatch", "rotating", "slow_link"].iter().all(|it| report[it].is_null()),
+            "{name}"
+        );
+    }
+    let [predicted, healthy] = [("mpi_slow", "predicted_step_ns"), ("mpi_healthy", "step_ns")]
+        .map(|(name, field)| job(&format!("{name}.sqlite.gz"))[field].as_f64().unwrap());
+    assert!((predicted / healthy - 1.0).abs() < 0.05);
+    assert_eq!(job("nsys_straggler.sqlite.gz")["collectives"][0]["bytes"], 4 << 16);
+}
+
+#[test]
+fn recorded_hangs_name_the_rank_and_its_line_from_traces_and_from_summaries() {
+    for (name, cause, culprit, waiting) in [
+        ("skip", "rank-missing", value!([1, "nccl_ranks.py:25"]), value!([0, 2])),
+        ("order", "collective-mismatch", value!([1, "nccl_ranks.py:27"]), value!([0, 2])),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        for rank in 0..3 {
+            save(
+                folder.path(),
+                rank,
+                json(&["report", &format!("fixtures/ranks/{name}/{rank}.sqlite.gz")]),
+            );
+        }
+        for report in [job(name), json(&["report", folder.path().to_str().unwrap()])] {
+            let hang = &report["hang"];
+            assert_eq!(
+                [&hang["causes"], &named(&hang["culprits"]), &hang["waiting"]],
+                [&value!([cause]), &value!([culprit]), &waiting]
+            );
+        }
+    }
+    assert_eq!(named(&job("mpi_skip.sqlite.gz")["hang"]["culprits"]), value!([[2, "mpi.cu:25"]]));
 }
