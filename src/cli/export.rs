@@ -19,7 +19,7 @@ Examples:
   cuwhy export run.sqlite                 write run.pftrace, for ui.perfetto.dev
   cuwhy export nsys.sqlite -o run.sqlite  cuwhy's format, with gaps and findings
   cuwhy export run.sqlite --redact -o bug.sqlite  without your names and paths
-  cuwhy export traces/ -o job.parquet     a folder of tables, partitioned by rank";
+  cuwhy export traces/ -o job.parquet     tables, partitioned by rank";
 
 /// Write a Perfetto trace, a cuwhy SQLite file or Parquet tables
 #[derive(Debug, clap::Args)]

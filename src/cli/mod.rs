@@ -20,6 +20,8 @@ mod report;
 #[cfg(target_os = "linux")]
 mod run;
 #[cfg(target_os = "linux")]
+mod snapshot;
+#[cfg(target_os = "linux")]
 mod tracing;
 mod view;
 mod whatif;
@@ -50,6 +52,8 @@ struct Cli {
 enum Command {
     #[cfg(target_os = "linux")]
     Run(run::Args),
+    #[cfg(target_os = "linux")]
+    Snapshot(snapshot::Args),
     Report(report::Args),
     Ops(ops::Args),
     Gaps(gaps::Args),
@@ -74,6 +78,8 @@ pub fn main() -> ExitCode {
     {
         #[cfg(target_os = "linux")]
         Command::Run(args) => run::run(args),
+        #[cfg(target_os = "linux")]
+        Command::Snapshot(args) => snapshot::run(args),
         Command::Report(args) => report::run(args),
         Command::Ops(args) => ops::run(args),
         Command::Gaps(args) => gaps::run(args),

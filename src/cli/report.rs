@@ -40,27 +40,32 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let filter = args.filter.to_filter();
-    let merged = match job::read(&args.traces, &filter)? {
-        Given::One(trace) if args.output.csv => Merged::new(job::summarise_trace(&trace, &filter))?,
-        Given::One(trace) => return report_one(&trace, &filter, &args),
-        Given::Several(merged) => merged,
-    };
-    let report = merged.report(args.output.top.rows());
-    match args.output.csv {
+    match job::read(&args.traces, &filter)? {
+        Given::One(trace) => print(&trace, &filter, args.full, &args.output),
+        Given::Several(merged) => print_job(&merged, &args.output),
+    }
+}
+
+fn print_job(merged: &Merged, format: &TableFormat) -> Result<ExitCode> {
+    let report = merged.report(format.top.rows());
+    match format.csv {
         true => {
             output::print(|out| rows::write_csv(out, merged.job.ranks.iter().map(RankRow::new)))?
         }
-        false => args.output.format.print(&[&report], || Ranks::new(&report))?,
+        false => format.format.print(&[&report], || Ranks::new(&report))?,
     }
     Ok(ExitCode::from(if merged.unreadable.is_empty() { 0 } else { 2 }))
 }
 
-fn report_one(trace: &Trace, filter: &Filter, args: &Args) -> Result<ExitCode> {
+pub fn print(trace: &Trace, filter: &Filter, is_full: bool, format: &TableFormat) -> Result<ExitCode> {
+    if format.csv {
+        return print_job(&Merged::new(job::summarise_trace(trace, filter))?, format);
+    }
     args::warn_of_losses(&trace.0.name, &trace.0.trace);
-    let (scope, top) = (trace.scope(filter)?, args.output.top.rows());
+    let (scope, top) = (trace.scope(filter)?, format.top.rows());
     let (page, merged) = (Page::for_stream(&std::io::stdout()), Merged::within(trace, filter)?);
     let job = merged.as_ref().map(|it| it.report(top));
-    output::print(|out| match (args.output.format.json, args.full || top.is_some(), &job) {
+    output::print(|out| match (format.format.json, is_full || top.is_some(), &job) {
         (true, ..) => {
             let mut report = scope.report_with(top);
             report.job = job.as_ref().map(Ranks::new);

@@ -26,6 +26,10 @@ pub struct TracingArgs {
     #[arg(long, conflicts_with_all = ["delay", "duration", "wait_for_start"])]
     hangs_only: bool,
 
+    /// Pause recording at this size, such as 500M [default: 2G, or a quarter of the free space]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    limit: Option<u64>,
+
     /// Record MPI's blocking calls, by preloading [default: under or around mpirun and mpiexec]
     #[arg(long, overrides_with = "no_mpi")]
     mpi: bool,
@@ -47,9 +51,16 @@ impl TracingArgs {
             duration: self.duration,
             waits_for_start: self.wait_for_start,
             hangs_only: self.hangs_only,
+            limit: self.limit,
+            has_ring: false,
             mpi: !self.no_mpi && (self.mpi || record::is_mpi_job(command)),
         }
     }
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok().filter(|&it| it >= 4 << 20);
+    bytes.ok_or_else(|| "expected a size of 4M or more, such as 500M or 10G".into())
 }
 
 /// A bare number means seconds.

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use crate::devices;
 use crate::format::header;
-use crate::session::Session;
+use crate::session::{self, Session};
 use crate::sys::{self, lock};
-use crate::tracer::Tracer;
+use crate::tracer::{self, Tracer};
 
 const FLUSH_PERIOD: Duration = Duration::from_millis(100);
 const HEARTBEAT_PERIOD: Duration = Duration::from_millis(50);
+const NO_THREADS: &str = "The tracer could not start its threads; raise the limit on processes.";
 
 pub struct Flusher {
     requests: Mutex<Requests>,
@@ -43,8 +44,13 @@ impl Flusher {
         Self { requests, changed, period: start..end, is_in_forked_child: is_forked_child() }
     }
 
-    pub fn clock_allows(&self, now: u64) -> bool {
-        self.period.contains(&now)
+    /// Whether the times that were asked for, and the room on disk, allow recording.
+    pub fn allows(&self, tracer: &Tracer, now: u64) -> bool {
+        let is_wanted = match tracer.settings.hangs_only {
+            true => now < tracer.spool.get(header::RECORD_UNTIL),
+            false => self.period.contains(&now),
+        };
+        is_wanted && tracer.spool.has_room()
     }
 
     /// From now on the driver can be asked about its devices.
@@ -91,9 +97,9 @@ impl Flusher {
         self.changed.notify_all();
     }
 
-    fn run(&self, tracer: &Tracer, session: &Session) {
+    fn run(&self, tracer: &Tracer, session: &'static Session) {
         let spool = &tracer.spool;
-        let mut allowed = self.clock_allows(spool.get(header::ATTACHED));
+        let mut allowed = self.allows(tracer, spool.get(header::ATTACHED));
         let mut knows_devices = false;
         loop {
             let now = spool.now();
@@ -106,16 +112,25 @@ impl Flusher {
                 devices::describe(tracer, &session.driver_release);
             }
             let is_last = requests.is_exiting || spool.get(header::IS_DOOMED) != 0;
-            if !tracer.settings.hangs_only {
+            if !tracer.settings.hangs_only || spool.get(header::RECORD_UNTIL) != 0 {
                 flush(tracer, session, is_last);
             }
             if is_last {
                 spool.set(header::LAST_FLUSH, spool.now());
                 return self.serve(u64::MAX);
             }
+            if spool.get(header::IS_DISMISSED) != 0 {
+                session.dismiss(tracer);
+                spool.set(header::EXITED, spool.now());
+                return self.serve(u64::MAX);
+            }
             self.serve(requests.made);
-            if allowed != self.clock_allows(spool.now()) {
+            if allowed != self.allows(tracer, spool.now()) {
                 allowed = !allowed;
+                if !spool.has_room() {
+                    spool.set(header::LIMITED, spool.now());
+                    tracer.warn_unsupervised("The recording has reached its size limit, and ends here. The program runs on.");
+                }
                 session.change_window(tracer, false, |window| window.clock_allows = allowed);
             }
             if tracer.is_recording() {
@@ -143,9 +158,33 @@ pub fn start(tracer: &'static Tracer, session: &'static Session) {
     if !flushes {
         flusher.serve(u64::MAX);
     }
-    if !(flushes && sys::spawn("cuwhy-heartbeat", || beat(tracer))) {
-        tracer.note("The tracer could not start its threads; raise the limit on processes.");
+    keep_alive(tracer);
+    if !flushes {
+        tracer.note(NO_THREADS);
     }
+    sys::atexit(on_exit);
+}
+
+/// From the first use of CUDA or MPI on.
+pub fn keep_alive(tracer: &'static Tracer) {
+    tracer.heartbeat.call_once(|| {
+        tracer.spool.set(header::HEARTBEAT, tracer.spool.now());
+        if !sys::spawn("cuwhy-heartbeat", || beat(tracer)) {
+            tracer.note(NO_THREADS);
+        }
+        sys::atexit(on_exit);
+    });
+}
+
+/// CUDA's start registers it once more, to run before CUPTI's own handlers.
+extern "C" fn on_exit() {
+    crate::guarded(|| {
+        let Some(tracer) = tracer::current().filter(|it| it.spool.get(header::EXITED) == 0) else { return };
+        session::current().inspect(|(_, session)| session.flusher.finish(tracer));
+        let now = tracer.spool.now();
+        tracer.spool.set(header::HEARTBEAT, now);
+        tracer.spool.set(header::EXITED, now);
+    });
 }
 
 fn beat(tracer: &Tracer) {

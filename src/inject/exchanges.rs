@@ -28,6 +28,7 @@ impl Counts {
 pub fn begin(thread: &mut Thread, call: format::Exchange, lane: Lane) -> Option<Place> {
     let Thread { log, stacks, .. } = thread;
     log.tracer.spool.set(header::HAS_EXCHANGED, 1);
+    crate::background::keep_alive(log.tracer);
     let sequence = call.communicator.and_then(|id| log.tracer.exchanges.next(id, lane));
     let stack = stacks.take(log, true);
     log.append(&format::Exchange { start: log.now(), stack, sequence, ..call }, log.lasts(false))

@@ -9,7 +9,7 @@ use crate::background::{self, Flusher};
 use crate::cupti::{Cupti, Subscriber};
 use crate::format::{self, header};
 use crate::functions::Functions;
-use crate::sys::{self, lock};
+use crate::sys::lock;
 use crate::tracer::{self, Tracer};
 use crate::{activity, buffers, calls, handles, locate, untraced};
 
@@ -104,14 +104,12 @@ impl Session {
             _ => Refusal::Unusable(format!("{} gave {}", path.display(), cupti.describe(status))),
         };
         let subscriber = cupti.subscribe(Some(calls::on_callback)).map_err(refusal)?;
-        if !tracer.settings.hangs_only {
-            // Older versions lack these, and work without them.
-            _ = cupti.use_system_thread_ids();
-            _ = cupti.switch_on(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER);
-            _ = cupti.switch_on(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER);
-            let registered = cupti.register(Some(buffers::on_request), Some(buffers::on_complete));
-            registered.inspect_err(|_| _ = cupti.unsubscribe(subscriber)).map_err(refusal)?;
-        }
+        // Older versions lack these, and work without them.
+        _ = cupti.use_system_thread_ids();
+        _ = cupti.switch_on(CUPTI_ACTIVITY_ATTR_PER_THREAD_ACTIVITY_BUFFER);
+        _ = cupti.switch_on(CUPTI_ACTIVITY_ATTR_ZEROED_OUT_ACTIVITY_BUFFER);
+        let registered = cupti.register(Some(buffers::on_request), Some(buffers::on_complete));
+        registered.inspect_err(|_| _ = cupti.unsubscribe(subscriber)).map_err(refusal)?;
         Ok(Self {
             functions: Functions::new(tracer, &cupti),
             handles: Default::default(),
@@ -129,7 +127,7 @@ impl Session {
         let now = tracer.spool.now();
         tracer.set_recording(false);
         self.change_window(tracer, false, |window| {
-            window.clock_allows = self.flusher.clock_allows(now);
+            window.clock_allows = self.flusher.allows(tracer, now);
             window.program_allows = !tracer.settings.waits_for_start;
         });
         let notices = [
@@ -147,7 +145,6 @@ impl Session {
         tracer.spool.set(header::IS_FORKED, self.flusher.is_in_forked_child.into());
         tracer.spool.set(header::ATTACHED, now);
         background::start(tracer, self);
-        sys::atexit(on_exit);
     }
 
     /// CUPTI is on for a little longer than the log, so that no logged launch lacks its record.
@@ -159,10 +156,10 @@ impl Session {
     ) {
         let mut window = lock(&self.window);
         change(&mut window);
-        if tracer.settings.hangs_only {
+        if tracer.settings.hangs_only && is_by_program {
             return;
         }
-        let is_open = window.clock_allows && window.program_allows;
+        let is_open = window.clock_allows && (window.program_allows || tracer.settings.hangs_only);
         let was_open = tracer.is_recording();
         if is_open && !was_open {
             self.activity.set_enabled(tracer, &self.cupti, true);
@@ -173,15 +170,25 @@ impl Session {
             self.activity.set_enabled(tracer, &self.cupti, false);
         }
     }
+
+    /// Leaves the program to itself for good.
+    pub fn dismiss(&'static self, tracer: &Tracer) {
+        self.change_window(tracer, false, |window| window.clock_allows = false);
+        _ = self.cupti.set_enabled(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER, false);
+        _ = self.cupti.flush(true);
+        tracer::retire();
+        match std::env::var_os("CUWHY_FINALIZE") {
+            Some(_) => *lock(&LEAVING) = Some(self),
+            None => _ = self.cupti.unsubscribe(self.subscriber),
+        }
+    }
 }
 
-extern "C" fn on_exit() {
-    crate::guarded(|| {
-        if let Some((tracer, session)) = current() {
-            session.flusher.finish(tracer);
-            let now = tracer.spool.now();
-            tracer.spool.set(header::HEARTBEAT, now);
-            tracer.spool.set(header::EXITED, now);
-        }
-    });
+
+static LEAVING: Mutex<Option<&'static Session>> = Mutex::new(None);
+
+/// CUPTI can be ended safely only as a call returns.
+pub fn leave() {
+    let session = lock(&LEAVING).take();
+    session.inspect(|it| _ = it.cupti.finalize());
 }

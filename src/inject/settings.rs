@@ -12,6 +12,8 @@ pub struct Settings {
     pub duration: Option<u64>,
     pub waits_for_start: bool,
     pub hangs_only: bool,
+    pub limit: u64,
+    pub has_ring: bool,
     /// When `cuwhy run` started the program, in Unix time.
     pub supervised_since: Option<u64>,
     pub launches_block: bool,
@@ -31,6 +33,8 @@ impl Settings {
             duration: number(variables::DURATION_NS),
             waits_for_start: number(variables::WAIT_FOR_START) == Some(1),
             hangs_only: number(variables::HANGS_ONLY) == Some(1),
+            limit: number(variables::LIMIT_BYTES).unwrap_or(variables::DEFAULT_LIMIT),
+            has_ring: number(variables::RING) == Some(1),
             supervised_since: number(variables::STARTED_NS),
             launches_block: number("CUDA_LAUNCH_BLOCKING") == Some(1),
         }

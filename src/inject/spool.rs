@@ -25,6 +25,7 @@ pub struct Spool {
     path: PathBuf,
     header: Mapping,
     length: AtomicU64,
+    ring: Option<PathBuf>,
     /// Chunks whose pages are already in memory, for threads that write fast.
     spares: Mutex<Vec<Mapping>>,
     wants_spares: AtomicBool,
@@ -34,7 +35,7 @@ pub struct Spool {
 }
 
 impl Spool {
-    pub fn create(directory: &Path, clock: std::ffi::c_int) -> io::Result<Self> {
+    pub fn create(directory: &Path, clock: std::ffi::c_int, has_ring: bool) -> io::Result<Self> {
         // One less, so that no time is zero.
         let (epoch, wall) = (sys::clock(clock) - 1, sys::clock(sys::CLOCK_REALTIME));
         let pid = std::process::id();
@@ -45,12 +46,15 @@ impl Spool {
             _ = std::fs::remove_file(&path);
         })?;
         let (length, (spares, wants_spares, is_full)) = ((BLOCK as u64).into(), Default::default());
-        let spool = Self { path, header, length, spares, wants_spares, is_full, clock, epoch };
+        let ring = has_ring.then(|| path.with_extension(format::RING_EXTENSION));
+        ring.as_ref().map(|ring| DirBuilder::new().mode(0o700).create(ring)).transpose()?;
+        let spool = Self { path, header, length, ring, spares, wants_spares, is_full, clock, epoch };
         spool.set(header::VERSION, format::VERSION);
         spool.set(header::PID, pid.into());
         spool.set(header::EPOCH, epoch);
         spool.set(header::WALL_EPOCH, wall);
         spool.set(header::CLOCK, clock as u64);
+        spool.set(header::HAS_RING, has_ring.into());
         spool.set(header::MAGIC, format::MAGIC);
         Ok(spool)
     }
@@ -82,12 +86,16 @@ impl Spool {
         self.words()[header::PROGRESS].fetch_max(time, Relaxed);
     }
 
+    pub fn has_room(&self) -> bool {
+        self.get(header::WRITTEN).saturating_sub(self.get(header::RECLAIMED)) < self.get(header::LIMIT)
+    }
+
     /// Takes page faults off the program's threads. For a background thread.
     pub fn prepare_spares(&self) {
         const SPARES: usize = 3;
         while self.wants_spares.load(Relaxed) && lock(&self.spares).len() < SPARES {
             let Some(spare) = self.grow(LARGEST_CHUNK, chunk::LOG) else { return };
-            (chunk::HEADER..spare.length).step_by(4096).for_each(|at| spare.store32(at, 0));
+            (chunk::HEADER..spare.room).step_by(4096).for_each(|at| spare.store32(at, 0));
             lock(&self.spares).push(spare);
         }
     }
@@ -114,12 +122,22 @@ impl Spool {
         if self.is_full.load(Relaxed) {
             return None;
         }
-        let offset = self.length.fetch_add(length as u64, Relaxed);
-        let Ok(mapping) = Mapping::reserve(&self.path, offset, length) else {
-            self.is_full.store(true, Relaxed);
-            return None;
+        let number = self.words()[header::WRITTEN].fetch_add(length as u64, Relaxed) / BLOCK as u64;
+        let mapping = match self.ring.as_ref().filter(|_| kind == chunk::LOG) {
+            Some(ring) => {
+                let path = ring.join(number.to_string());
+                File::create_new(&path).and_then(|_| Mapping::reserve(&path, 0, length))
+            }
+            None => {
+                let offset = self.length.fetch_add(length as u64, Relaxed);
+                let promise = |_: &_| _ = self.words()[header::LENGTH].fetch_max(offset + length as u64, Relaxed);
+                Mapping::reserve(&self.path, offset, length).inspect(promise)
+            }
         };
-        self.words()[header::LENGTH].fetch_max(offset + length as u64, Relaxed);
+        let mut mapping = mapping.inspect_err(|_| self.is_full.store(true, Relaxed)).ok()?;
+        if kind == chunk::LOG {
+            (mapping.room, mapping.clock) = (length - chunk::TRAILER, Some((self.clock, self.epoch)));
+        }
         mapping.store64(0, u64::from(kind) << 32 | length as u64);
         Some(mapping)
     }
@@ -128,6 +146,10 @@ impl Spool {
 struct Mapping {
     base: NonNull<u8>,
     length: usize,
+    /// Where records must end.
+    room: usize,
+    /// The clock and the epoch of a chunk that has a trailer.
+    clock: Option<(std::ffi::c_int, u64)>,
 }
 
 // SAFETY: one writer at a time appends, and finished records change only through atomics.
@@ -153,7 +175,7 @@ impl Mapping {
             }
         }
         let base = sys::map(length, sys::MAP_SHARED, file.as_raw_fd(), offset);
-        Ok(Self { base: base.ok_or_else(io::Error::last_os_error)?, length })
+        Ok(Self { base: base.ok_or_else(io::Error::last_os_error)?, length, room: length, clock: None })
     }
 
     #[inline]
@@ -174,7 +196,7 @@ impl Mapping {
     #[inline(always)]
     fn write<R: Record>(&self, at: usize, record: &R) -> usize {
         let (start, most) = (at + RECORD_HEADER, record.most_bytes());
-        assert!(start + most <= self.length);
+        assert!(start + most <= self.room);
         // SAFETY: in bounds, as just checked, and past every record that others may complete.
         let room = unsafe { std::slice::from_raw_parts_mut(self.base.as_ptr().add(start), most) };
         let mut out = Out { room, used: 0 };
@@ -193,6 +215,9 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        if let Some((clock, epoch)) = self.clock {
+            self.store64(self.room, sys::clock(clock).saturating_sub(epoch).max(1));
+        }
         // SAFETY: this is the mapping's only owner.
         unsafe { sys::munmap(self.base.as_ptr().cast(), self.length) };
     }
@@ -253,7 +278,7 @@ impl Writer {
     #[inline(always)]
     pub fn append(&mut self, spool: &Spool, record: &impl Record) -> Option<Place> {
         let needed = self.used + RECORD_HEADER + record.most_bytes();
-        if self.current.as_ref().is_none_or(|chunk| needed > chunk.length) {
+        if self.current.as_ref().is_none_or(|chunk| needed > chunk.room) {
             self.next_chunk(spool);
         }
         let Some(chunk) = &self.current else {

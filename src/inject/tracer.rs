@@ -5,7 +5,7 @@ use std::io::Write;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicPtr, AtomicU8, AtomicU32};
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Mutex, Once, OnceLock};
 
 use crate::encode::Record;
 use crate::format::{self, chunk, header};
@@ -33,11 +33,12 @@ pub struct Tracer {
     pub stacks: stacks::Table,
     pub ranges: nvtx::Shared,
     pub exchanges: exchanges::Counts,
+    pub heartbeat: Once,
     /// While it is off, there are no GPU records and threads keep only their latest calls.
     is_recording: AtomicBool,
     /// How many more rare calls may be kept for good while recording is off.
     rare_calls_left: AtomicI64,
-    /// Likewise for each kind of definition under `--hangs-only`, which must not fill a disk.
+    /// Likewise for each kind of definition while it is off, which must not fill a disk.
     spare_definitions: [AtomicI64; 32],
     definitions: Mutex<Writer>,
     texts: Mutex<HashMap<Box<[u8]>, u32>>,
@@ -69,6 +70,11 @@ pub fn obtain() -> Option<&'static Tracer> {
     }
 }
 
+/// From now on every hook of this process does nothing.
+pub fn retire() {
+    TRACER.store(null_mut(), Release);
+}
+
 /// A child forked before CUDA started gets a tracer of its own; one forked later cannot use CUDA.
 extern "C" fn after_fork() {
     if current().is_none_or(|parent| parent.session.get().is_none()) {
@@ -96,7 +102,7 @@ impl Tracer {
         let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
         let is_wsl = release.to_lowercase().contains("microsoft");
         let clock = if is_wsl { sys::CLOCK_MONOTONIC_RAW } else { sys::CLOCK_REALTIME };
-        let spool = Spool::create(&settings.spool, clock).inspect_err(|error| {
+        let spool = Spool::create(&settings.spool, clock, settings.has_ring).inspect_err(|error| {
             complain(&format!(
                 "process {} is not traced: cannot write in {}: {error}. \
                  Make room there, or choose another place with --spool.",
@@ -111,6 +117,7 @@ impl Tracer {
             stacks: Default::default(),
             ranges: Default::default(),
             exchanges: Default::default(),
+            heartbeat: Once::new(),
             is_recording: AtomicBool::new(!settings.hangs_only),
             rare_calls_left: AtomicI64::new(50_000),
             spare_definitions: [const { AtomicI64::new(20_000) }; 32],
@@ -120,6 +127,7 @@ impl Tracer {
             settings,
         };
         tracer.spool.set(header::HANGS_ONLY, tracer.settings.hangs_only.into());
+        tracer.spool.set(header::LIMIT, tracer.settings.limit);
         tracer.record_rank();
         let program = std::env::current_exe().unwrap_or_default();
         tracer.define(&format::Process {
@@ -158,7 +166,7 @@ impl Tracer {
 
     pub fn define<R: Record>(&self, record: &R) {
         let spare = &self.spare_definitions[usize::from(R::TAG)];
-        if !self.settings.hangs_only || spare.fetch_sub(1, Relaxed) > 0 {
+        if self.is_recording() || spare.fetch_sub(1, Relaxed) > 0 {
             lock(&self.definitions).append(&self.spool, record);
         }
     }
@@ -183,6 +191,10 @@ impl Tracer {
     /// Tells the user: through the report, and at once where no `cuwhy run` is watching.
     pub fn note(&self, sentence: &str) {
         self.define(&format::Note { text: sentence.as_bytes() });
+        self.warn_unsupervised(sentence);
+    }
+
+    pub fn warn_unsupervised(&self, sentence: &str) {
         if self.settings.supervised_since.is_none() {
             complain(sentence);
         }

@@ -1,8 +1,11 @@
 //! Starts a program with the tracer injected, and watches it.
 
 mod assertion;
+mod keeper;
 mod naming;
 mod processes;
+mod rhythm;
+mod ring;
 mod sampler;
 mod signals;
 mod silence;
@@ -13,7 +16,9 @@ mod watch;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub use keeper::{Keeping, News, Status};
 pub use naming::Naming;
+pub use processes::spools;
 pub use signals::survive_file_size_limit;
 pub use spool::Spool;
 pub use watch::{Ended, Event, Watch, supervise};
@@ -31,6 +36,9 @@ pub struct Options {
     pub waits_for_start: bool,
     pub hangs_only: bool,
     pub mpi: bool,
+    pub limit: Option<u64>,
+    /// Old records can be removed while it runs.
+    pub has_ring: bool,
 }
 
 /// Whether an MPI launcher started cuwhy, or is part of the command.

@@ -32,6 +32,14 @@ impl Naming {
         replace(&self.0, RANK, &rank.or_else(super::rank).unwrap_or(0).to_string())
     }
 
+    /// `run.sqlite` gives `run-WHAT.sqlite`.
+    pub fn variant(&self, what: &str) -> PathBuf {
+        let file = self.file(None);
+        let mut name = file.file_stem().unwrap_or_default().to_owned();
+        name.push(format!("-{what}.sqlite"));
+        file.with_file_name(name)
+    }
+
     pub fn spool(&self) -> PathBuf {
         let mut name = self.file(None).into_os_string();
         name.push(".spool");

@@ -1,10 +1,16 @@
 //! Finds the processes that belong to the program.
 
-use std::path::Path;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::variables;
+use crate::import::spool::is_spool;
+use crate::spool::format;
 
 /// `root` and its descendants, and those of the `traced` processes that have lost their parent.
 pub fn family(
@@ -74,4 +80,22 @@ pub fn writes_to(pid: u32, spool: &Path) -> bool {
     let wanted = [variables::SPOOL.as_bytes(), b"=", spool.as_os_str().as_encoded_bytes()].concat();
     let environment = std::fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
     environment.split(|&byte| byte == 0).any(|variable| variable == wanted)
+}
+
+/// The spools that this user's processes write, each with one of them: of all processes, or of
+/// `root` and its descendants.
+pub fn spools(root: Option<u32>) -> BTreeMap<PathBuf, u32> {
+    let entries = Path::new("/proc").read_dir().into_iter().flatten().flatten();
+    let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let chosen = root.map(|root| family(Some(root), std::iter::empty(), Path::new("")));
+    let spool = |pid: u32| {
+        let owner = std::fs::metadata(format!("/proc/{pid}")).ok()?.uid();
+        (root.is_some() || owner == rustix::process::geteuid().as_raw()).then_some(())?;
+        let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
+        let paths = maps.split(|&byte| byte == b'\n').filter_map(|line| Some(&line[memchr::memchr(b'/', line)?..]));
+        let mut files = paths.map(|path| Path::new(OsStr::from_bytes(path)));
+        let records = files.find(|path| path.extension().is_some_and(|it| it == format::EXTENSION))?;
+        Some((records.parent().filter(|folder| is_spool(folder))?.to_owned(), pid))
+    };
+    all.filter(|pid| chosen.as_ref().is_none_or(|it| it.contains(pid))).filter_map(spool).collect()
 }

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::{Options, variables};
 use crate::import::spool::{SUPERVISION_FILE, Supervision, headers};
-use crate::spool::samples;
+use crate::spool::{format, samples};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inject.so"));
 const ROOT: u32 = 0;
@@ -115,8 +115,17 @@ impl Spool {
             (variables::DURATION_NS, number(options.duration)),
             (variables::WAIT_FOR_START, flag(options.waits_for_start)),
             (variables::HANGS_ONLY, flag(options.hangs_only)),
+(variables::LIMIT_BYTES, Some(self.limit(options).to_string().into())),
+(variables::RING, flag(options.has_ring)),
         ];
         Ok(all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
+    }
+
+    /// By default it leaves room for the trace that is made from the spool, and for the program.
+    pub fn limit(&self, options: &Options) -> u64 {
+        const LEAST: u64 = 8 << 20;
+        let free = rustix::fs::statvfs(&self.folder).map_or(u64::MAX, |it| it.f_bavail.saturating_mul(it.f_frsize));
+        options.limit.unwrap_or((free / 4).clamp(LEAST, variables::DEFAULT_LIMIT))
     }
 
     /// Whether the loader can be given the library's path, which it splits at spaces and colons.
@@ -155,6 +164,7 @@ impl Spool {
 
 fn remove_process(records: &Path) -> io::Result<()> {
     _ = fs::remove_file(samples::beside(records));
+    _ = fs::remove_dir_all(records.with_extension(format::RING_EXTENSION));
     fs::remove_file(records)
 }
 

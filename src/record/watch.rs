@@ -2,6 +2,7 @@
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
@@ -10,9 +11,10 @@ use super::sampler::Sampler;
 use super::signals::{self, Signal, Signals};
 use super::silence::Listener;
 use super::untraced::Mailbox;
-use super::{Spool, assertion, processes, variables};
+use super::{Keeping, Spool, assertion, processes, variables};
 use crate::import::spool::Supervision;
 use crate::import::spool::headers::{self, ProcessHeader};
+use crate::spool::format::header;
 use crate::trace::{Ns, SECOND, Silence, Stall};
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -27,6 +29,8 @@ pub struct Watch {
     pub kill_on_hang: bool,
     pub kill_on_host_hang: bool,
     pub samples: bool,
+    /// End the program once the steps that were asked for are recorded.
+    pub then_stops: bool,
 }
 
 pub enum Event<'a> {
@@ -60,6 +64,7 @@ struct Watcher<'a> {
     listener: Listener,
     interruption: Option<Interruption>,
     has_killed: bool,
+    is_done: &'a AtomicBool,
 }
 
 struct Interruption {
@@ -73,7 +78,7 @@ pub fn supervise(
     mut command: Command,
     spool: &Spool,
     mut supervision: Supervision,
-    watch: &Watch,
+    (watch, keeping): (&Watch, &Keeping),
     tell: &mut dyn FnMut(Event),
 ) -> Result<Ended> {
     let failure = format!("cannot run {}", command.get_program().display());
@@ -87,7 +92,7 @@ pub fn supervise(
     // A sandbox may forbid sockets, and most processes can leave their name in the spool.
     let mailbox = Mailbox::open().ok();
     command.envs(mailbox.iter().map(|mailbox| (variables::MAILBOX, &mailbox.name)));
-    let stderr = assertion::start();
+    let (stderr, is_done) = (assertion::start(), &AtomicBool::new(false));
     let mut watcher = Watcher {
         mailbox,
         child: command.spawn().context(failure)?,
@@ -101,9 +106,17 @@ pub fn supervise(
         listener: Listener::new(watch.hang_after),
         interruption: None,
         has_killed: false,
+        is_done,
     };
     let sampler = watch.samples.then(|| Sampler::start(spool.folder()));
-    let mut ended = watcher.run(&signals)?;
+    let (folder, (keep_going, stop)) = (spool.folder(), std::sync::mpsc::channel());
+    let mut ended = std::thread::scope(|threads| {
+        let keeper = std::thread::Builder::new().name("cuwhy-keeper".into());
+        // Without it, each process still keeps to the limit.
+        _ = keeper.spawn_scoped(threads, move || keeping.run(folder, stop, is_done));
+        let _keep_going = keep_going;
+        watcher.run(&signals)
+    })?;
     ended.supervision.limits.extend(sampler.into_iter().flat_map(Sampler::finish));
     ended.supervision.assertion = stderr.and_then(assertion::since);
     _ = spool.describe(&ended.supervision);
@@ -122,6 +135,9 @@ impl Watcher<'_> {
             self.read_news();
             if let Some(signal) = signal {
                 self.on_signal(&signal);
+            }
+            if self.is_done.load(Ordering::Acquire) && self.watch.then_stops && self.status.is_none() {
+                return self.stop();
             }
             self.follow_stall();
             let Some(status) = self.status else {
@@ -151,6 +167,8 @@ impl Watcher<'_> {
 
     fn read_news(&mut self) {
         self.headers = headers::read(self.spool.folder()).unwrap_or_default();
+        // A process that is no longer traced would look stuck wherever it was last seen.
+        self.headers.retain(|it| it.count(header::IS_DISMISSED) == 0);
         self.mailbox.iter().for_each(|it| it.empty_into(&mut self.supervision.untraced));
     }
 
@@ -282,6 +300,20 @@ impl Watcher<'_> {
             }
         }
         ignored.inspect(|()| (self.tell)(Event::IgnoresInterruption));
+    }
+
+    /// Asks the program to end, and then insists. That is no failure of the program's.
+    fn stop(&mut self) -> Result<Ended> {
+        let (family, asked) = (self.family(), Instant::now());
+        family.iter().for_each(|&pid| signals::send(pid, libc::SIGTERM));
+        let survivors = || family.iter().filter(|&&pid| processes::writes_to(pid, self.spool.folder()));
+        while survivors().next().is_some() && asked.elapsed() < TEARDOWN {
+            std::thread::sleep(PERIOD / 5);
+        }
+        survivors().for_each(|&pid| signals::send(pid, libc::SIGKILL));
+        _ = self.child.kill();
+        let status = self.child.wait()?;
+        Ok(Ended { status: 0, ..self.verdict(status, true) })
     }
 
     fn kill(&mut self) {

@@ -66,7 +66,9 @@ impl StepSpread<'_> {
         ));
     }
 
-    fn slow_ones(&self, steps: &StepTimes) -> String {
+    /// A sentence after a space, or nothing.
+    pub fn slow_ones(&self) -> String {
+        let Some(steps) = &self.diagnosis.steps else { return String::new() };
         match (steps.slow_count, self.extras(&steps.extras)) {
             (0, _) => String::new(),
             (slow, extras) if extras.is_empty() => {
@@ -105,7 +107,7 @@ impl Section for StepSpread<'_> {
             duration(steps.median_ns),
             duration(steps.p99_ns),
             duration(steps.worst_ns),
-            self.slow_ones(steps)
+            self.slow_ones()
         ));
         self.tracing(steps).inspect(|text| page.paragraph(text));
     }

@@ -7,6 +7,8 @@
 pub const EXTENSION: &str = "records";
 /// Of the empty file that stands for a process which started CUDA and could write no records.
 pub const UNTRACED_EXTENSION: &str = "untraced";
+/// Of the folder that holds a flight recorder's chunks, each named by its number.
+pub const RING_EXTENSION: &str = "ring";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"cuwhyspl");
 pub const VERSION: u64 = 2;
 /// The largest page size of any platform, so that every chunk can be mapped.
@@ -60,8 +62,23 @@ pub mod header {
     pub const PYTHON: usize = 23;
     /// The process has called NCCL or MPI.
     pub const HAS_EXCHANGED: usize = 29;
+    /// Set from outside: until when a process that only watches for hangs records in full.
+    pub const RECORD_UNTIL: usize = 30;
+    /// Set by a supervisor that has all it wants.
+    pub const IS_DISMISSED: usize = 31;
     /// How long the file is at least. Zero in the files of earlier tracers.
     pub const LENGTH: usize = 32;
+    /// Recording pauses while the process has this many bytes on disk. A supervisor may lower it.
+    pub const LIMIT: usize = 33;
+    /// How many bytes it has taken, and how many of those its supervisor has removed.
+    pub const WRITTEN: usize = 34;
+    pub const RECLAIMED: usize = 35;
+    /// Set by that supervisor before it removes anything: all that is later is still there.
+    pub const KEPT_FROM: usize = 36;
+    /// When recording last paused at the limit.
+    pub const LIMITED: usize = 37;
+    /// Each chunk of its log is a file in the folder beside this one.
+    pub const HAS_RING: usize = 38;
     pub const FIRST_SLOT: usize = 64;
 }
 
@@ -88,12 +105,16 @@ pub mod slot {
 /// A chunk starts with its size and its kind, as two 32-bit numbers. Records follow.
 pub mod chunk {
     pub const HEADER: usize = 8;
-    /// Written once.
-    pub const LOG: u32 = 1;
+    /// Written once. Only earlier tracers wrote it.
+    #[allow(dead_code, reason = "the tracer compiles this file too")]
+    pub const UNDATED_LOG: u32 = 1;
     /// Reused, so it holds only a thread's latest records.
     pub const RING: u32 = 2;
     /// Texts, modules, stacks and the like, which other records refer to.
     pub const DEFINITIONS: u32 = 3;
+    /// Written once. Its last bytes are the time from which none of its records changed, or zero.
+    pub const LOG: u32 = 4;
+    pub const TRAILER: usize = 8;
 }
 
 /// A record starts with 32 bits, `length << 8 | tag`, that are written last: zero ends the chunk.

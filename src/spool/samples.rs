@@ -14,6 +14,18 @@ pub fn beside(records: &Path) -> PathBuf {
     records.with_extension("samples")
 }
 
+/// A flight recorder keeps the spans apart, in a file for each second since the epoch.
+pub const SPANS_EXTENSION: &str = "spans";
+
+/// Those files, each with the second by which its spans had ended.
+pub fn in_ring(ring: &Path) -> Vec<(u64, PathBuf)> {
+    let paths = ring.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let second = |path: &Path| path.file_name()?.to_str()?.strip_suffix(SPANS_EXTENSION)?.strip_suffix('.')?.parse().ok();
+    let mut files = Vec::from_iter(paths.filter_map(|path| Some((second(&path)?, path))));
+    files.sort();
+    files
+}
+
 /// A state is stored as its place here. Whether a thread was tracing is told from its stack.
 pub const STATES: [ThreadState; 7] = {
     use ThreadState::*;

@@ -8,6 +8,9 @@ pub const DELAY_NS: &str = "CUWHY_DELAY_NS";
 pub const DURATION_NS: &str = "CUWHY_DURATION_NS";
 pub const WAIT_FOR_START: &str = "CUWHY_WAIT_FOR_START";
 pub const HANGS_ONLY: &str = "CUWHY_HANGS_ONLY";
+pub const LIMIT_BYTES: &str = "CUWHY_LIMIT_BYTES";
+pub const RING: &str = "CUWHY_RING";
+pub const DEFAULT_LIMIT: u64 = 2 << 30;
 /// When `cuwhy run` started the program, in Unix nanoseconds. Unset without a supervisor.
 pub const STARTED_NS: &str = "CUWHY_STARTED_NS";
 /// The abstract socket at which `cuwhy run` hears of processes that can write nothing.

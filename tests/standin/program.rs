@@ -53,6 +53,16 @@ fn main() {
                 let fields = [(COMMUNICATOR, 77), (c"Message size [bytes]", number())];
                 in_nccl(c"ncclAllReduce", &fields, || launch(c"ncclDevKernel_AllReduce_Sum_f32_RING_LL", LEGACY, how));
             }
+            // Steps of 10 ms. The one with the number after the comma has a pause of 200 ms.
+            "train" => {
+                let (count, slow) = value.split_once(',').unwrap_or((value, ""));
+                for step in 0..count.parse::<u64>().unwrap() {
+                    sleep(if step.to_string() == slow { 200 } else { 10 });
+                    (0..20).for_each(|_| launch(c"_Z7forwardv", LEGACY, Launch::Plain));
+                    kernels(5);
+                }
+            }
+            "storm" => (0..number()).for_each(|_| (kernels(400), sleep(1)).1),
             "threads" => std::thread::scope(|scope| {
                 for _ in 0..number() {
                     scope.spawn(|| (0..10).for_each(|_| launch(KERNEL, LEGACY, Launch::PerThread)));

@@ -25,7 +25,7 @@ impl Reader<'_> {
         let (Some(thread), Some(start)) = (self.thread, self.time(record.start)) else { return };
         let end = self.time(record.outcome.end).unwrap_or(self.last_sign.max(start));
         let recorded = match self.windows.first().zip(self.windows.last()) {
-            _ if self.keeps_every_call => Interval::new(0, self.cutoff),
+            _ if self.keeps_every_call => Interval::new(self.chosen.start.max(0), self.cutoff),
             Some((first, last)) => Interval::new(first.start, last.end.min(self.cutoff)),
             None => return,
         };
@@ -39,9 +39,7 @@ impl Reader<'_> {
     pub fn exchange(&mut self, record: &format::Exchange) {
         let (Some(thread), Some(start)) = (self.thread, self.time(record.start)) else { return };
         let end = self.time(record.outcome.end).filter(|&end| end <= self.cutoff);
-        if start > self.cutoff
-            || !(self.keeps_every_call || end.is_none() || self.is_in_window(start))
-        {
+        if !self.keeps(start, end.is_none()) {
             return;
         }
         let &format::Exchange { communicator, sequence, member, size, peer, bytes, .. } = record;
@@ -73,9 +71,7 @@ impl Reader<'_> {
         self.past_cutoff += u64::from(start > self.cutoff);
         // What an event is shared with matters however long ago that was settled.
         let shares_event = self.shared.builder.trace.apis[api].kind == CallKind::ShareEvent;
-        if start > self.cutoff
-            || !(self.keeps_every_call || shares_event || end.is_none() || self.is_in_window(start))
-        {
+        if !self.keeps(start, shares_event || end.is_none()) {
             return;
         }
         let function = &self.shared.builder.trace.apis[api];

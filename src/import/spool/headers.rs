@@ -88,13 +88,9 @@ pub fn running(headers: &[ProcessHeader]) -> Vec<bool> {
 /// ends the processes' GPU records, so it is only for those about to be killed.
 #[cfg(target_os = "linux")]
 pub fn ask_for_last_flush(headers: &[ProcessHeader]) {
-    use std::os::unix::fs::FileExt;
     const PATIENCE: Duration = Duration::from_millis(400);
     let can_flush = |header: &&ProcessHeader| header.may_be_running() && !header.flush_is_blocked();
-    let ask = |header: &&ProcessHeader| {
-        let file = File::options().write(true).open(&header.path);
-        file.and_then(|file| file.write_all_at(&[1], 8 * header::IS_DOOMED as u64)).is_ok()
-    };
+    let ask = |header: &&ProcessHeader| header.order(header::IS_DOOMED, 1).is_ok();
     let asked: Vec<_> = headers.iter().filter(can_flush).filter(ask).collect();
     let deadline = Instant::now() + PATIENCE;
     for header in asked {
@@ -124,6 +120,15 @@ impl ProcessHeader {
         Ok(Some(Self { path: path.to_owned(), words }))
     }
 
+    /// As it is now.
+    pub fn refreshed(&self) -> Self {
+        Self::read(&self.path).ok().flatten().unwrap_or_else(|| self.clone())
+    }
+
+    pub fn ring(&self) -> Option<PathBuf> {
+        (self.words[header::HAS_RING] != 0).then(|| self.path.with_extension(format::RING_EXTENSION))
+    }
+
     /// Waits for the process to change a word of its header.
     fn sees_change(&self, word: usize, deadline: Instant) -> bool {
         loop {
@@ -148,15 +153,15 @@ impl ProcessHeader {
         self.words[header::EPOCH].min(1 << 62) as Ns
     }
 
-    pub(super) fn count(&self, word: usize) -> u64 {
+    pub fn count(&self, word: usize) -> u64 {
         self.words[word]
     }
 
-    pub(super) fn time(&self, word: usize) -> Option<Ns> {
+    pub fn time(&self, word: usize) -> Option<Ns> {
         self.instant(self.words[word])
     }
 
-    pub(super) fn instant(&self, since_epoch: u64) -> Option<Ns> {
+    pub fn instant(&self, since_epoch: u64) -> Option<Ns> {
         (since_epoch != 0).then(|| self.epoch() + since_epoch.min(1 << 60) as Ns)
     }
 
@@ -180,7 +185,7 @@ impl ProcessHeader {
 
     /// It is traced, and has not run its exit handlers.
     pub fn is_unfinished(&self) -> bool {
-        self.time(header::ATTACHED).is_some() && self.time(header::EXITED).is_none()
+        (self.time(header::ATTACHED).is_some() || self.has_exchanged()) && self.time(header::EXITED).is_none()
     }
 
     pub fn may_be_running(&self) -> bool {
@@ -195,7 +200,7 @@ impl ProcessHeader {
     }
 
     /// The last moment at which it is known to have been alive.
-    pub(super) fn last_sign(&self) -> Ns {
+    pub fn last_sign(&self) -> Ns {
         let times = self.slots().flat_map(|slot| &slot[..slot::TID]);
         let of_threads = times.filter_map(|&word| self.instant(word));
         let own = [header::HEARTBEAT, header::PROGRESS].map(|word| self.time(word));
@@ -239,9 +244,19 @@ impl ProcessHeader {
     }
 }
 
-/// What the sampler needs to know.
+/// What the supervisor and the sampler need.
 #[cfg(target_os = "linux")]
 impl ProcessHeader {
+    /// Sets a word that the process reads.
+    pub fn order(&self, word: usize, value: u64) -> std::io::Result<()> {
+        use std::os::unix::fs::FileExt;
+        File::options().write(true).open(&self.path)?.write_all_at(&value.to_le_bytes(), 8 * word as u64)
+    }
+
+    pub fn bytes_on_disk(&self) -> u64 {
+        self.words[header::WRITTEN].saturating_sub(self.words[header::RECLAIMED])
+    }
+
     pub fn clock(&self) -> i32 {
         self.words[header::CLOCK] as i32
     }

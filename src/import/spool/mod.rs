@@ -1,7 +1,7 @@
 //! Reads a spool: the folder in which the injected library keeps one file for each process.
 
 mod calls;
-mod file;
+pub mod file;
 pub mod headers;
 mod losses;
 mod operations;
@@ -57,9 +57,23 @@ pub struct Supervision {
     pub process_count: usize,
     /// A name for each process that started CUDA and could write none.
     pub untraced: BTreeSet<String>,
+    /// How much a flight recorder keeps.
+    pub keep: Option<Ns>,
+    /// The part to read, on the processes' clock. One that ends before `Ns::MAX` has no ending.
+    #[serde(skip)]
+    pub window: Option<Interval>,
+    /// Stacks and samples are not wanted.
+    #[serde(skip)]
+    pub is_glance: bool,
 }
 
 impl Supervision {
+    /// For a part of a run that goes on.
+    pub fn of_window(&self, window: Interval) -> Self {
+        let Self { command, rank, .. } = self.clone();
+        Self { command, rank, has_verdict: true, window: Some(window), ..Self::default() }
+    }
+
     /// Adds the untraced processes that could at least leave their name in the spool.
     pub fn find_untraced(&mut self, folder: &Path) {
         let files = headers::untraced_files(folder).unwrap_or_default();
@@ -80,6 +94,25 @@ pub fn is_spool(folder: &Path) -> bool {
         || is_supervised()
 }
 
+/// A full disk or a death can leave it half written, and the processes' files do without it.
+pub fn supervision(folder: &Path) -> Supervision {
+    serde_json::from_slice(&std::fs::read(folder.join(SUPERVISION_FILE)).unwrap_or_default()).unwrap_or_default()
+}
+
+/// Ends the window before any launch whose work the GPU has not yet finished.
+pub fn read_window(headers: &[ProcessHeader], supervision: &Supervision, window: Interval) -> Result<Trace> {
+    let trace = read_processes(headers, &supervision.of_window(window))?;
+    let (origin, last_call) = (headers.first().map_or(0, ProcessHeader::epoch), trace.calls.last().map_or(0, |it| it.start));
+    let unfinished = trace.blind.last().filter(|it| it.end > last_call).map(|it| origin + it.start - 1);
+    match unfinished.filter(|&end| end > window.start.midpoint(window.end)) {
+        Some(end) => {
+            drop(trace);
+            read_processes(headers, &supervision.of_window(Interval { end, ..window }))
+        }
+        None => Ok(trace),
+    }
+}
+
 pub fn read(folder: &Path) -> Result<Trace> {
     let packed = format!(".{}.gz", format::EXTENSION);
     let is_packed = |entry: DirEntry| entry.file_name().to_string_lossy().ends_with(&packed);
@@ -87,9 +120,7 @@ pub fn read(folder: &Path) -> Result<Trace> {
         !folder.read_dir()?.flatten().any(is_packed),
         "this spool's files are gzipped; run gunzip on them first"
     );
-    // A full disk or a death can leave it half written, and the processes' files do without it.
-    let text = std::fs::read(folder.join(SUPERVISION_FILE)).unwrap_or_default();
-    let mut supervision: Supervision = serde_json::from_slice(&text).unwrap_or_default();
+    let mut supervision = supervision(folder);
     supervision.find_untraced(folder);
     let expected = headers::process_files(folder)?.len().max(supervision.process_count);
     let headers = headers::read(folder)?;
@@ -110,6 +141,10 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
         Stall { since: shifted(stall.since), until: shifted(stall.until), ..stall }
     });
     let mut shared = Shared::new(origin, stall.as_ref().map(|stall| stall.until));
+    let last = supervision.keep.zip(headers::last_progress(headers)).map(|(keep, end)| Interval::new(end.saturating_sub(keep), Ns::MAX));
+    (shared.window, shared.is_glance) = (supervision.window.or(last), supervision.is_glance);
+    let goes_on = shared.window.is_some_and(|it| it.end < Ns::MAX);
+    let lacks_start = shared.window.is_some_and(|it| it.start > origin) || headers.iter().any(|it| it.count(header::RECLAIMED) > 0);
     let mut lives = Vec::new();
     for header in headers {
         let life = Reader::read(&mut shared, header);
@@ -123,8 +158,7 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
          its privileges. Choose another disk with --spool, or run cuwhy as that process's user."
             .into()
     }));
-    let hangs_only = supervision.hangs_only
-        || headers.iter().any(|header| header.count(header::HANGS_ONLY) != 0);
+    let hangs_only = !goes_on && (supervision.hangs_only || headers.iter().any(|header| header.count(header::HANGS_ONLY) != 0));
     let incomplete = losses::account(&mut trace, lives.iter().map(|(_, life)| life));
 
     // A launcher may start CUDA too, to count the GPUs.
@@ -133,12 +167,12 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
     trace.origin.rank = ranks.first().copied().or(supervision.rank).filter(|_| ranks.len() < 2);
     // Forked workers end with `_exit` as a matter of course.
     let cut = lives.iter().zip(incomplete).filter(|((header, _), is_incomplete)| {
-        header.is_unfinished() && (*is_incomplete || header.count(header::IS_FORKED) == 0)
+        !goes_on && header.is_unfinished() && (*is_incomplete || header.count(header::IS_FORKED) == 0)
     });
     let cut: Vec<_> = cut.map(|(&(header, _), _)| header.clone()).collect();
     limits.extend(torch_profiler_note(&trace));
     limits.extend(supervision.limits.iter().cloned());
-    let started = headers.first().zip(supervision.started);
+    let started = headers.first().zip(supervision.started).filter(|_| !lacks_start);
     trace.recording = Some(Recording {
         command: supervision.command.clone(),
         ending: ending(&cut, supervision, stall.is_some()),

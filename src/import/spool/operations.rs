@@ -71,7 +71,19 @@ impl Reader<'_> {
         let channel = it.channel.and_then(|channel| channel.try_into().ok());
         let work = self.builder().work(work);
         let op = Op::new(start, end, stream, work, it.correlation);
-        self.builder().op(Op { graph_node, channel, ..op });
+        match start > self.chosen.end {
+            true => self.late_ops.push(Op { graph_node, channel, ..op }),
+            false => self.builder().op(Op { graph_node, channel, ..op }),
+        }
+    }
+
+    /// Of what ran after the chosen part, keeps what was launched in it.
+    pub fn finish_late_ops(&mut self) {
+        let calls = self.logged.iter().take_while(|_| !self.late_ops.is_empty());
+        let launches = FxHashSet::from_iter(calls.map(|it| it.call.correlation));
+        for op in self.late_ops.drain(..).filter(|op| launches.contains(&op.correlation)) {
+            self.shared.builder.op(op);
+        }
     }
 
     fn migration(&mut self, it: &format::Migration) -> Option<()> {

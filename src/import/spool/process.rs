@@ -23,6 +23,9 @@ pub struct Shared {
     origin: Ns,
     /// The end of the stall. What a program does as it is torn down is left out.
     stalled_until: Option<Ns>,
+    /// As in `Supervision`.
+    pub window: Option<Interval>,
+    pub is_glance: bool,
     devices: FxHashMap<Vec<u8>, DeviceId>,
     /// By the hash of their IPC handles.
     pub ipc_events: FxHashMap<u64, EventId>,
@@ -41,6 +44,8 @@ impl Shared {
             cupti: None,
             origin,
             stalled_until,
+            window: None,
+            is_glance: false,
             devices: FxHashMap::default(),
             ipc_events: FxHashMap::default(),
             #[cfg(target_os = "linux")]
@@ -73,6 +78,9 @@ pub struct Reader<'a> {
     pub logged: Vec<Logged>,
     /// The stretches that were recorded in full.
     pub windows: Vec<Interval>,
+    /// The part that is read. Work that was launched in it may end later.
+    pub chosen: Interval,
+    pub late_ops: Vec<Op>,
     /// Nothing after this counts.
     pub cutoff: Ns,
     pub past_cutoff: u64,
@@ -106,16 +114,20 @@ pub fn add_once(sentences: &mut Vec<String>, sentence: String) {
 
 impl<'a> Reader<'a> {
     pub fn read(shared: &'a mut Shared, header: &'a ProcessHeader) -> Result<Life> {
-        let mut file = SpoolFile::open(header)?;
+        let mut file = SpoolFile::open(header, shared.window)?;
         let origin = shared.origin;
         let time = |word| header.time(word).map(|time| time - origin);
         let cutoff = time(header::FULL).into_iter().chain(shared.stalled_until).min();
-        let hangs_only = header.count(header::HANGS_ONLY) != 0;
+        let hangs_only = header.count(header::HANGS_ONLY) != 0 && shared.window.is_none();
+        let until = shared.window.map(|it| it.end).filter(|&end| end < Ns::MAX);
+        let chosen = Interval::new(file.kept_from.saturating_sub(origin), until.map_or(Ns::MAX, |end| end - origin));
         let mut reader = Self {
             process: shared.builder.new_process(header.pid()),
             thread: None,
             logged: Vec::new(),
             windows: Vec::new(),
+            chosen,
+            late_ops: Vec::new(),
             cutoff: cutoff.unwrap_or(Ns::MAX),
             past_cutoff: 0,
             untimed: 0,
@@ -135,7 +147,7 @@ impl<'a> Reader<'a> {
         };
         file.read(true, |record| reader.define(record))?;
         let changes = std::mem::take(&mut reader.defined.windows);
-        reader.find_windows(&changes, hangs_only);
+        reader.find_windows(&changes, hangs_only, time(header::LIMITED));
         file.read(false, |record| match record {
             Record::Thread(thread) => reader.switch_thread(&thread),
             Record::Call(call) => reader.log_call(&call),
@@ -144,8 +156,11 @@ impl<'a> Reader<'a> {
             other => reader.activity(other),
         })?;
         reader.finish_overheads();
+        reader.finish_late_ops();
         reader.finish_calls();
-        reader.read_samples(&header.path);
+        if !reader.shared.is_glance {
+            reader.read_samples(header);
+        }
 
         let quality = &mut reader.shared.builder.trace.quality;
         file.quality.entries().for_each(|(counter, count)| quality.add(counter, count));
@@ -330,7 +345,7 @@ impl<'a> Reader<'a> {
         if let Some(&known) = self.stacks.get(&id) {
             return known;
         }
-        let stack = self.symbolize(id).filter(|stack| !stack.frames.is_empty());
+        let stack = (!self.shared.is_glance).then(|| self.symbolize(id)).flatten().filter(|stack| !stack.frames.is_empty());
         let stack = stack.map(|stack| self.builder().stack(stack));
         self.stacks.insert(id, stack);
         stack

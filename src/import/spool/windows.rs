@@ -3,9 +3,12 @@
 use super::process::{Reader, add_once};
 use crate::spool::format::Window;
 use crate::trace::{Interval, Ns};
+use crate::units;
 
 impl Reader<'_> {
-    pub fn find_windows(&mut self, changes: &[Window], hangs_only: bool) {
+    pub fn find_windows(&mut self, changes: &[Window], hangs_only: bool, limited: Option<Ns>) {
+// What a snapshot had recorded was for that snapshot.
+let changes = if hangs_only { &[] } else { changes };
         // A program that starts the profiler itself means what came before to be left out.
         let own_start = changes.iter().position(|it| it.is_by_program && it.is_open);
         let own_start = own_start.filter(|_| !self.is_stalled);
@@ -21,7 +24,18 @@ impl Reader<'_> {
             }
         }
         self.windows.extend(open_since.map(|start| Interval::new(start, Ns::MAX)));
-        let limit = if own_start.is_some() {
+        let chosen = self.chosen;
+        self.windows.iter_mut().for_each(|window| *window = window.intersection(chosen));
+        self.windows.retain(|window| window.start <= window.end);
+        let limit = if let Some(time) = limited.filter(|&time| chosen.start < time && time < chosen.end) {
+            &format!(
+                "The recording reached its size limit at {}, and the program ran on. Raise --limit, or \
+                 choose what to record with --steps or --keep.",
+                units::instant(time)
+            )
+        } else if chosen.start > 0 || chosen.end < Ns::MAX {
+            "This is a window of a longer run."
+        } else if own_start.is_some() {
             "The program calls cudaProfilerStart, so only the parts that it chose were recorded."
         } else if !starts_open || changes.iter().any(|it| !it.is_open && !it.is_by_program) {
             "Only a part of the run was recorded, as --delay, --duration or --wait-for-start asked."
@@ -31,6 +45,12 @@ impl Reader<'_> {
         if !hangs_only {
             add_once(&mut self.shared.limits, limit.into());
         }
+    }
+
+    /// Whether a call counts. One that never returned does, however early it began.
+    pub fn keeps(&self, start: Ns, is_open: bool) -> bool {
+        let is_kept = self.keeps_every_call && start >= self.chosen.start;
+        start <= self.cutoff.min(self.chosen.end) && (is_kept || is_open || self.is_in_window(start))
     }
 
     pub fn is_in_window(&self, time: Ns) -> bool {

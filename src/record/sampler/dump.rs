@@ -35,7 +35,7 @@ pub struct Look {
 impl Dumper {
     pub fn look_at(&mut self, pid: u32, headers: &[ProcessHeader]) -> Vec<Look> {
         let (memory, mut log, mut stacks) =
-            (Memory { pid }, Log::new(PathBuf::new()), Stacks::new(pid));
+            (Memory { pid }, Log::new(PathBuf::new(), None), Stacks::new(pid));
         let mut python = headers.iter().find_map(|header| interpreter(pid, header));
         let look = |tid: u32| {
             let status = Task::open(pid, tid).and_then(|task| task.status()).ok()?;

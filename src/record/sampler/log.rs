@@ -8,16 +8,21 @@ use std::path::PathBuf;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use crate::spool::samples::{Batch, Module, NativeFrame, PythonFrame, Span};
+use crate::spool::samples::{Batch, Module, NativeFrame, PythonFrame, SPANS_EXTENSION, Span};
+use crate::trace::SECOND;
 
 pub struct Log {
     /// `None` after a failed write, which nothing must follow.
     path: Option<PathBuf>,
+    ring: Option<PathBuf>,
+    /// The second whose file is being written. It never goes back, so spans stay in order.
+    second: u64,
     batch: Batch,
     texts: Numbers<String>,
     native: Numbers<NativeFrame>,
     python: Numbers<PythonFrame>,
     module_count: u32,
+    /// Those that stay on disk.
     pub span_count: usize,
 }
 
@@ -42,9 +47,9 @@ impl<T: Clone + Eq + Hash> Numbers<T> {
 }
 
 impl Log {
-    pub fn new(path: PathBuf) -> Self {
+    pub fn new(path: PathBuf, ring: Option<PathBuf>) -> Self {
         let (batch, texts, native, python) = Default::default();
-        Self { path: Some(path), batch, texts, native, python, module_count: 0, span_count: 0 }
+        Self { path: Some(path), ring, second: 0, batch, texts, native, python, module_count: 0, span_count: 0 }
     }
 
     pub fn text(&mut self, text: String) -> u32 {
@@ -73,7 +78,7 @@ impl Log {
 
     pub fn span(&mut self, span: Span) {
         self.batch.spans.push(span);
-        self.span_count += 1;
+        self.span_count += usize::from(self.ring.is_none());
     }
 
     /// All that has not been written.
@@ -85,10 +90,21 @@ impl Log {
         if self.batch.spans.is_empty() {
             return Ok(());
         }
-        let bytes = std::mem::take(&mut self.batch).encode_length_delimited_to_vec();
+        let mut batch = std::mem::take(&mut self.batch);
+        let append = |path: &PathBuf, batch: Batch| {
+            File::options().create(true).append(true).open(path)?.write_all(&batch.encode_length_delimited_to_vec())
+        };
         if let Some(path) = self.path.take() {
-            File::options().create(true).append(true).open(&path)?.write_all(&bytes)?;
-            self.path = Some(path);
+            let apart = self.ring.as_ref().map(|ring| (ring, std::mem::take(&mut batch.spans)));
+            if batch.encoded_len() > 0 {
+                append(&path, batch)?;
+            }
+            if let Some((ring, spans)) = apart {
+                let ends = spans.iter().map(|it| (it.start + it.length).div_ceil(SECOND as u64));
+                self.second = ends.fold(self.second, u64::max);
+                append(&ring.join(format!("{}.{SPANS_EXTENSION}", self.second)), Batch { spans, ..Batch::default() })?;
+            }
+self.path = Some(path);
         }
         Ok(())
     }

@@ -63,7 +63,7 @@ impl Process {
             memory: Memory { pid },
             clock: header.clock(),
             epoch: header.epoch(),
-            log: Log::new(samples::beside(&header.path)),
+            log: Log::new(samples::beside(&header.path), header.ring()),
             stacks: Stacks::new(pid),
             interpreter: None,
         };

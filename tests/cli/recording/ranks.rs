@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::{Lab, assert_says, read_until};
+use super::{Lab, assert_says, kill, read_until};
 
 /// Starts three ranks, of which rank 1 has steps of its own. The launcher starts CUDA too.
 fn launcher(lab: &Lab, usual: &str, other: &str) {
@@ -44,10 +44,15 @@ fn a_hang_is_told_while_it_lasts_and_afterwards() {
     launcher(&lab, "all-reduce=64 endless-all-reduce=64 wait=60000", "all-reduce=64 sleep=60000");
     let mut run = lab.start("cuwhy run -o t.sqlite --hang-after 1 -- sh job.sh");
     let told = read_until(&mut run.stderr, "left running");
-    assert_says(&told, "rank-missing Rank 1 never came: it sleeps at program.rs");
+    assert_says(&told, "rank-missing Rank 1 never came: it sleeps at cuda.rs");
     assert_says(&told, "Ranks 0 and 2 wait in ncclAllReduce");
     assert_eq!(lab.report("t.sqlite.spool")["job"]["hang"]["waiting"], json!([0, 2]));
-    lab.sh("pkill -KILL -f '^program start nccl-init=3 .*=60000'");
+    let files = lab.path("t.sqlite.spool").read_dir().unwrap().map(|it| it.unwrap().file_name());
+    let pids = files.filter_map(|name| name.to_str()?.strip_suffix(".records")?.split('-').nth(1)?.parse().ok());
+    // The first was the launcher's, and has ended.
+    let mut pids = Vec::<u32>::from_iter(pids);
+    pids.retain(|pid| std::path::Path::new(&format!("/proc/{pid}")).exists());
+    pids.into_iter().for_each(|pid| kill(pid, libc::SIGKILL));
     run.finish();
 }
 
@@ -86,7 +91,7 @@ fn the_rank_that_mpi_waits_for_is_named() {
         assert_eq!(report["stragglers"][0]["rank"], 1);
 
         let run = "cuwhy run -o t.sqlite --hang-after 1 --kill-on-host-hang";
-        lab.sh(&format!("HOME=. {run} -- mpirun.{library} {flags} -n 2 ./solver 60000000"))
+        lab.sh(&format!("HOME=. {run} -- mpirun.{library} {flags} -n 2 ./solver 10000000"))
             .expect_status(124);
         let hang = &lab.report("t.sqlite")["job"]["hang"];
         assert_eq!([&hang["causes"], &hang["waiting"]], [&json!(["rank-missing"]), &json!([0])]);

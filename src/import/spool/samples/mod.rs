@@ -3,21 +3,24 @@
 #[cfg(target_os = "linux")]
 mod stacks;
 
-use std::path::Path;
-
 use prost::Message;
 use rustc_hash::FxHashMap;
 
+use super::headers::ProcessHeader;
 use super::process::{Reader, add_once};
 use crate::spool::samples::{self, Batch, STATES};
 use crate::trace::*;
 use stacks::Stacks;
 
 impl Reader<'_> {
-    pub fn read_samples(&mut self, records: &Path) {
-        let path = samples::beside(records);
+    pub fn read_samples(&mut self, header: &ProcessHeader) {
+        // These first, so that all their frames are in the main file by the time that it is read.
+        let recent = header.ring().into_iter().flat_map(|ring| samples::in_ring(&ring)).filter_map(|(_, path)| std::fs::read(path).ok());
+        let recent = Vec::from_iter(recent.flat_map(|bytes| decode(&bytes).0.spans));
+        let path = samples::beside(&header.path);
         let Some(Ok(bytes)) = path.is_file().then(|| std::fs::read(path)) else { return };
-        let (file, is_whole) = decode(&bytes);
+        let (mut file, is_whole) = decode(&bytes);
+        file.spans.extend(recent);
         if !is_whole {
             let limit =
                 "The file of host samples is cut short or damaged, so later ones are missing.";

@@ -1,0 +1,139 @@
+//! Writes a run's traces, and prints its report.
+
+use std::collections::BTreeMap;
+use std::io::{Write, stderr};
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::Args;
+use crate::cli::check::Gate;
+use crate::cli::job::{self, Merged, Outcome};
+use crate::cli::output::note;
+use crate::import::Capture;
+use crate::import::spool::headers::ProcessHeader;
+use crate::import::spool::{self, Supervision};
+use crate::record::{self, Naming};
+use crate::report::{self, Page};
+use crate::trace::{Filter, Scope, Trace};
+use crate::{Check, progress, store};
+
+/// The processes of each rank. Those of none are with the first.
+type Groups = BTreeMap<Option<u32>, Vec<ProcessHeader>>;
+
+/// Each rank is read by itself, which costs less than to pick it out of the whole.
+pub fn summaries(
+    groups: &Groups,
+    supervision: &Supervision,
+    file: &Path,
+    range: &Option<String>,
+) -> Vec<Outcome> {
+    let of_rank = |headers: &Vec<ProcessHeader>| match spool::read_processes(headers, supervision) {
+        Ok(trace) => summarise(&named(trace, file), range),
+        Err(error) => vec![Err(error)],
+    };
+    groups.values().flat_map(of_rank).collect()
+}
+
+pub fn named(trace: Trace, file: &Path) -> crate::Trace {
+    crate::Trace(Capture { name: file.into(), ..trace.into() })
+}
+
+fn summarise(trace: &crate::Trace, range: &Option<String>) -> Vec<Outcome> {
+    job::summarise_trace(trace, &scope_of(&trace.0.trace, range).filter)
+}
+
+pub fn page() -> Page {
+    Page::for_stream(&stderr())
+}
+
+/// Writes the traces and prints their reports. Returns the exit status.
+pub fn conclude(
+    args: &Args,
+    naming: &Naming,
+    headers: Vec<ProcessHeader>,
+    supervision: &Supervision,
+    mut gate: Option<Gate>,
+) -> Result<u8> {
+    if !headers.iter().any(ProcessHeader::works) && supervision.untraced.is_empty() {
+        note(if record::has_driver() {
+            "the program never started CUDA. If it starts it in a container or with a cleared \
+             environment, run cuwhy there, or pass on the variables of `cuwhy env`."
+        } else {
+            "the program never started CUDA, and no NVIDIA driver is visible here. Check that \
+             `nvidia-smi` works; a container needs `--gpus all`."
+        });
+    }
+    let groups = by_rank(headers.clone());
+    let is_job = groups.len() > 1;
+    let files = if naming.has_rank() { groups.clone() } else { Groups::from([(None, headers)]) };
+    let (mut written, mut checked, mut ranks, mut names) = (Ok(()), Ok(()), Vec::new(), Vec::new());
+    for (&rank, headers) in &files {
+        let file = naming.file(rank);
+        let bar = progress::Task::new("Writing the trace", None);
+        let trace = named(spool::read_processes(headers, supervision)?, &file);
+        let force = args.force && args.output.is_some();
+        let analyse = || {
+            ranks.extend(match (is_job, rank) {
+                (false, _) => Vec::new(),
+                (true, Some(_)) => summarise(&trace, &args.range),
+                (true, None) => summaries(&groups, supervision, &file, &args.range),
+            });
+            (!is_job || args.full).then(|| text_of(&trace.0.trace, args, page()))
+        };
+        let (stored, text) = rayon::join(|| store::write(&trace.0.trace, &file, force), analyse);
+        drop(bar);
+        if let Some(text) = text {
+            rank.filter(|_| is_job).inspect(|rank| note(&format!("rank {rank}:")));
+            _ = stderr().write_all(&text);
+        }
+        written = written.and(stored.inspect(|()| names.push(file.display().to_string())));
+        checked = checked.and(gate.as_mut().map_or(Ok(()), |gate| gate.judge(&trace, &file)));
+    }
+    if is_job {
+        _ = report::write_text(&mut stderr(), page(), &[&Merged::new(ranks)?.report(None)]);
+    }
+    match &names[..] {
+        [] => {}
+        [first, _, _, .., last] => note(&format!("wrote {first} to {last}")),
+        _ => names.iter().for_each(|name| note(&format!("wrote {name}"))),
+    }
+    written?;
+    let show = |report: &Check| Ok(report::write_text(&mut stderr(), page(), &[report])?);
+    let status = checked.and_then(|()| gate.map_or(Ok(0), |gate| gate.finish(show)));
+    Ok(status.inspect_err(|error| note(&format!("cannot check: {error:#}"))).unwrap_or(2))
+}
+
+fn scope_of(trace: &Trace, range: &Option<String>) -> Scope {
+    Scope::new(trace, &Filter { range: range.clone(), ..Filter::default() }).unwrap_or_else(
+        |error| {
+            note(&format!("{error}. The report covers the whole run."));
+            Scope::whole(trace)
+        },
+    )
+}
+
+/// In one piece, so that the reports of several ranks do not mix.
+pub fn text_of(trace: &Trace, args: &Args, page: Page) -> Vec<u8> {
+    let scope = scope_of(trace, &args.range);
+    let mut text = Vec::new();
+    _ = match args.full {
+        true => report::summary::write(&mut text, page, trace, &scope, None),
+        false => report::brief::write(&mut text, page, trace, &scope),
+    };
+    text
+}
+
+/// A launcher inside the run, such as `torchrun`, gives its processes ranks of their own.
+pub fn by_rank(headers: Vec<ProcessHeader>) -> Groups {
+    let rank = |header: &ProcessHeader| header.rank().or_else(record::rank);
+    let users = headers.iter().filter(|header| header.works() && rank(header).is_some());
+    let mut groups: BTreeMap<_, _> = users.map(|header| (rank(header), Vec::new())).collect();
+    let first = groups.keys().next().copied().unwrap_or(None);
+    groups.entry(first).or_default();
+    for header in headers {
+        let group = Some(rank(&header)).filter(|rank| groups.contains_key(rank)).unwrap_or(first);
+        groups.entry(group).or_default().push(header);
+    }
+    groups
+}
