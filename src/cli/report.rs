@@ -57,7 +57,12 @@ fn print_job(merged: &Merged, format: &TableFormat) -> Result<ExitCode> {
     Ok(ExitCode::from(if merged.unreadable.is_empty() { 0 } else { 2 }))
 }
 
-pub fn print(trace: &Trace, filter: &Filter, is_full: bool, format: &TableFormat) -> Result<ExitCode> {
+pub fn print(
+    trace: &Trace,
+    filter: &Filter,
+    is_full: bool,
+    format: &TableFormat,
+) -> Result<ExitCode> {
     if format.csv {
         return print_job(&Merged::new(job::summarise_trace(trace, filter))?, format);
     }

@@ -66,8 +66,14 @@ fn find(pid: Option<u32>) -> Result<PathBuf> {
         let lines = spools.iter().map(|(folder, pid)| format!("\n  {pid}  {}", folder.display()));
         bail!("several jobs are traced; name a process of one:{}", String::from_iter(lines));
     }
-    let whose = pid.map_or("no process of yours on this host".into(), |pid| format!("neither process {pid} nor a child of it"));
-    let (folder, _) = spools.pop_first().with_context(|| format!("{whose} is traced. Start the job with `cuwhy run --keep 30s`, and let it start CUDA"))?;
+    let whose = pid.map_or("no process of yours on this host".into(), |pid| {
+        format!("neither process {pid} nor a child of it")
+    });
+    let (folder, _) = spools.pop_first().with_context(|| {
+        format!(
+            "{whose} is traced. Start the job with `cuwhy run --keep 30s`, and let it start CUDA"
+        )
+    })?;
     Ok(folder)
 }
 
@@ -83,7 +89,10 @@ fn take(folder: &Path, length: Option<Ns>) -> Result<Trace> {
         return spool::read_processes(&headers, &Supervision { has_verdict: false, ..supervision });
     }
     let is_dormant = running.iter().any(|it| it.count(header::HANGS_ONLY) != 0);
-    ensure!(!is_dormant || length.is_some(), "the job only watches for hangs; wake it with --record 10s");
+    ensure!(
+        !is_dormant || length.is_some(),
+        "the job only watches for hangs; wake it with --record 10s"
+    );
     ensure!(
         running.iter().all(|it| it.bytes_on_disk() < it.count(header::LIMIT)),
         "the job's recording has reached its size limit; `cuwhy report {}` reads what it has",
@@ -92,16 +101,22 @@ fn take(folder: &Path, length: Option<Ns>) -> Result<Trace> {
     let start = now(&headers) + WAKING;
     let window = match length {
         Some(length) => Interval::new(start, start + length),
-        None => Interval::new(now(&headers) - supervision.keep.unwrap_or(USUAL_WINDOW), now(&headers)),
+        None => {
+            Interval::new(now(&headers) - supervision.keep.unwrap_or(USUAL_WINDOW), now(&headers))
+        }
     };
     for it in running.iter().filter(|_| is_dormant) {
         // It goes back to watching by itself, whatever becomes of this command.
-        let until = ((window.end + 2 * SECOND - it.epoch()) as u64).max(it.count(header::RECORD_UNTIL));
-        it.order(header::RECORD_UNTIL, until).with_context(|| format!("cannot wake process {}", it.pid()))?;
+        let until =
+            ((window.end + 2 * SECOND - it.epoch()) as u64).max(it.count(header::RECORD_UNTIL));
+        it.order(header::RECORD_UNTIL, until)
+            .with_context(|| format!("cannot wake process {}", it.pid()))?;
     }
     let _bar = Task::new("Recording", None);
     let deadline = Instant::now() + Duration::from_nanos(length.unwrap_or(0) as u64) + PATIENCE;
-    let is_behind = |it: &ProcessHeader| it.may_be_running() && it.time(header::FLUSHED).is_some_and(|at| at < window.end + WAKING);
+    let is_behind = |it: &ProcessHeader| {
+        it.may_be_running() && it.time(header::FLUSHED).is_some_and(|at| at < window.end + WAKING)
+    };
     let mut latest = headers.clone();
     while latest.iter().any(is_behind) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_millis(50));

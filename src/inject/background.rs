@@ -154,7 +154,7 @@ fn flush(tracer: &Tracer, session: &Session, is_last: bool) {
 
 pub fn start(tracer: &'static Tracer, session: &'static Session) {
     let flusher = &session.flusher;
-    let flushes = sys::spawn("cuwhy-flush", || flusher.run(tracer, session));
+    let flushes = sys::spawn("cuwhy-flush", move || flusher.run(tracer, session));
     if !flushes {
         flusher.serve(u64::MAX);
     }
@@ -179,7 +179,9 @@ pub fn keep_alive(tracer: &'static Tracer) {
 /// CUDA's start registers it once more, to run before CUPTI's own handlers.
 extern "C" fn on_exit() {
     crate::guarded(|| {
-        let Some(tracer) = tracer::current().filter(|it| it.spool.get(header::EXITED) == 0) else { return };
+        let Some(tracer) = tracer::current().filter(|it| it.spool.get(header::EXITED) == 0) else {
+            return;
+        };
         session::current().inspect(|(_, session)| session.flusher.finish(tracer));
         let now = tracer.spool.now();
         tracer.spool.set(header::HEARTBEAT, now);

@@ -101,8 +101,8 @@ impl Cupti {
     }
 
     pub fn finalize(&self) -> Status {
- call!(self.finalize,)
- }
+        call!(self.finalize,)
+    }
 
     pub fn enable_callback(&self, to: Subscriber, domain: CUpti_CallbackDomain, id: u32) -> Status {
         call!(self.enable_callback, 1, to.0 as _, domain, id)

@@ -184,7 +184,6 @@ impl Session {
     }
 }
 
-
 static LEAVING: Mutex<Option<&'static Session>> = Mutex::new(None);
 
 /// CUPTI can be ended safely only as a call returns.

@@ -48,7 +48,8 @@ impl Spool {
         let (length, (spares, wants_spares, is_full)) = ((BLOCK as u64).into(), Default::default());
         let ring = has_ring.then(|| path.with_extension(format::RING_EXTENSION));
         ring.as_ref().map(|ring| DirBuilder::new().mode(0o700).create(ring)).transpose()?;
-        let spool = Self { path, header, length, ring, spares, wants_spares, is_full, clock, epoch };
+        let spool =
+            Self { path, header, length, ring, spares, wants_spares, is_full, clock, epoch };
         spool.set(header::VERSION, format::VERSION);
         spool.set(header::PID, pid.into());
         spool.set(header::EPOCH, epoch);
@@ -87,7 +88,8 @@ impl Spool {
     }
 
     pub fn has_room(&self) -> bool {
-        self.get(header::WRITTEN).saturating_sub(self.get(header::RECLAIMED)) < self.get(header::LIMIT)
+        self.get(header::WRITTEN).saturating_sub(self.get(header::RECLAIMED))
+            < self.get(header::LIMIT)
     }
 
     /// Takes page faults off the program's threads. For a background thread.
@@ -130,13 +132,16 @@ impl Spool {
             }
             None => {
                 let offset = self.length.fetch_add(length as u64, Relaxed);
-                let promise = |_: &_| _ = self.words()[header::LENGTH].fetch_max(offset + length as u64, Relaxed);
+                let promise = |_: &_| {
+                    _ = self.words()[header::LENGTH].fetch_max(offset + length as u64, Relaxed)
+                };
                 Mapping::reserve(&self.path, offset, length).inspect(promise)
             }
         };
         let mut mapping = mapping.inspect_err(|_| self.is_full.store(true, Relaxed)).ok()?;
         if kind == chunk::LOG {
-            (mapping.room, mapping.clock) = (length - chunk::TRAILER, Some((self.clock, self.epoch)));
+            (mapping.room, mapping.clock) =
+                (length - chunk::TRAILER, Some((self.clock, self.epoch)));
         }
         mapping.store64(0, u64::from(kind) << 32 | length as u64);
         Some(mapping)
@@ -175,7 +180,12 @@ impl Mapping {
             }
         }
         let base = sys::map(length, sys::MAP_SHARED, file.as_raw_fd(), offset);
-        Ok(Self { base: base.ok_or_else(io::Error::last_os_error)?, length, room: length, clock: None })
+        Ok(Self {
+            base: base.ok_or_else(io::Error::last_os_error)?,
+            length,
+            room: length,
+            clock: None,
+        })
     }
 
     #[inline]

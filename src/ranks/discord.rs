@@ -90,7 +90,13 @@ struct Inquest<'a> {
     held: BTreeMap<usize, (Seat, &'a Meeting)>,
 }
 
-pub fn discord(members: &Members, meetings: &[Meeting], is_hung: bool) -> Option<Discord> {
+/// `without_file` is how many ranks are known to be missing from `members`.
+pub fn discord(
+    members: &Members,
+    meetings: &[Meeting],
+    is_hung: bool,
+    without_file: usize,
+) -> Option<Discord> {
     let mut held = BTreeMap::<_, (Seat, _)>::new();
     for meeting in meetings.iter().filter(|it| is_hung && (it.is_numbered || it.seats.len() > 1)) {
         // A record may be lost with its process, but another member's proves that it ended.
@@ -105,7 +111,16 @@ pub fn discord(members: &Members, meetings: &[Meeting], is_hung: bool) -> Option
         }
     }
     let inquest = Inquest { members, meetings, held };
-    inquest.mismatch().or_else(|| inquest.absence(is_hung)).or_else(|| inquest.standstill())
+    inquest.mismatch().or_else(|| inquest.absence(is_hung)).or_else(|| {
+        let found = inquest.standstill()?;
+        let may_lack =
+            found.kind == Kind::Transfer && found.call.size.is_none() && without_file > 0;
+        Some(if may_lack {
+            Discord { kind: Kind::Missing, unseen: without_file, ..found }
+        } else {
+            found
+        })
+    })
 }
 
 impl Inquest<'_> {

@@ -104,7 +104,8 @@ pub fn delays(web: &Web) -> Delays {
 
     let mut gain_ns = inquiry.gain(&suspects);
     // Nobody waits for a rank whose extra time is hidden.
-    if (gain_ns as f64) < MIN_LAG_SHARE * span / 2.0 {
+    let awaited = sum(suspects.iter().map(|&rank| blamed[rank])) / ranks.len() as Ns;
+    if (gain_ns.max(awaited / 2) as f64) < MIN_LAG_SHARE * span / 2.0 {
         (suspects, gain_ns) = Default::default();
     }
     let with_turns = inquiry.gain(&(&suspects | &taking_turns));

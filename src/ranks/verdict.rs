@@ -64,7 +64,8 @@ impl Verdict {
         let (places, members) = members(ranks, window);
         let is_hung = places.iter().any(|&at| ranks[at].summary.hang.is_some());
         let meetings = members.meetings();
-        let discord = discord(&members, &meetings, is_hung);
+        let highest = members.numbers.iter().flatten().max().map_or(0, |&it| it as usize + 1);
+        let discord = discord(&members, &meetings, is_hung, highest.saturating_sub(places.len()));
         let web = (discord.is_none() && !is_hung).then(|| Web::new(&members, &meetings));
         let pace = web.filter(|web| web.counted().next().is_some()).map(|web| pace(&web));
         Self { places, discord, pace }
@@ -75,7 +76,13 @@ fn pace(web: &Web) -> Pace {
     let (ledgers, span_ns, delays) = (&web.members.ledgers, web.span_ns(), delays(web));
     let steps = Vec::from_iter(ledgers.iter().filter_map(|it| it.step_ns));
     let has_steps = 2 * steps.len() > ledgers.len();
-    let step_ns = if has_steps { median(steps.into_iter()) } else { span_ns };
+    // Around a root, ranks can run ahead, and the job is as slow as the last.
+    let behind = span_ns as f64 / median(web.spans().map(|(_, ns)| ns)).max(1) as f64;
+    let step_ns = if has_steps {
+        (median(steps.into_iter()) as f64 * if behind > 1.2 { behind } else { 1.0 }) as Ns
+    } else {
+        span_ns
+    };
     let hosts = ledgers.iter().map(|it| (f64::from(it.host_share) * step_ns as f64) as Ns);
     let steady = |(ledger, waits): (&&Ledger, &Vec<Ns>)| {
         sum(ledger

@@ -1,7 +1,6 @@
 //! One graph across ranks, and its replay. A visit arrives after the rank's own work, and ends
 //! after the members that it waits for have arrived.
 
-use super::median;
 use super::meetings::{Meeting, Members, Seat};
 use crate::causes::ledger::{State, Visit};
 use crate::trace::{MICROSECOND, Ns, Pattern};
@@ -122,16 +121,26 @@ impl<'a> Web<'a> {
         self.waits[seat.rank][seat.visit as usize]
     }
 
-    /// The steady state of the median rank, up to its last visit.
-    pub fn span_ns(&self) -> Ns {
-        median(self.members.ledgers.iter().filter_map(|ledger| {
-            let mut steady = ledger.visits.iter().filter(|it| it.state == State::Steady);
-            let first = steady.clone().next()?;
-            Some(steady.next_back()?.end() - (first.start - first.queued_ns() - first.own_ns))
-        }))
+    /// Each rank's last steady visit, and its steady state up to the end of that.
+    pub fn spans(&self) -> impl Iterator<Item = ((usize, usize), Ns)> {
+        self.members.ledgers.iter().enumerate().filter_map(|(rank, ledger)| {
+            let is_steady = |it: &Visit| it.state == State::Steady;
+            let (first, last) = (
+                ledger.visits.iter().find(|it| is_steady(it))?,
+                ledger.visits.iter().rposition(is_steady)?,
+            );
+            Some((
+                (rank, last),
+                ledger.visits[last].end() - (first.start - first.queued_ns() - first.own_ns),
+            ))
+        })
     }
 
-    /// How much sooner the median rank would leave the steady state.
+    pub fn span_ns(&self) -> Ns {
+        self.spans().map(|(_, ns)| ns).max().unwrap_or(0)
+    }
+
+    /// How much shorter the steady state would be.
     pub fn replay(&self, cut: impl Fn(Seat) -> Cut) -> Ns {
         // How much sooner each visit ends.
         let mut gains = self.members.per_visit(None::<Ns>);
@@ -149,9 +158,8 @@ impl<'a> Web<'a> {
                 *known = Some(gain.clamp(0, 1 << 56).min(known.unwrap_or(Ns::MAX)));
             }
         }
-        median(self.members.ledgers.iter().zip(&gains).filter_map(|(ledger, gains)| {
-            gains[ledger.visits.iter().rposition(|it| it.state == State::Steady)?]
-        }))
+        let after = self.spans().map(|((rank, last), ns)| ns - gains[rank][last].unwrap_or(0));
+        self.span_ns() - after.max().unwrap_or(0)
     }
 }
 

@@ -42,7 +42,12 @@ pub enum News<'a> {
     Shortened,
     /// The steps that were asked for. The program is no longer traced.
     Steps(&'a [ProcessHeader], Interval),
-    SlowStep { headers: &'a [ProcessHeader], window: Interval, step: Interval, usual_ns: Ns },
+    SlowStep {
+        headers: &'a [ProcessHeader],
+        window: Interval,
+        step: Interval,
+        usual_ns: Ns,
+    },
 }
 
 pub struct Status {
@@ -71,11 +76,14 @@ impl Keeping<'_> {
             if is_done.load(Ordering::Acquire) {
                 dismiss(&headers);
                 keeper.reaper.reap(&headers, Ns::MAX, 0);
-            } else if is_last && self.slow_factor.is_some() || !is_last && (is_asked || self.shows_status) && Instant::now() >= next_glance {
+            } else if is_last && self.slow_factor.is_some()
+                || !is_last && (is_asked || self.shows_status) && Instant::now() >= next_glance
+            {
                 let began = Instant::now();
                 is_done.store(self.glance(&mut keeper, &headers, is_last), Ordering::Release);
                 // A status is worth a twentieth of a core, and what was asked for a third.
-                next_glance = Instant::now() + FIRST_GLANCE.max(began.elapsed() * if is_asked { 2 } else { 20 });
+                next_glance = Instant::now()
+                    + FIRST_GLANCE.max(began.elapsed() * if is_asked { 2 } else { 20 });
             }
             if is_last {
                 return;
@@ -96,35 +104,56 @@ impl Keeping<'_> {
         let bytes = headers.iter().map(ProcessHeader::bytes_on_disk).sum();
         if self.keep.is_some() || self.steps.is_some() {
             // From the last progress and not from now, so that a hang keeps what led to it.
-            let cutoff = self.keep.zip(headers::last_progress(headers)).map(|(keep, end)| end - keep - SECOND);
-            let unsaved = keeper.slow.front().map(|&(step, usual)| step.start - NEIGHBOURS.0 * usual);
+            let cutoff = self
+                .keep
+                .zip(headers::last_progress(headers))
+                .map(|(keep, end)| end - keep - SECOND);
+            let unsaved =
+                keeper.slow.front().map(|&(step, usual)| step.start - NEIGHBOURS.0 * usual);
             let cutoff = cutoff.map_or(Ns::MIN, |it| it.min(unsaved.unwrap_or(it)));
             if keeper.reaper.reap(headers, cutoff, self.limit / 4 * 3) && self.keep.is_some() {
                 self.tell_once(&mut keeper.has_told[0], News::Shortened);
             }
         } else if bytes >= self.limit {
-            headers.iter().filter(|it| it.count(header::LIMIT) > 0).for_each(|it| _ = it.order(header::LIMIT, 0));
+            headers
+                .iter()
+                .filter(|it| it.count(header::LIMIT) > 0)
+                .for_each(|it| _ = it.order(header::LIMIT, 0));
         }
         if headers.iter().any(|it| it.time(header::LIMITED).is_some()) {
             self.tell_once(&mut keeper.has_told[1], News::Limited);
         }
         if self.shows_status && headers.iter().any(ProcessHeader::has_called) {
             let steps = keeper.rhythm.current.as_ref().map(|it| (it.count, it.step_ns));
-            (self.tell)(News::Status(Status { steps, busy_share: keeper.rhythm.busy_share, bytes }));
+            (self.tell)(News::Status(Status {
+                steps,
+                busy_share: keeper.rhythm.busy_share,
+                bytes,
+            }));
         }
     }
 
     /// Returns whether the recording is over.
     fn glance(&self, keeper: &mut Keeper, headers: &[ProcessHeader], is_last: bool) -> bool {
-        let working = headers.iter().filter(|it| it.has_called() && it.is_recording() && (is_last || it.may_be_running()));
-        let Some(lead) = working.max_by_key(|it| it.count(header::WRITTEN).max(1).ilog2()) else { return false };
+        let working = headers
+            .iter()
+            .filter(|it| it.has_called() && it.is_recording() && (is_last || it.may_be_running()));
+        let Some(lead) = working.max_by_key(|it| it.count(header::WRITTEN).max(1).ilog2()) else {
+            return false;
+        };
         let wanted = self.steps.map(|count| count + SPARE_STEPS);
         let new = keeper.rhythm.glance(lead, wanted.unwrap_or(ENOUGH));
         let Some(it) = &keeper.rhythm.current else { return false };
-        let is_slow = |step: &Interval| self.slow_factor.is_some_and(|factor| step.duration() as f64 >= factor * it.step_ns as f64);
+        let is_slow = |step: &Interval| {
+            self.slow_factor
+                .is_some_and(|factor| step.duration() as f64 >= factor * it.step_ns as f64)
+        };
         keeper.slow.extend(new.into_iter().filter(is_slow).map(|step| (step, it.step_ns)));
         while let Some(&(step, usual_ns)) = keeper.slow.front() {
-            let window = Interval::new(step.start - NEIGHBOURS.0 * usual_ns, step.end + NEIGHBOURS.1 * usual_ns);
+            let window = Interval::new(
+                step.start - NEIGHBOURS.0 * usual_ns,
+                step.end + NEIGHBOURS.1 * usual_ns,
+            );
             if window.end > it.last() && !is_last {
                 break;
             }

@@ -92,9 +92,12 @@ pub fn spools(root: Option<u32>) -> BTreeMap<PathBuf, u32> {
         let owner = std::fs::metadata(format!("/proc/{pid}")).ok()?.uid();
         (root.is_some() || owner == rustix::process::geteuid().as_raw()).then_some(())?;
         let maps = std::fs::read(format!("/proc/{pid}/maps")).ok()?;
-        let paths = maps.split(|&byte| byte == b'\n').filter_map(|line| Some(&line[memchr::memchr(b'/', line)?..]));
+        let paths = maps
+            .split(|&byte| byte == b'\n')
+            .filter_map(|line| Some(&line[memchr::memchr(b'/', line)?..]));
         let mut files = paths.map(|path| Path::new(OsStr::from_bytes(path)));
-        let records = files.find(|path| path.extension().is_some_and(|it| it == format::EXTENSION))?;
+        let records =
+            files.find(|path| path.extension().is_some_and(|it| it == format::EXTENSION))?;
         Some((records.parent().filter(|folder| is_spool(folder))?.to_owned(), pid))
     };
     all.filter(|pid| chosen.as_ref().is_none_or(|it| it.contains(pid))).filter_map(spool).collect()

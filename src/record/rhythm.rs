@@ -44,7 +44,8 @@ impl Loop {
     /// Its latest steps, once it is steady and has had as many.
     pub fn latest(&self, count: usize) -> Option<Interval> {
         let first = self.bounds[self.bounds.len().checked_sub(count + 1)?];
-        (self.is_going && self.last() - self.since >= SETTLED).then(|| Interval::new(first, self.last()))
+        (self.is_going && self.last() - self.since >= SETTLED)
+            .then(|| Interval::new(first, self.last()))
     }
 }
 
@@ -54,21 +55,33 @@ impl Rhythm {
         let Some(end) = lead.time(header::FLUSHED) else { return Vec::new() };
         let written = lead.count(header::WRITTEN);
         self.history.push_back((end, written));
-        while self.history.get(1).is_some_and(|&(_, then)| written.saturating_sub(then) > MOST_BYTES) {
+        while self
+            .history
+            .get(1)
+            .is_some_and(|&(_, then)| written.saturating_sub(then) > MOST_BYTES)
+        {
             self.history.pop_front();
         }
         let affordable = if written > MOST_BYTES { self.history[0].0 } else { lead.epoch() };
-        let wanted = self.current.as_ref().map(|it| it.last() - OVERLAP.0.max(OVERLAP.1 * it.step_ns));
+        let wanted =
+            self.current.as_ref().map(|it| it.last() - OVERLAP.0.max(OVERLAP.1 * it.step_ns));
         let window = Interval::new(wanted.unwrap_or(0).max(affordable), end);
-        let supervision = Supervision { is_glance: true, ..Supervision::default().of_window(window) };
-        let Ok(trace) = spool::read_processes(std::slice::from_ref(lead), &supervision) else { return Vec::new() };
+        let supervision =
+            Supervision { is_glance: true, ..Supervision::default().of_window(window) };
+        let Ok(trace) = spool::read_processes(std::slice::from_ref(lead), &supervision) else {
+            return Vec::new();
+        };
         let scope = Scope::whole(&trace);
         let runs_kernels = |steps: &Steps| {
             let inside = scope.within(steps.hull());
-            inside.ops(&trace).any(|(id, _)| matches!(trace.work(id), Work::Kernel(_) | Work::Graph { .. }))
+            inside
+                .ops(&trace)
+                .any(|(id, _)| matches!(trace.work(id), Work::Kernel(_) | Work::Graph { .. }))
         };
         self.current.iter_mut().for_each(|it| it.is_going = false);
-        let Some(steps) = Steps::find(&trace, &scope).filter(runs_kernels) else { return Vec::new() };
+        let Some(steps) = Steps::find(&trace, &scope).filter(runs_kernels) else {
+            return Vec::new();
+        };
 
         let (hull, steady) = (steps.hull(), scope.within(steps.hull()));
         let busy = IntervalSet::from_iter(steady.ops(&trace).map(|(_, op)| op.interval()));
@@ -78,8 +91,17 @@ impl Rhythm {
         let step_ns = durations[durations.len() / 2].max(1);
         let ops_per_step = steady.ops(&trace).count() as f64 / steps.count() as f64;
         let bounds = Vec::from_iter(steps.bounds.iter().map(|it| lead.epoch() + it.time));
-        let is_same = |it: &Loop| (it.ops_per_step / ops_per_step).max(ops_per_step / it.ops_per_step) < OTHER_LOOP;
-        let begun = || Loop { count: 0, step_ns, since: bounds[0], ops_per_step, bounds: [bounds[0]].into(), is_going: false };
+        let is_same = |it: &Loop| {
+            (it.ops_per_step / ops_per_step).max(ops_per_step / it.ops_per_step) < OTHER_LOOP
+        };
+        let begun = || Loop {
+            count: 0,
+            step_ns,
+            since: bounds[0],
+            ops_per_step,
+            bounds: [bounds[0]].into(),
+            is_going: false,
+        };
         let it = self.current.take().filter(is_same).unwrap_or_else(begun);
         let it = self.current.insert(it);
 
@@ -93,7 +115,10 @@ impl Rhythm {
         it.bounds.extend(&bounds[known..]);
         it.bounds.drain(..it.bounds.len().saturating_sub(kept + 1));
         let last_op = trace.ops.last().map_or(0, |op| op.end);
-        (it.step_ns, it.is_going) = (step_ns, last_op - hull.end <= 3 * step_ns && end - it.last() <= SETTLED + 3 * step_ns);
+        (it.step_ns, it.is_going) = (
+            step_ns,
+            last_op - hull.end <= 3 * step_ns && end - it.last() <= SETTLED + 3 * step_ns,
+        );
         edges.windows(2).map(|pair| Interval::new(pair[0], pair[1])).collect()
     }
 }

@@ -24,7 +24,11 @@ impl Reaper {
         let mut chunks = Vec::new();
         for (owner, header) in headers.iter().enumerate() {
             for (_, path) in header.ring().iter().flat_map(|ring| ring_chunks(ring)) {
-                let read = || closed_at(&path).ok().and_then(|(closed, length)| Some((header.instant(closed)?, length)));
+                let read = || {
+                    closed_at(&path)
+                        .ok()
+                        .and_then(|(closed, length)| Some((header.instant(closed)?, length)))
+                };
                 if let Some((closed, length)) = self.closed.get(&path).copied().or_else(read) {
                     self.closed.insert(path.clone(), (closed, length));
                     chunks.push((closed, length, owner, path));
@@ -41,7 +45,8 @@ impl Reaper {
         let due = Vec::from_iter(chunks.iter().take_while(is_due));
         let Some(&&(latest, ..)) = due.last() else { return false };
         for (owner, header) in headers.iter().enumerate() {
-            let kept_from = ((latest - header.epoch()).max(0) as u64).max(header.count(header::KEPT_FROM));
+            let kept_from =
+                ((latest - header.epoch()).max(0) as u64).max(header.count(header::KEPT_FROM));
             if header.order(header::KEPT_FROM, kept_from).is_err() {
                 continue;
             }

@@ -115,8 +115,8 @@ impl Spool {
             (variables::DURATION_NS, number(options.duration)),
             (variables::WAIT_FOR_START, flag(options.waits_for_start)),
             (variables::HANGS_ONLY, flag(options.hangs_only)),
-(variables::LIMIT_BYTES, Some(self.limit(options).to_string().into())),
-(variables::RING, flag(options.has_ring)),
+            (variables::LIMIT_BYTES, Some(self.limit(options).to_string().into())),
+            (variables::RING, flag(options.has_ring)),
         ];
         Ok(all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect())
     }
@@ -124,7 +124,8 @@ impl Spool {
     /// By default it leaves room for the trace that is made from the spool, and for the program.
     pub fn limit(&self, options: &Options) -> u64 {
         const LEAST: u64 = 8 << 20;
-        let free = rustix::fs::statvfs(&self.folder).map_or(u64::MAX, |it| it.f_bavail.saturating_mul(it.f_frsize));
+        let free = rustix::fs::statvfs(&self.folder)
+            .map_or(u64::MAX, |it| it.f_bavail.saturating_mul(it.f_frsize));
         options.limit.unwrap_or((free / 4).clamp(LEAST, variables::DEFAULT_LIMIT))
     }
 

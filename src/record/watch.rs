@@ -136,7 +136,10 @@ impl Watcher<'_> {
             if let Some(signal) = signal {
                 self.on_signal(&signal);
             }
-            if self.is_done.load(Ordering::Acquire) && self.watch.then_stops && self.status.is_none() {
+            if self.is_done.load(Ordering::Acquire)
+                && self.watch.then_stops
+                && self.status.is_none()
+            {
                 return self.stop();
             }
             self.follow_stall();
@@ -306,7 +309,8 @@ impl Watcher<'_> {
     fn stop(&mut self) -> Result<Ended> {
         let (family, asked) = (self.family(), Instant::now());
         family.iter().for_each(|&pid| signals::send(pid, libc::SIGTERM));
-        let survivors = || family.iter().filter(|&&pid| processes::writes_to(pid, self.spool.folder()));
+        let survivors =
+            || family.iter().filter(|&&pid| processes::writes_to(pid, self.spool.folder()));
         while survivors().next().is_some() && asked.elapsed() < TEARDOWN {
             std::thread::sleep(PERIOD / 5);
         }

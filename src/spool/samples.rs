@@ -20,7 +20,9 @@ pub const SPANS_EXTENSION: &str = "spans";
 /// Those files, each with the second by which its spans had ended.
 pub fn in_ring(ring: &Path) -> Vec<(u64, PathBuf)> {
     let paths = ring.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let second = |path: &Path| path.file_name()?.to_str()?.strip_suffix(SPANS_EXTENSION)?.strip_suffix('.')?.parse().ok();
+    let second = |path: &Path| {
+        path.file_name()?.to_str()?.strip_suffix(SPANS_EXTENSION)?.strip_suffix('.')?.parse().ok()
+    };
     let mut files = Vec::from_iter(paths.filter_map(|path| Some((second(&path)?, path))));
     files.sort();
     files

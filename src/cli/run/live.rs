@@ -49,14 +49,27 @@ impl<'a> Live<'a> {
             ..Supervision::default()
         };
         let (status, outcome, slow_steps, has_saved_hang) = Default::default();
-        Self { args, naming, spool, options, supervision, status, gate: gate.into(), outcome, slow_steps, has_saved_hang }
+        Self {
+            args,
+            naming,
+            spool,
+            options,
+            supervision,
+            status,
+            gate: gate.into(),
+            outcome,
+            slow_steps,
+            has_saved_hang,
+        }
     }
 
     /// Runs the program to its end. Gives also the outcome of the report.
     pub fn supervise(mut self, mut command: Command) -> Result<(Ended, Result<u8>)> {
         let Self { args, spool, .. } = self;
         if self.options.mpi && !spool.can_preload() {
-            note("MPI calls are not recorded: the spool's path has a space or a colon. Use --spool.");
+            note(
+                "MPI calls are not recorded: the spool's path has a space or a colon. Use --spool.",
+            );
         }
         let limit = spool.limit(&self.options);
         self.options.limit = Some(limit);
@@ -76,7 +89,13 @@ impl<'a> Live<'a> {
             shows_status: StatusLine::is_possible() && !args.no_status && !self.options.hangs_only,
             tell: &|news| self.hear(news),
         };
-        let ended = record::supervise(command, spool, self.supervision.clone(), (&watch, &keeping), &mut |event| self.tell(event))?;
+        let ended = record::supervise(
+            command,
+            spool,
+            self.supervision.clone(),
+            (&watch, &keeping),
+            &mut |event| self.tell(event),
+        )?;
         self.status.clear();
         let outcome = self.outcome.take().unwrap_or_else(|| {
             if let Some(count) = args.steps {
@@ -103,7 +122,9 @@ impl<'a> Live<'a> {
             News::Limited => note(&format!(
                 "the recording has reached its limit of {limit}. The program runs on, and is still watched for hangs. See --limit, --steps and --keep."
             )),
-            News::Shortened => note(&format!("--keep holds less time than was asked, to stay within {limit}. See --limit.")),
+            News::Shortened => note(&format!(
+                "--keep holds less time than was asked, to stay within {limit}. See --limit."
+            )),
             News::Steps(headers, window) => {
                 self.status.clear();
                 let outcome = self.conclude(headers.to_vec(), &self.supervision.of_window(window));
@@ -123,11 +144,20 @@ impl<'a> Live<'a> {
     /// No earlier run's file is replaced.
     fn free_name(&self, what: &str) -> Result<PathBuf> {
         let mut names = (1..10_000).map(|number| self.naming.variant(&format!("{what}-{number}")));
-        names.find(|file| !file.exists() && !file.with_extension("txt").exists()).context("every name is taken")
+        names
+            .find(|file| !file.exists() && !file.with_extension("txt").exists())
+            .context("every name is taken")
     }
 
-    fn save_slow_step(&self, headers: &[ProcessHeader], window: Interval, step: Interval, usual_ns: Ns) -> Result<()> {
-        let (earlier, most) = (self.slow_steps.fetch_add(1, Ordering::Relaxed), self.args.most_saved);
+    fn save_slow_step(
+        &self,
+        headers: &[ProcessHeader],
+        window: Interval,
+        step: Interval,
+        usual_ns: Ns,
+    ) -> Result<()> {
+        let (earlier, most) =
+            (self.slow_steps.fetch_add(1, Ordering::Relaxed), self.args.most_saved);
         if earlier >= most {
             if earlier == most {
                 note(&format!("no more slow steps are saved after {most}. See --most-saved."));
@@ -138,13 +168,16 @@ impl<'a> Live<'a> {
         let file = self.free_name("slow")?;
         store::write(&trace, &file, false)?;
         let (scope, mut text) = (Scope::whole(&trace), Vec::new());
-        let spread = StepSpread { trace: &trace, diagnosis: &Analysis::new(&trace, &scope).diagnosis() };
+        let spread =
+            StepSpread { trace: &trace, diagnosis: &Analysis::new(&trace, &scope).diagnosis() };
         let [took, usual] = [step.duration(), usual_ns].map(units::duration);
         let when = units::duration(step.start - headers.first().map_or(0, ProcessHeader::epoch));
-        let lead = format!("After {when}, a step took {took} instead of {usual}.{}", spread.slow_ones());
+        let lead =
+            format!("After {when}, a step took {took} instead of {usual}.{}", spread.slow_ones());
         writeln!(text, "{}\n", report::sanitise(&lead))?;
         text.extend(text_of(&trace, self.args, Page::default()));
-        OutputFile::create(&file.with_extension("txt"), false, &[])?.write(|out| Ok(out.write_all(&text)?))?;
+        OutputFile::create(&file.with_extension("txt"), false, &[])?
+            .write(|out| Ok(out.write_all(&text)?))?;
         note(&format!("{lead} Saved as {}, with its report in .txt", file.display()));
         Ok(())
     }
@@ -156,31 +189,34 @@ impl<'a> Live<'a> {
         Ok(())
     }
 
-fn tell(&self, event: Event) {
-    match event {
-        Event::Stalled { headers, supervision } => {
-            let is_first = !self.has_saved_hang.swap(true, Ordering::Relaxed);
-            if let Some(Err(error)) = (self.args.keep.is_some() && is_first).then(|| self.save_hang(headers, supervision)) {
-                note(&format!("cannot save the last window: {error:#}"));
+    fn tell(&self, event: Event) {
+        match event {
+            Event::Stalled { headers, supervision } => {
+                let is_first = !self.has_saved_hang.swap(true, Ordering::Relaxed);
+                if let Some(Err(error)) = (self.args.keep.is_some() && is_first)
+                    .then(|| self.save_hang(headers, supervision))
+                {
+                    note(&format!("cannot save the last window: {error:#}"));
+                }
+                // The stacks of a silence need no records, which can take long to read.
+                let headers = if supervision.stall.is_some() { headers } else { &[] };
+                if let Err(error) = tell_stall(headers, supervision) {
+                    note(&format!("the program has stalled, but {error:#}"));
+                }
+                let is_in_cuda = supervision.stall.as_ref().is_some_and(|it| !it.is_in_mpi);
+                let flag = if is_in_cuda { "--kill-on-hang" } else { "--kill-on-host-hang" };
+                note(&format!("the program is left running; Ctrl-C or {flag} ends it"));
             }
-            // The stacks of a silence need no records, which can take long to read.
-            let headers = if supervision.stall.is_some() { headers } else { &[] };
-            if let Err(error) = tell_stall(headers, supervision) {
-                note(&format!("the program has stalled, but {error:#}"));
+            Event::Resumed => note("the program is making progress again"),
+            Event::IgnoresInterruption => {
+                note("the program has not ended; interrupt again to kill it")
             }
-            let is_in_cuda = supervision.stall.as_ref().is_some_and(|it| !it.is_in_mpi);
-            let flag = if is_in_cuda { "--kill-on-hang" } else { "--kill-on-host-hang" };
-            note(&format!("the program is left running; Ctrl-C or {flag} ends it"));
+            Event::WaitingFor(count) => note(&format!(
+                "the program has ended; waiting for {} that it left running (Ctrl-C stops)",
+                units::count(count, "traced process")
+            )),
         }
-        Event::Resumed => note("the program is making progress again"),
-        Event::IgnoresInterruption => note("the program has not ended; interrupt again to kill it"),
-        Event::WaitingFor(count) => note(&format!(
-            "the program has ended; waiting for {} that it left running (Ctrl-C stops)",
-            units::count(count, "traced process")
-        )),
     }
-}
-
 }
 
 fn tell_stall(headers: &[ProcessHeader], supervision: &Supervision) -> Result<()> {
@@ -192,4 +228,3 @@ fn tell_stall(headers: &[ProcessHeader], supervision: &Supervision) -> Result<()
     let trace = spool::read_processes(headers, supervision)?;
     Ok(report::write_text(&mut stderr(), page(), &[&report::hang::Trouble::new(&trace)])?)
 }
-

@@ -119,7 +119,11 @@ enum Then {
 }
 
 fn factor(text: &str) -> Result<f64, String> {
-    let factor = text.trim_end_matches(['x', '×']).parse().ok().filter(|it: &f64| it.is_finite() && *it >= 1.5);
+    let factor = text
+        .trim_end_matches(['x', '×'])
+        .parse()
+        .ok()
+        .filter(|it: &f64| it.is_finite() && *it >= 1.5);
     factor.ok_or_else(|| "expected a factor of 1.5 or more, such as 3x".into())
 }
 
@@ -246,4 +250,3 @@ fn check_target(file: &Path, force: bool) -> Result<()> {
         .map(drop)
         .with_context(|| format!("cannot create {shown}"))
 }
-

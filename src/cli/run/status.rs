@@ -18,10 +18,16 @@ impl StatusLine {
 
     pub fn show(&self, status: &Status) {
         let is_in_front = rustix::termios::tcgetpgrp(stderr()) == Ok(rustix::process::getpgrp());
-        let size = rustix::termios::tcgetwinsize(stderr()).ok().filter(|it| it.ws_row > 2 && is_in_front);
+        let size =
+            rustix::termios::tcgetwinsize(stderr()).ok().filter(|it| it.ws_row > 2 && is_in_front);
         let Some((rows, columns)) = size.map(|it| (it.ws_row, it.ws_col)) else { return };
         let pace = status.steps.map_or("no steps yet".into(), |(steps, ns)| {
-            format!("{} · {} each · busy {:.0}%", count(steps, "step"), duration(ns), 100.0 * status.busy_share)
+            format!(
+                "{} · {} each · busy {:.0}%",
+                count(steps, "step"),
+                duration(ns),
+                100.0 * status.busy_share
+            )
         });
         let text = format!("cuwhy: {pace} · {} recorded", bytes(status.bytes));
         let mut reserved = self.0.lock().unwrap_or_else(PoisonError::into_inner);

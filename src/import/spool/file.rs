@@ -45,7 +45,10 @@ impl SpoolFile {
             let (length, kind) = (word as u32 as usize, (word >> 32) as u32);
             let is_chunk = (BLOCK..=LARGEST_CHUNK).contains(&length)
                 && length.is_multiple_of(BLOCK)
-                && matches!(kind, chunk::LOG | chunk::UNDATED_LOG | chunk::RING | chunk::DEFINITIONS);
+                && matches!(
+                    kind,
+                    chunk::LOG | chunk::UNDATED_LOG | chunk::RING | chunk::DEFINITIONS
+                );
             if is_chunk {
                 promised = promised.max(offset + length as u64);
                 let trailer = offset + (length - chunk::TRAILER) as u64;
@@ -64,9 +67,15 @@ impl SpoolFile {
             quality.add(Counter::CutShort, (!ring.is_dir()).into());
             let mut known = header.refreshed();
             for (_, path) in listed {
-                let read = || closed_at(&path).and_then(|(closed, _)| is_wanted(closed).then(|| std::fs::read(&path)).transpose());
+                let read = || {
+                    closed_at(&path).and_then(|(closed, _)| {
+                        is_wanted(closed).then(|| std::fs::read(&path)).transpose()
+                    })
+                };
                 match read() {
-                    Err(error) if error.kind() == io::ErrorKind::NotFound => known = header.refreshed(),
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                        known = header.refreshed()
+                    }
                     bytes => loose.extend(bytes?),
                 }
             }
@@ -78,7 +87,14 @@ impl SpoolFile {
             && header.count(header::UNWRITTEN) == 0
             && chunks.iter().all(|chunk| chunk.kind == chunk::DEFINITIONS);
         quality.add(Counter::CutShort, u64::from(size < promised || lacks_calls));
-        Ok(Self { file, chunks, loose, kept_from, is_live: window.is_some_and(|it| it.end < Ns::MAX), quality })
+        Ok(Self {
+            file,
+            chunks,
+            loose,
+            kept_from,
+            is_live: window.is_some_and(|it| it.end < Ns::MAX),
+            quality,
+        })
     }
 
     /// Visits the definitions, or else all other records.
@@ -99,8 +115,12 @@ impl SpoolFile {
 
 fn walk(chunk: &[u8], is_live: bool, quality: &mut Quality, visit: &mut impl FnMut(Record)) {
     let Some((head, mut rest)) = chunk.split_first_chunk() else { return };
-    let (length, kind) = (u64::from_le_bytes(*head) as u32 as usize, (u64::from_le_bytes(*head) >> 32) as u32);
-    quality.add(Counter::CutShort, u64::from(chunk.len() < length && quality.count(Counter::CutShort) == 0));
+    let (length, kind) =
+        (u64::from_le_bytes(*head) as u32 as usize, (u64::from_le_bytes(*head) >> 32) as u32);
+    quality.add(
+        Counter::CutShort,
+        u64::from(chunk.len() < length && quality.count(Counter::CutShort) == 0),
+    );
     if kind == chunk::LOG {
         rest = &rest[..rest.len().min(length.saturating_sub(chunk::HEADER + chunk::TRAILER))];
     }
@@ -125,7 +145,9 @@ fn word_at(file: &mut File, offset: u64) -> io::Result<u64> {
 /// The numbered files of a flight recorder's folder, the oldest first.
 pub fn ring_chunks(ring: &Path) -> Vec<(u64, PathBuf)> {
     let entries = ring.read_dir().into_iter().flatten().flatten();
-    let mut chunks = Vec::from_iter(entries.filter_map(|it| Some((it.file_name().to_str()?.parse().ok()?, it.path()))));
+    let mut chunks = Vec::from_iter(
+        entries.filter_map(|it| Some((it.file_name().to_str()?.parse().ok()?, it.path()))),
+    );
     chunks.sort();
     chunks
 }
@@ -134,7 +156,10 @@ pub fn ring_chunks(ring: &Path) -> Vec<(u64, PathBuf)> {
 pub fn closed_at(path: &Path) -> io::Result<(u64, u64)> {
     let mut file = File::open(path)?;
     let length = file.metadata()?.len();
-    Ok((length.checked_sub(chunk::TRAILER as u64).map_or(Ok(0), |at| word_at(&mut file, at))?, length))
+    Ok((
+        length.checked_sub(chunk::TRAILER as u64).map_or(Ok(0), |at| word_at(&mut file, at))?,
+        length,
+    ))
 }
 
 fn next_record<'a>(rest: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {

@@ -126,7 +126,8 @@ impl ProcessHeader {
     }
 
     pub fn ring(&self) -> Option<PathBuf> {
-        (self.words[header::HAS_RING] != 0).then(|| self.path.with_extension(format::RING_EXTENSION))
+        (self.words[header::HAS_RING] != 0)
+            .then(|| self.path.with_extension(format::RING_EXTENSION))
     }
 
     /// Waits for the process to change a word of its header.
@@ -185,7 +186,8 @@ impl ProcessHeader {
 
     /// It is traced, and has not run its exit handlers.
     pub fn is_unfinished(&self) -> bool {
-        (self.time(header::ATTACHED).is_some() || self.has_exchanged()) && self.time(header::EXITED).is_none()
+        (self.time(header::ATTACHED).is_some() || self.has_exchanged())
+            && self.time(header::EXITED).is_none()
     }
 
     pub fn may_be_running(&self) -> bool {
@@ -250,7 +252,10 @@ impl ProcessHeader {
     /// Sets a word that the process reads.
     pub fn order(&self, word: usize, value: u64) -> std::io::Result<()> {
         use std::os::unix::fs::FileExt;
-        File::options().write(true).open(&self.path)?.write_all_at(&value.to_le_bytes(), 8 * word as u64)
+        File::options()
+            .write(true)
+            .open(&self.path)?
+            .write_all_at(&value.to_le_bytes(), 8 * word as u64)
     }
 
     pub fn bytes_on_disk(&self) -> u64 {

@@ -96,14 +96,23 @@ pub fn is_spool(folder: &Path) -> bool {
 
 /// A full disk or a death can leave it half written, and the processes' files do without it.
 pub fn supervision(folder: &Path) -> Supervision {
-    serde_json::from_slice(&std::fs::read(folder.join(SUPERVISION_FILE)).unwrap_or_default()).unwrap_or_default()
+    serde_json::from_slice(&std::fs::read(folder.join(SUPERVISION_FILE)).unwrap_or_default())
+        .unwrap_or_default()
 }
 
 /// Ends the window before any launch whose work the GPU has not yet finished.
-pub fn read_window(headers: &[ProcessHeader], supervision: &Supervision, window: Interval) -> Result<Trace> {
+pub fn read_window(
+    headers: &[ProcessHeader],
+    supervision: &Supervision,
+    window: Interval,
+) -> Result<Trace> {
     let trace = read_processes(headers, &supervision.of_window(window))?;
-    let (origin, last_call) = (headers.first().map_or(0, ProcessHeader::epoch), trace.calls.last().map_or(0, |it| it.start));
-    let unfinished = trace.blind.last().filter(|it| it.end > last_call).map(|it| origin + it.start - 1);
+    let (origin, last_call) = (
+        headers.first().map_or(0, ProcessHeader::epoch),
+        trace.calls.last().map_or(0, |it| it.start),
+    );
+    let unfinished =
+        trace.blind.last().filter(|it| it.end > last_call).map(|it| origin + it.start - 1);
     match unfinished.filter(|&end| end > window.start.midpoint(window.end)) {
         Some(end) => {
             drop(trace);
@@ -141,10 +150,14 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
         Stall { since: shifted(stall.since), until: shifted(stall.until), ..stall }
     });
     let mut shared = Shared::new(origin, stall.as_ref().map(|stall| stall.until));
-    let last = supervision.keep.zip(headers::last_progress(headers)).map(|(keep, end)| Interval::new(end.saturating_sub(keep), Ns::MAX));
+    let last = supervision
+        .keep
+        .zip(headers::last_progress(headers))
+        .map(|(keep, end)| Interval::new(end.saturating_sub(keep), Ns::MAX));
     (shared.window, shared.is_glance) = (supervision.window.or(last), supervision.is_glance);
     let goes_on = shared.window.is_some_and(|it| it.end < Ns::MAX);
-    let lacks_start = shared.window.is_some_and(|it| it.start > origin) || headers.iter().any(|it| it.count(header::RECLAIMED) > 0);
+    let lacks_start = shared.window.is_some_and(|it| it.start > origin)
+        || headers.iter().any(|it| it.count(header::RECLAIMED) > 0);
     let mut lives = Vec::new();
     for header in headers {
         let life = Reader::read(&mut shared, header);
@@ -158,7 +171,9 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
          its privileges. Choose another disk with --spool, or run cuwhy as that process's user."
             .into()
     }));
-    let hangs_only = !goes_on && (supervision.hangs_only || headers.iter().any(|header| header.count(header::HANGS_ONLY) != 0));
+    let hangs_only = !goes_on
+        && (supervision.hangs_only
+            || headers.iter().any(|header| header.count(header::HANGS_ONLY) != 0));
     let incomplete = losses::account(&mut trace, lives.iter().map(|(_, life)| life));
 
     // A launcher may start CUDA too, to count the GPUs.
@@ -167,7 +182,9 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
     trace.origin.rank = ranks.first().copied().or(supervision.rank).filter(|_| ranks.len() < 2);
     // Forked workers end with `_exit` as a matter of course.
     let cut = lives.iter().zip(incomplete).filter(|((header, _), is_incomplete)| {
-        !goes_on && header.is_unfinished() && (*is_incomplete || header.count(header::IS_FORKED) == 0)
+        !goes_on
+            && header.is_unfinished()
+            && (*is_incomplete || header.count(header::IS_FORKED) == 0)
     });
     let cut: Vec<_> = cut.map(|(&(header, _), _)| header.clone()).collect();
     limits.extend(torch_profiler_note(&trace));

@@ -120,7 +120,10 @@ impl<'a> Reader<'a> {
         let cutoff = time(header::FULL).into_iter().chain(shared.stalled_until).min();
         let hangs_only = header.count(header::HANGS_ONLY) != 0 && shared.window.is_none();
         let until = shared.window.map(|it| it.end).filter(|&end| end < Ns::MAX);
-        let chosen = Interval::new(file.kept_from.saturating_sub(origin), until.map_or(Ns::MAX, |end| end - origin));
+        let chosen = Interval::new(
+            file.kept_from.saturating_sub(origin),
+            until.map_or(Ns::MAX, |end| end - origin),
+        );
         let mut reader = Self {
             process: shared.builder.new_process(header.pid()),
             thread: None,
@@ -345,7 +348,10 @@ impl<'a> Reader<'a> {
         if let Some(&known) = self.stacks.get(&id) {
             return known;
         }
-        let stack = (!self.shared.is_glance).then(|| self.symbolize(id)).flatten().filter(|stack| !stack.frames.is_empty());
+        let stack = (!self.shared.is_glance)
+            .then(|| self.symbolize(id))
+            .flatten()
+            .filter(|stack| !stack.frames.is_empty());
         let stack = stack.map(|stack| self.builder().stack(stack));
         self.stacks.insert(id, stack);
         stack

@@ -7,8 +7,8 @@ use crate::units;
 
 impl Reader<'_> {
     pub fn find_windows(&mut self, changes: &[Window], hangs_only: bool, limited: Option<Ns>) {
-// What a snapshot had recorded was for that snapshot.
-let changes = if hangs_only { &[] } else { changes };
+        // What a snapshot had recorded was for that snapshot.
+        let changes = if hangs_only { &[] } else { changes };
         // A program that starts the profiler itself means what came before to be left out.
         let own_start = changes.iter().position(|it| it.is_by_program && it.is_open);
         let own_start = own_start.filter(|_| !self.is_stalled);
@@ -27,7 +27,9 @@ let changes = if hangs_only { &[] } else { changes };
         let chosen = self.chosen;
         self.windows.iter_mut().for_each(|window| *window = window.intersection(chosen));
         self.windows.retain(|window| window.start <= window.end);
-        let limit = if let Some(time) = limited.filter(|&time| chosen.start < time && time < chosen.end) {
+        let limit = if let Some(time) =
+            limited.filter(|&time| chosen.start < time && time < chosen.end)
+        {
             &format!(
                 "The recording reached its size limit at {}, and the program ran on. Raise --limit, or \
                  choose what to record with --steps or --keep.",
@@ -50,7 +52,8 @@ let changes = if hangs_only { &[] } else { changes };
     /// Whether a call counts. One that never returned does, however early it began.
     pub fn keeps(&self, start: Ns, is_open: bool) -> bool {
         let is_kept = self.keeps_every_call && start >= self.chosen.start;
-        start <= self.cutoff.min(self.chosen.end) && (is_kept || is_open || self.is_in_window(start))
+        start <= self.cutoff.min(self.chosen.end)
+            && (is_kept || is_open || self.is_in_window(start))
     }
 
     pub fn is_in_window(&self, time: Ns) -> bool {

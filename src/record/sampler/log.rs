@@ -49,7 +49,17 @@ impl<T: Clone + Eq + Hash> Numbers<T> {
 impl Log {
     pub fn new(path: PathBuf, ring: Option<PathBuf>) -> Self {
         let (batch, texts, native, python) = Default::default();
-        Self { path: Some(path), ring, second: 0, batch, texts, native, python, module_count: 0, span_count: 0 }
+        Self {
+            path: Some(path),
+            ring,
+            second: 0,
+            batch,
+            texts,
+            native,
+            python,
+            module_count: 0,
+            span_count: 0,
+        }
     }
 
     pub fn text(&mut self, text: String) -> u32 {
@@ -92,7 +102,11 @@ impl Log {
         }
         let mut batch = std::mem::take(&mut self.batch);
         let append = |path: &PathBuf, batch: Batch| {
-            File::options().create(true).append(true).open(path)?.write_all(&batch.encode_length_delimited_to_vec())
+            File::options()
+                .create(true)
+                .append(true)
+                .open(path)?
+                .write_all(&batch.encode_length_delimited_to_vec())
         };
         if let Some(path) = self.path.take() {
             let apart = self.ring.as_ref().map(|ring| (ring, std::mem::take(&mut batch.spans)));
@@ -102,9 +116,12 @@ impl Log {
             if let Some((ring, spans)) = apart {
                 let ends = spans.iter().map(|it| (it.start + it.length).div_ceil(SECOND as u64));
                 self.second = ends.fold(self.second, u64::max);
-                append(&ring.join(format!("{}.{SPANS_EXTENSION}", self.second)), Batch { spans, ..Batch::default() })?;
+                append(
+                    &ring.join(format!("{}.{SPANS_EXTENSION}", self.second)),
+                    Batch { spans, ..Batch::default() },
+                )?;
             }
-self.path = Some(path);
+            self.path = Some(path);
         }
         Ok(())
     }

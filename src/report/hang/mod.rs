@@ -226,7 +226,7 @@ impl Section for Trouble<'_> {
         self.hang.iter().for_each(|hang| self.hang_text(hang, page));
         self.trace.silence().inspect(|it| silence::text(it, page));
         // An allocator tries the same call twice before it gives up.
-        let deed = |call| (self.trace.calls[call].stack, self.trace.arguments_of(call));
+        let deed = |call| (self.trace.call_site(call), self.trace.arguments_of(call));
         let is_fatal = |call| self.fatal.is_some_and(|fatal| deed(fatal) == deed(call));
         let faults = Vec::from_iter(self.faults.iter().filter(|it| !is_fatal(it.call)));
         if !faults.is_empty() {

@@ -97,8 +97,10 @@ impl JobReport<'_> {
             groups.entry(state.unwrap_or("did not hang".into())).or_default().push(rank);
         }
         groups.sort_by_cached_key(|_, ranks| ranks.len());
-        let (mut table, top) =
-            (Table::new([Prose("who"), Prose("each")]), self.top.unwrap_or(super::DEFAULT_RANKS));
+        let (mut table, top) = (
+            Table::new([Prose("who"), Prose("each of them")]),
+            self.top.unwrap_or(super::DEFAULT_RANKS),
+        );
         groups
             .iter()
             .take(top)
@@ -136,6 +138,7 @@ fn whereabouts(fate: &Fate) -> String {
         _ if fate.is_earlier || fate.waits_for == Awaiting::Unknown => {
             format!("is outside CUDA{last}")
         }
+        _ if fate.waits_for == Awaiting::Nothing => format!("computes or spins{site}"),
         _ if fate.waits_for == Awaiting::Time => format!("sleeps{site}"),
         _ if fate.waits_for == Awaiting::Thread => format!("is blocked{site}"),
         _ => format!("{}{site}", verb(fate.waits_for)),

@@ -120,6 +120,12 @@ impl JobReport<'_> {
         format!("{count} · median {median} ({shortest} to {longest}) · {stragglers}")
     }
 
+    /// The other ranks' own findings then mostly show their waiting.
+    fn has_awaited(&self) -> bool {
+        let pace = self.job.verdict().and_then(|it| it.pace.as_ref());
+        pace.is_some_and(|it| it.delays.gain_ns > 0)
+    }
+
     fn stragglers(&self, page: &mut Page) {
         let (mut stragglers, name) = (self.job.stragglers(), self.namer());
         let told = self
@@ -163,9 +169,10 @@ impl JobReport<'_> {
             return;
         }
         let (top, plural) = (self.top.unwrap_or(DEFAULT_OTHERS), format!("{noun}s"));
+        let most_in = format!("in {noun}");
         let figures = [Right(&plural), Right("median gain"), Right("most")];
         let columns =
-            [Left("cause")].into_iter().chain(figures).chain([Prose("in"), Name("where")]);
+            [Left("cause")].into_iter().chain(figures).chain([Prose(&most_in), Name("where")]);
         let mut table = Table::new(columns);
         for cause in causes.iter().take(top) {
             table.row([
@@ -177,7 +184,7 @@ impl JobReport<'_> {
                 cause.site.clone().unwrap_or_default(),
             ]);
         }
-        page.heading(&format!("Causes across {plural}"));
+        page.heading(&format!("Causes across {plural}, with gains over the whole span"));
         page.table(&table);
         page.more(top, causes.len());
     }
@@ -195,7 +202,8 @@ impl JobReport<'_> {
         let mut table =
             Table::new([Prose(noun)].into_iter().chain(figures).chain([Prose("first finding")]));
         for (_, rank) in shown {
-            let (summary, finding) = (&rank.summary, rank.summary.findings.first());
+            let (summary, finding) =
+                (&rank.summary, rank.summary.findings.first().filter(|_| !self.has_awaited()));
             let observed = summary.per_gpu(|gpu| gpu.busy_ns + gpu.idle_ns);
             let collectives = summary.communication_ns();
             let trouble = rank.trouble().map(|trouble| format!("({trouble})"));
@@ -266,7 +274,9 @@ impl Section for JobReport<'_> {
         }
         self.stragglers(page);
         self.job.verdict().and_then(|it| it.pace.as_ref()).inspect(|pace| self.traffic(pace, page));
-        self.causes(page);
+        if !self.has_awaited() {
+            self.causes(page);
+        }
         self.ranks(page);
     }
 }

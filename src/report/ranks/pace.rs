@@ -29,13 +29,16 @@ impl JobReport<'_> {
         for it in delays.stragglers.iter().take(top) {
             let (name, all) =
                 (capitalised(&self.names([member(it.rank)])), count(it.meetings, "collective"));
-            let late = match it.times_last {
-                0 => format!(
-                    "{name} takes {} longer than its peers",
-                    duration(pace.per_step(it.excess_ns))
+            // Others may do their waiting in calls that are not matched.
+            let late = match it.late_by_ns.saturating_mul(4 * it.times_last as Ns) < it.excess_ns {
+                true => format!(
+                    "{name} takes {} longer than its peers{}",
+                    duration(pace.per_step(it.excess_ns)),
+                    if pace.has_steps { " in each step" } else { "" }
                 ),
-                times => format!(
-                    "{name} arrives last at {times} of {all}, {} late on average",
+                false => format!(
+                    "{name} arrives last at {} of {all}, {} late on average",
+                    it.times_last,
                     duration(it.late_by_ns)
                 ),
             };
@@ -68,7 +71,9 @@ impl JobReport<'_> {
             );
             lines.insert(if link.gain_ns > delays.gain_ns { 0 } else { lines.len() }, told);
         }
-        if lines.is_empty() {
+        if lines.is_empty() && !self.job.missing().is_empty() {
+            lines.push("None of these ranks holds up the others, but one that left no file may. Waiting for that one counts as transfer here.".into());
+        } else if lines.is_empty() {
             let sum =
                 |time: fn(&_) -> Ns| pace.traffic.iter().map(time).fold(0, Ns::saturating_add);
             let [exposed, waiting] =
@@ -97,9 +102,7 @@ impl JobReport<'_> {
             Some(part?.fix.clone())
         };
         let plain = match why.kind {
-            Kind::SlowHost => {
-                "Take that work off this rank, or share it among all. Its own report has more."
-            }
+            Kind::SlowHost => "Take that work off this rank, or share it among all.",
             Kind::SlowGpu => {
                 "Check that GPU's clocks, temperature and power (nvidia-smi -q -d PERFORMANCE), and whether another process uses it."
             }
@@ -158,7 +161,7 @@ fn because(why: &Why) -> String {
     let with =
         |lead: &str| if burdens.is_empty() { String::new() } else { format!(", {lead} {burdens}") };
     match why.kind {
-        Kind::SlowHost => format!("its host is slow{}", with("with")),
+        Kind::SlowHost => format!("it spends longer on the host{}", with("in")),
         Kind::SlowGpu if burdens.is_empty() => "its GPU takes longer over the same kernels".into(),
         Kind::SlowGpu => format!("its GPU is slow{}", with("with")),
         Kind::MoreWork => format!("it has more GPU work{}", with("mostly")),

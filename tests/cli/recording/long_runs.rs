@@ -12,7 +12,8 @@ fn kernels(report: &Value) -> i64 {
 }
 
 fn snapshot(lab: &Lab, run: &Running, flags: &str) -> Value {
-    let taken = lab.sh(&format!("cuwhy snapshot {} --json {flags}", run.child.id())).expect_status(0);
+    let taken =
+        lab.sh(&format!("cuwhy snapshot {} --json {flags}", run.child.id())).expect_status(0);
     serde_json::from_str(&taken.stdout).unwrap()
 }
 
@@ -21,14 +22,18 @@ fn spooled_bytes(lab: &Lab) -> u64 {
 }
 
 fn program_pid(lab: &Lab) -> u32 {
-    let mut names = lab.path("t.sqlite.spool").read_dir().unwrap().map(|it| it.unwrap().file_name());
-    names.find_map(|name| name.to_str()?.strip_suffix(".records")?.split('-').nth(1)?.parse().ok()).unwrap()
+    let mut names =
+        lab.path("t.sqlite.spool").read_dir().unwrap().map(|it| it.unwrap().file_name());
+    names
+        .find_map(|name| name.to_str()?.strip_suffix(".records")?.split('-').nth(1)?.parse().ok())
+        .unwrap()
 }
 
 #[test]
 fn steps_are_reported_while_the_program_goes_on_untraced() {
     let lab = Lab::new();
-    let mut run = lab.start("cuwhy run -o t.sqlite --steps 30 -- program start sleep=500 train=100000");
+    let mut run =
+        lab.start("cuwhy run -o t.sqlite --steps 30 -- program start sleep=500 train=100000");
     assert_says(&read_until(&mut run.stderr, "goes on untraced"), "wrote t.sqlite");
     let report = lab.report("t.sqlite");
     assert!((30..=33).contains(&report["steps"]["count"].as_i64().unwrap()), "{}", report["steps"]);
@@ -42,27 +47,42 @@ fn steps_are_reported_while_the_program_goes_on_untraced() {
 #[test]
 fn then_stop_ends_the_program_and_a_short_run_is_reported_whole() {
     let lab = Lab::new();
-    assert_says(&lab.run("--steps 10 --then stop", "start train=100000 exit=3").expect_status(0).stderr, "Each step takes");
+    assert_says(
+        &lab.run("--steps 10 --then stop", "start train=100000 exit=3").expect_status(0).stderr,
+        "Each step takes",
+    );
     assert_eq!(lab.files(), ["t.sqlite"]);
-    assert_says(&lab.run("--steps 10", "start train=5 exit=3").expect_status(3).stderr, "covers the whole run");
+    assert_says(
+        &lab.run("--steps 10", "start train=5 exit=3").expect_status(3).stderr,
+        "covers the whole run",
+    );
     assert_eq!(lab.count("ops"), 125);
 }
 
 #[test]
 fn a_flight_recorder_stays_small_and_gives_whole_snapshots() {
     let lab = Lab::new();
-    let mut run = lab.start("cuwhy run -o t.sqlite --keep 1s -- program start kernels=1 say=ready storm=1000000");
+    let mut run = lab.start(
+        "cuwhy run -o t.sqlite --keep 1s -- program start kernels=1 say=ready storm=1000000",
+    );
     read_until(&mut run.stdout, "ready");
     sleep(Duration::from_secs(3));
     for _ in 0..2 {
         let report = snapshot(&lab, &run, "");
         assert_eq!(report["quality"]["complete"], true, "{}", report["quality"]);
         assert!(report["span_ns"].as_i64() <= Some(1_100_000_000) && kernels(&report) > 400);
-        assert_eq!(report["top_kernels"][0]["name"].as_str().map(|it| it.contains("stage")), Some(true));
+        assert_eq!(
+            report["top_kernels"][0]["name"].as_str().map(|it| it.contains("stage")),
+            Some(true)
+        );
     }
-    let first_chunks = lab.sh("ls t.sqlite.spool/*.ring | sort -n | grep -v spans | head -3").stdout;
+    let first_chunks =
+        lab.sh("ls t.sqlite.spool/*.ring | sort -n | grep -v spans | head -3").stdout;
     sleep(Duration::from_secs(4));
-    assert_ne!(lab.sh("ls t.sqlite.spool/*.ring | sort -n | grep -v spans | head -3").stdout, first_chunks);
+    assert_ne!(
+        lab.sh("ls t.sqlite.spool/*.ring | sort -n | grep -v spans | head -3").stdout,
+        first_chunks
+    );
     run.signal(libc::SIGTERM);
     run.finish();
     assert!(lab.report("t.sqlite")["span_ns"].as_i64() <= Some(1_200_000_000));
@@ -73,10 +93,20 @@ fn a_flight_recorder_stays_small_and_gives_whole_snapshots() {
 fn a_slow_step_and_a_hang_save_their_windows() {
     let lab = Lab::new();
     let flags = "--keep 3s --on-slow-step 8x --most-saved 3 --hang-after 2";
-    let mut run = lab.start(&format!("cuwhy run -o t.sqlite {flags} -- program start train=500,250 wait=60000"));
+    let mut run = lab
+        .start(&format!("cuwhy run -o t.sqlite {flags} -- program start train=500,250 wait=60000"));
     let told = read_until(&mut run.stderr, "left running");
-    let saved = (1..=3).map(|it| format!("t-slow-{it}.txt")).filter_map(|it| std::fs::read_to_string(lab.path(&it)).ok());
-    assert!(saved.into_iter().any(|text| text.lines().next().unwrap().contains("more of sleeping at cuda.rs")), "{told}");
+    let saved = (1..=3)
+        .map(|it| format!("t-slow-{it}.txt"))
+        .filter_map(|it| std::fs::read_to_string(lab.path(&it)).ok());
+    assert!(
+        saved.into_iter().any(|text| text
+            .lines()
+            .next()
+            .unwrap()
+            .contains("more of sleeping at cuda.rs")),
+        "{told}"
+    );
     let hang = lab.report("t-hang-1.sqlite");
     assert!(hang["hang"].is_object() && kernels(&hang) > 250);
     kill(program_pid(&lab), libc::SIGKILL);
@@ -86,11 +116,19 @@ fn a_slow_step_and_a_hang_save_their_windows() {
 #[test]
 fn a_job_that_only_watches_is_woken_for_a_while() {
     let lab = Lab::new();
-    let mut run = lab.start("cuwhy run -o t.sqlite --hangs-only -- program start kernels=1 say=ready train=100000");
+    let mut run = lab.start(
+        "cuwhy run -o t.sqlite --hangs-only -- program start kernels=1 say=ready train=100000",
+    );
     read_until(&mut run.stdout, "ready");
-    assert_says(&lab.sh(&format!("cuwhy snapshot {}", run.child.id())).expect_status(2).stderr, "--record");
+    assert_says(
+        &lab.sh(&format!("cuwhy snapshot {}", run.child.id())).expect_status(2).stderr,
+        "--record",
+    );
     let report = snapshot(&lab, &run, "--record 1s -o woken.sqlite");
-    assert!(report["steps"]["count"].as_i64() > Some(5) && report["quality"]["complete"] == true, "{report}");
+    assert!(
+        report["steps"]["count"].as_i64() > Some(5) && report["quality"]["complete"] == true,
+        "{report}"
+    );
     assert_eq!(kernels(&lab.report("woken.sqlite")), kernels(&report));
     run.signal(libc::SIGTERM);
     run.finish();
@@ -123,7 +161,11 @@ fn a_ring_opens_whoever_is_killed_while_it_wraps() {
         lab.sh("cuwhy export t.sqlite.spool -o read.sqlite").expect_status(0);
         let unknown = "SELECT count(*) FROM ops WHERE name NOT LIKE 'stage%' OR stream != 7";
         assert_eq!(lab.rows_of("read.sqlite", unknown), ["0"]);
-        pids.iter().zip(victims).take(1).filter(|it| !it.1).for_each(|(&pid, _)| kill(pid, libc::SIGKILL));
+        pids.iter()
+            .zip(victims)
+            .take(1)
+            .filter(|it| !it.1)
+            .for_each(|(&pid, _)| kill(pid, libc::SIGKILL));
         run.finish();
     }
 }

@@ -42,13 +42,15 @@ fn a_job_has_one_report_with_or_without_rank_in_its_name() {
 fn a_hang_is_told_while_it_lasts_and_afterwards() {
     let lab = Lab::new();
     launcher(&lab, "all-reduce=64 endless-all-reduce=64 wait=60000", "all-reduce=64 sleep=60000");
-    let mut run = lab.start("cuwhy run -o t.sqlite --hang-after 1 -- sh job.sh");
+    let mut run = lab.start("cuwhy run -o t.sqlite --hang-after 2.5 -- sh job.sh");
     let told = read_until(&mut run.stderr, "left running");
     assert_says(&told, "rank-missing Rank 1 never came: it sleeps at cuda.rs");
     assert_says(&told, "Ranks 0 and 2 wait in ncclAllReduce");
     assert_eq!(lab.report("t.sqlite.spool")["job"]["hang"]["waiting"], json!([0, 2]));
     let files = lab.path("t.sqlite.spool").read_dir().unwrap().map(|it| it.unwrap().file_name());
-    let pids = files.filter_map(|name| name.to_str()?.strip_suffix(".records")?.split('-').nth(1)?.parse().ok());
+    let pids = files.filter_map(|name| {
+        name.to_str()?.strip_suffix(".records")?.split('-').nth(1)?.parse().ok()
+    });
     // The first was the launcher's, and has ended.
     let mut pids = Vec::<u32>::from_iter(pids);
     pids.retain(|pid| std::path::Path::new(&format!("/proc/{pid}")).exists());

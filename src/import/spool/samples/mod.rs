@@ -15,7 +15,11 @@ use stacks::Stacks;
 impl Reader<'_> {
     pub fn read_samples(&mut self, header: &ProcessHeader) {
         // These first, so that all their frames are in the main file by the time that it is read.
-        let recent = header.ring().into_iter().flat_map(|ring| samples::in_ring(&ring)).filter_map(|(_, path)| std::fs::read(path).ok());
+        let recent = header
+            .ring()
+            .into_iter()
+            .flat_map(|ring| samples::in_ring(&ring))
+            .filter_map(|(_, path)| std::fs::read(path).ok());
         let recent = Vec::from_iter(recent.flat_map(|bytes| decode(&bytes).0.spans));
         let path = samples::beside(&header.path);
         let Some(Ok(bytes)) = path.is_file().then(|| std::fs::read(path)) else { return };
