@@ -8,7 +8,7 @@ use anyhow::Context;
 
 use crate::causes::Analysis;
 use crate::import::{self, Capture};
-use crate::report::{ruling, summary};
+use crate::report::{Study, ruling, summary};
 use crate::rulebook::PinnedRates;
 use crate::{Cause, Check, Estimate, Filter, Report, check, trace};
 
@@ -75,8 +75,15 @@ impl Scope<'_> {
     }
 
     pub(crate) fn report_with(&self, top: Option<usize>) -> Report {
-        let capture = self.capture;
-        summary::with_analysis(&capture.trace, &self.chosen, top, |it| Report::new(it, capture))
+        summary::with_analysis(self.study(), top, |it| Report::new(it, self.capture))
+    }
+
+    pub(crate) fn study(&self) -> Study<'_> {
+        Study {
+            trace: &self.capture.trace,
+            scope: &self.chosen,
+            survey: self.capture.survey.as_ref(),
+        }
     }
 
     /// Replays the run without these causes: everywhere, or at one [site](crate::Finding::site).

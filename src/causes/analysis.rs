@@ -93,6 +93,11 @@ impl<'t> Analysis<'t> {
         &self.case.phases
     }
 
+    /// Steps or requests.
+    pub fn has_rounds(&self) -> bool {
+        self.case.phases.steps.is_some() || self.case.requests.is_some()
+    }
+
     /// The span of a replay with these causes removed.
     pub fn whatif(&self, causes: &[Cause]) -> Ns {
         self.run(&self.fixed(causes, Target::Everywhere)).span_ns

@@ -8,6 +8,7 @@ mod chain;
 mod closing;
 mod confidence;
 mod culprit;
+mod extrapolation;
 mod findings;
 mod fix;
 mod gpu_use;
@@ -45,6 +46,7 @@ pub use analysis::{Analysis, LastWait};
 pub use cause::Cause;
 pub use chain::{Chain, Step};
 pub use confidence::Confidence;
+pub use extrapolation::Extrapolation;
 pub use findings::{Diagnosis, Finding};
 
 pub use host::Reason;

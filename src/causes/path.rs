@@ -65,6 +65,14 @@ impl CriticalPath {
         largest_first(Activity::ALL.into_iter().zip(self.by_activity))
     }
 
+    /// Adds to the totals by activity and by cause.
+    pub(super) fn add_times(&mut self, other: &Self, weight: f64) {
+        let own = self.by_activity.iter_mut().chain(&mut self.by_cause);
+        for (time, more) in own.zip(other.by_activity.iter().chain(&other.by_cause)) {
+            *time += (*more as f64 * weight) as Ns;
+        }
+    }
+
     pub fn lost(&self, cause: Cause) -> Ns {
         self.by_cause[cause as usize]
     }

@@ -7,7 +7,7 @@ use crate::rulebook::Machine;
 use crate::trace::{Direction, Ns, WorkId};
 
 /// A gain under this part of the time is no reason to change a program.
-const WORTH_FIXING: Ns = 20;
+pub const WORTH_FIXING: Ns = 20;
 /// Below this size a copy's set-up takes longer than its bytes.
 const SMALL_COPY: u64 = 64 << 10;
 

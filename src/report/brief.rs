@@ -6,24 +6,25 @@ use super::findings::Findings;
 use super::hang::Trouble;
 use super::steps::StepSpread;
 use super::timeline::Timeline;
-use super::{DataQuality, Headline, Page, Section};
+use super::{DataQuality, Headline, Page, Section, Study};
 use crate::causes::{Analysis, Diagnosis};
 use crate::progress::Task;
 use crate::stats::{self, Usage};
-use crate::trace::{Interval, Ns, Scope, Trace};
+use crate::trace::{Interval, Ns, Scope};
 use crate::units::{count, duration, percent};
 
 const STREAMS: usize = 4;
 /// Enough to show the pattern, and few enough to show its parts.
 const STEPS_DRAWN: usize = 3;
 
-pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) -> io::Result<()> {
+pub fn write(out: &mut dyn Write, mut page: Page, study: Study) -> io::Result<()> {
+    let (Study { trace, scope, .. }, analysed) = (study, &study.analysed());
     let bar = Task::new("Analysing", None);
-    let analysis = &Analysis::new(trace, scope);
-    let diagnosis = &analysis.diagnosis();
-    let window = diagnosis.unit_ns().map_or(scope.span.hull(), |_| analysis.phases().steady);
+    let analysis = &Analysis::new(trace, analysed);
+    let window = if analysis.has_rounds() { analysis.phases().steady } else { scope.span.hull() };
     let steady = &scope.within(window);
-    let usage = &Usage::new(trace, steady);
+    let ((diagnosis, _), usage) =
+        &rayon::join(|| study.diagnose(analysis, false), || study.usage(steady));
     drop(bar);
     let steps = diagnosis.steps.as_ref().map(|steps| count(steps.count, "step"));
     let steps = steps.or(diagnosis.requests.as_ref().map(|it| count(it.count, "request")));
@@ -44,12 +45,15 @@ pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) 
         if diagnosis.unit_ns().is_none() {
             page.blank();
         }
-        page.paragraph(&overlap(analysis, usage));
-        gaps(analysis, steady).inspect(|text| page.paragraph(text));
+        page.paragraph(&overlap(analysis, usage, study.survey.is_none()));
+        gaps(analysis, steady)
+            .filter(|_| study.survey.is_none())
+            .inspect(|text| page.paragraph(text));
+        study.text(&mut page);
         doubt(diagnosis, scope.span_ns()).inspect(|text| page.paragraph(text));
         let (drawn, title) =
             typical_steps(analysis, diagnosis).unwrap_or((window, "Timeline".into()));
-        let scope = &scope.within(drawn);
+        let scope = &analysed.within(drawn);
         Timeline { trace, scope, usage: &Usage::new(trace, scope), top: STREAMS, title: &title }
             .text(&mut page);
         page.blank();
@@ -58,7 +62,7 @@ pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) 
     super::write_text(out, page, &[])
 }
 
-fn overlap(analysis: &Analysis, usage: &Usage) -> String {
+fn overlap(analysis: &Analysis, usage: &Usage, is_whole: bool) -> String {
     let sum = |figure: fn(&stats::DeviceUsage) -> Ns| usage.total(figure);
     let (busy, overlap) = (sum(|gpu| gpu.busy_ns), sum(|gpu| gpu.concurrency.overlap_ns()));
     let (copies, hidden) =
@@ -76,7 +80,7 @@ fn overlap(analysis: &Analysis, usage: &Usage) -> String {
     }
     let serializations = analysis.serializations();
     let worst = serializations.first().filter(|row| 20 * row.total_ns >= busy);
-    if let Some(row) = worst.filter(|_| usage.streams.len() > 1) {
+    if let Some(row) = worst.filter(|_| usage.streams.len() > 1 && is_whole) {
         let name = &analysis.trace().api(row.call).name;
         text += &format!(". {name} holds streams back for {}", duration(row.total_ns));
     }
@@ -114,7 +118,11 @@ fn typical_steps(analysis: &Analysis, diagnosis: &Diagnosis) -> Option<(Interval
     let (steps, median) = (analysis.phases().steps.as_ref()?, diagnosis.steps.as_ref()?.median_ns);
     let (durations, drawn) = (steps.durations(analysis.scope()), STEPS_DRAWN.min(steps.count()));
     let oddness = |row: &[Ns]| row.iter().map(|time| (time - median).abs()).sum::<Ns>();
-    let (first, _) = durations.windows(drawn).enumerate().min_by_key(|(_, row)| oddness(row))?;
+    let is_unbroken = |&(first, row): &(usize, &[Ns])| {
+        steps.bounds[first + drawn].time - steps.bounds[first].time <= 2 * row.iter().sum::<Ns>()
+    };
+    let (first, _) =
+        durations.windows(drawn).enumerate().min_by_key(|it| (!is_unbroken(it), oddness(it.1)))?;
     let window = Interval::new(steps.bounds[first].time, steps.bounds[first + drawn].time);
     Some((window, format!("Timeline of {}", count(drawn, "typical step"))))
 }

@@ -3,8 +3,8 @@
 use super::Column::{Name, Right};
 use super::usage::{unless_zero, with_share};
 use super::{Page, Section, Table, each};
-use crate::stats::{self, WorkTotal};
-use crate::trace::{Ns, Scope, Trace, Work};
+use crate::stats::WorkTotal;
+use crate::trace::{Ns, Trace, Work};
 use crate::units::{self, duration};
 
 pub struct WorkTables<'a> {
@@ -17,8 +17,8 @@ pub struct WorkTables<'a> {
 }
 
 impl<'a> WorkTables<'a> {
-    pub fn new(trace: &'a Trace, scope: &Scope, top: usize) -> Self {
-        let (kernels, copies) = stats::work_totals(trace, scope)
+    pub fn new(trace: &'a Trace, totals: Vec<WorkTotal>, top: usize) -> Self {
+        let (kernels, copies) = totals
             .into_iter()
             .partition(|total| matches!(total.work, Work::Kernel(_) | Work::Graph { .. }));
         Self { trace, kernels, copies, top }

@@ -175,7 +175,7 @@ impl<'a> Live<'a> {
         let lead =
             format!("After {when}, a step took {took} instead of {usual}.{}", spread.slow_ones());
         writeln!(text, "{}\n", report::sanitise(&lead))?;
-        text.extend(text_of(&trace, self.args, Page::default()));
+        text.extend(text_of(&trace.into(), self.args, Page::default()));
         OutputFile::create(&file.with_extension("txt"), false, &[])?
             .write(|out| Ok(out.write_all(&text)?))?;
         note(&format!("{lead} Saved as {}, with its report in .txt", file.display()));

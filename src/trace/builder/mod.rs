@@ -24,7 +24,7 @@ use super::*;
 const UNNAMED_CALL: &str = "(unnamed call)";
 
 /// Methods that return an id intern: the same key gives the same id.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Builder {
     /// For origin, recording, quality, blind stretches, and the properties of what is interned.
     pub trace: Trace,
