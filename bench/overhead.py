@@ -60,6 +60,8 @@ def wrapper(tool: str, options: argparse.Namespace, folder: Path) -> list[str]:
         "untraced": [],
         "cuwhy": [*cuwhy, "--"],
         "no-sampling": [*cuwhy, "--no-sampling", "--"],
+        "keep": [*cuwhy, "--keep", "30s", "--on-slow-step", "3x", "--"],
+        "bare": ["env", f"CUDA_INJECTION64_PATH={options.bare}"],
         "hangs-only": [*cuwhy, "--hangs-only", "--"],
         "nsys": [*nsys, "-f", "true", "-o", str(folder / "nsys")],
     }[tool]
@@ -142,7 +144,7 @@ def time_command(options: argparse.Namespace, command: str, tool: str, folder: P
     if not found:
         sys.exit(f"{words!r} printed no work_ms:\n{done.stdout}{done.stderr}")
     sample = Sample(float(found[1]), time.perf_counter() - began, int(found[2]) if found[2] else None)
-    if tool != "untraced":
+    if tool in COMMAND_TOOLS[1:]:
         report = [options.cuwhy, "report", "--json", str(folder / f"{tool}.sqlite")]
         steps = json.loads(subprocess.run(report, capture_output=True).stdout or "{}").get("steps") or {}
         sample.estimated_step_ms = steps["untraced_ns"] / 1e6 if steps.get("untraced_ns") else None
@@ -150,12 +152,12 @@ def time_command(options: argparse.Namespace, command: str, tool: str, folder: P
 
 
 def side_by_side(options: argparse.Namespace, command: str, folder: Path) -> Samples:
-    turns = [(tool, folder / str(run)) for run in range(options.runs) for tool in in_turn(run, COMMAND_TOOLS)]
+    turns = [(tool, folder / str(run)) for run in range(options.runs) for tool in in_turn(run, options.tools)]
     for _, own in turns:
         own.mkdir(exist_ok=True)
-    samples: Samples = {tool: [] for tool in COMMAND_TOOLS}
+    samples: Samples = {tool: [] for tool in options.tools}
     # A group ends before the next starts, so that no import runs beside a timed part.
-    width = options.together * len(COMMAND_TOOLS) if options.take_turns else 1
+    width = options.together * len(options.tools) if options.take_turns else 1
     with ThreadPoolExecutor(width) as pool:
         for first in range(0, len(turns), width):
             group = turns[first : first + width]
@@ -167,7 +169,7 @@ def side_by_side(options: argparse.Namespace, command: str, folder: Path) -> Sam
 
 def compare_steps(samples: Samples) -> None:
     timed = [sample.work_ms / sample.steps for sample in samples["untraced"] if sample.steps]
-    for tool in COMMAND_TOOLS[1:]:
+    for tool in sorted(samples.keys() & COMMAND_TOOLS[1:]):
         estimates = [sample.estimated_step_ms for sample in samples[tool] if sample.estimated_step_ms]
         if timed and estimates:
             measured, estimate = statistics.median(timed), statistics.median(estimates)
@@ -189,7 +191,7 @@ def interval(samples: list[Sample], reference: list[Sample]) -> str:
     return f"{cuts[0]:.3f}-{cuts[-1]:.3f}"
 
 
-def summarise(name: str, samples: Samples, rival: str = "nsys") -> dict[str, float]:
+def summarise(name: str, samples: Samples, rivals: tuple[str, ...] = ("nsys",)) -> dict[str, float]:
     """Prints a table, and returns each tool's ratio to untraced."""
     medians = {tool: statistics.median(s.work_ms for s in samples[tool]) for tool in samples}
     ratios = {tool: medians[tool] / medians["untraced"] for tool in samples}
@@ -198,7 +200,9 @@ def summarise(name: str, samples: Samples, rival: str = "nsys") -> dict[str, flo
         runs = " ".join(f"{sample.work_ms:.1f}" for sample in samples[tool])
         spread = interval(samples[tool], samples["untraced"])
         print(f"{tool:14}{medians[tool]:10.2f}{ratios[tool]:7.3f}  {spread}  {runs}")
-    print(f"cuwhy over {rival}: {medians['cuwhy'] / medians[rival]:.3f}, {interval(samples['cuwhy'], samples[rival])}")
+    for rival in rivals if "cuwhy" in samples else ():
+        spread = interval(samples["cuwhy"], samples[rival])
+        print(f"cuwhy over {rival}: {medians['cuwhy'] / medians[rival]:.3f}, {spread}")
     return ratios
 
 
@@ -210,6 +214,9 @@ def main() -> int:
     parser.add_argument("--train", help="fixtures/programs/train.py")
     parser.add_argument("--command", action="append", default=[], help="any program that prints work_ms")
     parser.add_argument("--take-turns", action="store_true", help="the commands honour APP_LOCK, so start several")
+    parser.add_argument("--tools", type=lambda text: tuple(text.split(",")), default=COMMAND_TOOLS,
+                        help="for a --command: of untraced, cuwhy, no-sampling, hangs-only, keep, nsys and bare")
+    parser.add_argument("--bare", help="bare.c, compiled")
     parser.add_argument("--runs", type=int, default=9)
     parser.add_argument("--together", type=int, default=3, help="rounds to start at once")
     options = parser.parse_args()
@@ -218,7 +225,7 @@ def main() -> int:
         for command in options.command:
             print(f"\n{command}", end="", flush=True)
             samples = side_by_side(options, command, Path(folder))
-            summarise("", samples, rival="no-sampling")
+            summarise("", samples, tuple(tool for tool in options.tools if tool not in ("untraced", "cuwhy")))
             compare_steps(samples)
         if options.scenarios:
             samples = storm(options, Path(folder))
