@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 PROGRAMS = Path(__file__).resolve().parent.parent / "fixtures/programs/long"
-TRAIN = [sys.executable, str(PROGRAMS / "train.py")]
+TRAIN = [sys.executable, str(PROGRAMS / "loop.py")]
 
 
 def start(command: list[str]) -> subprocess.Popen[str]:
@@ -55,7 +55,7 @@ def keep(options: argparse.Namespace, folder: Path) -> bool:
         print(f"{time.time() - began:6.0f}  {sizes} {report['steps']['count']:6}  {report['quality']['complete']}")
     print(run.communicate()[0])
     leads = [path.read_text().splitlines()[0] for path in folder.glob("t-slow-*.txt")]
-    return whole == 10 and any("sleeping at train.py" in lead for lead in leads)
+    return whole == 10 and any("sleeping at loop.py" in lead for lead in leads)
 
 
 def wake(options: argparse.Namespace, folder: Path) -> bool:
