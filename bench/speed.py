@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Time cuwhy beside nsys on large traces, and print the tables of docs/speed.md.
 
-The inputs are two fixtures repeated end to end. They take 2.4 GB and are kept in --work, so a second
+The inputs are two fixtures repeated end to end. They take 8 GB and are kept in --work, so a second
 run starts at once. Exits 1 if a target is missed.
 """
 
@@ -173,12 +173,23 @@ def time_exports(commands: dict[str, list[str]], work: Path, runs: int, goals: T
             seconds.append(report.seconds)
             if ANALYZE in costs:
                 lead = costs[ANALYZE].seconds / report.seconds
-                goals.at_least(f"`report` faster than `nsys analyze`, {name}", lead, 5, "×")
+                goals.at_least(f"`report` faster than `nsys analyze`, {name}", lead, 20 if records > 1e7 else 5, "×")
                 lead = costs[STATS].seconds / max(costs[OVERLAP].seconds, costs[GAPS].seconds)
                 goals.at_least(f"`overlap`, `gaps` faster than `nsys stats`, {name}", lead, 1, "×")
-        goals.at_most(f"Memory for each record, {name}", report.peak_bytes / records, 100, " B")
+        goals.at_most(f"Memory, {name}", report.peak_bytes / 2**20, 500, " MiB")
         goals.at_most(f"Time for ten times the records{note}", seconds[1] / seconds[0], 12, "×")
     print_table(rows)
+
+
+def time_longest(cuwhy: str, work: Path, runs: int, goals: Targets) -> None:
+    """12.3 M records beside 100 M."""
+    traces = [made(work / f"readback-{n}-0.sqlite", partial(tile_nsys, copies=n, streams=0)) for n in [1320, 10732]]
+    long, longest = (costs[REPORT] for costs in measure({REPORT: [cuwhy, "report"]}, traces, runs))
+    goals.at_most("Memory, 100 M records", longest.peak_bytes / 2**20, 1024, " MiB")
+    goals.at_most(f"Time for 100 M records ({longest.seconds:.1f} s), over 12.3 M", longest.seconds / long.seconds, 10, "×")
+    reports = [json.loads(subprocess.check_output([cuwhy, "report", "--json", traces[0], *it])) for it in ([], ["--exact"])]
+    own, exact = (100 * report["findings"][0]["gain_ns"] / report["span_ns"] for report in reports)
+    goals.at_most("First gain beside `--exact`, 12.3 M records", abs(own - exact), 2, " points")
 
 
 def time_kineto(commands: dict[str, list[str]], work: Path, runs: int, goals: Targets) -> None:
@@ -204,6 +215,7 @@ def main() -> None:
         commands[STATS] = [args.nsys, "stats", "--report", SUMMARIES]
     goals = Targets()
     time_exports(commands, args.work, args.runs, goals)
+    time_longest(args.cuwhy, args.work, args.runs, goals)
     time_kineto(commands, args.work, args.runs, goals)
     print_table(goals.rows)
     sys.exit(any(row[-1] == "no" for row in goals.rows))

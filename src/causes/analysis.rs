@@ -95,7 +95,11 @@ impl<'t> Analysis<'t> {
 
     /// Steps or requests.
     pub fn has_rounds(&self) -> bool {
-        self.case.phases.steps.is_some() || self.case.requests.is_some()
+        self.case.phases.steps.is_some() || self.is_of_server()
+    }
+
+    pub fn is_of_server(&self) -> bool {
+        self.case.requests.is_some()
     }
 
     /// The span of a replay with these causes removed.

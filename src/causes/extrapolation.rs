@@ -7,6 +7,8 @@ use super::blame::Target;
 use super::findings::StepGain;
 use super::pace::Outcome;
 use super::path::largest_first;
+use super::requests::percentile;
+use super::slow_steps::SLOW_PERCENT;
 use super::verdict::WORTH_FIXING;
 use super::{Analysis, Cause, CriticalPath, Diagnosis, Finding, Verdict};
 use crate::trace::Ns;
@@ -16,6 +18,8 @@ pub struct Extrapolation<'a> {
     /// With their weights, the typical one first.
     pub samples: Vec<(Analysis<'a>, f64)>,
     pub omitted_steps: usize,
+    /// Sorted.
+    pub step_times: Option<&'a [Ns]>,
 }
 
 fn times(ns: Ns, weight: f64) -> Ns {
@@ -72,6 +76,12 @@ impl Extrapolation<'_> {
             steps.slow_count += times(traced.slow_count as Ns, *weight) as usize;
             (steps.mean_ns, steps.median_ns, steps.p99_ns) =
                 (sum / steps.count as Ns, traced.median_ns, traced.p99_ns);
+            if let Some(all) = self.step_times {
+                let usual =
+                    all.partition_point(|&time| 100 * time <= SLOW_PERCENT * steps.median_ns);
+                (steps.p99_ns, steps.slow_count) =
+                    (percentile(all, 99).min(steps.worst_ns), all.len() - usual);
+            }
             steps.untraced_ns = steps.mean_ns - (traced.mean_ns - traced.untraced_ns);
         }
         // Outliers would crowd the excerpt's slowest hundredth.
@@ -143,7 +153,12 @@ impl Extrapolation<'_> {
                 .map(|(_, tally)| tally.time)
                 .sum::<Ns>()
         };
-        it.lost_ns = paths.iter().map(|&(path, weight)| times(lost(path), weight)).sum();
+        let all: Ns = paths.iter().map(|&(path, weight)| times(lost(path), weight)).sum();
+        let growth = all as f64 / std::mem::replace(&mut it.lost_ns, all).max(1) as f64;
+        it.parts
+            .iter_mut()
+            .filter(|_| it.step.is_some())
+            .for_each(|part| part.count = (part.count as f64 * growth.max(1.0)).round() as usize);
         if it.predicted_ns.is_none() {
             return;
         }

@@ -58,7 +58,7 @@ pub use ranking::Related;
 pub use readbacks::Readbacks;
 pub use rule::Explanation;
 pub use serialization::Serialization;
-pub use slow_steps::{Extra, StepTimes};
+pub use slow_steps::{COMPARED, Extra, StepTimes};
 pub use stream_gaps::StreamGaps;
 pub use tail::RequestTimes;
 pub use verdict::{Detail, EngineLimit, Verdict};

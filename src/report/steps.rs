@@ -1,7 +1,7 @@
 //! The steps or requests and how they vary, start-up, and what tracing cost.
 
 use super::{Page, Section, each};
-use crate::causes::{Cause, Diagnosis, Extra, Reason, RequestTimes, StepTimes};
+use crate::causes::{COMPARED, Cause, Diagnosis, Extra, Reason, RequestTimes, StepTimes};
 use crate::trace::{Ns, Trace};
 use crate::units::{count, duration, percent};
 
@@ -75,7 +75,10 @@ impl StepSpread<'_> {
                 format!(" No one thing explains the {}.", count(slow, "slow one"))
             }
             (1, extras) => format!(" The slow one has {extras}."),
-            (slow, extras) => format!(" The {slow} slow ones each have {extras}."),
+            (slow @ ..=COMPARED, extras) => format!(" The {slow} slow ones each have {extras}."),
+            (slow, extras) => {
+                format!(" Of {slow} slow ones, the slowest {COMPARED} each have {extras}.")
+            }
         }
     }
 

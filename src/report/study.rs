@@ -55,14 +55,24 @@ impl<'a> Study<'a> {
                 rayon::join(|| analysis.critical_path(), || idle(&|| analysis.idle_by_cause()));
             return (analysis.diagnosis_along(path), idle);
         };
+        // A server's p99 is made of outliers, in their true share.
+        let samples = if analysis.is_of_server() {
+            std::slice::from_ref(&survey.cross_section)
+        } else {
+            &survey.samples
+        };
         let scopes =
-            Vec::from_iter(survey.samples.iter().map(|(time, weight)| (self.part(time), *weight)));
+            Vec::from_iter(samples.iter().map(|(time, weight)| (self.part(time), *weight)));
         let samples = scopes
             .par_iter()
             .map(|(scope, weight)| (Analysis::new(self.trace, scope), *weight))
             .collect();
-        let whole =
-            Extrapolation { excerpt: analysis, samples, omitted_steps: survey.omitted_steps };
+        let whole = Extrapolation {
+            excerpt: analysis,
+            samples,
+            omitted_steps: survey.omitted_steps,
+            step_times: survey.step_times.as_deref(),
+        };
         (whole.diagnosis(), idle(&|| whole.idle_by_cause()))
     }
 }

@@ -25,6 +25,7 @@ pub struct Choice {
     /// With the calls that launched the first work of each part.
     pub loaded: IntervalSet,
     pub samples: Vec<(IntervalSet, f64)>,
+    pub cross_section: (IntervalSet, f64),
     pub omitted_ops: usize,
     pub outliers: (usize, usize),
 }
@@ -40,6 +41,14 @@ impl Beats {
         }
         marks.push(end);
         Self { marks, ops }
+    }
+
+    /// Sorted. `None` where a beat is no step.
+    pub fn into_step_times(self, ops_per_step: Option<f64>) -> Option<Vec<Ns>> {
+        (ops_per_step?.round() as usize == self.ops).then_some(())?;
+        let mut times = Vec::from_iter((1..self.marks.len() - 2).map(|beat| self.duration(beat)));
+        times.sort_unstable();
+        Some(times).filter(|it| !it.is_empty())
     }
 
     fn duration(&self, beat: usize) -> Ns {
@@ -118,11 +127,19 @@ impl Beats {
         }
         Choice {
             loaded: self.times(|beat| is_read[beat] || ahead[beat]),
-            samples: [(self.times(|beat| is_typical[beat]), omitted(false)), (rare, omitted(true))]
-                .into_iter()
-                .filter_map(weighed)
-                .collect(),
+            samples: [
+                (self.times(|beat| is_typical[beat] && !is_outlier(beat)), omitted(false)),
+                (rare, omitted(true)),
+            ]
+            .into_iter()
+            .filter_map(weighed)
+            .collect(),
             analysed,
+            cross_section: weighed((
+                self.times(|beat| is_typical[beat]),
+                omitted(false) + omitted(true),
+            ))
+            .unwrap_or_default(),
             omitted_ops: self.ops * is_read.iter().filter(|&&it| !it).count(),
             outliers: (outliers.len(), outliers.iter().filter(|&&beat| is_read[beat]).count()),
         }

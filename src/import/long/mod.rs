@@ -3,12 +3,14 @@
 
 mod choice;
 mod spill;
+#[cfg(test)]
+mod tests;
 
 use anyhow::Result;
 
 use self::choice::Beats;
 pub use self::spill::Spill;
-use crate::trace::{Interval, IntervalSet, Op, Scope, Steps, Trace, is_sticky};
+use crate::trace::{Interval, IntervalSet, Ns, Op, Scope, Steps, Trace, is_sticky};
 
 pub const NO_ROOM: &str = "cannot write a temporary file; set TMPDIR, or pass --exact";
 
@@ -33,7 +35,11 @@ pub struct Survey {
     pub analysed: IntervalSet,
     /// Parts of that, each with how many times as much like it was left out. The first is typical.
     pub samples: Vec<(IntervalSet, f64)>,
+    /// The typical parts with whatever outliers fall into them, likewise.
+    pub cross_section: (IntervalSet, f64),
     pub omitted_steps: usize,
+    /// Of all steps, sorted, as far as counting operations can tell.
+    pub step_times: Option<Vec<Ns>>,
     /// How many stretches are far slower than the others, and how many of them are analysed.
     pub outliers: (usize, usize),
 }
@@ -57,16 +63,26 @@ pub fn read(
     }
     let middle = spill.ops().skip(spill.count / 2).take(budget.0).map(|op| op.interval());
     let probe = load(&middle.reduce(Interval::hull).unwrap_or_default().into(), &spill)?;
-    let ops_per_step = Steps::find(&probe, &Scope::whole(&probe)).map(|steps| {
-        let inside = probe.ops.iter().filter(|op| steps.index_at(op.end - 1).is_some());
-        inside.count() as f64 / steps.count() as f64
-    });
     if needs_all(&probe) {
         return Ok(None);
     }
+    let mut ops_per_step = step_size(&probe, &Scope::whole(&probe));
     drop(probe);
-    let choice = Beats::new(&spill, ops_per_step).choose(budget);
-    let mut trace = load(&choice.loaded, &spill)?;
+    let mut excerpt = |ops_per_step| {
+        let beats = Beats::new(&spill, ops_per_step);
+        let choice = beats.choose(budget);
+        anyhow::Ok((load(&choice.loaded, &spill)?, choice, beats.into_step_times(ops_per_step)))
+    };
+    let (mut trace, mut choice, mut step_times) = excerpt(ops_per_step)?;
+    // A probe that is shorter than a few steps finds the loop inside them.
+    let mut analysed = Scope::whole(&trace);
+    analysed.span = analysed.span.intersect(&choice.analysed);
+    let found = step_size(&trace, &analysed);
+    if found.is_some_and(|found| ops_per_step.is_none_or(|assumed| found > 1.5 * assumed)) {
+        drop(trace);
+        ops_per_step = found;
+        (trace, choice, step_times) = excerpt(ops_per_step)?;
+    }
     let blind = IntervalSet::from_sorted(trace.blind.iter().copied());
     if trace.recording.is_none() {
         trace.blind = blind.intersect(&choice.analysed).iter().collect();
@@ -78,9 +94,18 @@ pub fn read(
         analysed: choice.analysed,
         samples: choice.samples,
         omitted_steps,
+        cross_section: choice.cross_section,
+        step_times,
         outliers: choice.outliers,
     };
     Ok((!needs_all(&trace)).then_some((trace, survey)))
+}
+
+/// How many operations a step has.
+fn step_size(trace: &Trace, scope: &Scope) -> Option<f64> {
+    let steps = Steps::find(trace, scope)?;
+    let inside = scope.ops(trace).filter(|(_, op)| steps.index_at(op.end - 1).is_some());
+    Some(inside.count() as f64 / steps.count() as f64)
 }
 
 /// Ranks are matched by every collective, and a hang or a crash may go back to any call.
