@@ -74,6 +74,7 @@ pub mod header {
     pub const WRITTEN: usize = 34;
     pub const RECLAIMED: usize = 35;
     /// Set by that supervisor before it removes anything: all that is later is still there.
+    #[allow(dead_code, reason = "the tracer compiles this file too")]
     pub const KEPT_FROM: usize = 36;
     /// When recording last paused at the limit.
     pub const LIMITED: usize = 37;

@@ -157,7 +157,7 @@ fn named_by_ranges(trace: &Trace) -> impl Iterator<Item = Exchange> {
 fn number_from_creation(trace: &Trace, exchanges: &mut [Exchange]) {
     let creates = |name: &str| name.starts_with("ncclCommInit") || name == "ncclCommSplit";
     let mut made = IdVec::<ProcessId, usize>::from(vec![0; trace.processes.len()]);
-    for range in trace.ranges.iter().take_while(|_| exchanges.first().is_some()) {
+    for range in trace.ranges.iter().take_while(|_| !exchanges.is_empty()) {
         made[trace.threads[range.thread].process] += usize::from(creates(&trace.texts[range.name]));
     }
     let mut counts = FxHashMap::<_, u64>::default();

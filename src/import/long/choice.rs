@@ -103,8 +103,7 @@ impl Beats {
             let start =
                 head + part * stride + (part + 1) * 40_503 % stride.saturating_sub(length).max(1);
             read(start..start + length);
-            (start..count.min(start + length))
-                .for_each(|beat| is_typical[beat] = !is_outlier(beat));
+            is_typical[start..count.min(start + length)].fill(true);
         }
 
         let omitted = |wanted: bool| {
