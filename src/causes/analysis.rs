@@ -179,6 +179,11 @@ impl<'t> Analysis<'t> {
         self.case.sites.of(call).map(|site| self.case.sites.frame(site))
     }
 
+    /// What the call's own duration is put down to, and how much of it.
+    pub fn own_cost(&self, call: CallId) -> Option<(Cause, Ns)> {
+        self.labels.cost(&self.case, self.case.graph.call_node(call))
+    }
+
     pub fn op_link(&self, op: OpId) -> Option<LastWait> {
         self.link(self.case.graph.op_node(op))
     }

@@ -6,7 +6,7 @@ use super::Subject;
 use super::subject::Phase;
 use super::tracks::Record;
 use crate::causes::Cause;
-use crate::trace::{ApiId, OverheadKind, RangeKind, TextId, Trace, Work, WorkId};
+use crate::trace::{ApiId, OverheadKind, RangeKind, TextId, Trace, Work, WorkId, short_function_name};
 use crate::units;
 
 /// Each number takes a label, so the steps of a longer loop go without.
@@ -26,7 +26,8 @@ pub struct Label {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Key {
     Work(WorkId),
-    Call { api: ApiId, is_open: bool },
+    Call { api: ApiId, is_open: bool, cost: Option<Cause> },
+Unfinished { api: ApiId, kernel: Option<TextId> },
     Range { name: TextId, is_operator: bool },
     Overhead(&'static str),
     Idle(Cause),
@@ -62,8 +63,9 @@ impl Key {
         match record {
             Record::Op(op) => Self::Work(trace.ops[op].work),
             Record::Call(id) => {
-                Self::Call { api: trace.calls[id].api, is_open: trace.calls[id].is_open }
+                Self::Call { api: trace.calls[id].api, is_open: trace.calls[id].is_open, cost: subject.cost_of(id) }
             }
+Record::Unfinished(id) => Self::Unfinished { api: trace.calls[id].api, kernel: trace.arguments_of(id).kernel },
             Record::Range(at) => {
                 let range = &trace.ranges[at as usize];
                 Self::Range { name: range.name, is_operator: range.kind == RangeKind::Operator }
@@ -103,10 +105,14 @@ impl Key {
                 let full = matches!(work, Work::Kernel(_)).then(|| trace.work_name(work).into());
                 Label { full: full.filter(|full| *full != label.name), facts: facts(work), ..label }
             }
-            Self::Call { api, is_open } => {
+            Self::Unfinished { api, kernel } => {
+                let name = kernel.map_or(trace.apis[api].name.clone(), |it| short_function_name(&trace.texts[it]));
+                Label { is_open: true, ..plain(&name, "kernel") }
+            }
+            Self::Call { api, is_open, cost } => {
                 let api = &trace.apis[api];
                 let style = if api.kind.is_wait() { "wait" } else { "call" };
-                Label { is_open, ..plain(&api.name, style) }
+                Label { is_open, cause: cost, ..plain(&api.name, style) }
             }
             Self::Range { name, is_operator } => {
                 plain(&trace.texts[name], if is_operator { "operator" } else { "range" })

@@ -1,6 +1,6 @@
 //! A trace with its analysis, in the terms that the exports need.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::tracks::Record;
 use crate::causes::{Analysis, Cause, Diagnosis, Finding, IdleSlice, LastWait, StreamGaps};
@@ -8,7 +8,9 @@ use crate::graph::{Dependency, Node, NodeId};
 use crate::report::findings::Findings;
 use crate::report::hang::{self, Hang};
 use crate::stats;
-use crate::trace::{Frame, IdVec, Interval, Ns, OpId, Phases, Scope, StackId, Trace};
+use crate::trace::{CallId, Frame, IdVec, Interval, MICROSECOND, Ns, OpId, Phases, Scope, StackId, StreamId, Trace};
+
+const NOTABLE_COST: Ns = 20 * MICROSECOND;
 
 pub struct Subject<'a> {
     pub trace: &'a Trace,
@@ -17,6 +19,8 @@ pub struct Subject<'a> {
     pub analysis: Analysis<'a>,
     pub diagnosis: Diagnosis,
     pub hang: Option<Hang>,
+    /// The work that a hang is about, by its call: its stream, and since when it can have been due.
+    pub unfinished: BTreeMap<CallId, (StreamId, Interval)>,
     /// In order. Empty if there is neither a loop nor any set-up.
     pub phases: Vec<(Phase, Interval)>,
     /// By GPU, then by time.
@@ -91,8 +95,8 @@ impl<'a> Subject<'a> {
             idle.extend(scope.stalled.iter().filter_map(|time| Some((time, root?))).map(slice));
         }
         idle.sort_by_key(|slice| slice.device);
-        let scope = scope.with_stall();
-        Self { trace, scope, analysis, diagnosis, hang, phases, idle, ran_dry_after, stream_gaps }
+        let (scope, unfinished) = (scope.with_stall(), unfinished(trace, hang.as_ref()));
+        Self { trace, scope, analysis, diagnosis, hang, unfinished, phases, idle, ran_dry_after, stream_gaps }
     }
 
     /// A silence outside CUDA begins where the records end.
@@ -114,9 +118,27 @@ impl<'a> Subject<'a> {
     pub fn wait(&self, record: Record) -> Option<Wait> {
         match record {
             Record::Op(op) => Wait::new(self.analysis.op_link(op)?, false),
-            Record::Call(call) => Wait::new(self.analysis.call_link(call)?, true),
+            Record::Call(call) => Wait::new(self.analysis.call_link(call)?, true).map(|it| self.as_in_idle_row(it, call)),
             _ => None,
         }
+    }
+
+    /// The host's pause after a wait is that wait's fault, as the GPU's idle time says.
+    fn as_in_idle_row(&self, mut wait: Wait, call: CallId) -> Wait {
+        if wait.reason.cause == Some(Cause::HostWork) {
+            let middle = wait.awaited.time(self).end.midpoint(self.trace.calls[call].start);
+            let gpus = self.trace.devices.ids().filter_map(|device| {
+                let at = self.idle.partition_point(|it| (it.device, it.interval.end) <= (device, middle));
+                self.idle.get(at).filter(|it| it.device == device && it.interval.start <= middle)
+            });
+            wait.reason.cause = gpus.map(|it| it.cause).next().or(wait.reason.cause);
+        }
+        wait
+    }
+
+    /// What a long call that waits for nothing loses its time to.
+    pub fn cost_of(&self, call: CallId) -> Option<Cause> {
+        self.analysis.own_cost(call).filter(|&(_, ns)| ns >= NOTABLE_COST && 2 * ns > self.trace.calls[call].duration()).map(|it| it.0)
     }
 
     /// A call can submit work and then block on it. Where a wait is only for the submission, this
@@ -135,7 +157,7 @@ impl<'a> Subject<'a> {
     pub fn place(&self, record: Record) -> Option<Place> {
         let call = match record {
             Record::Op(op) => self.trace.ops[op].call?,
-            Record::Call(call) => call,
+            Record::Call(call) | Record::Unfinished(call) => call,
             _ => return None,
         };
         let (site, stack) = (self.analysis.site(call).copied(), self.trace.calls[call].stack);
@@ -162,6 +184,18 @@ pub fn worst_instance(finding: &Finding) -> (Interval, Option<Record>) {
         let instance = &part.instance;
         (instance.interval, instance.op.map(Record::Op).or(instance.call.map(Record::Call)))
     })
+}
+
+fn unfinished(trace: &Trace, hang: Option<&Hang>) -> BTreeMap<CallId, (StreamId, Interval)> {
+    let Some((hang, stall)) = hang.zip(trace.stall()) else { return BTreeMap::new() };
+    let in_chains = hang.chains.iter().flat_map(|chain| chain.iter().skip(1)).map(|step| step.call);
+    let place = |id: CallId| {
+        let call = Some(&trace.calls[id]).filter(|it| !it.is_open)?;
+        let before = trace.ops.iter().rfind(|op| Some(op.stream) == call.stream).map_or(0, |op| op.end);
+        let start = call.end.max(before);
+        Some((id, (call.stream?, Interval::new(start, stall.until.max(start)))))
+    };
+    hang.streams.iter().map(|it| it.oldest).chain(in_chains).filter_map(place).collect()
 }
 
 fn phases(Phases { steady, steps }: &Phases, scope: &Scope) -> Vec<(Phase, Interval)> {

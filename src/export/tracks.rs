@@ -11,6 +11,8 @@ use crate::trace::{
 pub enum Record {
     Op(OpId),
     Call(CallId),
+    /// What this call submitted, which had not ended when the run hung.
+    Unfinished(CallId),
     Range(u32),
     Overhead(u32),
     Idle(u32),
@@ -23,6 +25,7 @@ impl Record {
         match self {
             Self::Op(op) => trace.ops[op].interval(),
             Self::Call(call) => trace.calls[call].interval(),
+            Self::Unfinished(call) => subject.unfinished[&call].1,
             Self::Range(at) => {
                 let range = &trace.ranges[at as usize];
                 Interval::new(range.start, range.end)
@@ -130,6 +133,10 @@ fn gpus(subject: &Subject, is_shown: &impl Fn(Record) -> bool) -> Vec<Group> {
         if scope.contains_stream(op.stream) && is_shown(Record::Op(id)) {
             ops[op.stream].push(Record::Op(id));
         }
+    }
+    for (&call, &(stream, _)) in subject.unfinished.iter().filter(|(_, it)| scope.contains_stream(it.0)) {
+        ops[stream].push(Record::Unfinished(call));
+        ops[stream].sort_by_key(|it| it.time(subject).start);
     }
     let mut streams = Vec::from_iter(trace.streams.ids().filter(|&id| !ops[id].is_empty()));
     streams.sort_by_key(|&id| (trace.streams[id].context, trace.streams[id].number));

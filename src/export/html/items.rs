@@ -39,6 +39,7 @@ pub struct Layout {
     pub record_count: usize,
     op_positions: IdVec<OpId, u32>,
     call_positions: IdVec<CallId, u32>,
+    unfinished_positions: FxHashMap<CallId, u32>,
 }
 
 const ABSENT: u32 = u32::MAX;
@@ -67,6 +68,7 @@ impl Layout {
             record_count,
             op_positions: vec![ABSENT; subject.trace.ops.len()].into(),
             call_positions: vec![ABSENT; subject.trace.calls.len()].into(),
+unfinished_positions: FxHashMap::default(),
         };
         tracks.iter().for_each(|records| layout.add_track(subject, records, bin_length));
         Self { groups, ..layout }
@@ -77,6 +79,7 @@ impl Layout {
         let position = match record {
             Record::Op(op) => self.op_positions[op],
             Record::Call(call) => self.call_positions[call],
+            Record::Unfinished(call) => *self.unfinished_positions.get(&call)?,
             _ => ABSENT,
         };
         (position != ABSENT).then_some(position as usize)
@@ -109,6 +112,7 @@ impl Layout {
                 _ if item.merged > 0 => {}
                 Record::Op(op) => self.op_positions[op] = position as u32,
                 Record::Call(call) => self.call_positions[call] = position as u32,
+Record::Unfinished(call) => _ = self.unfinished_positions.insert(call, position as u32),
                 _ => {}
             }
         }

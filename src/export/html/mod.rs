@@ -2,6 +2,7 @@
 
 mod columns;
 mod items;
+mod samples;
 mod story;
 #[cfg(test)]
 mod tests;
@@ -32,9 +33,10 @@ macro_rules! sources {
 const STYLES: [&str; 4] = sources![".css": "theme", "layout", "answer", "details"];
 
 /// The modules become one by losing their `import` lines, so their top-level names must differ.
-const SCRIPTS: [&str; 18] = sources![".js":
+const SCRIPTS: [&str; 22] = sources![".js":
     "dom", "format", "data", "lanes", "rows", "viewport", "palette", "search", "state", "brush",
-    "chain", "timeline", "axis", "answer", "details", "pointer", "controls", "main"
+    "chain", "timeline", "axis", "steps", "flame", "answer", "details", "pointer",
+    "splitter", "address", "controls", "main"
 ];
 
 /// Says whether the trace had to be summarised.
@@ -45,6 +47,7 @@ pub fn write(out: &mut dyn Write, subject: &Subject, title: &str) -> Result<bool
     let story = story::tell(subject, &layout, &tables, &causes, title);
     let mut blocks =
         vec![("story".to_owned(), serde_json::to_vec(&story)?), ("columns".into(), columns)];
+    blocks.push(("samples".into(), serde_json::to_vec(&samples::tell(subject))?));
     for (index, finding) in subject.diagnosis.findings.iter().enumerate() {
         if story::has_prediction(&layout, index, finding) {
             let times = columns::prediction(subject, &layout, finding);

@@ -99,6 +99,7 @@ pub fn tell(
         json!({
             "name": cause.name(),
             "summary": cause.summary(),
+            "fix": cause.explanation().fix,
             "idleNs": idle[*cause as usize],
             "isBlamed": blamed.contains(cause),
         })
@@ -110,6 +111,7 @@ pub fn tell(
         json!({
             "causes": Value::from_iter(finding.causes.iter().map(|&cause| rank(Some(cause)))),
             "gainNs": finding.predicted_ns.map(|_| at_p99.map_or(finding.gain_ns, |(gain, _)| gain.recorded_ns)),
+            "stepGainNs": finding.step.filter(|_| at_p99.is_none()).map(|it| it.untraced_ns),
             "p99Ns": at_p99.map(|(_, requests)| requests.p99_ns),
             "lostNs": finding.lost_ns,
             "where": Value::from_iter(finding.parts.iter().map(|part| words.place(part))),
@@ -130,6 +132,7 @@ pub fn tell(
         "extent": pair(layout.extent.hull(home)),
         "home": pair(home),
         "spanNs": scope.span_ns(),
+        "stepNs": subject.diagnosis.unit_ns().filter(|_| subject.diagnosis.steps.is_some()),
         "blind": Value::from_iter(trace.blind.iter().copied().map(pair)),
         "summarised": Value::from_iter(layout.summarised.iter().map(pair)),
         "causes": Value::from_iter(described),
@@ -150,7 +153,7 @@ fn tell_hang(subject: &Subject, layout: &Layout, hang: &Hang) -> Value {
             "what": what,
             "isInferred": is_inferred,
             "site": trace.call_site(call),
-            "item": layout.position(Record::Call(call)),
+            "item": layout.position(Record::Unfinished(call)).filter(|_| !relation.is_empty()).or(layout.position(Record::Call(call))),
         })
     };
     let chains = hang.chains.iter().filter(|chain| chain.len() > 1).map(|chain| {
@@ -173,6 +176,7 @@ fn tell_hang(subject: &Subject, layout: &Layout, hang: &Hang) -> Value {
     let lead = if hang.causes.is_empty() { "Next" } else { "Fix" };
     json!({
         "headline": hang.headline,
+        "hasCause": !hang.causes.is_empty(),
         "stall": subject.stall().map(pair),
         "advice": Value::from_iter(hang.fixes.iter().map(|fix| format!("{lead}: {fix}"))),
         "chains": Value::from_iter(chains),

@@ -32,7 +32,13 @@ export function buildAnswer(state) {
     ),
     story.hang ? make("p", "", story.hang.headline) : make("p", "muted", story.headline),
     ...(story.hang ? hangSection(state, story.hang) : []),
-    ...story.notices.map((notice) => make("p", "notice", notice)),
+    story.notices.length > 0 &&
+      make(
+        "details",
+        "notices",
+        make("summary", "", `${story.notices.length} ${story.notices.length === 1 ? "note" : "notes"} on the data`),
+        ...story.notices.map((notice) => make("p", "notice", notice)),
+      ),
     story.findings.length > 0 && make("h2", "", "Findings, by what a fix would gain"),
     make("ol", "", ...story.findings.map((finding, index) => findingCard(state, finding, index))),
     ...idleSection(state),
@@ -66,15 +72,18 @@ export function updateAnswer({ finding, prediction }) {
  * @param {number} index
  */
 function findingCard(state, finding, index) {
-  const { gainNs, p99Ns, lostNs, causes } = finding;
-  const share = (gainNs ?? 0) / Math.max(1, p99Ns ?? state.items.story.spanNs);
+  const { stepGainNs, p99Ns, lostNs, causes } = finding;
+  const { spanNs, stepNs } = state.items.story;
+  const gainNs = finding.gainNs === null ? null : (stepGainNs ?? finding.gainNs);
+  const [whole, unit] = p99Ns ? [p99Ns, " of p99"] : stepGainNs !== null && stepNs ? [stepNs, " of a step"] : [spanNs, stepNs ? ", once" : ""];
+  const share = (gainNs ?? 0) / Math.max(1, whole);
   const bar = make("span", "");
   bar.style.width = `${100 * share}%`;
   bar.style.background = `var(--${causeColour(state.items, causes[0])})`;
   const gain =
     gainNs === null
       ? make("span", "muted", `${duration(lostNs)} lost`)
-      : make("span", "gain", duration(gainNs), make("span", "muted", ` · ${percent(share)}${p99Ns ? " of p99" : ""}`));
+      : make("span", "gain", duration(gainNs), make("span", "muted", ` · ${percent(share)}${unit}`));
   const head = button(
     "",
     () => state.openFinding(index),
@@ -98,11 +107,16 @@ function findingCard(state, finding, index) {
     ...finding.paragraphs.map(paragraph),
     finding.hasPrediction && make("label", "switch", toggle, "Show the timeline after the fix"),
   );
-  return make("li", "card", head, body);
+  const card = make("li", "card", head, body);
+  card.addEventListener("click", ({ target }) => {
+    const isControl = target instanceof Element && target.closest("button, label");
+    if (!isControl && !getSelection()?.toString()) state.openFinding(index);
+  });
+  return card;
 }
 
 /** Sets a lead-in such as "Fix:" in bold, and keeps numbers on one line with their units. */
-function paragraph(/** @type {string} */ text) {
+export function paragraph(/** @type {string} */ text) {
   const lead = /^[A-Z][a-z]+:/.exec(text)?.[0] ?? "";
   const rest = text
     .slice(lead.length)

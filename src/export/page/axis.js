@@ -10,7 +10,7 @@ import { GUTTER } from "./viewport.js";
  * @param {string} id
  * @param {State} state
  */
-function cleared(id, { palette }) {
+export function cleared(id, { palette }) {
   const { pen, width, height } = surface(id);
   pen.fillStyle = palette.css("page");
   pen.fillRect(0, 0, width, height);
@@ -23,7 +23,7 @@ function cleared(id, { palette }) {
  * @param {State} state
  * @param {string} name
  */
-function frame({ pen, width, height }, { palette }, name) {
+export function frame({ pen, width, height }, { palette }, name) {
   pen.fillStyle = palette.css("panel");
   pen.fillRect(0, 0, GUTTER, height);
   pen.fillStyle = palette.css("line");

@@ -1,6 +1,6 @@
 // Paints the selection and the chain that it waited for.
 
-/** @import { State } from "./state.js" */
+/** @import { Placed, State } from "./state.js" */
 import { GUTTER } from "./viewport.js";
 
 /** @typedef {{x: number, y: number}} Point */
@@ -11,11 +11,23 @@ const BADGE_RADIUS = 7.5;
  * @param {CanvasRenderingContext2D} pen
  * @param {State} state
  */
-export function paintChain(pen, { chain, items, palette, rows, view }) {
+export function paintChains(pen, state) {
+  const [stall] = state.stalls;
+  if (stall) paintChain(pen, state, stall);
+  paintChain(pen, state, stall ? state.chain.slice(0, 1) : state.chain);
+}
+
+/**
+ * @param {CanvasRenderingContext2D} pen
+ * @param {State} state
+ * @param {Placed[]} chain
+ */
+function paintChain(pen, state, chain) {
+  const { palette, rows, view } = state;
   const ink = palette.css("text");
-  const boxes = chain.map(({ item, row, depth }) => {
-    const { top, height } = rows.box(row, depth);
-    const [left, right] = [view.clampedX(items.start[item]), view.clampedX(items.end[item])];
+  const boxes = chain.map((link) => {
+    const { top, height } = rows.box(link.row, link.depth);
+    const [left, right] = state.stretchOf(link).map((time) => view.clampedX(time));
     return { left, right, top, height, y: top + height / 2 };
   });
   pen.strokeStyle = pen.fillStyle = ink;

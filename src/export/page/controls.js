@@ -87,10 +87,10 @@ export function listenToControls(state) {
   };
   const clear = () => {
     box.value = "";
-    box.blur();
+    if (document.activeElement === box) byId("scroller").focus();
     runSearch(state, box);
     state.focus = null;
-    state.select(undefined);
+    state.compare(null);
   };
   /** @type {Record<string, () => void>} */
   const keys = {
@@ -98,6 +98,9 @@ export function listenToControls(state) {
     f: () => state.zoomToSelection(),
     p: () => state.togglePrediction(),
     t: () => state.toggleTheme(),
+    x: () => state.compare(state.slowest ?? null),
+    "[": () => state.compareNeighbour(-1),
+    "]": () => state.compareNeighbour(1),
     "+": () => zoom(0.5),
     "-": () => zoom(2),
     "/": () => (box.focus(), box.select()),
@@ -118,10 +121,13 @@ export function listenToControls(state) {
   box.addEventListener("input", () => runSearch(state, box));
   addEventListener("keydown", (event) => {
     if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
-    if (event.target === box && event.key !== "Escape") {
-      if (event.key === "Enter") goToMatch(state, event.shiftKey ? -1 : 1);
-      return;
+    const scroller = byId("scroller");
+    if (event.key === "Enter" && [box, scroller].some((it) => it === event.target)) {
+      // The other keys then move the view again.
+      scroller.focus({ preventScroll: true });
+      return goToMatch(state, event.shiftKey ? -1 : 1);
     }
+    if (event.target === box && event.key !== "Escape") return;
     byId("tooltip").hidden = true;
     if (startGliding(event.code)) return;
     const action = keys[event.key.toLowerCase()];

@@ -1,6 +1,7 @@
 // Unpacks what cuwhy wrote into the page. `html/columns.rs` and `html/story.rs` are the other side.
 
 import { byId } from "./dom.js";
+import { firstAbove } from "./lanes.js";
 
 /**
  * @typedef {[number, number]} Stretch Start and end, in nanoseconds on the trace's clock.
@@ -11,11 +12,11 @@ import { byId } from "./dom.js";
  * @typedef {{name: string, note: string, kind: "steps" | "idle" | "stream" | "ranges" | "calls" | "overhead", from: number, to: number}} Track
  *   It holds the items `from` to `to`, sorted by start.
  * @typedef {{name: string, isGpu: boolean, tracks: Track[]}} Group
- * @typedef {{name: string, summary: string, idleNs: number, isBlamed: boolean}} Cause
- * @typedef {{causes: number[], gainNs: number | null, p99Ns: number | null, lostNs: number, where: string[], paragraphs: string[],
+ * @typedef {{name: string, summary: string, fix: string, idleNs: number, isBlamed: boolean}} Cause
+ * @typedef {{causes: number[], gainNs: number | null, stepGainNs: number | null, p99Ns: number | null, lostNs: number, where: string[], paragraphs: string[],
  *   worst: Stretch, item: number | null, hasPrediction: boolean}} Finding
  * @typedef {{relation: string, what: string, isInferred: boolean, site: string | null, item: number | null}} Step
- * @typedef {{headline: string, stall: Stretch, advice: string[], chains: Step[][], openCalls: Step[], doubts: string[]}} Hang
+ * @typedef {{headline: string, hasCause: boolean, stall: Stretch, advice: string[], chains: Step[][], openCalls: Step[], doubts: string[]}} Hang
  *
  * @typedef {object} Story
  * @property {string} title
@@ -26,6 +27,7 @@ import { byId } from "./dom.js";
  * @property {Stretch} extent All that was recorded.
  * @property {Stretch} home The span, from its first moment to its last.
  * @property {number} spanNs
+ * @property {number | null} stepNs The time that a gain in each step is taken off.
  * @property {Stretch[]} blind Where GPU records are missing.
  * @property {Stretch[]} summarised
  * @property {Cause[]} causes Those that deserve a colour come first.
@@ -38,6 +40,8 @@ import { byId } from "./dom.js";
  *
  * @typedef {{item: number, name?: string, reason: Reason | undefined, target: number, waits?: Waits}} Link
  *   One step of a chain.
+ * @typedef {{rows: [number, number, number][], nodes: [number, string][]}} Samples
+ *   A row has a start, a length and a node; a node has its parent and its name. Nodes count from 1.
  * @typedef {{start: Float64Array, end: Float64Array, hollow?: Float64Array}} Times
  */
 
@@ -127,7 +131,7 @@ class Waits {
  * @param {Step[]} steps
  * @returns {Link[]}
  */
-function stalledChain(steps) {
+export function stalledChain(steps) {
   return steps.flatMap(({ item, what }, at) => {
     const next = steps.at(at + 1);
     const reason = next && {
@@ -145,9 +149,11 @@ export class Items {
   /**
    * @param {Story} story
    * @param {Reader} reader
+   * @param {Samples} samples
    */
-  constructor(story, reader) {
+  constructor(story, reader, samples) {
     this.story = story;
+    this.samples = samples;
     this.tracks = story.groups.flatMap((group) => group.tracks);
     const count = (this.count = this.tracks.at(-1)?.to ?? 0);
     this.start = new Float64Array(count);
@@ -171,6 +177,11 @@ export class Items {
   }
 
   /** @param {number} item */
+  length(item) {
+    return this.end[item] - this.start[item];
+  }
+
+  /** @param {number} item */
   labelOf(item) {
     return this.story.labels[this.label[item]];
   }
@@ -186,14 +197,44 @@ export class Items {
   }
 
   /**
+   * The GPU's whole gap, of which an idle block is one cause's part.
+   * @param {number} item
+   * @returns {Stretch}
+   */
+  gapAround(item) {
+    const { from, to } = this.trackOf(item);
+    let [first, last] = [item, item];
+    while (first > from && this.end[first - 1] === this.start[first]) first--;
+    while (last + 1 < to && this.start[last + 1] === this.end[last]) last++;
+    return [this.start[first], this.end[last]];
+  }
+
+  /**
+   * An idle block lasts until the next work on its GPU.
+   * @param {number} item
+   * @returns {Link}
+   */
+  idleLink(item) {
+    const track = this.trackOf(item);
+    const gpu = this.story.groups.find(({ tracks }) => tracks.includes(track));
+    let target = NOTHING;
+    for (const { kind, from, to } of gpu?.tracks ?? []) {
+      const next = firstAbove(this.start, this.end[item] - 0.5, from, to);
+      const isSooner = target < 0 || this.start[next] < this.start[target];
+      if (kind === "stream" && next < to && isSooner) target = next;
+    }
+    const cause = this.labelOf(item).cause ?? null;
+    const reason = { text: "lasts until", cause, isInferred: false, holdsEnd: true };
+    return { item, target, reason: target < 0 ? undefined : reason };
+  }
+
+  /**
    * The item, what it waited for, what that waited for, and so on.
    * @param {number} item
    * @param {number} length
    */
   chain(item, length) {
-    const stall = this.story.hang?.chains.find((steps) => steps[0].item === item);
-    if (stall) return stalledChain(stall);
-    const chain = [this.waits.link(item, item)];
+    const chain = [this.labelOf(item).style === "idle" ? this.idleLink(item) : this.waits.link(item, item)];
     while (chain.length < length) {
       const last = chain[chain.length - 1];
       if (last.target < 0) break;
@@ -229,6 +270,7 @@ export class Items {
 }
 
 export async function load() {
-  const [story, columns] = await Promise.all([unpack("story"), unpack("columns")]);
-  return new Items(JSON.parse(new TextDecoder().decode(story)), new Reader(columns));
+  const [story, samples, columns] = await Promise.all(["story", "samples", "columns"].map(unpack));
+  const parse = (/** @type {Uint8Array} */ bytes) => JSON.parse(new TextDecoder().decode(bytes));
+  return new Items(parse(story), new Reader(columns), parse(samples));
 }

@@ -68,6 +68,8 @@ export class Lane {
  */
 export function splitIntoLanes(track, times) {
   const { start, end } = times;
+  // Overheads of all threads share a row, and seldom have anything in sight.
+  const most = track.kind === "overhead" ? 1 : MAX_LANES;
   const order = new Uint32Array(track.to - track.from);
   let isSorted = true;
   for (let item = track.from; item < track.to; item++) {
@@ -81,7 +83,7 @@ export function splitIntoLanes(track, times) {
   const freeAt = new Float64Array(MAX_LANES).fill(-Infinity);
   for (let at = 0; at < order.length; at++) {
     let depth = 0;
-    while (depth < MAX_LANES - 1 && freeAt[depth] > start[order[at]]) depth++;
+    while (depth < most - 1 && freeAt[depth] > start[order[at]]) depth++;
     freeAt[depth] = end[order[at]];
     sizes[(depths[at] = depth)]++;
   }

@@ -1,5 +1,6 @@
 // Starts the page, and keeps the screen in step with the state.
 
+import { readAddress, writeAddress } from "./address.js";
 import { buildAnswer, updateAnswer } from "./answer.js";
 import { paintOverview, paintRuler } from "./axis.js";
 import { listenToControls } from "./controls.js";
@@ -8,9 +9,11 @@ import { updateDetails } from "./details.js";
 import { byId } from "./dom.js";
 import { duration, instant } from "./format.js";
 import { listenToPointer } from "./pointer.js";
+import { listenToSplitter } from "./splitter.js";
 import { State } from "./state.js";
-import { paintTimeline } from "./timeline.js";
-import { GUTTER } from "./viewport.js";
+import { listenToSteps, paintSteps } from "./steps.js";
+import { namesWidth, paintTimeline } from "./timeline.js";
+import { GUTTER, widenGutter } from "./viewport.js";
 
 async function start() {
   const prefersDark = matchMedia("(prefers-color-scheme: dark)");
@@ -23,11 +26,13 @@ async function start() {
   function paint() {
     isPaintDue = false;
     const { view } = state;
+    paintSteps(state);
     paintOverview(state);
     paintRuler(state);
     paintTimeline(state);
     const from = instant(view.start, Math.min(1000, view.length / 100));
     byId("window").textContent = `${duration(view.length)} from ${from}`;
+    writeAddress(state);
   }
 
   function repaint() {
@@ -50,9 +55,15 @@ async function start() {
   }
 
   buildAnswer(state);
-  state.select(state.items.story.hang?.chains[0]?.[0].item ?? undefined);
+  widenGutter(Math.min(namesWidth(state), 0.35 * scroller.clientWidth));
+  listenToSteps(state);
   listenToPointer(state);
+  listenToSplitter(layOut);
   listenToControls(state);
+  state.showTypical();
+  state.select(state.stalls[0]?.[0]?.item);
+  await readAddress(state);
+  addEventListener("hashchange", () => readAddress(state));
   scroller.addEventListener("scroll", repaint);
   addEventListener("resize", layOut);
   prefersDark.addEventListener("change", () => state.setTheme(systemTheme()));

@@ -1,6 +1,6 @@
 // The style sheet's colours, in the forms that a canvas needs, and which item gets which.
 
-/** @import { Items } from "./data.js" */
+/** @import { Hang, Items } from "./data.js" */
 
 /** More hues than this cannot be told apart by everybody. Other causes are grey, and named. */
 export const CAUSE_COLOURS = 4;
@@ -17,6 +17,14 @@ export function causeColour(items, cause) {
   return hasOwn ? `cause-${cause}` : "cause-other";
 }
 
+/**
+ * Its first cause has the first colour. Without one, that colour is a finding's.
+ * @param {Hang} hang
+ */
+export function hangColour(hang) {
+  return hang.hasCause ? "cause-0" : "stuck";
+}
+
 export class Palette {
   /** @param {Items} items */
   constructor(items) {
@@ -27,9 +35,11 @@ export class Palette {
     this.known = new Map();
     const { causes, hang, labels, reasons } = items.story;
     this.causes = causes.map((_, cause) => this.get(causeColour(items, cause)));
-    this.labels = labels.map(({ style, cause, isOpen }) =>
-      cause === undefined ? this.get(isOpen && hang ? "cause-0" : style) : this.causes[cause],
-    );
+    this.labels = labels.map(({ style, cause, isOpen }) => {
+      if (isOpen && hang) return this.get(hangColour(hang));
+      const isColoured = cause !== undefined && (style === "idle" || causes[cause].isBlamed);
+      return isColoured ? this.causes[cause] : this.get(style);
+    });
     const grey = this.get("cause-other");
     /** A call that was held takes the colour of the cause, if that has one. */
     this.held = reasons.map(({ cause, holdsEnd }) =>

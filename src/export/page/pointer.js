@@ -1,10 +1,12 @@
 // Mouse, trackpad and touch.
 
+/** @import { Child } from "./dom.js" */
 /** @import { State } from "./state.js" */
 import { causeChip } from "./answer.js";
 import { itemTitle } from "./details.js";
 import { byId, fill, make } from "./dom.js";
 import { duration, instant } from "./format.js";
+import { stepAt } from "./steps.js";
 import { GUTTER } from "./viewport.js";
 
 /** Less movement than this is a click. */
@@ -21,7 +23,7 @@ export const pointer = { x: /** @type {number | undefined} */ (undefined) };
 function under({ rows, view }, { offsetX: x, offsetY }) {
   const y = offsetY + byId("scroller").scrollTop;
   const row = rows.at(y);
-  const time = view.time(x);
+  const time = view.time(x) - (row?.section.shift ?? 0);
   if (!row || x < GUTTER) return { row, time };
   const depth = Math.floor(((y - row.top) / row.height) * row.lanes.length);
   const item = row.lanes[depth]?.itemAt(time, SLACK_PIXELS * view.nsPerPixel);
@@ -67,12 +69,11 @@ function hint(state, event) {
 }
 
 /**
- * @param {State} state
+ * @param {Child[]} content
  * @param {MouseEvent} event
  */
-function showTooltip(state, event) {
+function showTooltip(content, event) {
   const tooltip = byId("tooltip");
-  const content = hint(state, event);
   tooltip.hidden = content.length === 0;
   fill(tooltip, ...content);
   const place = (
@@ -89,12 +90,14 @@ function showTooltip(state, event) {
  * @param {(start: PointerEvent, last: PointerEvent, now: PointerEvent) => void} drag
  * @param {(event: PointerEvent) => void} click
  */
-function onDrag(element, drag, click) {
+export function onDrag(element, drag, click) {
   /** @type {PointerEvent | undefined} */
   let start;
   /** @type {PointerEvent | undefined} Set once the pointer has moved far enough. */
   let last;
   element.addEventListener("pointerdown", (event) => {
+    // A second finger makes it a pinch.
+    if (!event.isPrimary) start = undefined;
     if (event.button !== 0 || !event.isPrimary) return;
     [start, last] = [event, undefined];
     element.setPointerCapture(event.pointerId);
@@ -132,6 +135,30 @@ function turnWheel(state, event) {
   state.repaint();
 }
 
+/**
+ * Two fingers on a screen. A trackpad's pinch arrives as a wheel.
+ * @param {State} state
+ * @param {HTMLElement} element
+ */
+function onPinch(state, element) {
+  /** @type {Map<number, number>} */
+  const fingers = new Map();
+  element.addEventListener("pointerdown", (event) => fingers.set(event.pointerId, event.offsetX));
+  for (const type of /** @type {const} */ (["pointerup", "pointercancel"])) {
+    addEventListener(type, (event) => fingers.delete(event.pointerId));
+  }
+  element.addEventListener("pointermove", ({ pointerId, offsetX }) => {
+    const before = fingers.get(pointerId);
+    const other = [...fingers].find(([id]) => id !== pointerId)?.[1];
+    if (before === undefined) return;
+    fingers.set(pointerId, offsetX);
+    if (other === undefined) return;
+    const spread = (/** @type {number} */ x) => Math.max(20, Math.abs(x - other));
+    state.view.zoom(spread(before) / spread(offsetX), other);
+    state.repaint();
+  });
+}
+
 /** @param {State} state */
 export function listenToPointer(state) {
   const { overview, view } = state;
@@ -147,6 +174,7 @@ export function listenToPointer(state) {
     (start, last, now) => {
       if (start.shiftKey) {
         state.focus = { stretch: between(view, start, now), name: "", colour: "accent" };
+        state.select(undefined);
       } else {
         view.pan(last.x - now.x);
         byId("scroller").scrollTop += last.y - now.y;
@@ -155,7 +183,10 @@ export function listenToPointer(state) {
     },
     (event) => {
       const { row, item, afterGap } = under(state, event);
-      if (!row?.isHeading) return state.select(item ?? afterGap);
+      const chosen = item ?? afterGap;
+      const isCopy = row && !state.rows.recorded.includes(row.section);
+      if (isCopy && chosen !== undefined) return state.selectIn(chosen, row);
+      if (!row?.isHeading) return state.select(chosen);
       row.section.isFolded = !row.section.isFolded;
       state.refresh();
     },
@@ -169,11 +200,18 @@ export function listenToPointer(state) {
     },
   );
 
+  onPinch(state, timeline);
+  byId("steps").addEventListener("pointermove", (event) => {
+    const { items } = state;
+    const step = stepAt(state, event);
+    showTooltip(step === undefined ? [] : [`${items.labelOf(step).name}: ${duration(items.length(step))}`], event);
+  });
+  byId("steps").addEventListener("pointerleave", () => (byId("tooltip").hidden = true));
   timeline.addEventListener("dblclick", () => state.zoomToSelection());
   timeline.addEventListener("pointermove", (event) => {
     pointer.x = event.offsetX >= GUTTER ? event.offsetX : undefined;
     if (event.buttons) byId("tooltip").hidden = true;
-    else showTooltip(state, event);
+    else showTooltip(hint(state, event), event);
   });
   timeline.addEventListener("pointerleave", () => {
     pointer.x = undefined;

@@ -38,6 +38,8 @@ export class Section {
     this.times = times;
     this.isPredicted = times !== items;
     this.isFolded = false;
+    /** How much later it is drawn than it ran. */
+    this.shift = 0;
     /** @type {Row[]} */
     this.rows = [];
     this.add({ name, isHeading: true });
@@ -53,6 +55,19 @@ export class Section {
       const repeatsName = this.rows.at(-1)?.name === track.name;
       this.add({ name: track.name, note: track.note, repeatsName, track, lanes });
     }
+  }
+
+  /**
+   * The same rows, drawn at another time.
+   * @param {number} shift
+   * @param {string} name
+   * @returns {Section}
+   */
+  shifted(shift, name) {
+    const section = Object.assign(Object.create(Section.prototype), this, { shift, isFolded: false });
+    const rows = this.rows.filter(({ concurrency, track }) => !concurrency && track?.kind !== "overhead");
+    section.rows = rows.map((row) => ({ ...row, section, name: row.isHeading ? name : row.name }));
+    return section;
   }
 
   /** @param {Partial<Row> & {name: string}} row */
@@ -76,6 +91,8 @@ export class Rows {
     this.recorded = items.story.groups.map((group) => new Section(items, group, items, group.name));
     /** @type {Section[]} */
     this.predicted = [];
+    /** @type {Section[]} A typical step, under the chosen one. */
+    this.typical = [];
     /** @type {Row[]} */
     this.shown = [];
     this.height = 0;
@@ -106,7 +123,7 @@ export class Rows {
   layOut(room) {
     const sections = this.recorded.flatMap((section) => [
       section,
-      ...this.predicted.filter(({ group }) => group === section.group),
+      ...[...this.predicted, ...this.typical].filter(({ group }) => group === section.group),
     ]);
     this.shown = sections.flatMap(({ rows, isFolded }) => (isFolded ? rows.slice(0, 1) : rows));
     const free = this.shown.reduce((left, row) => left - fixedHeight(row), room - BOTTOM_MARGIN);

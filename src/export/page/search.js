@@ -1,4 +1,4 @@
-// Finds items by name or by call site.
+// Finds items by name, by their stream or thread, or by a line or function that called them.
 
 /** @import { Items } from "./data.js" */
 /** @import { Lane } from "./lanes.js" */
@@ -13,11 +13,14 @@ export class Search {
     const has = (/** @type {string} */ text = "") =>
       words !== "" && text.toLowerCase().includes(words);
     const labels = items.story.labels.map(({ name, full }) => has(name) || has(full));
-    const places = [false, ...items.story.places.map(({ site }) => has(site))];
+    const places = [false, ...items.story.places.map(({ site, frames }) => has(site) || frames.some(has))];
+    const tracks = items.tracks.filter(({ name, kind }) => kind !== "idle" && has(name));
     this.items = items;
     this.isActive = words !== "";
     this.isMatch = (/** @type {number} */ item) =>
-      !items.merged[item] && (labels[items.label[item]] || places[items.place[item]]);
+      !items.merged[item] && (labels[items.label[item]] ||
+        places[items.place[item]] ||
+        tracks.some(({ from, to }) => from <= item && item < to));
     /** @type {WeakMap<Lane, Lane>} */
     this.lanes = new WeakMap();
     /** @type {number[]} In no order of time, since sorting a million would stall typing. */

@@ -2,11 +2,15 @@
 
 /** @import { Items, Link, Stretch } from "./data.js" */
 /** @import { Row } from "./rows.js" */
+import { stalledChain } from "./data.js";
 import { byId } from "./dom.js";
-import { causeColour, Palette } from "./palette.js";
+import { duration } from "./format.js";
+import { causeColour, hangColour, Palette } from "./palette.js";
 import { Rows } from "./rows.js";
 import { Search } from "./search.js";
 import { padded, Viewport } from "./viewport.js";
+
+/** @typedef {Link & {row: Row, depth: number}} Placed */
 
 export const CHAIN_STEPS = 6;
 
@@ -27,10 +31,22 @@ export class State {
     this.home = padded(home, 0.01);
     this.view = new Viewport(padded(extent, 0.05), this.home);
     this.overview = new Viewport(this.home, this.home);
-    /** @type {(Link & {row: Row, depth: number})[]} The selection, then what it waited for. */
+    /** @type {Placed[]} The selection, then what it waited for. */
     this.chain = [];
+    /** The chains of a hang, which stay whatever is selected. */
+    this.stalls = (hang?.chains ?? []).map((steps) => this.placed(stalledChain(steps)));
     /** @type {{stretch: Stretch, name: string, colour: string} | null} */
-    this.focus = hang && { stretch: hang.stall, name: "no progress for ", colour: "cause-0" };
+    this.focus = hang && { stretch: hang.stall, name: "no progress for ", colour: hangColour(hang) };
+    const phases = items.tracks.find(({ kind }) => kind === "steps") ?? { from: 0, to: 0 };
+    const all = Array.from({ length: phases.to - phases.from }, (_, at) => phases.from + at);
+    /** The items that are steps, in order. */
+    this.steps = all.filter((item) => items.labelOf(item).style === "step" && !items.merged[item]);
+    const byTime = this.steps.toSorted((a, b) => items.length(a) - items.length(b));
+    /** @type {number | undefined} */
+    this.typical = byTime[Math.floor((byTime.length - 1) / 2)];
+    this.slowest = byTime.at(-1);
+    /** @type {number | null} The step that is shown beside the typical one. */
+    this.step = null;
     /** The open finding. */
     this.finding = findings.length > 0 && !hang ? 0 : null;
     /** @type {number | null} The finding whose prediction is shown. */
@@ -48,11 +64,62 @@ export class State {
     this.repaint();
   }
 
+  /** @param {Link[]} links */
+  placed(links) {
+    return links.map((link) => ({ ...link, ...this.rows.find(link.item) }));
+  }
+
   /** @param {number | undefined} item */
   select(item, steps = CHAIN_STEPS) {
-    const chain = item === undefined ? [] : this.items.chain(item, steps);
-    this.chain = chain.map((link) => ({ ...link, ...this.rows.find(link.item) }));
+    this.chain = item === undefined ? [] : this.placed(this.items.chain(item, steps));
     this.refresh();
+  }
+
+  /**
+   * Selects an item as a prediction or a typical step draws it.
+   * @param {number} item
+   * @param {Row} row
+   */
+  selectIn(item, row) {
+    const depth = row.lanes.findIndex((lane) => lane.members.includes(item));
+    this.chain = [{ item, row, depth, reason: undefined, target: -1 }];
+    this.refresh();
+  }
+
+  /** Start-up is seldom what the reader came for. */
+  showTypical() {
+    const { items, typical } = this;
+    if (typical !== undefined && !items.story.hang) {
+      this.show(padded([items.start[typical], items.end[typical]], 0.25));
+    }
+  }
+
+  /**
+   * Shows a step with the typical one under it, both from their starts.
+   * @param {number | null} step
+   */
+  compare(step) {
+    const { items, rows, typical } = this;
+    this.step = step;
+    rows.typical = [];
+    if (step !== null && typical !== undefined) {
+      const [start, usual] = [items.start[step], items.length(typical)];
+      const name = `A typical step (${items.labelOf(typical).name}, ${duration(usual)})`;
+      const sections = step === typical ? [] : rows.recorded;
+      rows.typical = sections.map((it) => it.shifted(start - items.start[typical], `${name} · ${it.group.name}`));
+      this.hidePrediction();
+      this.focus = { stretch: [start, items.end[step]], name: `${items.labelOf(step).name}: `, colour: "accent" };
+      this.show(padded([start, start + Math.max(usual, items.length(step))], 0.05));
+      byId("scroller").scrollTop = 0;
+    }
+    this.select(undefined);
+  }
+
+  /** @param {1 | -1} direction */
+  compareNeighbour(direction) {
+    const { steps, step, typical } = this;
+    const next = steps[steps.indexOf(step ?? typical ?? -1) + direction];
+    if (next !== undefined) this.compare(next);
   }
 
   /**
@@ -81,20 +148,33 @@ export class State {
     }
   }
 
+  /**
+   * Where an item of a chain is drawn.
+   * @param {Placed} link
+   * @returns {Stretch}
+   */
+  stretchOf({ item, row: { section } }) {
+    return [section.times.start[item] + section.shift, section.times.end[item] + section.shift];
+  }
+
   zoomToSelection() {
-    const { selection, items } = this;
-    if (selection !== undefined)
-      this.show(padded([items.start[selection], items.end[selection]], 0.5));
+    if (this.chain.length > 0) this.show(padded(this.stretchOf(this.chain[0]), 0.5));
     else if (this.focus) this.show(padded(this.focus.stretch, 0.1));
   }
 
   /** @param {1 | -1} direction */
   selectNeighbour(direction) {
-    if (this.chain.length === 0) return;
+    if (this.chain.length === 0) {
+      const lane = this.rows.shown.find(({ track }) => track?.kind === "stream")?.lanes[0];
+      const first = lane?.itemAt(this.view.start + this.view.length / 2, Infinity);
+      return first === undefined ? undefined : this.reveal(first);
+    }
     const [{ item, row, depth }] = this.chain;
     const { members } = row.lanes[depth];
     const neighbour = members[members.indexOf(item) + direction];
-    if (neighbour !== undefined) this.reveal(neighbour);
+    if (neighbour === undefined) return;
+    if (this.rows.recorded.includes(row.section)) this.reveal(neighbour);
+    else this.selectIn(neighbour, row);
   }
 
   /**
@@ -105,16 +185,21 @@ export class State {
     const { worst, item, causes } = this.items.story.findings[index];
     this.finding = index;
     if (this.prediction !== index) this.hidePrediction();
+    [this.step, this.rows.typical] = [null, []];
     this.focus = { stretch: worst, name: "worst: ", colour: causeColour(this.items, causes[0]) };
     if (item !== null) this.rows.find(item).row.section.isFolded = false;
     this.select(item ?? undefined);
     this.show(padded(worst, 1.5));
-    if (item !== null) this.scrollTo(this.chain[0].row);
+    // The streams show what was lost, and the panel below shows the call.
+    byId("scroller").scrollTop = 0;
+    const onGpu = this.chain.find(({ row }) => row.section.group.isGpu);
+    if (onGpu) this.scrollTo(onGpu.row);
   }
 
   hidePrediction() {
     this.prediction = null;
     this.rows.predicted = [];
+    if (this.chain[0]?.row.section.isPredicted) this.chain = [];
   }
 
   async togglePrediction() {
@@ -131,6 +216,7 @@ export class State {
     );
     this.rows.predict(times, `Predicted after fix ${finding + 1}: ${names.join(" + ")}`);
     this.prediction = finding;
+    [this.step, this.rows.typical] = [null, []];
     this.focus = null;
     this.select(undefined);
     this.show(this.home);

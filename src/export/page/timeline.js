@@ -3,7 +3,7 @@
 /** @import { Row } from "./rows.js" */
 /** @import { State } from "./state.js" */
 import { Brush, fitted, hatch } from "./brush.js";
-import { paintChain } from "./chain.js";
+import { paintChains } from "./chain.js";
 import { byId, surface } from "./dom.js";
 import { duration } from "./format.js";
 import { firstAbove } from "./lanes.js";
@@ -12,6 +12,20 @@ import { GUTTER } from "./viewport.js";
 const DIMMED = 0.18;
 /** Boundaries that are closer than this would hide the work. */
 const MIN_STEP_PIXELS = 12;
+
+/**
+ * The width that the rows' names need.
+ * @param {State} state
+ */
+export function namesWidth({ palette, rows }) {
+  const { pen } = surface("timeline");
+  const measure = (/** @type {string} */ text, /** @type {number} */ size) => {
+    pen.font = palette.font(400, size);
+    return pen.measureText(text).width;
+  };
+  const named = rows.recorded.flatMap((it) => it.rows).filter(({ track }) => track);
+  return named.reduce((most, row) => Math.max(most, measure(row.name, 12) + measure(row.note, 10) + 24), 0);
+}
 
 /** @param {State} state */
 export function paintTimeline(state) {
@@ -32,7 +46,11 @@ export function paintTimeline(state) {
   paintFocus(pen, state, scrollTop, height);
   const brush = new Brush(pen, view);
   pen.font = palette.font();
-  for (const row of rows) paintRow(brush, state, row);
+  for (const row of rows) {
+    const { shift } = row.section;
+    paintRow(shift ? new Brush(pen, view.earlier(shift)) : brush, state, row);
+    if (shift) veilOtherSteps(pen, state, row, width);
+  }
   pen.fillStyle = palette.css("panel");
   pen.fillRect(0, scrollTop, GUTTER, height);
   pen.fillStyle = palette.css("line");
@@ -42,7 +60,7 @@ export function paintTimeline(state) {
   pen.beginPath();
   pen.rect(GUTTER, scrollTop, width, height);
   pen.clip();
-  paintChain(pen, state);
+  paintChains(pen, state);
   pen.restore();
 }
 
@@ -86,8 +104,8 @@ function paintFocus(pen, { focus, palette, view }, top, height) {
  * @param {Row} row
  */
 function paintRow(brush, state, row) {
-  const { items, palette, rows, search, view } = state;
-  const { pen } = brush;
+  const { items, palette, rows, search } = state;
+  const { pen, view } = brush;
   if (row.concurrency) {
     // A prediction is drawn to the scale of its recording, so that the two can be compared.
     const peers = [...rows.recorded, ...rows.predicted].filter(
@@ -99,8 +117,9 @@ function paintRow(brush, state, row) {
     if (row.section.isPredicted) paintSaving(pen, state, row);
   }
   const nameOf = (/** @type {number} */ item) => {
-    const { name, isOpen } = items.labelOf(item);
-    return items.merged[item] ? "" : isOpen ? `${name} · never returned` : name;
+    const { name, isOpen, style } = items.labelOf(item);
+    const fate = style === "kernel" ? "never ended" : "never returned";
+    return items.merged[item] ? "" : isOpen ? `${name} · ${fate}` : name;
   };
   pen.globalAlpha = search.isActive ? DIMMED : 1;
   if (row.gaps) {
@@ -125,6 +144,20 @@ function paintRow(brush, state, row) {
       if (right - left >= 1) hatch(pen, left, right, rows.box(row, 0), palette.css("cause-other"));
     }
   }
+}
+
+/**
+ * @param {CanvasRenderingContext2D} pen
+ * @param {State} state
+ * @param {Row} row
+ * @param {number} width
+ */
+function veilOtherSteps(pen, { items, palette, typical = 0, view }, row, width) {
+  const times = [items.start[typical], items.end[typical]];
+  const [left, right] = times.map((time) => view.clampedX(time + row.section.shift));
+  pen.fillStyle = `${palette.css("page")}d0`;
+  pen.fillRect(0, row.top, left, row.height);
+  pen.fillRect(right, row.top, width, row.height);
 }
 
 /**
@@ -167,7 +200,7 @@ function paintName(pen, { palette }, row, width) {
     const y = row.top + row.height / 2;
     pen.fillStyle = palette.css("band");
     pen.fillRect(0, row.top, width, row.height);
-    pen.fillStyle = palette.css(row.section.isPredicted ? "accent" : "text");
+    pen.fillStyle = palette.css(row.section.isPredicted || row.section.shift ? "accent" : "text");
     pen.beginPath();
     const corners = row.section.isFolded
       ? [

@@ -3,8 +3,13 @@
 /** @import { Stretch } from "./data.js" */
 
 /** The width of the rows' names, left of the time axis. */
-export const GUTTER = 168;
+export let GUTTER = 168;
 const SHORTEST_NS = 50;
+
+/** @param {number} width What the longest name needs. */
+export function widenGutter(width) {
+  GUTTER = Math.max(GUTTER, Math.ceil(width));
+}
 
 /**
  * @param {Stretch} stretch
@@ -27,6 +32,16 @@ export class Viewport {
     this.end = shown[1];
     /** Of the time axis, in pixels. */
     this.width = 1;
+  }
+
+  /**
+   * The view in which what is drawn this much later lies where it should.
+   * @param {number} shift
+   */
+  earlier(shift) {
+    const view = new Viewport(this.limits, [this.start - shift, this.end - shift]);
+    view.width = this.width;
+    return shift ? view : this;
   }
 
   get length() {

@@ -1,0 +1,49 @@
+// Keeps the view in the address, so that a reload or a colleague sees the same.
+
+/** @import { State } from "./state.js" */
+import { byId } from "./dom.js";
+
+/** Browsers limit how often the address may change. */
+const SETTLING_MS = 150;
+/** @type {number | undefined} */
+let pendingAddress;
+
+/** @param {State} state */
+export function writeAddress(state) {
+  clearTimeout(pendingAddress);
+  pendingAddress = setTimeout(() => {
+    const { chain, finding, prediction, rows, step, view } = state;
+    const fields = {
+      from: Math.round(view.start),
+      to: Math.round(view.end),
+      item: rows.recorded.includes(chain[0]?.row.section) ? chain[0].item : null,
+      finding: finding === null ? null : finding + 1,
+      fixed: prediction === null ? null : 1,
+      step: step === null ? null : state.steps.indexOf(step) + 1,
+      top: Math.round(byId("scroller").scrollTop) || null,
+      search: /** @type {HTMLInputElement} */ (byId("search")).value || null,
+    };
+    const given = Object.entries(fields).flatMap(([key, it]) => (it === null ? [] : [[key, `${it}`]]));
+    history.replaceState(null, "", `#${new URLSearchParams(given)}`);
+  }, SETTLING_MS);
+}
+
+/**
+ * What does not fit this page is passed over.
+ * @param {State} state
+ */
+export async function readAddress(state) {
+  const fields = new URLSearchParams(location.hash.slice(1));
+  const number = (/** @type {string} */ key) => Number.parseInt(fields.get(key) ?? "");
+  const [from, to, item, finding] = ["from", "to", "item", "finding"].map(number);
+  if (!(from < to)) return;
+  if (state.items.story.findings[finding - 1]) state.finding = finding - 1;
+  if (fields.has("fixed") !== (state.prediction !== null)) await state.togglePrediction();
+  state.compare(state.steps[number("step") - 1] ?? null);
+  state.select(item >= 0 && item < state.items.count ? item : undefined);
+  state.show([from, to]);
+  byId("scroller").scrollTop = number("top") || 0;
+  const box = /** @type {HTMLInputElement} */ (byId("search"));
+  box.value = fields.get("search") ?? "";
+  box.dispatchEvent(new Event("input"));
+}
