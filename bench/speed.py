@@ -117,9 +117,7 @@ def run_once(command: list[str]) -> Cost:
     return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024)
 
 
-def measure(
-    commands: dict[str, list[str]], traces: list[Path], runs: int
-) -> list[dict[str, Cost]]:
+def measure(commands: dict[str, list[str]], traces: list[Path], runs: int) -> list[dict[str, Cost]]:
     """Commands and traces take turns, so a busy spell on the machine falls on all of them."""
     costs: list[dict[str, list[Cost]]] = [{name: [] for name in commands} for _ in traces]
     for _ in range(runs):
@@ -186,8 +184,12 @@ def time_longest(cuwhy: str, work: Path, runs: int, goals: Targets) -> None:
     traces = [made(work / f"readback-{n}-0.sqlite", partial(tile_nsys, copies=n, streams=0)) for n in [1320, 10732]]
     long, longest = (costs[REPORT] for costs in measure({REPORT: [cuwhy, "report"]}, traces, runs))
     goals.at_most("Memory, 100 M records", longest.peak_bytes / 2**20, 1024, " MiB")
-    goals.at_most(f"Time for 100 M records ({longest.seconds:.1f} s), over 12.3 M", longest.seconds / long.seconds, 10, "×")
-    reports = [json.loads(subprocess.check_output([cuwhy, "report", "--json", traces[0], *it])) for it in ([], ["--exact"])]
+    goals.at_most(
+        f"Time for 100 M records ({longest.seconds:.1f} s), over 12.3 M", longest.seconds / long.seconds, 10, "×"
+    )
+    reports = [
+        json.loads(subprocess.check_output([cuwhy, "report", "--json", traces[0], *it])) for it in ([], ["--exact"])
+    ]
     own, exact = (100 * report["findings"][0]["gain_ns"] / report["span_ns"] for report in reports)
     goals.at_most("First gain beside `--exact`, 12.3 M records", abs(own - exact), 2, " points")
 

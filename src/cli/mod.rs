@@ -24,6 +24,8 @@ mod snapshot;
 #[cfg(target_os = "linux")]
 mod tracing;
 mod view;
+#[cfg(target_os = "linux")]
+mod watch;
 mod whatif;
 mod why;
 
@@ -68,6 +70,9 @@ enum Command {
     Doctor(doctor::Args),
     #[cfg(target_os = "linux")]
     Env(env::Args),
+    #[cfg(target_os = "linux")]
+    #[command(hide = true)]
+    Watch,
     Completions(completions::Args),
     Man(man::Args),
 }
@@ -94,6 +99,8 @@ pub fn main() -> ExitCode {
         Command::Doctor(args) => doctor::run(args),
         #[cfg(target_os = "linux")]
         Command::Env(args) => env::run(args),
+        #[cfg(target_os = "linux")]
+        Command::Watch => watch::run(),
         Command::Completions(args) => completions::run(args),
         Command::Man(args) => man::run(args),
     };

@@ -6,7 +6,9 @@ use super::Subject;
 use super::subject::Phase;
 use super::tracks::Record;
 use crate::causes::Cause;
-use crate::trace::{ApiId, OverheadKind, RangeKind, TextId, Trace, Work, WorkId, short_function_name};
+use crate::trace::{
+    ApiId, OverheadKind, RangeKind, TextId, Trace, Work, WorkId, short_function_name,
+};
 use crate::units;
 
 /// Each number takes a label, so the steps of a longer loop go without.
@@ -27,7 +29,7 @@ pub struct Label {
 enum Key {
     Work(WorkId),
     Call { api: ApiId, is_open: bool, cost: Option<Cause> },
-Unfinished { api: ApiId, kernel: Option<TextId> },
+    Unfinished { api: ApiId, kernel: Option<TextId> },
     Range { name: TextId, is_operator: bool },
     Overhead(&'static str),
     Idle(Cause),
@@ -62,10 +64,14 @@ impl Key {
         let trace = subject.trace;
         match record {
             Record::Op(op) => Self::Work(trace.ops[op].work),
-            Record::Call(id) => {
-                Self::Call { api: trace.calls[id].api, is_open: trace.calls[id].is_open, cost: subject.cost_of(id) }
+            Record::Call(id) => Self::Call {
+                api: trace.calls[id].api,
+                is_open: trace.calls[id].is_open,
+                cost: subject.cost_of(id),
+            },
+            Record::Unfinished(id) => {
+                Self::Unfinished { api: trace.calls[id].api, kernel: trace.arguments_of(id).kernel }
             }
-Record::Unfinished(id) => Self::Unfinished { api: trace.calls[id].api, kernel: trace.arguments_of(id).kernel },
             Record::Range(at) => {
                 let range = &trace.ranges[at as usize];
                 Self::Range { name: range.name, is_operator: range.kind == RangeKind::Operator }
@@ -106,7 +112,9 @@ Record::Unfinished(id) => Self::Unfinished { api: trace.calls[id].api, kernel: t
                 Label { full: full.filter(|full| *full != label.name), facts: facts(work), ..label }
             }
             Self::Unfinished { api, kernel } => {
-                let name = kernel.map_or(trace.apis[api].name.clone(), |it| short_function_name(&trace.texts[it]));
+                let name = kernel.map_or(trace.apis[api].name.clone(), |it| {
+                    short_function_name(&trace.texts[it])
+                });
                 Label { is_open: true, ..plain(&name, "kernel") }
             }
             Self::Call { api, is_open, cost } => {

@@ -8,7 +8,9 @@ use crate::graph::{Dependency, Node, NodeId};
 use crate::report::findings::Findings;
 use crate::report::hang::{self, Hang};
 use crate::stats;
-use crate::trace::{CallId, Frame, IdVec, Interval, MICROSECOND, Ns, OpId, Phases, Scope, StackId, StreamId, Trace};
+use crate::trace::{
+    CallId, Frame, IdVec, Interval, MICROSECOND, Ns, OpId, Phases, Scope, StackId, StreamId, Trace,
+};
 
 const NOTABLE_COST: Ns = 20 * MICROSECOND;
 
@@ -96,7 +98,18 @@ impl<'a> Subject<'a> {
         }
         idle.sort_by_key(|slice| slice.device);
         let (scope, unfinished) = (scope.with_stall(), unfinished(trace, hang.as_ref()));
-        Self { trace, scope, analysis, diagnosis, hang, unfinished, phases, idle, ran_dry_after, stream_gaps }
+        Self {
+            trace,
+            scope,
+            analysis,
+            diagnosis,
+            hang,
+            unfinished,
+            phases,
+            idle,
+            ran_dry_after,
+            stream_gaps,
+        }
     }
 
     /// A silence outside CUDA begins where the records end.
@@ -118,7 +131,8 @@ impl<'a> Subject<'a> {
     pub fn wait(&self, record: Record) -> Option<Wait> {
         match record {
             Record::Op(op) => Wait::new(self.analysis.op_link(op)?, false),
-            Record::Call(call) => Wait::new(self.analysis.call_link(call)?, true).map(|it| self.as_in_idle_row(it, call)),
+            Record::Call(call) => Wait::new(self.analysis.call_link(call)?, true)
+                .map(|it| self.as_in_idle_row(it, call)),
             _ => None,
         }
     }
@@ -128,7 +142,9 @@ impl<'a> Subject<'a> {
         if wait.reason.cause == Some(Cause::HostWork) {
             let middle = wait.awaited.time(self).end.midpoint(self.trace.calls[call].start);
             let gpus = self.trace.devices.ids().filter_map(|device| {
-                let at = self.idle.partition_point(|it| (it.device, it.interval.end) <= (device, middle));
+                let at = self
+                    .idle
+                    .partition_point(|it| (it.device, it.interval.end) <= (device, middle));
                 self.idle.get(at).filter(|it| it.device == device && it.interval.start <= middle)
             });
             wait.reason.cause = gpus.map(|it| it.cause).next().or(wait.reason.cause);
@@ -138,7 +154,10 @@ impl<'a> Subject<'a> {
 
     /// What a long call that waits for nothing loses its time to.
     pub fn cost_of(&self, call: CallId) -> Option<Cause> {
-        self.analysis.own_cost(call).filter(|&(_, ns)| ns >= NOTABLE_COST && 2 * ns > self.trace.calls[call].duration()).map(|it| it.0)
+        self.analysis
+            .own_cost(call)
+            .filter(|&(_, ns)| ns >= NOTABLE_COST && 2 * ns > self.trace.calls[call].duration())
+            .map(|it| it.0)
     }
 
     /// A call can submit work and then block on it. Where a wait is only for the submission, this
@@ -191,7 +210,8 @@ fn unfinished(trace: &Trace, hang: Option<&Hang>) -> BTreeMap<CallId, (StreamId,
     let in_chains = hang.chains.iter().flat_map(|chain| chain.iter().skip(1)).map(|step| step.call);
     let place = |id: CallId| {
         let call = Some(&trace.calls[id]).filter(|it| !it.is_open)?;
-        let before = trace.ops.iter().rfind(|op| Some(op.stream) == call.stream).map_or(0, |op| op.end);
+        let before =
+            trace.ops.iter().rfind(|op| Some(op.stream) == call.stream).map_or(0, |op| op.end);
         let start = call.end.max(before);
         Some((id, (call.stream?, Interval::new(start, stall.until.max(start)))))
     };

@@ -134,7 +134,9 @@ fn gpus(subject: &Subject, is_shown: &impl Fn(Record) -> bool) -> Vec<Group> {
             ops[op.stream].push(Record::Op(id));
         }
     }
-    for (&call, &(stream, _)) in subject.unfinished.iter().filter(|(_, it)| scope.contains_stream(it.0)) {
+    for (&call, &(stream, _)) in
+        subject.unfinished.iter().filter(|(_, it)| scope.contains_stream(it.0))
+    {
         ops[stream].push(Record::Unfinished(call));
         ops[stream].sort_by_key(|it| it.time(subject).start);
     }

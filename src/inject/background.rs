@@ -165,6 +165,18 @@ pub fn start(tracer: &'static Tracer, session: &'static Session) {
     sys::atexit(on_exit);
 }
 
+pub fn order_recording(tracer: &Tracer, is_on: bool) {
+    const PATIENCE: Duration = Duration::from_secs(2);
+    /// The sampler notices a change this soon, and has then written all that it saw.
+    const ROLL_CALL: Duration = Duration::from_millis(70);
+    tracer.spool.set(header::RECORD_UNTIL, if is_on { u64::MAX } else { 1 });
+    if let Some((_, session)) = session::current() {
+        // The flusher looks at its orders between two flushes.
+        _ = session.flusher.flush(PATIENCE) && session.flusher.flush(PATIENCE);
+        std::thread::sleep(ROLL_CALL);
+    }
+}
+
 /// From the first use of CUDA or MPI on.
 pub fn keep_alive(tracer: &'static Tracer) {
     tracer.heartbeat.call_once(|| {

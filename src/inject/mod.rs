@@ -54,6 +54,12 @@ extern "C" fn InitializeInjection() -> c_int {
     1
 }
 
+/// Called by the Python package around a block. It returns once that has taken effect.
+#[unsafe(no_mangle)]
+extern "C" fn CuwhyRecord(is_on: c_int) {
+    guarded(|| tracer::obtain().map(|tracer| background::order_recording(tracer, is_on != 0)));
+}
+
 /// Called by each copy of NVTX in the process, perhaps before CUDA starts.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjectionNvtx2(exports: NvtxGetExportTableFunc_t) -> c_int {

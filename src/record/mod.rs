@@ -19,6 +19,8 @@ use std::path::{Path, PathBuf};
 pub use keeper::{Keeping, News, Status};
 pub use naming::Naming;
 pub use processes::spools;
+pub use ring::Reaper;
+pub use sampler::Sampler;
 pub use signals::survive_file_size_limit;
 pub use spool::Spool;
 pub use watch::{Ended, Event, Watch, supervise};

@@ -111,6 +111,7 @@ impl Spool {
             (PRELOAD, options.mpi.then(|| self.preload()).flatten()),
             (variables::SPOOL, Some(self.folder.clone().into())),
             (variables::CUPTI, cupti.map(OsString::from)),
+            (variables::PREFIX, own_prefix().map(OsString::from)),
             (variables::DELAY_NS, number(options.delay)),
             (variables::DURATION_NS, number(options.duration)),
             (variables::WAIT_FOR_START, flag(options.waits_for_start)),
@@ -161,6 +162,12 @@ impl Spool {
         _ = fs::remove_file(self.folder.join(SUPERVISION_FILE));
         _ = fs::remove_dir(&self.folder);
     }
+}
+
+/// The Python environment that holds this program and NVIDIA's wheels, as after `pipx install`.
+fn own_prefix() -> Option<PathBuf> {
+    let prefix = std::env::current_exe().ok()?.parent()?.parent()?.to_owned();
+    prefix.join("pyvenv.cfg").exists().then_some(prefix)
 }
 
 fn remove_process(records: &Path) -> io::Result<()> {

@@ -4,6 +4,8 @@ pub const CUDA_INJECTION: &str = "CUDA_INJECTION64_PATH";
 pub const NVTX_INJECTION: &str = "NVTX_INJECTION64_PATH";
 pub const SPOOL: &str = "CUWHY_SPOOL";
 pub const CUPTI: &str = "CUWHY_CUPTI";
+/// The environment that cuwhy was installed into, which may have a libcupti too.
+pub const PREFIX: &str = "CUWHY_PREFIX";
 pub const DELAY_NS: &str = "CUWHY_DELAY_NS";
 pub const DURATION_NS: &str = "CUWHY_DURATION_NS";
 pub const WAIT_FOR_START: &str = "CUWHY_WAIT_FOR_START";

@@ -30,4 +30,4 @@ def page(browser: Browser) -> Iterator[Page]:
         page.on("request", lambda request: requests.append(request.url))
         yield page
     assert complaints == []
-    assert [url for url in requests if not (url.startswith("file:") and url.endswith(".html"))] == []
+    assert [url for url in requests if not (url.startswith("file:") and url.split("#")[0].endswith(".html"))] == []

@@ -67,6 +67,8 @@ def test_a_finding_leads_to_its_worst_instance(page: Page, tmp_path: Path) -> No
     reported = report(READBACKS, "--range", "work")
     expect(page.locator("h1")).to_have_text(reported["verdict"])
     expect(page.locator(".card")).to_have_count(len(reported["findings"]))
+    assert window(page)[1] == pytest.approx(1.5 * reported["steps"]["median_ns"], rel=0.03)
+    page.keyboard.press("0")
     assert window(page)[1] == pytest.approx(reported["span_ns"], rel=0.03)
     assert pixels(page, "kernel") > 1000 and pixels(page, "cause-0") > 1000
 
@@ -82,7 +84,7 @@ def test_clicking_an_operation_draws_its_chain(page: Page, tmp_path: Path) -> No
     show(page, tmp_path, READBACKS, "--range", "work")
     page.keyboard.press("1")
     page.keyboard.press("Escape")
-    expect(page.locator("#details")).to_be_hidden()
+    expect(page.locator("#details h3")).to_be_hidden()
     ink = pixels(page, "text")
     timeline = box(page, "#timeline")
     point_at(page, "stage1", timeline["x"] + (GUTTER + timeline["width"]) / 2)
@@ -126,6 +128,7 @@ def test_the_switch_shows_the_prediction(page: Page, tmp_path: Path) -> None:
 
 def test_keys_wheel_and_drag_move_the_view(page: Page, tmp_path: Path) -> None:
     show(page, tmp_path, nsys("pipeline.fixed"), "--range", "work")
+    page.keyboard.press("0")
     home = window(page)
     page.mouse.move(1000, 300)
 
@@ -177,7 +180,7 @@ def test_names_stay_text(page: Page, tmp_path: Path) -> None:
     for _ in range(2):
         page.press("#search", "Enter")
         expect(page.locator("#details")).to_contain_text(name)
-        expect(page.locator("img, #details b")).to_have_count(0)
+        expect(page.locator("img, #details h3 b, .chain b")).to_have_count(0)
 
 
 def test_redaction_reaches_the_packed_data(page: Page, tmp_path: Path) -> None:
@@ -205,7 +208,7 @@ def test_a_hung_run_shows_its_open_calls_and_its_chain(page: Page, tmp_path: Pat
     expect(page.locator("#details")).to_contain_text("never returned")
     assert pixels(page, "cause-0") > 10_000
     page.locator(".wait-chain button").nth(1).click()
-    expect(page.locator("#details h3")).to_have_text("cuLaunchKernel")
+    expect(page.locator("#details h3")).not_to_have_text("cuLaunchKernel")
 
 
 @pytest.mark.parametrize("name", ["crash.kill", "hang_lazy_loading", "two_processes"])

@@ -41,3 +41,13 @@ extern "C" fn cuDeviceGetAttribute(value: &mut i32, what: CUdevice_attribute, _:
     };
     CUDA_SUCCESS
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn cuInit(_: u32) -> CUresult {
+    CUDA_SUCCESS
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn cuCtxSynchronize() -> CUresult {
+    CUDA_SUCCESS
+}

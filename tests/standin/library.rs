@@ -18,3 +18,8 @@ extern "C" fn launch(count: u32) {
 extern "C" fn churn(turns: u32) {
     (0..turns).for_each(|turn| _ = std::hint::black_box(turn));
 }
+
+#[unsafe(no_mangle)]
+extern "C" fn synchronize() {
+    cuda::synchronize();
+}

@@ -68,7 +68,7 @@ impl Layout {
             record_count,
             op_positions: vec![ABSENT; subject.trace.ops.len()].into(),
             call_positions: vec![ABSENT; subject.trace.calls.len()].into(),
-unfinished_positions: FxHashMap::default(),
+            unfinished_positions: FxHashMap::default(),
         };
         tracks.iter().for_each(|records| layout.add_track(subject, records, bin_length));
         Self { groups, ..layout }
@@ -112,7 +112,9 @@ unfinished_positions: FxHashMap::default(),
                 _ if item.merged > 0 => {}
                 Record::Op(op) => self.op_positions[op] = position as u32,
                 Record::Call(call) => self.call_positions[call] = position as u32,
-Record::Unfinished(call) => _ = self.unfinished_positions.insert(call, position as u32),
+                Record::Unfinished(call) => {
+                    _ = self.unfinished_positions.insert(call, position as u32)
+                }
                 _ => {}
             }
         }

@@ -14,7 +14,10 @@ const DEEPEST: usize = 24;
 pub fn tell(subject: &Subject) -> Value {
     let trace = subject.trace;
     let idle = IntervalSet::from_iter(subject.idle.iter().map(|it| it.interval));
-    let is_shown = |it: &&Sample| subject.scope.contains_process(trace.threads[it.thread].process) && idle.touches(it.interval());
+    let is_shown = |it: &&Sample| {
+        subject.scope.contains_process(trace.threads[it.thread].process)
+            && idle.touches(it.interval())
+    };
     let mut samples = Vec::from_iter(trace.samples.iter().filter(is_shown));
     if samples.len() > MOST_SAMPLES {
         samples.select_nth_unstable_by_key(MOST_SAMPLES, |it| -it.interval().duration());
@@ -24,10 +27,13 @@ pub fn tell(subject: &Subject) -> Value {
     let (mut nodes, mut known) = (IndexSet::new(), rustc_hash::FxHashMap::default());
     let mut leaf = |it: &Sample| {
         *known.entry((it.thread, it.stack, it.state)).or_insert_with(|| {
-            names(trace, it).into_iter().fold(0, |parent, name| nodes.insert_full((parent, name)).0 + 1)
+            names(trace, it)
+                .into_iter()
+                .fold(0, |parent, name| nodes.insert_full((parent, name)).0 + 1)
         })
     };
-    let rows = Value::from_iter(samples.iter().map(|it| json!([it.start, it.end - it.start, leaf(it)])));
+    let rows =
+        Value::from_iter(samples.iter().map(|it| json!([it.start, it.end - it.start, leaf(it)])));
     json!({"rows": rows, "nodes": nodes})
 }
 
@@ -36,7 +42,11 @@ fn names(trace: &Trace, sample: &Sample) -> Vec<String> {
     let frames = sample.stack.map_or(&[][..], |it| &trace.stacks[it].frames);
     let own = frames.iter().position(|it| it.is_user).unwrap_or(frames.len());
     let is_named = |it: &&Frame| it.function.is_some();
-    let called = frames[..own].iter().filter(is_named).rev().take(if own < frames.len() { 4 } else { DEEPEST });
+    let called = frames[..own].iter().filter(is_named).rev().take(if own < frames.len() {
+        4
+    } else {
+        DEEPEST
+    });
     let users = Vec::from_iter(frames.iter().filter(|it| it.is_user).take(DEEPEST));
     let state = match sample.state {
         ThreadState::Running => None,
@@ -49,5 +59,9 @@ fn names(trace: &Trace, sample: &Sample) -> Vec<String> {
         ThreadState::Waiting => Some("waits"),
     };
     let frames = users.into_iter().rev().chain(called).map(|it| trace.frame_label(it));
-    [trace.thread_label(sample.thread)].into_iter().chain(frames).chain(state.map(|it| format!("({it})"))).collect()
+    [trace.thread_label(sample.thread)]
+        .into_iter()
+        .chain(frames)
+        .chain(state.map(|it| format!("({it})")))
+        .collect()
 }

@@ -197,7 +197,7 @@ impl ProcessHeader {
     }
 
     /// A moment in Unix time on the processes' clock.
-    pub(super) fn on_clock(&self, unix: Ns) -> Ns {
+    pub fn on_clock(&self, unix: Ns) -> Ns {
         self.epoch() + unix.clamp(0, 1 << 62) - self.words[header::WALL_EPOCH].min(1 << 62) as Ns
     }
 

@@ -1,0 +1,104 @@
+import sys
+from pathlib import Path
+
+import cuwhy
+import pytest
+
+TRACE = Path(__file__).resolve().parents[2] / "fixtures/apps/one_worker.bad.sqlite.gz"
+PYTEST = ["-m", "pytest", "-p", "cuwhy._pytest", "-p", "no:cacheprovider", "-rs"]
+
+
+def test_a_report_has_its_findings_and_displays_as_its_text():
+    report = cuwhy.report(TRACE)
+    first = report.findings[0]
+    assert (first.causes, first.site) == (("host-work",), "one_worker.py:14")
+    assert "num_workers" in first.fix
+    assert report.verdict.split(":")[0] in repr(report)
+    assert "&lt;module&gt;" in report._repr_html_()
+    estimate = cuwhy.whatif(TRACE, ["host-work"], at=first.site)
+    assert estimate.gain_ns >= 0.9 * first.gain_ns
+    assert estimate.predicted_ns < report.data["span_ns"]
+
+
+@pytest.mark.parametrize("absent", [[], ["pandas"]])
+def test_ops_and_gaps_are_data_frames(monkeypatch, absent):
+    for name in absent:
+        monkeypatch.setitem(sys.modules, name, None)
+    report = cuwhy.report(TRACE)
+    assert type(report.ops).__module__.startswith("polars" if absent else "pandas")
+    assert len(report.ops) == sum(report.data["devices"][0][kind] for kind in ("kernels", "copies", "memsets"))
+    assert "host-work" in list(report.gaps["cause"])
+
+
+def test_errors_name_their_cause(tmp_path):
+    with pytest.raises(cuwhy.Error, match="absent.sqlite"):
+        cuwhy.report(tmp_path / "absent.sqlite")
+    with pytest.raises(cuwhy.Error, match="small-readback"):
+        cuwhy.whatif(TRACE, "small-readbak")
+
+
+def test_each_block_has_its_own_trace_and_nothing_is_left(python, tmp_path):
+    done = python(
+        """
+        with cuwhy.record() as empty:
+            pass
+        with cuwhy.record("first.sqlite") as first:
+            cuda.start()
+            loop(True)
+        cuda.launch(1000)
+        with cuwhy.record() as second:
+            cuda.launch(7)
+        print(empty, *(run.report.data["devices"][0]["kernels"] for run in (first, second)))
+        print(first.report.findings[0].site)
+        """
+    )
+    assert (done.stdout, done.stderr) == ("the block made no CUDA call 150 7\ntest_it.py:5\n", "")
+    assert (tmp_path / "first.sqlite").exists()
+    assert list((tmp_path / "tmp").iterdir()) == []
+
+
+def test_a_late_start_says_what_to_do(python):
+    done = python('ctypes.CDLL("libcuda.so.1")\nwith cuwhy.record(): pass')
+    assert "restart Python and put `%load_ext cuwhy`" in done.stderr
+
+
+def test_the_magic_shows_the_report(python):
+    done = python(
+        """
+        from IPython import InteractiveShell
+        shell = InteractiveShell.instance(user_ns=globals())
+        shell.run_cell("%load_ext cuwhy")
+        shell.run_cell("%%cuwhy\\ncuda.start(); loop(True)")
+        """
+    )
+    assert "Each step takes" in done.stdout, done
+
+
+MARKED = """
+    import pytest
+
+    def test_unmarked():
+        import os
+        assert "CUDA_INJECTION64_PATH" not in os.environ
+
+    @pytest.mark.cuwhy(deny=["host-work"])
+    def test_bad():
+        cuda.start()
+        loop(True)
+
+    @pytest.mark.cuwhy(deny=["pageable-copy"])
+    def test_good():
+        loop(True)
+    """
+
+
+def test_the_marker_fails_a_test_with_its_line(python):
+    done = python(MARKED, *PYTEST)
+    assert "1 failed, 2 passed" in done.stdout, done.stdout
+    assert "test_it.py:5" in done.stdout
+
+
+def test_the_marker_skips_without_a_gpu(python):
+    done = python(MARKED, *PYTEST, has_driver=False)
+    assert "1 passed, 2 skipped" in done.stdout
+    assert "there is no NVIDIA driver" in done.stdout
