@@ -23,7 +23,8 @@ ROOT = Path(__file__).resolve().parent.parent
 STANDINS = ROOT / "target/tmp/standin"
 RECLAIMED = slice(35 * 8, 36 * 8)
 FALSE_RECORDS = """SELECT
-    (SELECT count(*) FROM ops WHERE name NOT GLOB 'stage*' AND name NOT GLOB 'forward*' OR stream != 7 OR duration_ns < 0),
+    (SELECT count(*) FROM ops WHERE name NOT GLOB 'stage*' AND name NOT GLOB 'forward*'
+        OR stream != 7 OR duration_ns < 0),
     (SELECT count(*) - count(DISTINCT correlation) FROM ops),
     (SELECT count(*) FROM calls WHERE name NOT GLOB 'cu*LaunchKernel' AND name NOT GLOB 'cu*Synchronize'),
     (SELECT count(*) FROM ops o JOIN calls c USING (call) WHERE o.start_ns < c.start_ns),

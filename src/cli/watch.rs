@@ -6,23 +6,24 @@
 use std::io::{BufRead, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::mpsc;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
-use signal_hook::consts::SIGTERM;
 
 use crate::import::spool::{self, Supervision, headers};
 use crate::record::{Options, Reaper, Sampler, Spool};
-use crate::store;
 use crate::trace::{Interval, Ns};
+use crate::{scratch, store};
 
 /// The process, the start and the end in Unix time, and the file to write.
 type Request = (u32, Ns, Ns, PathBuf);
 
 pub fn run() -> Result<ExitCode> {
     let opened = (|| {
-        let folder = tempfile::Builder::new().prefix("cuwhy-").suffix(".spool").tempdir()?;
+        // A forked child of the program holds the input open, so the end may come as a signal.
+        let folder = scratch::guard(|| {
+            tempfile::Builder::new().prefix("cuwhy-").suffix(".spool").tempdir()
+        })?;
         let spool = Spool::open(folder.path())?;
         let variables =
             spool.variables(&Options { hangs_only: true, has_ring: true, ..Options::default() })?;
@@ -35,21 +36,9 @@ pub fn run() -> Result<ExitCode> {
         Ok(opened) => opened,
         Err(error) => return answer(Err::<(), _>(error)).map(|()| ExitCode::from(2)),
     };
-    // A forked child of the program holds the input open, so its end may come as a signal.
-    let (ended, requests) = mpsc::channel();
-    let (mut signals, asked) = (signal_hook::iterator::Signals::new([SIGTERM])?, ended.clone());
-    std::thread::spawn(move || signals.forever().next().map(|_| ended.send(None)));
-    std::thread::spawn(move || {
-        std::io::stdin()
-            .lock()
-            .lines()
-            .map(Result::ok)
-            .chain([None])
-            .try_for_each(|line| asked.send(line))
-    });
     let (sampler, mut reaper) = (Sampler::start(folder.path()), Reaper::default());
     answer(Ok(variables))?;
-    while let Ok(Some(line)) = requests.recv() {
+    for line in std::io::stdin().lock().lines().map_while(Result::ok) {
         let headers = headers::read(folder.path());
         answer(headers.and_then(|headers| {
             let saved = save(&headers, serde_json::from_str(&line)?);

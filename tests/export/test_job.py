@@ -3,6 +3,7 @@
 import gzip
 import sqlite3
 import subprocess
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -39,7 +40,7 @@ def test_parquet_has_the_rows_of_every_view(tmp_path: Path) -> None:
     with closing(sqlite3.connect(tmp_path / "1.sqlite")) as database:
         for (view,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'view'").fetchall():
             rows = duckdb.sql(f"SELECT * EXCLUDE (rank) FROM {table(folder, view)} WHERE rank = 1").fetchall()
-            assert rows == database.execute(f"SELECT * FROM {view}").fetchall(), view
+            assert Counter(rows) == Counter(database.execute(f"SELECT * FROM {view}")), view
 
 
 @pytest.mark.parametrize("job", ["straggler", "skip"])

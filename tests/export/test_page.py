@@ -161,6 +161,7 @@ def test_keys_wheel_and_drag_move_the_view(page: Page, tmp_path: Path) -> None:
 
 def test_search_counts_and_visits_matches(page: Page, tmp_path: Path) -> None:
     show(page, tmp_path, nsys("pipeline.fixed"), "--range", "work")
+    page.keyboard.press("0")
     page.keyboard.press("/")
     page.keyboard.type("dtoh")
     expect(page.locator("#matches")).to_have_text("96 matches")

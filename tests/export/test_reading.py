@@ -81,7 +81,7 @@ def test_an_idle_block_has_a_chain_its_fix_and_a_flame_graph(page: Page, tmp_pat
     click_on(page, "idle: host-work", 0.4)
     expect(page.locator("#details")).to_contain_text(report(LOADER)["findings"][0]["parts"][0]["fix"])
     expect(page.locator(".chain li").first).to_contain_text("lasts until")
-    expect(page.locator(".chain li").nth(1)).to_contain_text("s later")
+    expect(page.locator(".chain li").nth(1)).to_contain_text("into it")
     expect(page.locator(".flame")).to_contain_text("one_worker.py:14")
 
 

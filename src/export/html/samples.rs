@@ -15,7 +15,11 @@ pub fn tell(subject: &Subject) -> Value {
     let trace = subject.trace;
     let idle = IntervalSet::from_iter(subject.idle.iter().map(|it| it.interval));
     let is_shown = |it: &&Sample| {
+        // The pools of libraries wait all the time, and would hide the threads that matter.
+        let is_parked = matches!(it.state, ThreadState::Sleeping | ThreadState::Waiting)
+            && !it.stack.is_some_and(|it| trace.stacks[it].frames.iter().any(|it| it.is_user));
         subject.scope.contains_process(trace.threads[it.thread].process)
+            && !is_parked
             && idle.touches(it.interval())
     };
     let mut samples = Vec::from_iter(trace.samples.iter().filter(is_shown));
