@@ -1,5 +1,5 @@
-//! Compiles the injected library, which the binary embeds: `cargo install` installs only
-//! executables. Cargo resolves no dependencies for it, so it uses std and cupti-sys alone.
+//! Compiles the tracer and the interposer, which the binary embeds: `cargo install` installs only
+//! executables. Cargo resolves no dependencies for them, so they use std and cupti-sys alone.
 
 use std::env::{var, var_os};
 use std::error::Error;
@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for source in ["src/inject", "src/spool", cupti_sys::SOURCE_DIR] {
+    for source in ["src/inject", "src/interpose", "src/spool", cupti_sys::SOURCE_DIR] {
         println!("cargo::rerun-if-changed={source}");
     }
     if var("CARGO_CFG_TARGET_OS")? != "linux" {
@@ -18,12 +18,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     let source = Path::new(cupti_sys::SOURCE_DIR).join("lib.rs");
     run(rustc("cupti_sys", "rlib", &source, &bindings)?)?;
 
-    let library = out.join("inject.so");
-    let mut command = rustc("cuwhy_inject", "cdylib", Path::new("src/inject/mod.rs"), &library)?;
-    command.arg("--extern").arg(format!("cupti_sys={}", bindings.display()));
-    // Its threads and exit handler must outlive a `dlclose`.
-    command.args(["-Clto=fat", "-Cstrip=symbols", "-Clink-arg=-Wl,-z,nodelete"]);
-    run(command)
+    for name in ["inject", "interpose"] {
+        let (source, library) = (format!("src/{name}/mod.rs"), out.join(format!("{name}.so")));
+        let mut command = rustc(&format!("cuwhy_{name}"), "cdylib", source.as_ref(), &library)?;
+        command.arg("--extern").arg(format!("cupti_sys={}", bindings.display()));
+        // Its threads and exit handler must outlive a `dlclose`.
+        command.args(["-Clto=fat", "-Cstrip=symbols", "-Clink-arg=-Wl,-z,nodelete"]);
+        run(command)?;
+    }
+    Ok(())
 }
 
 fn rustc(name: &str, kind: &str, source: &Path, output: &Path) -> Result<Command, Box<dyn Error>> {

@@ -28,6 +28,8 @@ mod store;
 #[cfg(target_os = "linux")]
 mod symbols;
 mod trace;
+#[cfg(target_os = "linux")]
+mod trial;
 mod units;
 
 pub use api::{Error, Rules, Scope, Trace};

@@ -114,9 +114,27 @@ impl<'t> Analysis<'t> {
             (span_ns, self.case.requests.as_ref().map(|_| steady_ns))
         };
         let Some(site) = site else { return Ok(replay(Target::Everywhere)) };
+        Ok(replay(self.target(site)?))
+    }
+
+    /// The span and the steady steps of a replay with each cause removed at its site, or everywhere.
+    pub fn whatif_each(&self, fixes: &[(Cause, Option<&str>)]) -> Result<(Ns, Ns)> {
+        let mut plan = self.case.graph.plan_to_fix();
+        for &(cause, site) in fixes {
+            self.edit(
+                &mut plan,
+                &[cause],
+                site.map_or(Ok(Target::Everywhere), |it| self.target(it))?,
+            );
+        }
+        let Outcome { span_ns, steady_ns } = self.run(&plan);
+        Ok((span_ns, steady_ns))
+    }
+
+    fn target(&self, site: &str) -> Result<Target> {
         let is_named = |&id: &SiteId| self.trace().frame_site(self.case.sites.frame(id)) == site;
         match self.case.sites.all().find(is_named) {
-            Some(site) => Ok(replay(Target::Site(site))),
+            Some(site) => Ok(Target::Site(site)),
             None => {
                 bail!("no call in the trace comes from {site:?}; `report` names the call sites")
             }

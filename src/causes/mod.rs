@@ -56,7 +56,7 @@ pub use part::{Instance, Part};
 pub use path::{Activity, CriticalPath};
 pub use ranking::Related;
 pub use readbacks::Readbacks;
-pub use rule::Explanation;
+pub use rule::{Explanation, Remedy};
 pub use serialization::Serialization;
 pub use slow_steps::{COMPARED, Extra, StepTimes};
 pub use stream_gaps::StreamGaps;

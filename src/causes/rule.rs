@@ -5,6 +5,7 @@ use super::case::Case;
 use super::fix::Fix;
 use super::loss::{Loss, Pause};
 use crate::graph::{Edge, NodeId, Plan};
+use crate::spool::trial::Change;
 use crate::trace::{CallId, CallKind, Interval, Ns, OpId};
 
 type Test<Suspect, Answer> = Option<fn(&Case, &Suspect) -> Answer>;
@@ -27,6 +28,7 @@ pub struct Rule {
     /// What the fix does to the model; `None` if there is no fix to predict.
     pub edit: Option<fn(&Fix, &mut Plan)>,
     pub advice: fn(&Case, &Loss) -> Advice,
+    pub remedy: Remedy,
     /// Why this trace cannot show the cause, or not all of it.
     pub blind_spot: fn(&Case) -> Option<&'static str>,
     pub explanation: Explanation,
@@ -45,6 +47,7 @@ impl Rule {
         stretched: None,
         edit: Some(|fix, plan| fix.remove_all(plan)),
         advice: |_, _| Advice::new("", ""),
+        remedy: Remedy::None("its fix is a change to the program's own code"),
         blind_spot: |_| None,
         explanation: Explanation {
             rule: "",
@@ -55,6 +58,16 @@ impl Rule {
             after: "",
         },
     };
+}
+
+/// How `cuwhy try` makes the fix from outside the program.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Remedy {
+    AtSite(Change),
+    /// An environment variable and its value.
+    Setting(&'static str, &'static str),
+    /// Completes "it cannot be tried: …".
+    None(&'static str),
 }
 
 /// When two fixes would win the same time, the finding goes to the more specific cause.

@@ -23,6 +23,8 @@ mod run;
 mod snapshot;
 #[cfg(target_os = "linux")]
 mod tracing;
+#[cfg(target_os = "linux")]
+mod trial;
 mod view;
 #[cfg(target_os = "linux")]
 mod watch;
@@ -62,6 +64,8 @@ enum Command {
     Overlap(overlap::Args),
     Why(why::Args),
     Whatif(whatif::Args),
+    #[cfg(target_os = "linux")]
+    Try(trial::Args),
     Explain(explain::Args),
     Diff(diff::Args),
     Check(check::Args),
@@ -91,6 +95,8 @@ pub fn main() -> ExitCode {
         Command::Overlap(args) => overlap::run(args),
         Command::Why(args) => why::run(args),
         Command::Whatif(args) => whatif::run(args),
+        #[cfg(target_os = "linux")]
+        Command::Try(args) => trial::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Diff(args) => diff::run(args),
         Command::Check(args) => check::run(args),

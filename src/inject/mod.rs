@@ -34,6 +34,7 @@ mod sys;
 mod thread;
 mod tracer;
 mod untraced;
+mod unwind;
 #[path = "../spool/variables.rs"]
 mod variables;
 

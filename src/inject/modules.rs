@@ -2,11 +2,9 @@
 
 use std::ffi::{OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use crate::tracer::Tracer;
-use crate::{format, sys};
+use crate::sys;
 
 const LOAD: u32 = 1;
 const NOTE: u32 = 4;
@@ -44,9 +42,9 @@ unsafe extern "C" {
 pub struct Module {
     pub start: u64,
     pub end: u64,
-    bias: u64,
+    pub bias: u64,
     name: Vec<u8>,
-    build_id: Vec<u8>,
+    pub build_id: Vec<u8>,
 }
 
 struct Search<'a> {
@@ -103,27 +101,11 @@ impl Module {
     }
 
     /// The loader gives the program itself no name.
-    fn path(&self) -> PathBuf {
+    pub fn path(&self) -> PathBuf {
         match self.name.as_slice() {
             [] => std::env::current_exe().unwrap_or_default(),
             name => OsStr::from_bytes(name).into(),
         }
-    }
-
-    pub fn define(&self, tracer: &Tracer) {
-        let path = self.path();
-        let path = path.canonicalize().unwrap_or(path);
-        let file = path.metadata().ok();
-        tracer.define(&format::Module {
-            start: self.start,
-            end: self.end,
-            bias: self.bias,
-            path: path.as_os_str().as_bytes(),
-            build_id: &self.build_id,
-            size: file.as_ref().map_or(0, MetadataExt::size),
-            modified: file
-                .map_or(0, |file| (file.mtime() * 1_000_000_000 + file.mtime_nsec()) as u64),
-        });
     }
 }
 

@@ -1,12 +1,11 @@
 //! Call stacks, on a budget.
 //!
-//! Unwinding takes microseconds, but recognising a stack that was unwound before takes
-//! nanoseconds: with the stack pointer at the same place, the same return addresses must lie in
-//! the same slots. So every call from a known site gets its exact stack, and the budget is spent
-//! only on new sites and on Python frames.
+//! Every call from a known site gets its exact stack, and the budget is spent only on new sites
+//! and on Python frames.
 
-use std::ffi::{c_int, c_void};
 use std::hash::{Hash, Hasher};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,9 +14,9 @@ use crate::modules::{self, Module};
 use crate::sys::{FastHasher, FastMap, lock};
 use crate::thread::Log;
 use crate::tracer::{TABLE_LIMIT, Tracer};
+use crate::unwind::Unwound;
 use crate::{format, python};
 
-const NATIVE_FRAMES: usize = 64;
 /// Under a model library, the user's own frame is often a hundred deep.
 const PYTHON_FRAMES: usize = 192;
 const SITES_PER_THREAD: usize = 4096;
@@ -51,9 +50,7 @@ pub struct Sampler {
 }
 
 struct Site {
-    returns: Vec<u64>,
-    /// Where on the stack they lay; empty if that could not be told.
-    slots: Vec<(usize, u64)>,
+    frames: Unwound,
     hash: u64,
     /// The finished stack, if no Python frames go with it.
     plain: Option<u32>,
@@ -69,7 +66,7 @@ impl Sampler {
         let marker = 0_u8;
         let depth = std::hint::black_box(&raw const marker) as usize;
         let known = self.sites.get_mut(&depth).and_then(|sites| {
-            let index = sites.iter().position(Site::is_current)?;
+            let index = sites.iter().position(|site| site.frames.is_current())?;
             sites[..=index].rotate_right(1);
             Some(sites[0].plain)
         });
@@ -107,80 +104,18 @@ impl Sampler {
             (self.sites, self.site_count) = Default::default();
         }
         let sites = self.sites.entry(depth).or_default();
-        sites.retain(|site| !site.slots.is_empty());
+        sites.retain(|site| site.frames.can_be_recognised());
         sites.truncate(SITES_PER_DEPTH - 1);
         sites.insert(0, site);
     }
 }
 
-unsafe extern "C" {
-    fn _Unwind_Backtrace(
-        visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int,
-        state: *mut c_void,
-    ) -> c_int;
-    fn _Unwind_GetIP(frame: *mut c_void) -> usize;
-    /// The frame's stack pointer as it made its call.
-    fn _Unwind_GetCFA(frame: *mut c_void) -> usize;
-}
-
 impl Site {
-    /// The frames that lie above `depth`.
     fn unwind(depth: usize) -> Self {
-        const ALL_FRAMES: usize = NATIVE_FRAMES + 4;
-        extern "C" fn visit(frame: *mut c_void, frames: *mut c_void) -> c_int {
-            // SAFETY: the unwinder passes a live frame, and the vector below.
-            unsafe {
-                let frames = &mut *frames.cast::<Vec<(usize, u64)>>();
-                frames.push((_Unwind_GetCFA(frame), _Unwind_GetIP(frame) as u64));
-                c_int::from(frames.len() == ALL_FRAMES)
-            }
-        }
-        let mut frames: Vec<(usize, u64)> = Vec::with_capacity(ALL_FRAMES);
-        // SAFETY: `visit` expects exactly this state.
-        unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) };
-        frames.retain(|&(_, address)| address != 0);
-        let first = frames.iter().position(|&(pointer, _)| pointer > depth).unwrap_or(0);
-        let returns: Vec<_> = frames[first..].iter().map(|&(_, address)| address).collect();
-        let mut hasher = FastHasher::default();
-        returns.hash(&mut hasher);
-        let slots = find_slots(&frames[first.saturating_sub(1)..]).unwrap_or_default();
-        Self { returns, slots, hash: hasher.finish(), plain: None, has_modules_defined: false }
+        let (frames, mut hasher) = (Unwound::take(depth), FastHasher::default());
+        frames.returns.hash(&mut hasher);
+        Self { frames, hash: hasher.finish(), plain: None, has_modules_defined: false }
     }
-
-    #[inline]
-    fn is_current(&self) -> bool {
-        // SAFETY: slots are checked from the inside out, and each match shows that the frame
-        // which holds the next slot is there.
-        let holds = |&(slot, address): &(usize, u64)| unsafe { read(slot) } == address;
-        !self.slots.is_empty() && self.slots.iter().all(holds)
-    }
-}
-
-/// # Safety
-/// `slot` is an aligned word of this thread's stack.
-#[inline]
-unsafe fn read(slot: usize) -> u64 {
-    // SAFETY: the caller's promise.
-    unsafe { (slot as *const u64).read_volatile() }
-}
-
-/// Each return address is saved in the frame below the one that it returns to. Where the
-/// architecture leaves the place open, every word that holds it is taken.
-fn find_slots(frames: &[(usize, u64)]) -> Option<Vec<(usize, u64)>> {
-    const LARGEST_FRAME: usize = 1 << 20;
-    let mut slots = Vec::new();
-    for (&(low, _), &(high, address)) in frames.iter().zip(frames.iter().skip(1)) {
-        if !(8..LARGEST_FRAME).contains(&high.wrapping_sub(low)) || (low | high) % 8 != 0 {
-            return None;
-        }
-        let low = if cfg!(target_arch = "x86_64") { high - 8 } else { low };
-        // SAFETY: the words lie between two stack pointers of live frames.
-        let found = (low..high).step_by(8).filter(|&slot| unsafe { read(slot) } == address);
-        let before = slots.len();
-        slots.extend(found.map(|slot| (slot, address)));
-        (slots.len() > before).then_some(())?;
-    }
-    Some(slots)
 }
 
 impl Table {
@@ -207,7 +142,7 @@ impl Table {
             self.define_modules(tracer, site);
         }
         let id = self.last_id.fetch_add(1, Relaxed).wrapping_add(1);
-        tracer.define(&format::Stack { id, returns: site.returns.clone(), python });
+        tracer.define(&format::Stack { id, returns: site.frames.returns.clone(), python });
         let mut ids = lock(&self.ids);
         if ids.len() >= TABLE_LIMIT {
             ids.clear();
@@ -217,14 +152,29 @@ impl Table {
     }
 
     fn define_modules(&self, tracer: &Tracer, site: &Site) {
-        let holding = modules::holding(&site.returns);
+        let holding = modules::holding(&site.frames.returns);
         let mut defined = lock(&self.modules);
         for module in holding {
             if !defined.contains(&module) {
-                module.define(tracer);
+                define_module(&module, tracer);
                 defined.retain(|other| other.end <= module.start || module.end <= other.start);
                 defined.push(module);
             }
         }
     }
+}
+
+fn define_module(module: &Module, tracer: &Tracer) {
+    let path = module.path();
+    let path = path.canonicalize().unwrap_or(path);
+    let file = path.metadata().ok();
+    tracer.define(&format::Module {
+        start: module.start,
+        end: module.end,
+        bias: module.bias,
+        path: path.as_os_str().as_bytes(),
+        build_id: &module.build_id,
+        size: file.as_ref().map_or(0, MetadataExt::size),
+        modified: file.map_or(0, |file| (file.mtime() * 1_000_000_000 + file.mtime_nsec()) as u64),
+    });
 }

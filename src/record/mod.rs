@@ -1,6 +1,7 @@
 //! Starts a program with the tracer injected, and watches it.
 
 mod assertion;
+mod bounded;
 mod keeper;
 mod naming;
 mod processes;
@@ -16,13 +17,14 @@ mod watch;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+pub use bounded::{Ending, Runner};
 pub use keeper::{Keeping, News, Status};
 pub use naming::Naming;
 pub use processes::spools;
 pub use ring::Reaper;
 pub use sampler::Sampler;
 pub use signals::survive_file_size_limit;
-pub use spool::Spool;
+pub use spool::{Spool, allows_execution};
 pub use watch::{Ended, Event, Watch, supervise};
 
 use crate::spool::variables;

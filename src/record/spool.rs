@@ -193,7 +193,7 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-fn allows_execution(folder: &Path) -> bool {
+pub fn allows_execution(folder: &Path) -> bool {
     let is_noexec =
         |open| fstatvfs(open).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC));
     File::open(folder).is_ok_and(|open| !is_noexec(open))

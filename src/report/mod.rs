@@ -32,6 +32,7 @@ mod study;
 pub mod summary;
 mod table;
 mod timeline;
+pub mod trials;
 mod usage;
 pub mod verdict;
 pub mod waits;

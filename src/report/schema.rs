@@ -27,6 +27,7 @@ struct Commands {
     diff_of_machines: crate::doctor::Comparison,
     check: ruling::Check,
     doctor: doctor::Examination,
+    r#try: trials::Trials,
 }
 
 /// What a reader may rely on, by path: each field's types, that it is always there, and its values.

@@ -1,5 +1,6 @@
 //! What the tracer, its supervisor and the importer agree on. The tracer is a crate without
-//! dependencies, and compiles `format`, `python` and `variables` for itself.
+//! dependencies, and compiles `format`, `python` and `variables` for itself, as the interposer does
+//! `trial`.
 
 #[macro_use]
 pub mod decode;
@@ -8,5 +9,7 @@ pub mod format;
 #[cfg(target_os = "linux")]
 pub mod python;
 pub mod samples;
+#[allow(dead_code, reason = "reading a plan is the interposer's half")]
+pub mod trial;
 #[cfg(target_os = "linux")]
 pub mod variables;

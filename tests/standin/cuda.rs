@@ -145,7 +145,7 @@ pub fn record<R>(record: &R, is_finished: bool) -> u32 {
     0
 }
 
-fn stream_id(stream: usize, is_per_thread: bool) -> u32 {
+pub fn stream_id(stream: usize, is_per_thread: bool) -> u32 {
     let mut id = 0;
     CUPTI.get().inspect(|it| (it.stream_id)(CONTEXT.get(), stream, is_per_thread.into(), &mut id));
     id
@@ -172,7 +172,7 @@ macro_rules! operation {
     }};
 }
 
-fn kernel(name: &'static CStr, stream: u32) -> CUpti_ActivityKernel8 {
+pub fn kernel(name: &'static CStr, stream: u32) -> CUpti_ActivityKernel8 {
     operation!(CUpti_ActivityKernel8, CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL, stream, {
         name: name.as_ptr(), gridX: 4, gridY: 1, gridZ: 1, blockX: 128, blockY: 2, blockZ: 1
     })
@@ -296,6 +296,19 @@ pub fn memset(address: u64, bytes: usize) {
             record(&memset, true)
         })
     });
+}
+
+/// A copy between the host and the device, whose times are for the caller to set.
+#[allow(dead_code, reason = "only the stand-in device asks")]
+pub fn transfer(bytes: usize, stream: u32, is_upload: bool, is_pinned: bool) -> CUpti_ActivityMemcpy5 {
+    let host = if is_pinned { CUPTI_ACTIVITY_MEMORY_KIND_PINNED } else { CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE };
+    let (kind, from, to) = match is_upload {
+        true => (CUPTI_ACTIVITY_MEMCPY_KIND_HTOD, host, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE),
+        false => (CUPTI_ACTIVITY_MEMCPY_KIND_DTOH, CUPTI_ACTIVITY_MEMORY_KIND_DEVICE, host),
+    };
+    operation!(CUpti_ActivityMemcpy5, CUPTI_ACTIVITY_KIND_MEMCPY, stream, {
+        copyKind: kind as u8, bytes: bytes as u64, srcKind: from as u8, dstKind: to as u8
+    })
 }
 
 fn downloaded(bytes: usize, stream: usize, to: CUpti_ActivityMemoryKind) -> u32 {

@@ -29,6 +29,8 @@ const NAMES: &[&CStr] = &[
     c"cuMemAllocManaged",
     c"cuMemAlloc_v2",
     c"cuMemHostAlloc",
+    c"cuMemcpyDtoHAsync_v2",
+    c"cuMemFree_v2",
     c"cuMemcpy2DAsync_v2",
     c"cuMemcpyHtoDAsync_v2",
     c"cuMemcpyAsync",

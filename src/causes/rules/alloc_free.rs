@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     slow_call: Some(slow_call),
     stall: Some(stall),
     advice,
+    remedy: Remedy::AtSite(Change::KeepMemory),
     explanation: Explanation {
         rule: "cudaFree, cudaFreeHost and cudaHostUnregister wait for all work on the \
             GPU, and allocating or pinning takes from 0.1 ms to seconds. A memory pool \

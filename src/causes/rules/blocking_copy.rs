@@ -7,6 +7,7 @@ pub static RULE: Rule = Rule {
     holds: Some(holds),
     edit: Some(|fix, plan| fix.stop_blocking(plan)),
     advice,
+    remedy: Remedy::AtSite(Change::PutOffWait),
     explanation: Explanation {
         rule: "cudaMemcpy between the host and the GPU returns only when the copy has \
             ended, pinned memory or not, and so does cudaMemset of host memory. It \

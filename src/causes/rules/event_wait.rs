@@ -11,6 +11,7 @@ pub static RULE: Rule = Rule {
     yields: serves_collective,
     advice,
     blind_spot,
+    remedy: Remedy::None("only the program knows which of its work is independent"),
     explanation: Explanation {
         rule: "cudaStreamWaitEvent holds a stream until everything before the event's \
             record has ended, including work that has nothing to do with it. \

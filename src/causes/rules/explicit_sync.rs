@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     holds: Some(holds),
     edit: Some(|fix, plan| fix.remove_waits(plan)),
     advice,
+    remedy: Remedy::AtSite(Change::PutOffWait),
     explanation: Explanation {
         rule: "A stream, event or device wait, or a loop of queries, holds the thread \
             until earlier work has ended. Work for other streams is submitted late, \

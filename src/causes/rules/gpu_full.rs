@@ -7,6 +7,7 @@ pub static RULE: Rule = Rule {
     holds: Some(|_, hold| hold.edge.kind == Dependency::Multiprocessors),
     edit: None,
     advice,
+    remedy: Remedy::None("the time goes into the kernels themselves"),
     explanation: Explanation {
         rule: "Kernels overlap only while there are threads, registers and shared memory \
             to spare. One whose blocks fill the SMs leaves room only in its last wave, \

@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     slow_call: Some(slow_call),
     pause: Some(pause),
     advice,
+    remedy: Remedy::None("the time goes into the program's own code, not into a CUDA call"),
     explanation: Explanation {
         rule: "The GPU has run out of work, and the thread that would submit more spends \
             over 50 µs on something else: loading data, an interpreter, a lock, a slow \

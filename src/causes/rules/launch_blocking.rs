@@ -7,6 +7,7 @@ pub static RULE: Rule = Rule {
     holds: Some(holds),
     edit: Some(|fix, plan| fix.stop_blocking(plan)),
     advice,
+    remedy: Remedy::Setting("CUDA_LAUNCH_BLOCKING", "0"),
     explanation: Explanation {
         rule: "With CUDA_LAUNCH_BLOCKING=1 each launch returns only when its kernel has \
             ended, so nothing overlaps. The variable is meant for debugging, and is \

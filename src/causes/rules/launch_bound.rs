@@ -9,6 +9,7 @@ pub static RULE: Rule = Rule {
     pause: Some(|_, pause| Some(pause.interval.duration())),
     edit: Some(edit),
     advice,
+    remedy: Remedy::None("only the program can fuse its kernels or capture them in a graph"),
     explanation: Explanation {
         rule: "A launch takes the host 3 to 20 µs, and more under a framework. When \
             kernels are shorter than that, the GPU waits for the next one.",

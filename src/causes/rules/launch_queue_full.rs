@@ -7,6 +7,7 @@ pub static RULE: Rule = Rule {
     holds: Some(|_, hold| hold.edge.kind == Dependency::QueueFull),
     edit: Some(edit),
     advice,
+    remedy: Remedy::Setting("CUDA_SCALE_LAUNCH_QUEUES", "4x"),
     explanation: Explanation {
         rule: "About a thousand operations can be pending in a stream. After that each \
             launch waits until one has ended, and its thread cannot feed other streams \

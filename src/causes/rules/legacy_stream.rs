@@ -7,6 +7,7 @@ pub static RULE: Rule = Rule {
     holds: Some(|_, hold| hold.edge.kind == Dependency::Legacy),
     advice,
     blind_spot,
+    remedy: Remedy::AtSite(Change::LiftBarrier),
     explanation: Explanation {
         rule: "Anything in the legacy default stream waits for all earlier work in the \
             context's blocking streams, and all their later work waits for it. \

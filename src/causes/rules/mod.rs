@@ -40,11 +40,12 @@ mod prelude {
     pub(super) use crate::causes::rule::*;
     pub(super) use crate::graph::{Dependency, Node, NodeId, Plan};
     pub(super) use crate::rulebook::{Machine, settings};
+    pub(super) use crate::spool::trial::Change;
     pub(super) use crate::trace::*;
 }
 
 use super::cause::{Cause, with_causes};
-use super::rule::{Explanation, Rule};
+use super::rule::{Explanation, Remedy, Rule};
 
 macro_rules! table {
     ($($variant:ident $module:ident $name:literal,)*) => { [$(&$module::RULE),*] };
@@ -63,6 +64,10 @@ impl Cause {
 
     pub(crate) fn explanation(self) -> &'static Explanation {
         &self.rule().explanation
+    }
+
+    pub(crate) fn remedy(self) -> Remedy {
+        self.rule().remedy
     }
 
     /// Whether a fix is known, so that a gain can be predicted.

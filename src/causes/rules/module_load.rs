@@ -9,6 +9,7 @@ pub static RULE: Rule = Rule {
     pause: Some(pause),
     advice,
     blind_spot,
+    remedy: Remedy::Setting("CUDA_MODULE_LOADING", "EAGER"),
     explanation: Explanation {
         rule: "Since CUDA 12.2 a kernel is loaded at its first launch, and loading can \
             wait until the GPU has drained, even though the launch returns at once. \

@@ -12,6 +12,7 @@ pub static RULE: Rule = Rule {
     stretched: Some(stretched),
     edit: Some(edit),
     advice,
+    remedy: Remedy::None("only the program knows which of its work is independent"),
     explanation: Explanation {
         rule: "A stream runs one thing at a time, so the SMs rest during its uploads and \
             the copy engine during its kernels.",

@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     stretched: Some(stretched),
     edit: Some(edit),
     advice,
+    remedy: Remedy::None("the time goes to another context's work"),
     explanation: Explanation {
         rule: "Kernels of different contexts, and so of different processes, never run at \
             the same time without MPS. The GPU switches between them every few \

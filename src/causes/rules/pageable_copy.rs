@@ -14,6 +14,7 @@ pub static RULE: Rule = Rule {
     stretched: Some(stretched),
     edit: Some(edit),
     advice,
+    remedy: Remedy::AtSite(Change::PinBuffer),
     explanation: Explanation {
         rule: "The GPU cannot reach pageable memory, so the driver stages the data \
             through a buffer of its own. The call holds the host, Async or not: a \

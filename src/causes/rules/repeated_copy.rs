@@ -12,6 +12,7 @@ pub static RULE: Rule = Rule {
     stretched: Some(stretched),
     edit: Some(edit),
     advice,
+    remedy: Remedy::None("only the program knows that the device's copy is still good"),
     explanation: Explanation {
         rule: "A constant that lives on the host travels again at each use. A result that passes \
             through a host array between two stages travels twice. Pinning makes such copies \

@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     stall: Some(stall),
     advice,
     blind_spot,
+    remedy: Remedy::Setting("CUDA_DEVICE_MAX_CONNECTIONS", "32"),
     explanation: Explanation {
         rule: "Streams are mapped onto CUDA_DEVICE_MAX_CONNECTIONS hardware queues, 8 by \
             default. A queue hands over its entries in order, so one that waits holds \

@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     holds: Some(holds),
     edit: Some(edit),
     advice,
+    remedy: Remedy::AtSite(Change::PutOffWait),
     explanation: Explanation {
         rule: "A wait on a stream whose last operation is a device-to-host copy of at \
             most 4 KiB. The copy is cheap. The wait is not: it empties the stream, and \

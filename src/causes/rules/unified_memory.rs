@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     stretched: Some(stretched),
     advice,
     blind_spot,
+    remedy: Remedy::None("only the program knows which memory a kernel will touch"),
     explanation: Explanation {
         rule: "Managed memory moves when it is touched. Each fault stops the kernel, or \
             the host thread, until a few pages have arrived.",

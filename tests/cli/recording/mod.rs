@@ -9,6 +9,7 @@ mod records;
 mod sampling;
 mod silences;
 mod stalls;
+mod trials;
 mod uploads;
 
 use std::io::{BufRead, BufReader, Read};
@@ -48,6 +49,14 @@ pub fn standins() -> &'static Path {
             );
         }
         build(&sources.join("program.rs"), "program", &["--extern=cupti_sys", "-g"]);
+        std::fs::create_dir_all(folder.join("device")).unwrap();
+        let as_driver = [
+            "--extern=cupti_sys",
+            "--crate-type=cdylib",
+            "-Clink-arg=-Wl,-soname,libcuda.so.1,-Bsymbolic",
+        ];
+        build(&sources.join("device.rs"), "device/libcuda.so.1", &as_driver);
+        build(&sources.join("solver.rs"), "solver", &["-g"]);
         folder
     })
 }

@@ -1,0 +1,66 @@
+//! `cuwhy try`.
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Result, ensure};
+
+use super::args::Format;
+use super::output::note;
+use crate::trial::{self, Choice, Request};
+
+const WARNING: &str = "`try` runs the program many times, with waits and barriers taken out. It may \
+    then compute wrong values, and write them wherever it writes";
+
+/// Measure the leading fixes on the unmodified program
+///
+/// It records the program once, runs it with and without each fix in turns, and compares what it
+/// computed. The program gets no input, and its output is compared, not shown.
+#[derive(Debug, clap::Args)]
+#[command(after_help = "\
+Examples:
+  cuwhy try -- ./solver
+  cuwhy try --yes --range work --fix explicit-sync@solver.cu:88 -- ./solver
+  cuwhy try --verify 'cmp out.bin expected.bin' -- ./solver")]
+pub struct Args {
+    /// Try this fix, in place of the leading ones; may be given several times
+    #[arg(long, value_name = "CAUSE[@FILE:LINE]")]
+    fix: Vec<Choice>,
+    /// Time the part from the first NVTX range of this name to the last
+    #[arg(long, value_name = "NAME")]
+    range: Option<String>,
+    /// A shell command that succeeds if the run before it was right; it gets that run's stdout
+    #[arg(long, value_name = "CMD")]
+    verify: Option<String>,
+    /// Timed runs of each variant
+    #[arg(long, value_name = "N", default_value = "5", value_parser = clap::value_parser!(u32).range(2..=1000))]
+    runs: u32,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
+    /// The libcupti for the recording, or its folder
+    #[arg(long, value_name = "PATH")]
+    cupti: Option<PathBuf>,
+    #[command(flatten)]
+    format: Format,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let Args { fix: choices, range, verify, runs, yes, cupti, format, command } = args;
+    let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
+    ensure!(yes || can_ask, "{WARNING}. Pass --yes to allow that");
+    note(&format!("{WARNING}."));
+    if !yes {
+        eprint!("Go on? [y/N] ");
+        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was run");
+    }
+    let trials = trial::conduct(&Request { command, choices, range, verify, runs, cupti })?;
+    format.print(&[&trials], || &trials)?;
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,43 @@
+//! Times the plan's window: from an idle GPU before its first submission, to an idle GPU after
+//! its last.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use crate::driver::Status;
+use crate::protocol::{Change, Purpose, tag};
+use crate::run::Run;
+use crate::sys;
+
+static SUBMISSIONS: AtomicU64 = AtomicU64::new(0);
+static START: AtomicU64 = AtomicU64::new(0);
+
+#[inline]
+pub fn count(run: &Run, submit: impl FnOnce() -> Status) -> Status {
+    let number = SUBMISSIONS.fetch_add(1, Relaxed) + 1;
+    let [first, last] = if run.plan.purpose == Purpose::Time { run.plan.window } else { [0; 2] };
+    if number == first {
+        if run.has(Change::PutOffWait) {
+            // Its first use pins memory, which takes milliseconds.
+            crate::driver::pinned(0);
+        }
+        START.store(when_idle(), Relaxed);
+    }
+    let status = submit();
+    if number == last {
+        run.log(tag::TIME, format_args!("{}", when_idle() - START.load(Relaxed)));
+    }
+    if run.plan.purpose == Purpose::Survey {
+        run.log(tag::SUBMISSION, format_args!("{number}"));
+    }
+    status
+}
+
+pub fn has_window_begun(run: &Run) -> bool {
+    SUBMISSIONS.load(Relaxed) >= run.plan.window[0]
+}
+
+fn when_idle() -> u64 {
+    cuda!(c"cuCtxSynchronize");
+    sys::clock(sys::CLOCK_MONOTONIC_RAW)
+}

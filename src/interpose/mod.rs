@@ -1,0 +1,39 @@
+//! The library that `cuwhy try` preloads. It stands between a program and the CUDA driver, times a
+//! part of the run, applies fixes at given call sites, and notes what the program computed.
+//!
+//! This is the root of a crate of its own, which build.rs compiles with std alone.
+
+#![cfg(target_os = "linux")]
+
+#[macro_use]
+mod driver;
+
+mod barrier;
+mod call;
+mod clock;
+mod functions;
+mod hooks;
+#[expect(dead_code, reason = "shared with the tracer")]
+#[path = "../inject/modules.rs"]
+mod modules;
+mod pinning;
+mod pool;
+#[expect(dead_code, reason = "shared with the supervisor")]
+#[path = "../spool/trial.rs"]
+mod protocol;
+#[expect(dead_code, reason = "shared with the tracer")]
+#[path = "../inject/python/mod.rs"]
+mod python;
+mod run;
+mod sites;
+#[expect(dead_code, reason = "shared with the tracer")]
+#[path = "../inject/sys.rs"]
+mod sys;
+#[path = "../inject/unwind.rs"]
+mod unwind;
+mod waits;
+mod witness;
+
+fn guarded<T: Default>(body: impl FnOnce() -> T) -> T {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or_default()
+}

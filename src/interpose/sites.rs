@@ -1,0 +1,83 @@
+//! A key for the calling stack that is the same in every run, wherever libraries are loaded.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::os::unix::fs::MetadataExt;
+use std::sync::Mutex;
+
+use crate::modules::{self, Module};
+use crate::protocol::{Purpose, tag};
+use crate::python;
+use crate::run::Run;
+use crate::sys::{FastHasher, FastMap, lock};
+use crate::unwind::Unwound;
+
+const PYTHON_FRAMES: usize = 192;
+const KEPT_PER_DEPTH: usize = 64;
+
+thread_local! {
+    static KNOWN: RefCell<FastMap<usize, Vec<(Unwound, u64)>>> = RefCell::default();
+}
+static DESCRIBED: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+
+#[inline(never)]
+pub fn key(run: &Run) -> u64 {
+    let marker = 0_u8;
+    let depth = std::hint::black_box(&raw const marker) as usize;
+    let (mut hasher, mut has_python) = (FastHasher::default(), false);
+    python::frames(PYTHON_FRAMES, &mut |frame| {
+        (frame.file, frame.line).hash(&mut hasher);
+        has_python = true;
+    });
+    let native = || {
+        KNOWN.try_with(|known| {
+            let mut known = known.borrow_mut();
+            let stacks = known.entry(depth).or_default();
+            if let Some((_, key)) = stacks.iter().find(|(stack, _)| stack.is_current()) {
+                return *key;
+            }
+            let (stack, mut hasher) = (Unwound::take(depth), DefaultHasher::new());
+            each_frame(&stack, |module, address| {
+                (module.path(), address - module.bias).hash(&mut hasher)
+            });
+            stacks.truncate(KEPT_PER_DEPTH - 1);
+            stacks.insert(0, (stack, hasher.finish()));
+            hasher.finish()
+        })
+    };
+    let key = if has_python { hasher.finish() } else { native().unwrap_or(0) };
+    if run.plan.purpose == Purpose::Survey && lock(&DESCRIBED).insert(key) {
+        describe(run, key, &Unwound::take(depth));
+    }
+    key
+}
+
+/// Without the interposer's own, which differ with the plan.
+fn each_frame(stack: &Unwound, mut visit: impl FnMut(&Module, u64)) {
+    let own = key as *const () as u64;
+    let modules = modules::holding(&stack.returns);
+    for &address in &stack.returns {
+        let module = modules.iter().find(|it| (it.start..it.end).contains(&address));
+        module.filter(|it| !(it.start..it.end).contains(&own)).inspect(|it| visit(it, address));
+    }
+}
+
+fn describe(run: &Run, key: u64, stack: &Unwound) {
+    python::frames(PYTHON_FRAMES, &mut |python::Frame { file, function, line }| {
+        run.log(tag::PYTHON, format_args!("{key}\t{line}\t{function}\t{file}"));
+    });
+    each_frame(stack, |module, address| {
+        let Module { start, end, bias, .. } = module;
+        let path = module.path().canonicalize().unwrap_or(module.path());
+        let (size, time) = path
+            .metadata()
+            .map_or((0, 0), |it| (it.size(), it.mtime() * 1_000_000_000 + it.mtime_nsec()));
+        let id = String::from_iter(module.build_id.iter().map(|byte| format!("{byte:02x}")));
+        let path = path.display();
+        run.log(
+            tag::NATIVE,
+            format_args!("{key}\t{start}\t{end}\t{bias}\t{size}\t{time}\t{id}\t{address}\t{path}"),
+        );
+    });
+}

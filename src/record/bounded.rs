@@ -1,0 +1,85 @@
+//! Runs programs one after another, and leaves nothing of one running when the next starts.
+
+use std::fmt;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustc_hash::FxHashSet;
+use rustix::process::{self, WaitOptions};
+
+use super::processes;
+use super::signals::{self, Signals};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    Exited(i32),
+    Killed(i32),
+    Hung,
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match *self {
+            Self::Exited(status) => write!(out, "exits with status {status}"),
+            Self::Killed(signal) => write!(out, "crashes ({})", signals::name(signal)),
+            Self::Hung => write!(out, "hangs"),
+        }
+    }
+}
+
+pub struct Runner {
+    signals: Signals,
+    /// cuwhy, and the children that it was born with.
+    others: FxHashSet<u32>,
+}
+
+impl Runner {
+    /// To be made before any thread is, so that none takes the signals.
+    pub fn new() -> Result<Self> {
+        // Orphans then stay in the family, even those that start a session of their own.
+        process::set_child_subreaper(Some(process::getpid()))?;
+        Ok(Self { signals: Signals::take(), others: family() })
+    }
+
+    pub fn run(&self, command: &mut Command, input: Stdio, limit: Duration) -> Result<Ending> {
+        self.signals.restore_in(command);
+        let (start, spawned) = (Instant::now(), command.stdin(input).spawn());
+        let mut child =
+            spawned.with_context(|| format!("cannot run {}", command.get_program().display()))?;
+        let ending = loop {
+            let signal = self.signals.wait(Duration::from_millis(100));
+            match child.try_wait()? {
+                _ if signal.is_some_and(|it| it.asks_to_stop()) => break None,
+                Some(it) => {
+                    break it.code().map(Ending::Exited).or(it.signal().map(Ending::Killed));
+                }
+                None if start.elapsed() > limit => break Some(Ending::Hung),
+                None => {}
+            }
+        };
+        self.end_all()?;
+        ending.context("interrupted")
+    }
+
+    fn end_all(&self) -> Result<()> {
+        const PATIENCE: Duration = Duration::from_secs(60);
+        let start = Instant::now();
+        loop {
+            while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
+            let left = &family() - &self.others;
+            let Some(pid) = left.iter().next() else { return Ok(()) };
+            if start.elapsed() > PATIENCE {
+                bail!("process {pid} of the program cannot be ended");
+            }
+            left.iter().for_each(|&pid| signals::send(pid, libc::SIGKILL));
+            std::thread::sleep(Duration::from_millis(10));
+        }
+    }
+}
+
+fn family() -> FxHashSet<u32> {
+    processes::family(Some(std::process::id()), std::iter::empty(), Path::new(""))
+}

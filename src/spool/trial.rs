@@ -1,0 +1,100 @@
+//! What the supervisor and the interposer tell each other, as lines of words in one folder. Both
+//! come from one build, so this is no public format.
+
+/// Names the folder. It holds the plan, and a log for each process.
+pub const FOLDER: &str = "CUWHY_TRY";
+pub const PLAN: &str = "plan";
+pub const LOG_EXTENSION: &str = "log";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Change {
+    PutOffWait,
+    KeepMemory,
+    LiftBarrier,
+    PinBuffer,
+}
+
+impl Change {
+    pub const ALL: [Self; 4] =
+        [Self::PutOffWait, Self::KeepMemory, Self::LiftBarrier, Self::PinBuffer];
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Purpose {
+    #[default]
+    Time,
+    /// Note what is launched and copied.
+    Check,
+    /// The same, with work held back, so that a race is lost.
+    Provoke,
+    /// Check, and note the stacks at which a change could be made.
+    Survey,
+}
+
+/// A change at one line of the program.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edit {
+    pub change: Change,
+    /// How many calls the line makes in a process.
+    pub calls: u64,
+    pub stacks: Vec<u64>,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Plan {
+    pub purpose: Purpose,
+    /// The numbers of the first and last timed submissions, from one; zeros for none.
+    pub window: [u64; 2],
+    pub edits: Vec<Edit>,
+}
+
+impl Plan {
+    pub fn to_text(&self) -> String {
+        let mut text = format!("{} {} {}", self.purpose as u8, self.window[0], self.window[1]);
+        for edit in &self.edits {
+            text += &format!("\n{} {}", edit.change as u8, edit.calls);
+            text.extend(edit.stacks.iter().map(|stack| format!(" {stack}")));
+        }
+        text
+    }
+
+    pub fn from_text(text: &str) -> Option<Self> {
+        let numbers = |line: &str| line.split(' ').map(|word| word.parse().ok()).collect();
+        let lines: Vec<Vec<u64>> = text.lines().map(numbers).collect::<Option<_>>()?;
+        let (&[purpose, first, last], edits) = lines.split_first().map(|(a, b)| (&a[..], b))?
+        else {
+            return None;
+        };
+        let edit = |line: &Vec<u64>| {
+            let (&[change, calls], stacks) = line.split_first_chunk()?;
+            Some(Edit { change: *Change::ALL.get(change as usize)?, calls, stacks: stacks.into() })
+        };
+        let purposes = [Purpose::Time, Purpose::Check, Purpose::Provoke, Purpose::Survey];
+        Some(Self {
+            purpose: *purposes.get(purpose as usize)?,
+            window: [first, last],
+            edits: edits.iter().map(edit).collect::<Option<_>>()?,
+        })
+    }
+}
+
+/// The first of a log line's fields, which tabs separate.
+pub mod tag {
+    /// The timed part's nanoseconds.
+    pub const TIME: &str = "time";
+    /// Each with a hash.
+    pub const LAUNCH: &str = "launch";
+    pub const UPLOAD: &str = "upload";
+    pub const DOWNLOAD: &str = "download";
+    /// A copy whose bytes are not read.
+    pub const UNREAD: &str = "unread";
+    pub const SUBMISSION: &str = "submission";
+    /// An edit has changed a call for the first time: its index.
+    pub const CHANGED: &str = "changed";
+    /// A call that could be changed: its stack's key, and the change.
+    pub const CALL: &str = "call";
+    /// A stack's key, and a frame: start, end, bias, size, time, build id, address and path.
+    pub const NATIVE: &str = "native";
+    /// A stack's key, and a frame: line, function and file.
+    pub const PYTHON: &str = "python";
+}

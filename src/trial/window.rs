@@ -1,0 +1,83 @@
+//! The timed part of a run. With no CUPTI there, it is found again by counting submissions.
+
+use anyhow::{Context, Result};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::causes::{Analysis, Diagnosis, Finding};
+use crate::trace::{Call, Ns, Op};
+use crate::units::{count, share};
+
+pub struct Window {
+    /// Completes "Times are of …".
+    pub name: String,
+    /// As it was recorded.
+    duration: Ns,
+    /// The number of steps and the untraced time of one, if the window is the steady steps.
+    steps: Option<(Ns, Ns)>,
+    /// Its first and last submissions, counted back from the process's last, which is zero.
+    /// Start-up is where runs differ, as when a library tunes itself.
+    from_end: [u64; 2],
+}
+
+impl Window {
+    pub fn find(analysis: &Analysis, diagnosis: &Diagnosis) -> Result<Self> {
+        let (trace, scope) = (analysis.trace(), analysis.scope());
+        let range = scope.filter.range.as_ref();
+        let steps = diagnosis.steps.as_ref().filter(|_| range.is_none());
+        let hull = if range.is_some() { scope.span.hull() } else { analysis.phases().steady };
+        let is_inside = |op: &Op, call: &Call| match steps {
+            Some(_) => hull.start < op.end && op.end <= hull.end,
+            None => hull.start <= call.start && call.start < hull.end,
+        };
+        let ops = || trace.ops.iter().filter_map(|op| Some((op, op.call?)));
+        let submitting = FxHashSet::from_iter(ops().map(|(_, call)| call));
+        let inside = FxHashSet::from_iter(
+            ops().filter(|&(op, call)| is_inside(op, &trace.calls[call])).map(|it| it.1),
+        );
+        let mut processes = FxHashMap::<_, Vec<bool>>::default();
+        for (id, call) in trace.calls.entries() {
+            if submitting.contains(&id) && trace.apis[call.api].kind.submits() {
+                processes
+                    .entry(trace.threads[call.thread].process)
+                    .or_default()
+                    .push(inside.contains(&id));
+            }
+        }
+        let busiest = processes.into_values().max_by_key(Vec::len).unwrap_or_default();
+        let back = || busiest.iter().rev();
+        let ends = back().rposition(|&it| it).zip(back().position(|&it| it));
+        let (first, last) =
+            ends.context("the program submits no GPU work in the part that is to be timed")?;
+        Ok(Self {
+            name: match (range, steps) {
+                (Some(name), _) => format!("the range {name:?}"),
+                (_, Some(steps)) => format!("{} together", count(steps.count, "steady step")),
+                _ => "the run after its set-up".into(),
+            },
+            duration: hull.duration(),
+            steps: steps.map(|it| (it.count as Ns, it.untraced_ns)),
+            from_end: [first as u64, last as u64],
+        })
+    }
+
+    /// In a process that makes this many submissions.
+    pub fn numbers(&self, submissions: u64) -> [u64; 2] {
+        self.from_end.map(|back| submissions.saturating_sub(back).max(1))
+    }
+
+    /// The report's figure; `None` for a gain that lies outside the steps.
+    pub fn predicted(&self, finding: &Finding) -> Option<Ns> {
+        match self.steps {
+            Some((count, step)) => finding.step.map(|gain| count * (step - gain.untraced_ns)),
+            None => Some((self.duration - finding.gain_ns).max(0)),
+        }
+    }
+
+    /// From the span and the steady steps of two replays, without and with a fix.
+    pub fn replayed(&self, before: (Ns, Ns), after: (Ns, Ns)) -> Ns {
+        match self.steps {
+            Some((count, step)) => ((count * step) as f64 * share(after.1, before.1)) as Ns,
+            None => (self.duration - before.0 + after.0).max(0),
+        }
+    }
+}
