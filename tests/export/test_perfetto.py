@@ -151,3 +151,12 @@ def test_redaction_leaves_no_name(tmp_path: Path) -> None:
     assert len(exported.of("kernel")) == 3
     assert b"secret" not in (tmp_path / "out.pftrace").read_bytes()
     assert "secret" in json.dumps(report(trace))
+
+
+def test_unfinished_work_does_not_count_as_running(tmp_path: Path) -> None:
+    hung = ROOT / "fixtures/ranks/skip/0.sqlite.gz"
+    exported = export(hung, tmp_path)
+    (device,) = report(hung)["devices"]
+    finished = device["kernels"] + device["copies"] + device["memsets"]
+    assert len(exported.of(*WORK)) > finished
+    assert len(exported.counts) == 2 * finished

@@ -1,15 +1,26 @@
 """The page holds still, answers for every block, and keeps its view."""
 
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import Page, expect
-from support import ROOT, nsys, report, show
+from support import ROOT, cuwhy, nsys, report, show
 from test_page import GUTTER, READBACKS, box, pixels, point_at, settle, window
 
 LOADER = ROOT / "fixtures/apps/one_worker.bad.sqlite.gz"
 DEADLOCK = ROOT / "fixtures/ranks/skip/0.sqlite.gz"
+
+NOTE_TEXTS = """
+  window.texts = [];
+  const { fillText } = CanvasRenderingContext2D.prototype;
+  CanvasRenderingContext2D.prototype.fillText = function (text, x, y) {
+    if (this.canvas.id === "timeline") texts.push({ text, right: x + this.measureText(text).width });
+    fillText.call(this, text, x, y);
+  };
+"""
 
 
 def click_on(page: Page, name: str, share: float = 0.5) -> None:
@@ -122,6 +133,14 @@ def test_a_hang_has_its_stuck_work_its_own_colour_and_a_chain_that_stays(page: P
     assert page.locator(".chain").last.inner_text() == chain
 
 
+def test_unfinished_work_does_not_count_as_running(page: Page, tmp_path: Path) -> None:
+    show(page, tmp_path, DEADLOCK)
+    timeline = box(page, "#timeline")
+    x = timeline["x"] + 0.9 * timeline["width"]
+    point_at(page, "ncclDevKernel", x)
+    point_at(page, "0 running at once", x)
+
+
 def test_search_finds_streams_threads_and_callers_and_gives_the_keyboard_back(page: Page, tmp_path: Path) -> None:
     show(page, tmp_path, READBACKS, "--range", "work")
     for words in ("thread", "main", "stream 14"):
@@ -138,9 +157,20 @@ def test_search_finds_streams_threads_and_callers_and_gives_the_keyboard_back(pa
 
 
 def test_long_thread_names_widen_their_column(page: Page, tmp_path: Path) -> None:
-    show(page, tmp_path, LOADER)
-    timeline = box(page, "#timeline")
-    point_at(page, "pt_autograd", timeline["x"] + GUTTER + 4)
+    name = "the data loader's pinning thread"
+    trace = tmp_path / "trace.sqlite"
+    cuwhy("export", LOADER, "-o", trace)
+    with closing(sqlite3.connect(trace)) as database, database:
+        database.execute("UPDATE raw_threads SET name = ?", [name])
+    page.add_init_script(NOTE_TEXTS)
+    show(page, tmp_path, trace)
+    settle(page)
+    drawn = [it for it in page.evaluate("texts") if name[:8] in it["text"]]
+    assert drawn and all(name in it["text"] for it in drawn)
+    # The name ends beyond the usual column, and yet before the time axis.
+    right = box(page, "#timeline")["x"] + max(it["right"] for it in drawn)
+    assert right > box(page, "#timeline")["x"] + GUTTER
+    point_at(page, drawn[0]["text"], right)
 
 
 def test_two_fingers_zoom(page: Page, tmp_path: Path) -> None:

@@ -110,27 +110,41 @@ export function gapLane(items, track, gapStarts) {
 }
 
 /**
- * @param {Track[]} tracks
+ * A hung run's unfinished work is left out: it has no record, and may never have started.
+ * @param {Items} items
+ * @param {Track[]} streams
+ */
+function finishedWork(items, streams) {
+  const members = new Uint32Array(streams.reduce((sum, { from, to }) => sum + to - from, 0));
+  let count = 0;
+  for (const { from, to } of streams) {
+    for (let item = from; item < to; item++) {
+      if (!items.labelOf(item).isOpen) members[count++] = item;
+    }
+  }
+  return members.subarray(0, count);
+}
+
+/**
+ * @param {Uint32Array} members
  * @param {Float64Array} column
  */
-function sortedTimes(tracks, column) {
-  const times = new Float64Array(tracks.reduce((sum, { from, to }) => sum + to - from, 0));
-  let filled = 0;
-  for (const { from, to } of tracks) {
-    times.set(column.subarray(from, to), filled);
-    filled += to - from;
-  }
+function sortedTimes(members, column) {
+  const times = new Float64Array(members.length);
+  for (let at = 0; at < members.length; at++) times[at] = column[members[at]];
   return times.sort();
 }
 
 /** How many operations run at each moment. */
 export class Concurrency {
   /**
+   * @param {Items} items
    * @param {Track[]} streams
    * @param {Times} times
    */
-  constructor(streams, { start, end, hollow }) {
-    const [starts, ends] = [sortedTimes(streams, start), sortedTimes(streams, end)];
+  constructor(items, streams, { start, end, hollow }) {
+    const work = finishedWork(items, streams);
+    const [starts, ends] = [sortedTimes(work, start), sortedTimes(work, end)];
     const moments = (this.moments = new Float64Array(2 * starts.length));
     /** From each moment to the next. It first holds the changes, which are then summed. */
     const level = (this.level = new Float64Array(moments.length));

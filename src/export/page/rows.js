@@ -45,7 +45,7 @@ export class Section {
     this.add({ name, isHeading: true });
     if (group.isGpu) {
       const streams = group.tracks.filter(({ kind }) => kind === "stream");
-      this.concurrency = new Concurrency(streams, times);
+      this.concurrency = new Concurrency(items, streams, times);
       const { concurrency } = this;
       this.add({ name: "running at once", note: `max ${concurrency.peak}`, concurrency });
     }

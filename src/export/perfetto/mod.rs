@@ -127,6 +127,8 @@ impl Writer<'_> {
         })?;
         let streams = group.tracks.iter().filter(|it| matches!(it.kind, TrackKind::Stream(_)));
         let mut ops = Vec::from_iter(streams.flat_map(|track| track.records.iter().copied()));
+        // Unfinished work may never have started.
+        ops.retain(|op| !matches!(op, Record::Unfinished(_)));
         ops.sort_unstable();
         let mut count = |time: Ns, running: usize| {
             let counter_value = Some(running as i64);
