@@ -1,5 +1,6 @@
 //! The questions that commands ask of a trace.
 
+use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
 use anyhow::{Result, bail};
@@ -33,6 +34,8 @@ pub struct Occurrence {
     pub call: Option<CallId>,
     /// The operation that was held up, if it was not the host.
     pub op: Option<OpId>,
+    /// Where the host worked for most of the time, if that is not the call's line.
+    pub host_line: Option<Frame>,
 }
 
 /// The one thing that an operation or a call waited for last.
@@ -151,11 +154,27 @@ impl<'t> Analysis<'t> {
         labels.losses(&self.case, cause, |loss: Loss| {
             if loss.interval.duration() >= LEAST_OCCURRENCE {
                 let (call, op) = (self.case.culprit_of(&loss), self.case.graph.op(loss.node));
-                found.push(Occurrence { interval: loss.interval, call, op });
+                let host_line = self.host_line(&loss, call);
+                found.push(Occurrence { interval: loss.interval, call, op, host_line });
             }
         });
         found.sort_by_key(|occurrence| occurrence.interval);
         found
+    }
+
+    fn host_line(&self, loss: &Loss, call: Option<CallId>) -> Option<Frame> {
+        if loss.cause != Cause::HostWork {
+            return None;
+        }
+        let mut times = BTreeMap::<_, Ns>::new();
+        self.case.share_out(loss, loss.interval.duration(), |share| {
+            if !share.is_borrowed {
+                *times.entry(share.deed.site).or_default() += share.time;
+            }
+        });
+        let site = times.into_iter().max_by_key(|&(_, time)| time)?.0?;
+        let own = call.and_then(|call| self.case.sites.of(call));
+        (own != Some(site)).then(|| *self.case.sites.frame(site))
     }
 
     /// The calls named Async that waited for GPU work or staged pageable memory.

@@ -46,10 +46,12 @@ impl Site {
     fn has(&self, analysis: &Analysis, call: CallId) -> bool {
         match analysis.trace().calls[call].stack {
             Some(stack) => self.stacks[stack],
-            None => {
-                analysis.site(call).is_some_and(|at| self.lines.get(&line_of(at)) == Some(&true))
-            }
+            None => analysis.site(call).is_some_and(|line| self.has_line(line)),
         }
+    }
+
+    fn has_line(&self, line: &Frame) -> bool {
+        self.lines.get(&line_of(line)) == Some(&true)
     }
 }
 
@@ -81,8 +83,10 @@ impl<'a> Exceptions<'a> {
                     > offence.ns
         };
         let matching = self.all.iter().filter(|it| {
-            let is_from =
-                |site: &Site| offence.call.is_some_and(|call| site.has(self.analysis, call));
+            let is_from = |site: &Site| {
+                offence.call.is_some_and(|call| site.has(self.analysis, call))
+                    || offence.host_line.is_some_and(|line| site.has_line(&line))
+            };
             it.exception.applies_to(rule)
                 && it.site.as_ref().is_none_or(is_from)
                 && it
@@ -169,7 +173,13 @@ mod tests {
             let list = [Exception { site: given(site), range: given(range), rules }];
             let exceptions = Exceptions::new(&analysis, &list);
             let [is_excused, without_stack] = [0, 1].map(|call| {
-                let offence = Offence { call: Some(CallId::new(call)), op: None, at: 10, ns: 2 };
+                let offence = Offence {
+                    call: Some(CallId::new(call)),
+                    op: None,
+                    host_line: None,
+                    at: 10,
+                    ns: 2,
+                };
                 exceptions.excuse("alloc-free", &offence)
             });
             assert_eq!(is_excused, without_stack);

@@ -13,6 +13,8 @@ use crate::trace::{CallId, Frame, Ns, OpId, TextId};
 pub struct Offence {
     pub call: Option<CallId>,
     pub op: Option<OpId>,
+    /// The line that kept the host from making the call, if it is another than the call's.
+    pub host_line: Option<Frame>,
     pub at: Ns,
     pub ns: Ns,
 }
@@ -38,7 +40,7 @@ pub fn group(
 ) -> Vec<Place> {
     let mut places = FxHashMap::default();
     for worst in offences {
-        let site = worst.call.and_then(|call| analysis.site(call)).copied();
+        let site = worst.host_line.or_else(|| analysis.site(worst.call?).copied());
         let key = (worst.call.map(|call| analysis.trace().calls[call].api), site);
         let first = Place { about, site, worst, range: None, count: 0, total_ns: 0 };
         let place = places.entry(key).or_insert(first);

@@ -104,7 +104,8 @@ impl Judge<'_> {
         }
         let offences = self.analysis.blocking_async_calls().into_iter().map(|id| {
             let call = &self.trace.calls[id];
-            Offence { call: Some(id), op: first_ops[id], at: call.start, ns: call.duration() }
+            let (at, ns) = (call.start, call.duration());
+            Offence { call: Some(id), op: first_ops[id], host_line: None, at, ns }
         });
         let (places, excuses) = self.unexcused(BLOCKING_ASYNC, offences);
         let grounds = Grounds::Blocking { excuses, calls: count(&places) };
@@ -124,8 +125,8 @@ impl Judge<'_> {
             let offences = gaps.filter(|gap| gap.lane == Lane::Device(gpu.id)).map(|gap| {
                 let op = gap.after.filter(|&op| scope.contains_op(&self.trace.ops[op]));
                 let call = op.or(gap.before).and_then(|op| self.trace.ops[op].call);
-                let ns = gap.time.duration();
-                (op.is_some(), Offence { call, op: op.or(gap.before), at: gap.time.start, ns })
+                let (at, ns) = (gap.time.start, gap.time.duration());
+                (op.is_some(), Offence { call, op: op.or(gap.before), host_line: None, at, ns })
             });
             let (inner, last): (Vec<_>, Vec<_>) = offences.partition(|(is_ended, _)| *is_ended);
             let places = |gaps: Vec<(bool, Offence)>, about| {
@@ -196,6 +197,7 @@ impl Judge<'_> {
             Vec::from_iter(self.analysis.all_occurrences(cause).into_iter().map(|it| Offence {
                 call: it.call,
                 op: it.op,
+                host_line: it.host_line,
                 at: it.interval.start,
                 ns: it.interval.duration(),
             }));
@@ -210,7 +212,7 @@ impl Judge<'_> {
                 self.diagnosis().findings.iter().filter(|finding| finding.causes == [cause]);
             offences.extend(findings.filter_map(|finding| {
                 let Instance { call, op, interval, .. } = finding.parts.first()?.instance;
-                Some(Offence { call, op, at: interval.start, ns: finding.lost_ns })
+                Some(Offence { call, op, host_line: None, at: interval.start, ns: finding.lost_ns })
             }));
         }
         offences.into_iter()

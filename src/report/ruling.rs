@@ -33,8 +33,10 @@ results! {
     pub struct Place(trace: &Trace, place: check::Place) {
         /// The CUDA function.
         pub call: Option<String> = place.worst.call.map(|call| trace.api(call).name.clone()),
-        /// Its line, such as `solver.cu:71`.
+        /// Its line, such as `solver.cu:71`; for the host's work, the line that made the call late.
         pub site: Option<String> = place.site.map(|frame| trace.frame_site(&frame)),
+        #[serde(skip)]
+        is_before_call: bool = place.worst.host_line.is_some(),
         about: Option<&'static str> = place.about,
         range: Option<String> = place.range.map(|name| trace.texts[name].to_string()),
         op: Option<usize> = place.worst.op.map(|op| op.number()),
@@ -148,11 +150,14 @@ impl Place {
             1 => format!("{total} at {at}"),
             count => format!("{count} times, {total} in all; worst at {at}"),
         };
+        let call = self.call.as_deref().unwrap_or("an unrecorded call");
+        let place = match &self.site {
+            Some(site) if self.is_before_call => format!("{site}, before {call}"),
+            site => format!("{call}{}", part(" at ", site.as_deref(), "")),
+        };
         format!(
-            "{}{}{}{}: {when}{}",
+            "{}{place}{}: {when}{}",
             part("", self.about, ": "),
-            self.call.as_deref().unwrap_or("an unrecorded call"),
-            part(" at ", self.site.as_deref(), ""),
             part(" in \"", self.range.as_deref(), "\""),
             part(" (", op.as_deref(), ")"),
         )

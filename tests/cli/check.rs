@@ -85,6 +85,15 @@ fn exceptions_excuse_only_their_own_place() {
 }
 
 #[test]
+fn host_work_is_placed_at_its_own_line_which_also_excuses_it() {
+    let trace = "fixtures/apps/host_sort.bad.sqlite.gz";
+    let denial = ["check", trace, "--steady", "--deny", "host-work"];
+    let failed = cuwhy(&denial).expect_status(1).stdout;
+    assert!(failed.contains("- host_sort.cu:27, before cuLaunchKernel: 42 times"), "{failed}");
+    cuwhy(&[&denial[..], &["--allow-site", "host_sort.cu:27"]].concat()).expect_status(0);
+}
+
+#[test]
 fn rules_come_from_cuwhy_toml_and_flags_override_them() {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("cuwhy.toml"), "[check]\nrange = 'work'\nmax-idle = '10%'")
