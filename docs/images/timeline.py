@@ -8,20 +8,17 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-TRACE = "fixtures/pairs/cuwhy/readback_loop.bad.sqlite.gz"
+TRACE = "fixtures/apps/one_worker.bad.sqlite.gz"
 
 with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     html = Path(folder, "page.html")
-    subprocess.run(["target/debug/cuwhy", "view", TRACE, "--range", "work", "-o", html], check=True)
+    subprocess.run(["target/debug/cuwhy", "view", TRACE, "-o", html], check=True)
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     page = browser.new_page(viewport={"width": 1440, "height": 840}, device_scale_factor=2)
     page.goto(html.as_uri())
-    page.get_by_role("switch").check()
-    page.wait_for_timeout(500)
-    page.mouse.move(553, 300)
-    page.mouse.wheel(0, -2560)
-    page.wait_for_timeout(500)
-    page.mouse.click(1200, 300)
+    page.wait_for_selector("#window:not(:empty)")
+    page.mouse.click(900, 258)
+    page.wait_for_selector(".flame")
     page.mouse.move(0, 0)
     page.wait_for_timeout(500)
     page.screenshot(path=Path(__file__).with_suffix(".png"))
