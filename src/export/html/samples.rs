@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use serde_json::{Value, json};
 
 use crate::export::Subject;
-use crate::trace::{Frame, IntervalSet, Sample, ThreadState, Trace};
+use crate::trace::{IntervalSet, Sample, ThreadState, Trace};
 
 /// About a megabyte of the page.
 const MOST_SAMPLES: usize = 200_000;
@@ -44,13 +44,12 @@ pub fn tell(subject: &Subject) -> Value {
 /// Outermost first: the thread, the user's frames, the innermost of a library's, and the state.
 fn names(trace: &Trace, sample: &Sample) -> Vec<String> {
     let frames = sample.stack.map_or(&[][..], |it| &trace.stacks[it].frames);
-    let own = frames.iter().position(|it| it.is_user).unwrap_or(frames.len());
-    let is_named = |it: &&Frame| it.function.is_some();
-    let called = frames[..own].iter().filter(is_named).rev().take(if own < frames.len() {
-        4
-    } else {
-        DEEPEST
-    });
+    let own = frames.iter().position(|it| it.is_user);
+    let inner = &frames[..own.unwrap_or(frames.len())];
+    // Python's frames are stored first, although they call the native ones.
+    let (python, native) = inner.split_at(inner.partition_point(|it| it.is_python));
+    let called = native.iter().chain(python).rev().filter(|it| it.function.is_some());
+    let called = called.take(if own.is_some() { 4 } else { DEEPEST });
     let users = Vec::from_iter(frames.iter().filter(|it| it.is_user).take(DEEPEST));
     let state = match sample.state {
         ThreadState::Running => None,
