@@ -25,7 +25,6 @@ library! {
     configure_migrations = cuptiActivityConfigureUnifiedMemoryCounter: cuptiActivityConfigureUnifiedMemoryCounter_fn;
     disable = cuptiActivityDisable: cuptiActivityDisable_fn;
     enable = cuptiActivityEnable: cuptiActivityEnable_fn;
-    finalize = cuptiFinalize: Finalize;
     flush = cuptiActivityFlushAll: cuptiActivityFlushAll_fn;
     next_record = cuptiActivityGetNextRecord: cuptiActivityGetNextRecord_fn;
     dropped = cuptiActivityGetNumDroppedRecords: cuptiActivityGetNumDroppedRecords_fn;
@@ -43,8 +42,6 @@ library! {
     subscribe = cuptiSubscribe: cuptiSubscribe_fn;
     unsubscribe = cuptiUnsubscribe: cuptiUnsubscribe_fn;
 }
-
-type Finalize = Option<unsafe extern "C" fn() -> CUptiResult>;
 
 pub type Status = Result<(), CUptiResult>;
 
@@ -98,10 +95,6 @@ impl Cupti {
 
     pub fn unsubscribe(&self, subscriber: Subscriber) -> Status {
         call!(self.unsubscribe, subscriber.0 as _)
-    }
-
-    pub fn finalize(&self) -> Status {
-        call!(self.finalize,)
     }
 
     pub fn enable_callback(&self, to: Subscriber, domain: CUpti_CallbackDomain, id: u32) -> Status {

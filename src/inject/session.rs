@@ -177,17 +177,7 @@ impl Session {
         _ = self.cupti.set_enabled(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER, false);
         _ = self.cupti.flush(true);
         tracer::retire();
-        match std::env::var_os("CUWHY_FINALIZE") {
-            Some(_) => *lock(&LEAVING) = Some(self),
-            None => _ = self.cupti.unsubscribe(self.subscriber),
-        }
+        // `cuptiFinalize` would leave less behind, but it crashes programs that replay graphs.
+        _ = self.cupti.unsubscribe(self.subscriber);
     }
-}
-
-static LEAVING: Mutex<Option<&'static Session>> = Mutex::new(None);
-
-/// CUPTI can be ended safely only as a call returns.
-pub fn leave() {
-    let session = lock(&LEAVING).take();
-    session.inspect(|it| _ = it.cupti.finalize());
 }

@@ -5,10 +5,11 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use super::rhythm::Rhythm;
 use super::ring::Reaper;
+use super::sampler::LAG;
 use crate::import::spool::headers::{self, ProcessHeader};
 use crate::spool::format::header;
 use crate::trace::{Interval, Ns, SECOND};
@@ -158,11 +159,13 @@ impl Keeping<'_> {
                 break;
             }
             keeper.slow.pop_front();
+            await_samples(lead, window);
             (self.tell)(News::SlowStep { headers, window, step, usual_ns });
         }
         match wanted.map(|count| it.latest(count)) {
             Some(Some(window)) => {
                 dismiss(headers);
+                await_samples(lead, window);
                 (self.tell)(News::Steps(headers, window));
                 return true;
             }
@@ -173,6 +176,13 @@ impl Keeping<'_> {
         }
         false
     }
+}
+
+/// Without them, a pause would be put down to the line of the next call.
+fn await_samples(process: &ProcessHeader, window: Interval) {
+    let now =
+        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| process.on_clock(it.as_nanos() as Ns));
+    std::thread::sleep(Duration::from_nanos((window.end + LAG - now).clamp(0, LAG) as u64));
 }
 
 fn dismiss(headers: &[ProcessHeader]) {

@@ -165,6 +165,13 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
     }
     let Shared { builder, mut problems, mut limits, cupti, .. } = shared;
     let mut trace = builder.finish();
+    if lacks_start {
+        // What was queued as the window began was launched before it.
+        let work =
+            trace.ops.iter().filter(|op| trace.streams[op.stream].kind != StreamKind::Migrations);
+        let queued = work.take_while(|op| op.call.is_none()).count();
+        trace.quality.take_back(Counter::OpWithoutLaunch, queued as u64);
+    }
     trace.quality.add(Counter::UntracedProcess, supervision.untraced.len() as u64);
     problems.extend((!supervision.untraced.is_empty()).then(|| {
         "Not every process could write in the spool: its disk was full, or the process had dropped \

@@ -94,13 +94,7 @@ struct Callback<'a> {
 
 pub unsafe extern "C" fn on_callback(_: *mut c_void, domain: u32, id: u32, data: *const c_void) {
     crate::guarded(|| {
-        let Some((tracer, session)) = session::current() else {
-            // SAFETY: this is what CUPTI passes for runtime and driver functions.
-            let site = || unsafe { (*data.cast::<CUpti_CallbackData>()).callbackSite };
-            return if domain <= CUPTI_CB_DOMAIN_RUNTIME_API && site() == CUPTI_API_EXIT {
-                session::leave()
-            };
-        };
+        let Some((tracer, session)) = session::current() else { return };
         if domain > CUPTI_CB_DOMAIN_RUNTIME_API {
             return on_notice(tracer, session, domain, id, data);
         }

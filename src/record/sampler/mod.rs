@@ -26,6 +26,7 @@ use crate::trace::Ns;
 pub use dump::{Dumper, Look};
 use limits::{Limit, Limits};
 use pace::Pace;
+pub use process::LAG;
 use process::Process;
 
 /// How often it looks for new processes and threads.
@@ -51,6 +52,11 @@ impl Sampler {
             _ = report.send(());
         });
         Self { keep_going, done, limits }
+    }
+
+    /// Gives it time to write the samples of a process that has stopped recording.
+    pub fn settle(&self) {
+        std::thread::sleep(3 * ROLL_CALL);
     }
 
     /// Returns what it could not see, in sentences.

@@ -22,6 +22,8 @@ use crate::trace::{MILLISECOND, Ns, SECOND, ThreadState};
 /// Longer than a thread is throttled for.
 const HELD_BACK: Ns = 250 * MILLISECOND;
 const WRITE_PERIOD: Ns = SECOND;
+/// After this long, a sample is in the spool.
+pub const LAG: Ns = HELD_BACK + WRITE_PERIOD + 150 * MILLISECOND;
 
 pub struct Process {
     header: ProcessHeader,

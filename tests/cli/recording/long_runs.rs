@@ -90,6 +90,17 @@ fn a_flight_recorder_stays_small_and_gives_whole_snapshots() {
 }
 
 #[test]
+fn a_slow_step_has_its_samples_wherever_it_falls_between_their_writes() {
+    let lab = Lab::new();
+    let steps = "train=170,150 ".to_owned() + &"train=45,20 ".repeat(4);
+    lab.run("--keep 9s --on-slow-step 12x", &format!("start {steps} train=150")).expect_status(0);
+    let saved = (1..=10)
+        .filter_map(|it| std::fs::read_to_string(lab.path(&format!("t-slow-{it}.txt"))).ok());
+    let leads = Vec::from_iter(saved.map(|text| text.lines().next().unwrap().to_owned()));
+    assert!(leads.len() >= 3 && leads.iter().all(|it| !it.contains("of host-work")), "{leads:#?}");
+}
+
+#[test]
 fn a_slow_step_and_a_hang_save_their_windows() {
     let lab = Lab::new();
     let flags = "--keep 3s --on-slow-step 8x --most-saved 3 --hang-after 2";
