@@ -103,7 +103,9 @@ fn recorded_stragglers_are_named_with_their_lines() {
     let [predicted, healthy] = [("mpi_slow", "predicted_step_ns"), ("mpi_healthy", "step_ns")]
         .map(|(name, field)| job(&format!("{name}.sqlite.gz"))[field].as_f64().unwrap());
     assert!((predicted / healthy - 1.0).abs() < 0.05);
-    assert_eq!(job("nsys_straggler.sqlite.gz")["collectives"][0]["bytes"], 4 << 16);
+    for name in ["nsys_straggler.sqlite.gz", "straggler"] {
+        assert_eq!(job(name)["collectives"][0]["bytes"], 4 << 16);
+    }
 }
 
 #[test]
@@ -128,5 +130,7 @@ fn recorded_hangs_name_the_rank_and_its_line_from_traces_and_from_summaries() {
             );
         }
     }
+    assert_eq!(named(&job("died")["hang"]["culprits"]), value!([[1, "nccl.py:46"]]));
+    assert_eq!(named(&job("datatype")["mismatch"]["culprits"]), value!([[3, "nccl.py:50"]]));
     assert_eq!(named(&job("mpi_skip.sqlite.gz")["hang"]["culprits"]), value!([[2, "mpi.cu:25"]]));
 }
