@@ -19,7 +19,7 @@ def binary() -> str:
         installed = [file.locate() for file in metadata.files("cuwhy") or [] if file.name in ("cuwhy", "cuwhy.exe")]
     except metadata.PackageNotFoundError:
         installed = []
-    found = os.fspath(installed[0]) if installed else shutil.which("cuwhy")
+    found = next(filter(os.path.exists, map(os.fspath, installed)), None) or shutil.which("cuwhy")
     if not found:
         raise Error("the cuwhy program is missing; install the package again")
     return found
