@@ -58,7 +58,7 @@ impl Call<'_> {
     fn configuration(&self) -> Option<&Configuration> {
         let first = self.arguments[0] as *const Configuration;
         // SAFETY: that function's first argument is null or a configuration.
-        (self.kind() == Kind::LaunchConfigured).then(|| unsafe { first.as_ref() })?
+        if self.kind() == Kind::LaunchConfigured { unsafe { first.as_ref() } } else { None }
     }
 
     pub fn stream(&self) -> Option<usize> {

@@ -13,7 +13,7 @@ mod call;
 mod clock;
 mod functions;
 mod hooks;
-#[expect(dead_code, reason = "shared with the tracer")]
+#[allow(dead_code, reason = "shared with the tracer")]
 #[path = "../inject/modules.rs"]
 mod modules;
 mod pinning;

@@ -94,12 +94,17 @@ pub fn free(run: &Run, call: &Call, hit: Option<Hit>) -> Status {
     let (address, mut guard) = (call.arguments[0], lock(&POOL));
     let pool = &mut *guard;
     let live = pool.live.remove(&address).filter(|it| it.shape.context == driver::context());
+    let was_asked = hit.is_some();
     let Some((hit, Live { shape, born, .. })) = live.and_then(|it| Some((hit.or(it.hit)?, it)))
     else {
         drop(guard);
         return call.forward();
     };
     run.has_changed(hit);
+    if !was_asked {
+        // The edit is at the allocation's line, so this line keeps its wait.
+        cuda!(c"cuCtxSynchronize");
+    }
     let spare = pool.spare_events.entry(shape.context).or_default();
     let users = pool.last_uses.iter().filter(|&(it, &used)| it.0 == shape.context && used > born);
     let events = users.map(|(&(_, stream), _)| {

@@ -88,7 +88,7 @@ fn main() {
                 cu!(cuStreamSynchronize, stream); // refills
             }
             "frees" | "relays" => {
-                let scratch = new!(cuMemAlloc, 64);
+                let scratch = new!(cuMemAlloc, 64); // allocates
                 add!(if program == "frees" { word } else { device }, if program == "frees" { zero } else { device }, stream);
                 add!(scratch, zero, stream);
                 if program == "relays" {

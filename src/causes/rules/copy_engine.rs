@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     holds: Some(holds),
     edit: Some(edit),
     advice,
+    remedy: Remedy::None("only the program knows which copies may go first"),
     explanation: Explanation {
         rule: "Copies in one direction run one after the other, whatever their streams \
             and priorities. A GPU with one copy engine runs both directions in turn, and under Windows in the order of their calls.",

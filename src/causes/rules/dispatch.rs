@@ -7,6 +7,7 @@ pub static RULE: Rule = Rule {
     depth: Depth::Ordinary,
     edit: Some(edit),
     advice,
+    remedy: Remedy::None("only the program can fuse its kernels or capture them in a graph"),
     explanation: Explanation {
         rule: "The GPU needs about a microsecond from one kernel to the next, and several \
             between a copy and a kernel. That matters when the kernels themselves take \

@@ -6,6 +6,7 @@ pub static RULE: Rule = Rule {
     summary: "calls are held up by another thread's long call",
     holds: Some(|_, hold| hold.edge.kind == Dependency::Lock),
     advice,
+    remedy: Remedy::None("only the program can move the other thread's long call"),
     explanation: Explanation {
         rule: "Pinning memory, loading a module and freeing hold locks in the driver. \
             Other threads' calls wait for them, even plain launches.",

@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     stall: Some(stall),
     edit: Some(edit),
     advice,
+    remedy: Remedy::None("the time goes into the program's own host function"),
     explanation: Explanation {
         rule: "A host function runs when the work before it in its stream has ended, and \
             the work after it waits until it returns. Those of different streams may \

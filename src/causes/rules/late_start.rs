@@ -6,6 +6,9 @@ pub static RULE: Rule = Rule {
     summary: "submitted work starts late although the GPU is idle",
     stall: Some(stall),
     advice,
+    remedy: Remedy::None(
+        "the delay lies outside the program, as when another process uses the GPU",
+    ),
     explanation: Explanation {
         rule: "Under Windows' WDDM driver, and so under WSL, launches wait in batches \
             until a query or a wait flushes them. On Linux the usual reasons are a \

@@ -6,6 +6,7 @@ pub static RULE: Rule = Rule {
     summary: "the program waits for work to arrive",
     pause: Some(pause),
     edit: None,
+    remedy: Remedy::None("the program has no work then"),
     explanation: Explanation {
         rule: "A server's threads have answered their requests, and no other has come.",
         evidence: "A pause outside every request of its thread, in a program that serves requests.",

@@ -8,6 +8,7 @@ pub static RULE: Rule = Rule {
     pause: Some(pause),
     stall: Some(stall),
     advice,
+    remedy: Remedy::None("the time is the profiler's, and is gone without it"),
     explanation: Explanation {
         rule: "A profiler allocates and flushes buffers on the program's threads, and \
             instruments kernels at their first launch.",

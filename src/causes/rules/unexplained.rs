@@ -7,6 +7,7 @@ pub static RULE: Rule = Rule {
     slow_call: Some(slow_call),
     edit: None,
     advice,
+    remedy: Remedy::None("its cause is not known"),
     explanation: Explanation {
         rule: "An operation starts late, or a call takes long, and no other rule has the \
             evidence to claim it.",

@@ -7,6 +7,7 @@ pub static RULE: Rule = Rule {
     slow_call: Some(slow_call),
     edit: Some(edit),
     advice,
+    remedy: Remedy::None("how a thread waits is chosen as its context or event is made"),
     explanation: Explanation {
         rule: "A wait spins, yields or sleeps, as the device's flags say. A sleeping \
             thread takes tens of microseconds to wake, and the GPU is idle meanwhile.",

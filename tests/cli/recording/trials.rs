@@ -86,6 +86,13 @@ fn a_needed_wait_is_told_by_what_differs() {
 }
 
 #[test]
+fn a_fix_at_an_allocation_leaves_the_wait_in_another_lines_free() {
+    let trial =
+        first_trial(&Lab::new(), &format!("--fix alloc-free@{}", site("allocates")), "relays");
+    assert_eq!(trial["results"], "same", "{trial}");
+}
+
+#[test]
 fn a_hung_run_is_ended_with_its_children() {
     let lab = Lab::new();
     assert_says(
