@@ -17,7 +17,9 @@ def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", usage)
 
 
-def _rules(deny: str | Iterable[str], *, range: str | None = None) -> list[str]:
+def _rules(deny: str | Iterable[str] = (), *, range: str | None = None) -> list[str]:
+    if not deny:
+        pytest.fail('cuwhy: name a cause, as in @pytest.mark.cuwhy(deny=["small-readback"])', pytrace=False)
     return options(deny=deny, range=range)
 
 

@@ -58,8 +58,10 @@ def record(path: str | os.PathLike[str] | None = None) -> AbstractContextManager
 @contextmanager
 def recording(path: str | os.PathLike[str] | None, *, warns: bool) -> Iterator[Run]:
     file = Path(tempfile.mkdtemp(dir=_own_folder().name), "cuwhy.sqlite") if path is None else Path(path).absolute()
-    if file.exists() or not file.parent.is_dir():
-        raise Error(f"{file} exists, or its folder does not; choose another name")
+    if file.exists():
+        raise Error(f"{file} exists; choose another name")
+    if not file.parent.is_dir():
+        raise Error(f"{file.parent} is not a folder")
     if not _one_at_a_time.acquire(blocking=False):
         raise Error("a block is being recorded already")
     try:

@@ -39,7 +39,10 @@ class Finding:
     """A fix, and what it would gain. There are several causes if they hide each other."""
 
     causes: tuple[str, ...]
+    #: What the host was doing, such as "data-loading".
+    reason: str | None
     site: str | None
+    #: Over the whole span, start-up included.
     gain_ns: int
     #: What it takes off each step, where there are steps.
     step_gain_ns: int | None
@@ -59,6 +62,7 @@ class Report(_Answer):
         return [
             Finding(
                 tuple(it["causes"]),
+                it["reason"],
                 it["site"],
                 it["gain_ns"],
                 it["step_gain_ns"],

@@ -115,7 +115,8 @@ fn take(folder: &Path, length: Option<Ns>) -> Result<Trace> {
     let _bar = Task::new("Recording", None);
     let deadline = Instant::now() + Duration::from_nanos(length.unwrap_or(0) as u64) + PATIENCE;
     let is_behind = |it: &ProcessHeader| {
-        it.may_be_running() && it.time(header::FLUSHED).is_some_and(|at| at < window.end + WAKING)
+        it.may_be_running()
+            && it.time(header::FLUSHED).is_some_and(|at| at < window.end + record::SAMPLE_LAG)
     };
     let mut latest = headers.clone();
     while latest.iter().any(is_behind) && Instant::now() < deadline {

@@ -39,7 +39,6 @@ pub fn run() -> Result<ExitCode> {
     let (sampler, mut reaper) = (Sampler::start(folder.path()), Reaper::default());
     answer(Ok(variables))?;
     for line in std::io::stdin().lock().lines().map_while(Result::ok) {
-        sampler.settle();
         let headers = headers::read(folder.path());
         answer(headers.and_then(|headers| {
             let saved = save(&headers, serde_json::from_str(&line)?);

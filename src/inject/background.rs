@@ -99,7 +99,8 @@ impl Flusher {
 
     fn run(&self, tracer: &Tracer, session: &'static Session) {
         let spool = &tracer.spool;
-        let mut allowed = self.allows(tracer, spool.get(header::ATTACHED));
+        // As the session began: an order may have come before this thread ran.
+        let mut allowed = session.window().clock_allows;
         let mut knows_devices = false;
         loop {
             let now = spool.now();

@@ -147,6 +147,10 @@ impl Session {
         background::start(tracer, self);
     }
 
+    pub fn window(&self) -> Window {
+        *lock(&self.window)
+    }
+
     /// CUPTI is on for a little longer than the log, so that no logged launch lacks its record.
     pub fn change_window(
         &self,

@@ -22,7 +22,7 @@ pub use keeper::{Keeping, News, Status};
 pub use naming::Naming;
 pub use processes::spools;
 pub use ring::Reaper;
-pub use sampler::Sampler;
+pub use sampler::{LAG as SAMPLE_LAG, Sampler};
 pub use signals::survive_file_size_limit;
 pub use spool::{Spool, allows_execution};
 pub use watch::{Ended, Event, Watch, supervise};

@@ -62,7 +62,7 @@ impl StepSpread<'_> {
             "{}{}: p50 {p50}, p99 {p99}, worst {worst}, without their time in a queue.{}",
             count(requests.count, "request"),
             marked.unwrap_or_default(),
-            slow.map(|extras| format!(" The slowest 1% each have {extras}.")).unwrap_or_default()
+            slow.map(|extras| format!(" The slowest 1% average {extras}.")).unwrap_or_default()
         ));
     }
 
@@ -75,9 +75,9 @@ impl StepSpread<'_> {
                 format!(" No one thing explains the {}.", count(slow, "slow one"))
             }
             (1, extras) => format!(" The slow one has {extras}."),
-            (slow @ ..=COMPARED, extras) => format!(" The {slow} slow ones each have {extras}."),
+            (slow @ ..=COMPARED, extras) => format!(" The {slow} slow ones average {extras}."),
             (slow, extras) => {
-                format!(" Of {slow} slow ones, the slowest {COMPARED} each have {extras}.")
+                format!(" Of {slow} slow ones, the slowest {COMPARED} average {extras}.")
             }
         }
     }

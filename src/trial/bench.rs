@@ -11,6 +11,7 @@ use tempfile::TempDir;
 use super::log::Log;
 use super::output::Output;
 use super::{Request, Variant};
+use crate::import::Capture;
 use crate::progress::Task;
 use crate::record::{self, Ending, Runner};
 use crate::spool::trial::{self, Plan, Purpose};
@@ -72,23 +73,21 @@ impl<'a> Bench<'a> {
         );
         let ending = self.execute(command.arg("--").args(&self.request.command), Duration::MAX)?;
         self.longest = start.elapsed();
-        let trace =
-            crate::import::open(&file).ok().map(|it| it.trace).filter(|it| !it.ops.is_empty());
-        match (trace, ending) {
-            (Some(trace), Ending::Exited(0)) => Ok(trace),
-            (trace, _) => {
-                let said = self.written("stderr")?;
-                let lines = Vec::from_iter(said.lines().filter(|it| !it.is_empty()));
-                let problem = match (trace, ending) {
-                    (None, Ending::Exited(0)) => "no GPU work was recorded".into(),
-                    _ => format!("with nothing changed, the program {ending}"),
-                };
-                bail!(
-                    "{problem}, so there is nothing to try. `cuwhy run` says: {}",
-                    lines[..lines.len().min(4)].join(" ")
-                )
-            }
-        }
+        let Ok(Capture { trace, .. }) = crate::import::open(&file) else {
+            let said = self.last_words()?;
+            bail!("nothing was recorded: {}", said.trim_start_matches("cuwhy: "));
+        };
+        let problem = match ending {
+            Ending::Exited(0) if !trace.ops.is_empty() => return Ok(trace),
+            Ending::Exited(0) => "no GPU work was recorded".into(),
+            _ => format!("with nothing changed, the program {ending}"),
+        };
+        bail!("{problem}, so there is nothing to try. `cuwhy run` shows its output, and says more")
+    }
+
+    /// The last line that the last command wrote to stderr.
+    fn last_words(&self) -> Result<String> {
+        Ok(self.written("stderr")?.lines().next_back().unwrap_or("it printed no error").into())
     }
 
     pub fn run_plain(&mut self, plan: &Plan) -> Result<Run> {
@@ -107,7 +106,8 @@ impl<'a> Bench<'a> {
         );
         ensure!(
             run.is_verified != Some(false),
-            "the command of --verify fails with no fix applied"
+            "the command of --verify fails with no fix applied: {}",
+            self.last_words()?
         );
         Ok(run)
     }
@@ -146,7 +146,7 @@ impl<'a> Bench<'a> {
 
     fn verify(&self, line: &str) -> Result<bool> {
         let mut shell = Command::new("sh");
-        shell.args(["-c", line]).stdout(Stdio::null()).stderr(Stdio::null());
+        shell.args(["-c", line]).stdout(Stdio::null()).stderr(File::create(self.path("stderr"))?);
         let stdout = File::open(self.path("stdout"))?;
         Ok(self.runner.run(&mut shell, stdout.into(), Duration::MAX)? == Ending::Exited(0))
     }

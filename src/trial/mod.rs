@@ -55,7 +55,8 @@ pub fn conduct(request: &Request) -> Result<Trials> {
     let analysis = Analysis::new(&trace, &scope);
     let diagnosis = analysis.diagnosis();
     let window = Window::find(&analysis, &diagnosis)?;
-    let candidates = candidates::choose(&analysis, &diagnosis, &window, &request.choices)?;
+    let mut candidates = candidates::choose(&analysis, &diagnosis, &window, &request.choices)?;
+    candidates.dedup_by(|a, b| a.obstacle.is_some() && a.fixes == b.fixes);
     if candidates.iter().all(|it| it.obstacle.is_some()) {
         let findings = candidates.iter().map(Candidate::untried).collect();
         return Ok(Trials::new(findings, window.name, request.runs, Vec::new()));
@@ -78,6 +79,8 @@ pub fn conduct(request: &Request) -> Result<Trials> {
         let tried = experiment.try_each(&[together])?;
         findings.extend(tried.into_iter().map(|it| Finding { is_combined: true, ..it }));
     }
+    // The files that the program leaves are then those of an unchanged run.
+    experiment.bench.run_plain(&Plan::default())?;
     Ok(Trials::new(findings, window.name, request.runs, compared))
 }
 

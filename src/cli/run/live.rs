@@ -99,7 +99,7 @@ impl<'a> Live<'a> {
         self.status.clear();
         let outcome = self.outcome.take().unwrap_or_else(|| {
             if let Some(count) = args.steps {
-                note(&format!("the program ended before {count} steady steps were seen, so this covers the whole run."));
+                note(&format!("the program ended before {count} steady steps were seen in a loop two seconds old, so this covers the whole run."));
             }
             self.conclude(headers::read(spool.folder())?, &ended.supervision)
         });

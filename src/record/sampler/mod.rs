@@ -54,11 +54,6 @@ impl Sampler {
         Self { keep_going, done, limits }
     }
 
-    /// Gives it time to write the samples of a process that has stopped recording.
-    pub fn settle(&self) {
-        std::thread::sleep(3 * ROLL_CALL);
-    }
-
     /// Returns what it could not see, in sentences.
     pub fn finish(self) -> Vec<String> {
         // Reading a process's memory blocks for as long as a hung driver holds its lock.

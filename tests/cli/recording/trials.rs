@@ -108,6 +108,7 @@ fn verify_judges_what_cuwhy_cannot() {
     let lab = Lab::new();
     let verify = "--verify 'grep -q done && grep -qx 84 total'";
     assert_says(first_trial(&lab, verify, "saves")["note"].as_str().unwrap(), "--verify fails");
+    assert_eq!(std::fs::read_to_string(lab.path("total")).unwrap(), "84");
     assert_eq!(first_trial(&lab, "", "random")["results"], "unknown");
     assert_eq!(first_trial(&lab, "--verify true", "random")["results"], "same");
     assert_says(
@@ -140,6 +141,16 @@ fn what_cannot_be_tried_says_why() {
         &lab.sh("cuwhy try --yes -- true").expect_status(2).stderr,
         "no GPU work was recorded",
     );
+}
+
+#[test]
+fn a_program_that_fails_by_itself_is_not_tried() {
+    for (command, said) in [("./absent", "cannot run ./absent"), ("false", "exits with status 1")] {
+        assert_says(
+            &Lab::new().sh(&format!("cuwhy try --yes -- {command}")).expect_status(2).stderr,
+            said,
+        );
+    }
 }
 
 #[test]
