@@ -17,18 +17,26 @@ const STREAMS: usize = 4;
 /// Enough to show the pattern, and few enough to show its parts.
 const STEPS_DRAWN: usize = 3;
 
+/// The time that the headline is about.
+pub fn steady_window(analysis: &Analysis, scope: &Scope) -> Interval {
+    if analysis.has_rounds() { analysis.phases().steady } else { scope.span.hull() }
+}
+
+pub fn rounds(diagnosis: &Diagnosis) -> Option<String> {
+    let steps = diagnosis.steps.as_ref().map(|steps| count(steps.count, "step"));
+    steps.or(diagnosis.requests.as_ref().map(|it| count(it.count, "request")))
+}
+
 pub fn write(out: &mut dyn Write, mut page: Page, study: Study) -> io::Result<()> {
     let (Study { trace, scope, .. }, analysed) = (study, &study.analysed());
     let bar = Task::new("Analysing", None);
     let analysis = &Analysis::new(trace, analysed);
-    let window = if analysis.has_rounds() { analysis.phases().steady } else { scope.span.hull() };
+    let window = steady_window(analysis, scope);
     let steady = &scope.within(window);
     let ((diagnosis, _), usage) =
         &rayon::join(|| study.diagnose(analysis, false), || study.usage(steady));
     drop(bar);
-    let steps = diagnosis.steps.as_ref().map(|steps| count(steps.count, "step"));
-    let steps = steps.or(diagnosis.requests.as_ref().map(|it| count(it.count, "request")));
-    page.heading(&Headline { trace, scope: steady, usage }.sentence_of(steps));
+    page.heading(&Headline { trace, scope: steady, usage }.sentence_of(rounds(diagnosis)));
     let length = page.as_str().len();
     let trouble = Trouble::new(trace);
     trouble.text(&mut page);

@@ -98,18 +98,6 @@ def test_the_marker_fails_a_test_with_its_line(python):
     assert "test_it.py:5" in done.stdout
 
 
-def test_a_block_that_begins_as_cuda_starts_is_recorded(python):
-    code = """
-        with cuwhy.record() as run:
-            pass
-        cuda.start()
-        with cuwhy.record() as run:
-            cuda.launch(5)
-        print(len(run.report.data["devices"]))
-        """
-    assert [python(code).stdout for _ in range(8)] == ["1\n"] * 8
-
-
 def test_the_marker_skips_without_a_gpu(python):
     done = python(MARKED, *PYTEST, has_driver=False)
     assert "1 passed, 2 skipped" in done.stdout

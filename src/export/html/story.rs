@@ -10,7 +10,7 @@ use crate::export::subject::worst_instance;
 use crate::export::tracks::{Owner, Record, TrackKind};
 use crate::report::crash::Crash;
 use crate::report::hang::Hang;
-use crate::report::{DataQuality, Headline, verdict};
+use crate::report::{DataQuality, Headline, brief, verdict};
 use crate::stats::Usage;
 use crate::trace::{CallId, Interval, Ns, Severity, Trace};
 use crate::units;
@@ -122,7 +122,9 @@ pub fn tell(
         })
     });
     let crash = crate::hang::crash::crash(trace).map(|crash| Crash::new(trace, &crash));
-    let headline = Headline { trace, scope, usage: &Usage::new(trace, scope) }.sentence();
+    let steady = &scope.within(brief::steady_window(&subject.analysis, scope));
+    let headline = Headline { trace, scope: steady, usage: &Usage::new(trace, steady) }
+        .sentence_of(brief::rounds(&subject.diagnosis));
     json!({
         "title": title,
         "madeBy": made_by(trace),

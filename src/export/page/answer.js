@@ -91,7 +91,7 @@ function findingCard(state, finding, index) {
       "span",
       "causes",
       make("span", "muted", String(index + 1)),
-      ...causes.map((cause) => causeChip(state, cause)),
+      make("span", "chips", ...causes.map((cause) => causeChip(state, cause))),
     ),
     gain,
     ...finding.where.map((place) => make("code", "where muted", place.replace("× ", "×\u00a0"))),
