@@ -48,6 +48,27 @@ fn the_leading_finding_is_tried_at_its_line() {
 }
 
 #[test]
+fn a_line_of_python_is_found_through_dlsym() {
+    const PROGRAM: &str = "\
+from ctypes import CDLL, byref, c_size_t as P
+cuda = CDLL('libcuda.so.1'); cuda.cuInit()
+def new(make, size): made = P(); make(byref(made), P(size)); return made
+streams, word = [new(cuda.cuStreamCreate, 0) for _ in range(4)], new(cuda.cuMemAlloc_v2, 8)
+for stream in streams * 6:
+    cuda.cuLaunchKernel(P(1), 4000, 1, 1, 1, 1, 1, 0, stream, (P * 2)(word, word), None)
+    cuda.cuStreamSynchronize(stream)
+";
+    let (lab, python) = (Lab::new(), &crate::python_frames::pythons()[0]);
+    std::fs::write(lab.path("loop.py"), PROGRAM).unwrap();
+    let line = format!(
+        "LD_LIBRARY_PATH=$STANDINS/device:$STANDINS cuwhy try -y --runs 2 -- {python} loop.py"
+    );
+    let said = lab.sh(&line).expect_status(0).stdout;
+    assert_says(&said, "explicit-sync at loop.py:7 predicted");
+    assert_says(&said, "same results");
+}
+
+#[test]
 fn each_change_keeps_the_results_of_a_program_that_allows_it() {
     for (cause, program) in [
         ("small-readback", "unpinned"),
