@@ -99,8 +99,6 @@ impl Flusher {
 
     fn run(&self, tracer: &Tracer, session: &'static Session) {
         let spool = &tracer.spool;
-        // As the session began: an order may have come before this thread ran.
-        let mut allowed = session.window().clock_allows;
         let mut knows_devices = false;
         loop {
             let now = spool.now();
@@ -126,8 +124,8 @@ impl Flusher {
                 return self.serve(u64::MAX);
             }
             self.serve(requests.made);
-            if allowed != self.allows(tracer, spool.now()) {
-                allowed = !allowed;
+            let allowed = self.allows(tracer, spool.now());
+            if allowed != session.window().clock_allows {
                 if !spool.has_room() {
                     spool.set(header::LIMITED, spool.now());
                     tracer.warn_unsupervised("The recording has reached its size limit, and ends here. The program runs on.");

@@ -39,14 +39,9 @@ mod unwind;
 mod variables;
 
 use std::ffi::c_int;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use cupti_sys::{NvtxGetExportTableFunc_t, nvtxExtModuleInfo_t};
-
-/// Wraps every way into the library.
-fn guarded<T: Default>(body: impl FnOnce() -> T) -> T {
-    catch_unwind(AssertUnwindSafe(body)).unwrap_or_default()
-}
+use sys::guarded;
 
 /// Called by the CUDA driver as it starts.
 #[unsafe(no_mangle)]

@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, c_char, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
 use crate::sys;
@@ -106,6 +107,16 @@ impl Module {
             [] => std::env::current_exe().unwrap_or_default(),
             name => OsStr::from_bytes(name).into(),
         }
+    }
+
+    /// Its real path, its size and when it was modified, which tell whether it is still the same.
+    pub fn file(&self) -> (PathBuf, u64, u64) {
+        let path = self.path();
+        let path = path.canonicalize().unwrap_or(path);
+        let (size, modified) = path
+            .metadata()
+            .map_or((0, 0), |it| (it.size(), it.mtime() * 1_000_000_000 + it.mtime_nsec()));
+        (path, size, modified as u64)
     }
 }
 

@@ -5,7 +5,6 @@
 
 use std::hash::{Hash, Hasher};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,8 +16,6 @@ use crate::tracer::{TABLE_LIMIT, Tracer};
 use crate::unwind::Unwound;
 use crate::{format, python};
 
-/// Under a model library, the user's own frame is often a hundred deep.
-const PYTHON_FRAMES: usize = 192;
 const SITES_PER_THREAD: usize = 4096;
 const SITES_PER_DEPTH: usize = 64;
 
@@ -122,7 +119,7 @@ impl Table {
     fn intern(&self, tracer: &Tracer, site: &mut Site) -> u32 {
         let (mut hasher, mut has_python) = (FastHasher::default(), false);
         site.hash.hash(&mut hasher);
-        python::frames(PYTHON_FRAMES, &mut |frame| {
+        python::frames(python::MOST_FRAMES, &mut |frame| {
             (frame.file, frame.function, frame.line).hash(&mut hasher);
             has_python = true;
         });
@@ -134,7 +131,7 @@ impl Table {
 
     fn define(&self, tracer: &Tracer, site: &mut Site, hash: u64) -> u32 {
         let mut python = Vec::new();
-        python::frames(PYTHON_FRAMES, &mut |frame| {
+        python::frames(python::MOST_FRAMES, &mut |frame| {
             let [file, function] = [frame.file, frame.function].map(|t| tracer.text(t.as_bytes()));
             python.extend([file, function, frame.line].map(u64::from));
         });
@@ -165,16 +162,14 @@ impl Table {
 }
 
 fn define_module(module: &Module, tracer: &Tracer) {
-    let path = module.path();
-    let path = path.canonicalize().unwrap_or(path);
-    let file = path.metadata().ok();
+    let (path, size, modified) = module.file();
     tracer.define(&format::Module {
         start: module.start,
         end: module.end,
         bias: module.bias,
         path: path.as_os_str().as_bytes(),
         build_id: &module.build_id,
-        size: file.as_ref().map_or(0, MetadataExt::size),
-        modified: file.map_or(0, |file| (file.mtime() * 1_000_000_000 + file.mtime_nsec()) as u64),
+        size,
+        modified,
     });
 }

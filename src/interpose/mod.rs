@@ -34,6 +34,4 @@ mod unwind;
 mod waits;
 mod witness;
 
-fn guarded<T: Default>(body: impl FnOnce() -> T) -> T {
-    std::panic::catch_unwind(std::panic::AssertUnwindSafe(body)).unwrap_or_default()
-}
+use sys::guarded;

@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::os::unix::fs::MetadataExt;
 use std::sync::Mutex;
 
 use crate::modules::{self, Module};
@@ -13,7 +12,6 @@ use crate::run::Run;
 use crate::sys::{FastHasher, FastMap, lock};
 use crate::unwind::Unwound;
 
-const PYTHON_FRAMES: usize = 192;
 const KEPT_PER_DEPTH: usize = 64;
 
 thread_local! {
@@ -26,7 +24,7 @@ pub fn key(run: &Run) -> u64 {
     let marker = 0_u8;
     let depth = std::hint::black_box(&raw const marker) as usize;
     let (mut hasher, mut has_python) = (FastHasher::default(), false);
-    python::frames(PYTHON_FRAMES, &mut |frame| {
+    python::frames(python::MOST_FRAMES, &mut |frame| {
         (frame.file, frame.line).hash(&mut hasher);
         has_python = true;
     });
@@ -64,15 +62,12 @@ fn each_frame(stack: &Unwound, mut visit: impl FnMut(&Module, u64)) {
 }
 
 fn describe(run: &Run, key: u64, stack: &Unwound) {
-    python::frames(PYTHON_FRAMES, &mut |python::Frame { file, function, line }| {
+    python::frames(python::MOST_FRAMES, &mut |python::Frame { file, function, line }| {
         run.log(tag::PYTHON, format_args!("{key}\t{line}\t{function}\t{file}"));
     });
     each_frame(stack, |module, address| {
         let Module { start, end, bias, .. } = module;
-        let path = module.path().canonicalize().unwrap_or(module.path());
-        let (size, time) = path
-            .metadata()
-            .map_or((0, 0), |it| (it.size(), it.mtime() * 1_000_000_000 + it.mtime_nsec()));
+        let (path, size, time) = module.file();
         let id = String::from_iter(module.build_id.iter().map(|byte| format!("{byte:02x}")));
         let path = path.display();
         run.log(

@@ -24,7 +24,7 @@ pub use processes::spools;
 pub use ring::Reaper;
 pub use sampler::{LAG as SAMPLE_LAG, Sampler};
 pub use signals::survive_file_size_limit;
-pub use spool::{Spool, allows_execution};
+pub use spool::{PRELOAD, Spool, allows_execution, preloads};
 pub use watch::{Ended, Event, Watch, supervise};
 
 use crate::spool::variables;

@@ -17,7 +17,7 @@ use crate::spool::{format, samples};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inject.so"));
 const ROOT: u32 = 0;
-const PRELOAD: &str = "LD_PRELOAD";
+pub const PRELOAD: &str = "LD_PRELOAD";
 
 pub struct Spool {
     folder: PathBuf,
@@ -108,7 +108,7 @@ impl Spool {
         let all = [
             (variables::CUDA_INJECTION, Some(self.library.clone().into())),
             (variables::NVTX_INJECTION, Some(self.library.clone().into())),
-            (PRELOAD, options.mpi.then(|| self.preload()).flatten()),
+            (PRELOAD, options.mpi.then(|| preloads(&self.library)).flatten()),
             (variables::SPOOL, Some(self.folder.clone().into())),
             (variables::CUPTI, cupti.map(OsString::from)),
             (variables::PREFIX, own_prefix().map(OsString::from)),
@@ -130,16 +130,8 @@ impl Spool {
         options.limit.unwrap_or((free / 4).clamp(LEAST, variables::DEFAULT_LIMIT))
     }
 
-    /// Whether the loader can be given the library's path, which it splits at spaces and colons.
     pub fn can_preload(&self) -> bool {
-        !self.library.as_os_str().as_encoded_bytes().iter().any(|byte| b" :".contains(byte))
-    }
-
-    /// First, since another tool's `MPI_` functions call the `PMPI_` ones, and so no later tool.
-    fn preload(&self) -> Option<OsString> {
-        let libraries = [Some(self.library.clone().into()), std::env::var_os(PRELOAD)];
-        self.can_preload()
-            .then(|| Vec::from_iter(libraries.into_iter().flatten()).join(":".as_ref()))
+        preloads(&self.library).is_some()
     }
 
     pub fn describe(&self, supervision: &Supervision) -> io::Result<()> {
@@ -162,6 +154,15 @@ impl Spool {
         _ = fs::remove_file(self.folder.join(SUPERVISION_FILE));
         _ = fs::remove_dir(&self.folder);
     }
+}
+
+/// The value of `PRELOAD`; `None` for a path that the loader would split, at a space or a colon.
+/// The library is first, since another tool's `MPI_` functions call the `PMPI_` ones, and so no
+/// later tool.
+pub fn preloads(library: &Path) -> Option<OsString> {
+    let is_split = library.as_os_str().as_encoded_bytes().iter().any(|byte| b" :".contains(byte));
+    let libraries = [Some(library.into()), std::env::var_os(PRELOAD)];
+    (!is_split).then(|| Vec::from_iter(libraries.into_iter().flatten()).join(":".as_ref()))
 }
 
 /// The Python environment that holds this program and NVIDIA's wheels, as after `pipx install`.

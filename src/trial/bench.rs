@@ -1,11 +1,12 @@
 //! Runs the program: once recorded, and then under the interposer.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::log::Log;
@@ -25,6 +26,7 @@ pub struct Bench<'a> {
     request: &'a Request,
     runner: Runner,
     folder: TempDir,
+    preloads: OsString,
     /// Of the runs with nothing changed.
     longest: Duration,
 }
@@ -41,13 +43,14 @@ impl<'a> Bench<'a> {
     pub fn new(request: &'a Request) -> Result<Self> {
         let (runner, folder) =
             (Runner::new()?, tempfile::Builder::new().prefix("cuwhy-try-").tempdir()?);
-        let (path, shown) = (folder.path(), folder.path().display().to_string());
-        ensure!(
-            record::allows_execution(path) && !shown.contains([' ', ':']),
-            "no library can be preloaded from {shown}; set TMPDIR to another folder"
-        );
-        fs::write(path.join(LIBRARY_NAME), LIBRARY)?;
-        Ok(Self { request, runner, folder, longest: Duration::ZERO })
+        let (library, shown) = (folder.path().join(LIBRARY_NAME), folder.path().display());
+        let preloads =
+            record::preloads(&library).filter(|_| record::allows_execution(folder.path()));
+        let preloads = preloads.with_context(|| {
+            format!("no library can be preloaded from {shown}; set TMPDIR to another folder")
+        })?;
+        fs::write(library, LIBRARY)?;
+        Ok(Self { request, runner, folder, preloads, longest: Duration::ZERO })
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -128,11 +131,9 @@ impl<'a> Bench<'a> {
     fn follow(&self, plan: &Plan, settings: &[(&str, &str)], limit: Duration) -> Result<Run> {
         let logs = tempfile::tempdir_in(&self.folder)?;
         fs::write(logs.path().join(trial::PLAN), plan.to_text())?;
-        let preloads = [Some(self.path(LIBRARY_NAME).into()), std::env::var_os("LD_PRELOAD")];
         let mut command = Command::new(&self.request.command[0]);
         command.args(&self.request.command[1..]).envs(settings.iter().copied());
-        command
-            .env("LD_PRELOAD", Vec::from_iter(preloads.into_iter().flatten()).join(":".as_ref()));
+        command.env(record::PRELOAD, &self.preloads);
         let ending = self.execute(command.env(trial::FOLDER, logs.path()), limit)?;
         let output = Output::new(&(self.written("stdout")? + "\n" + &self.written("stderr")?));
         let verify = self

@@ -14,6 +14,9 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use layout::{LAYOUTS, Layout, MAX_TEXT};
 
+/// Under a model library, the user's own frame is often a hundred deep.
+pub const MOST_FRAMES: usize = 192;
+
 pub struct Frame<'a> {
     pub file: &'a str,
     pub function: &'a str,
