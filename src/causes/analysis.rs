@@ -289,6 +289,7 @@ impl<'t> Analysis<'t> {
         for cause in chosen {
             let fix = Fix { case: &self.case, labels: &self.labels, cause, target };
             cause.rule().edit.inspect(|edit| edit(&fix, plan));
+            self.case.graph.keep_teardown(plan);
         }
     }
 

@@ -22,12 +22,25 @@ pub enum Activity {
     HostCode,
     Latency,
     Stalls,
+    /// Whatever the host does after the last operation.
+    Teardown,
 }
 
 impl Activity {
-    pub const ALL: [Self; 9] = {
+    pub const ALL: [Self; 10] = {
         use Activity::*;
-        [Kernels, Collectives, Uploads, Downloads, OtherCopies, Calls, HostCode, Latency, Stalls]
+        [
+            Kernels,
+            Collectives,
+            Uploads,
+            Downloads,
+            OtherCopies,
+            Calls,
+            HostCode,
+            Latency,
+            Stalls,
+            Teardown,
+        ]
     };
 
     /// Its name in JSON, and in a sentence.
@@ -42,6 +55,7 @@ impl Activity {
             Self::HostCode => ("host_code", "host code"),
             Self::Latency => ("latency", "dispatch latency"),
             Self::Stalls => ("stalls", "stalls"),
+            Self::Teardown => ("teardown", "teardown after the last operation"),
         }
     }
 }
@@ -108,7 +122,7 @@ impl Analysis<'_> {
         let inside = pieces.iter().enumerate().skip(first);
         for (index, piece) in inside.take_while(|(_, piece)| piece.start < window.end) {
             let ending = last.filter(|_| window.end < piece.end).map(|op| graph.op_node(op));
-            if let Some(node) = ending.or(graph.last_node(index)) {
+            if let Some(node) = ending.or(graph.path_end(index)) {
                 self.charge(node, piece.intersection(window), path);
             }
         }
@@ -120,7 +134,7 @@ impl Analysis<'_> {
         let graph = &self.case.graph;
         let (mut holds, steps) = (Vec::<Loss>::new(), self.phases().steps.as_ref());
         graph.walk(last, window, |leg, time| {
-            path.by_activity[self.activity(leg) as usize] += time.duration();
+            path.by_activity[self.activity(leg, time) as usize] += time.duration();
             let mut add = |loss: Loss, lost: Ns| {
                 path.by_cause[loss.cause as usize] += lost;
                 let step = steps.and_then(|steps| steps.index_at(time.start));
@@ -209,7 +223,7 @@ impl Analysis<'_> {
         })
     }
 
-    fn activity(&self, leg: Leg) -> Activity {
+    fn activity(&self, leg: Leg, time: Interval) -> Activity {
         let (trace, graph) = (self.trace(), &self.case.graph);
         match leg {
             Leg::Running(node) => match graph.op(node).map(|op| trace.work(op)) {
@@ -231,7 +245,13 @@ impl Analysis<'_> {
                 Dependency::Pause | Dependency::Handoff => Activity::HostCode,
                 _ => Activity::Latency,
             },
-            Leg::Beyond(_) => Activity::HostCode,
+            Leg::Beyond(_) => {
+                let is_last = trace.ops.last().is_some_and(|op| op.end <= time.start);
+                match is_last && !trace.is_blind_during(time) {
+                    true => Activity::Teardown,
+                    false => Activity::HostCode,
+                }
+            }
         }
     }
 }

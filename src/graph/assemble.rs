@@ -31,6 +31,7 @@ impl<'t> Graph<'t> {
             first_op: vec![None; trace.calls.len()].into(),
             requests: Vec::new(),
             sleeps: Vec::new(),
+            teardown: None,
             kinds: Vec::new(),
             binding: vec![UNBOUND; count],
             extras: Vec::new(),

@@ -10,7 +10,7 @@ use super::polling::QueryRun;
 use super::slow_calls::SlowCalls;
 use super::span::{self, Mark};
 use super::streams::{ContextState, StreamState};
-use super::{Dependency, Edge, Graph, Node, NodeId, collectives, settle, sleeps};
+use super::{Dependency, Edge, Graph, Node, NodeId, collectives, settle, sleeps, teardown};
 use crate::rulebook::{LegacyBarrier, Rulebook};
 use crate::trace::{
     CallId, CallKind, ContextId, EventId, IdVec, Interval, Ns, OpId, Scope, StreamId, ThreadId,
@@ -102,6 +102,7 @@ pub fn build<'t>(
     collectives::join_peers(&mut graph);
     marks.retain(|mark| mark.request.is_none());
     graph.shape.pieces = span::pieces(&graph, scope, &marks, origin);
+    graph.teardown = teardown::find(&mut graph, scope);
     graph
 }
 

@@ -19,6 +19,7 @@ mod sleeps;
 mod slow_calls;
 mod span;
 mod streams;
+mod teardown;
 mod waits;
 mod walk;
 
@@ -144,6 +145,7 @@ pub struct Graph<'t> {
     pub requests: Vec<[NodeId; 2]>,
     /// By the time of waking.
     sleeps: Vec<sleeps::Sleep>,
+    teardown: Option<teardown::Teardown>,
     first_op: IdVec<CallId, Option<OpId>>,
     kinds: Vec<(Dependency, bool)>,
     /// The position of each node's binding edge among its edges.

@@ -72,7 +72,8 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
             format!("The link to the host bounds this: {what} take {path}. {help}.")
         }
         Verdict::Bound { by, time, detail, fills_gpu, first } => {
-            let is_singular = matches!(by, Activity::HostCode | Activity::Latency);
+            let is_singular =
+                matches!(by, Activity::HostCode | Activity::Latency | Activity::Teardown);
             let (what, s) = (by.names().1, clause(is_singular, "s"));
             let path = format!("{what} take{s} {} of the critical path", share(time));
             let bound = match detail {

@@ -8,4 +8,5 @@ mod properties;
 mod repeats;
 mod servers;
 mod situations;
+mod teardown;
 mod verdicts;
