@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::backlog::enqueues;
 use super::status;
-use crate::trace::{CallId, CallKind, ContextId, ProcessId, StreamId, Trace};
+use crate::trace::{CallId, CallKind, ContextId, Id, ProcessId, Recorder, StreamId, Trace};
 
 pub struct Fault {
     pub kind: FaultKind,
@@ -54,8 +54,9 @@ pub fn error_of(trace: &Trace, call: CallId) -> Option<i32> {
 fn first_error(trace: &Trace) -> Option<Fault> {
     trace.arguments.iter().find(|arguments| arguments.status.is_some_and(status::is_error))?;
     let outer = trace.calls.entries().filter(|(_, call)| !call.is_nested);
+    let exit_calls = ExitCalls::new(trace);
     let mut failed = outer.filter_map(|(id, _)| {
-        let status = error_of(trace, id)?;
+        let status = error_of(trace, id).filter(|&it| !exit_calls.is_profilers(id, it))?;
         (status::is_sticky(status) || !trace.api(id).name.contains("Get")).then_some((id, status))
     });
     let (call, status) = failed.next()?;
@@ -65,6 +66,49 @@ fn first_error(trace: &Trace) -> Option<Fault> {
         status: Some(status),
         count: 1 + failed.count(),
     })
+}
+
+/// A profiler waits for the GPU through the driver as the program exits, so that its last records
+/// arrive. That fails where the context is gone, or is not current on the profiler's own thread.
+struct ExitCalls<'t> {
+    trace: &'t Trace,
+    /// By process, the last call that submitted work.
+    last_submission: Vec<Option<CallId>>,
+    /// By thread, whether it submitted work, and whether it did so through the runtime.
+    submits: Vec<bool>,
+    uses_runtime: Vec<bool>,
+}
+
+impl<'t> ExitCalls<'t> {
+    fn new(trace: &'t Trace) -> Self {
+        let mut last_submission = vec![None; trace.processes.len()];
+        let mut submits = vec![false; trace.threads.len()];
+        let mut uses_runtime = submits.clone();
+        for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
+            if trace.api(id).kind.submits() {
+                last_submission[trace.process_of(id).index()] = Some(id);
+                submits[call.thread.index()] = true;
+                uses_runtime[call.thread.index()] |= is_runtime(trace, id);
+            }
+        }
+        Self { trace, last_submission, submits, uses_runtime }
+    }
+
+    /// A thread that does its work through the driver may as well have made the call itself.
+    fn is_profilers(&self, call: CallId, status: i32) -> bool {
+        let (trace, kind) = (self.trace, self.trace.api(call).kind);
+        let thread = trace.calls[call].thread.index();
+        trace.origin.recorder != Recorder::Cuwhy
+            && status::lacks_context(status)
+            && (kind.is_wait() || kind == CallKind::Profiler)
+            && !is_runtime(trace, call)
+            && self.last_submission[trace.process_of(call).index()] < Some(call)
+            && (!self.submits[thread] || self.uses_runtime[thread])
+    }
+}
+
+fn is_runtime(trace: &Trace, call: CallId) -> bool {
+    trace.api(call).name.starts_with("cuda")
 }
 
 /// Device memory that is allocated, by process and start.
@@ -139,4 +183,42 @@ fn mix_ups(trace: &Trace) -> Vec<Fault> {
 
 fn is_device_allocation(name: &str) -> bool {
     matches!(name, "cudaMalloc" | "cudaMallocPitch" | "cuMemAlloc" | "cuMemAllocPitch")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::trace::sketch::Sketch;
+    use crate::trace::{Arguments, Kernel, Ns, Work};
+
+    /// Thread 1 launches with `launch` at the times 10 and 30. Is the other call's failure told?
+    fn is_told(launch: &str, (thread, call, at): (u64, &str, Ns), status: i32) -> bool {
+        let mut sketch = Sketch::new();
+        sketch.builder.trace.origin.recorder = Recorder::Nsys;
+        let kernel = Work::Kernel(Kernel::named(sketch.builder.text("k")));
+        for at in [10, 30] {
+            sketch.call(launch, at..at + 2);
+            sketch.op(7, kernel, at + 3..at + 5);
+        }
+        let failure = Arguments { status: Some(status), ..Arguments::default() };
+        let failure = sketch.builder.arguments(failure);
+        sketch.on_thread(thread);
+        sketch.call(call, at..at + 2).arguments = Some(failure);
+        !faults(&sketch.finish()).is_empty()
+    }
+
+    #[test]
+    fn the_profilers_wait_at_exit_is_no_error_of_the_program() {
+        assert!(!is_told("cuLaunchKernel", (2, "cuCtxSynchronize", 50), 201));
+        assert!(!is_told("cudaLaunchKernel", (1, "cuCtxSynchronize", 50), 709));
+    }
+
+    #[test]
+    fn what_the_program_may_have_called_is_told() {
+        assert!(is_told("cudaLaunchKernel", (2, "cuCtxSynchronize", 20), 201));
+        assert!(is_told("cudaLaunchKernel", (2, "cuCtxSynchronize", 50), 700));
+        assert!(is_told("cudaLaunchKernel", (2, "cuMemFree", 50), 201));
+        assert!(is_told("cudaLaunchKernel", (1, "cudaDeviceSynchronize", 50), 709));
+        assert!(is_told("cuLaunchKernel", (1, "cuCtxSynchronize", 50), 709));
+    }
 }

@@ -12,6 +12,11 @@ pub fn is_error(status: i32) -> bool {
     !matches!(status, 0 | NOT_READY | UNLOADING)
 }
 
+/// The calling thread has no context, or CUDA is not running.
+pub fn lacks_context(status: i32) -> bool {
+    matches!(status, 3 | 201 | 709)
+}
+
 /// `error 700 (illegal address)`.
 pub fn describe(status: i32) -> String {
     let meaning = match status {
