@@ -13,10 +13,22 @@ const FOREIGN_MODULES: &[&str] = &[
     "libtensorflow", "libonnxruntime", "libkokkos", "libpython", "python2", "python3", "libffi",
     "libc.", "libc-", "libm.", "libm-", "librt.", "librt-",
     "libc++", "libstdc++", "libgcc_s", "libpthread", "libdl.", "libdl-", "ld-",
-    "libgomp", "libomp", "libiomp", "libtbb", "libmpi.", "libmpi_", "libmpich", "libopen-pal", "libucp.",
-    "libuct", "libucs.", "libucm.", "linux-vdso", "[", "nvcuda", "cudart64", "cublas64",
+    "libgomp", "libomp", "libiomp", "libtbb", "libucs.", "libucm.", "libibverbs", "libmlx5",
+    "linux-vdso", "[", "nvcuda", "cudart64", "cublas64",
     "ToolsInjection", "ntdll.", "kernel32.", "KERNEL32.", "KernelBase.", "ucrtbase.",
 ];
+
+/// The same for MPI's libraries, their plug-ins and their transports.
+#[rustfmt::skip]
+pub const MPI_MODULES: &[&str] = &[
+    "libmpi.", "libmpi_", "libmpich", "libmpifort", "libmpicxx", "libmpiprofilesupport", "msmpi.",
+    "libopen-pal", "libopen-rte", "mca_", "libmca_", "libucp.", "libuct", "libucc", "libhcoll",
+    "libfabric", "libpami", "libpsm2",
+];
+
+/// How MPI's symbols begin, where it is linked statically. The standard reserves the first two.
+pub const MPI_SYMBOLS: &[&str] =
+    &["MPI_", "PMPI_", "MPIR_", "MPID", "ompi_request_", "opal_progress"];
 
 /// Parts of the paths of headers and sources that get compiled into the user's own binary.
 #[rustfmt::skip]
@@ -92,7 +104,7 @@ pub fn is_foreign_module(path: &str) -> bool {
     let name = file_name(path);
     name == "python"
         || is_tracer_module(path)
-        || FOREIGN_MODULES.iter().any(|start| name.starts_with(start))
+        || FOREIGN_MODULES.iter().chain(MPI_MODULES).any(|start| name.starts_with(start))
         || path.contains("/lib-dynload/")
         || package_of(path).is_some_and(|package| FRAMEWORKS.contains(&package))
 }
@@ -110,7 +122,8 @@ fn is_foreign_symbol(name: &str) -> bool {
         return false;
     }
     let name = qualified_name(name);
-    name == "_start" || is_entry_point(name) || FOREIGN_SYMBOLS.iter().any(|s| name.starts_with(s))
+    let mut foreign = FOREIGN_SYMBOLS.iter().chain(MPI_SYMBOLS);
+    name == "_start" || is_entry_point(name) || foreign.any(|s| name.starts_with(s))
 }
 
 /// The start of a demangled name, after any return type and before any arguments.

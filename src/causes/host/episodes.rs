@@ -45,7 +45,9 @@ impl Finder {
     fn follow(&mut self, call: &Call, kind: CallKind, reading: Option<&Reading>) {
         let after = self.last_end.replace(call.end).unwrap_or(call.start);
         let Some(reading) = reading else { return };
-        let routine = reading.routine.filter(|(reason, _)| *reason != Reason::DataLoading);
+        let routine = reading
+            .routine
+            .filter(|(reason, _)| !matches!(reason, Reason::DataLoading | Reason::Mpi));
         let (reason, site, visit) = match routine {
             _ if self.open.as_ref().is_some_and(|open| open.visit == Some(reading.visit)) => {
                 (Reason::Autotuning, reading.site, Some(reading.visit))

@@ -123,7 +123,8 @@ impl<'t> Host<'t> {
             let inward = if at == 0 { samples.get(1) } else { samples.get(at - 1) };
             let neighbour = inward.filter(|it| it.lies_in(pause.interval));
             let sample = neighbour.filter(|_| is_from_outside(sample, pause)).unwrap_or(sample);
-            if sample.state == ThreadState::Waiting && self.waits_for_program(sample) {
+            let is_idle = sample.state == ThreadState::Waiting && self.waits_for_program(sample);
+            if is_idle && self.noted(pause.thread, time).is_none() {
                 self.divide_others(graph, pause, time, &mut visit);
             } else if let Some(deed) = self.deed(graph, pause, sample, time) {
                 visit(deed, time.duration());
@@ -241,11 +242,17 @@ impl<'t> Host<'t> {
     /// What an episode or an annotation says of most of this time.
     fn unsampled(&self, thread: ThreadId, time: Interval) -> Option<Deed> {
         let middle = time.start.midpoint(time.end);
-        let (episodes, notes) = (&self.episodes[thread], &self.notes[thread]);
+        let episodes = &self.episodes[thread];
         let episode = episodes.get(episodes.partition_point(|it| it.calls.end <= middle));
-        let note = notes.get(notes.partition_point(|(noted, _)| noted.end <= middle));
-        (note.filter(|(noted, _)| noted.start <= middle).map(|(_, deed)| *deed))
+        self.noted(thread, time)
             .or(episode.filter(|it| it.after <= middle).map(|it| self.deed_of(it)))
+    }
+
+    /// What an annotation says of most of this time.
+    fn noted(&self, thread: ThreadId, time: Interval) -> Option<Deed> {
+        let (notes, middle) = (&self.notes[thread], time.start.midpoint(time.end));
+        let note = notes.get(notes.partition_point(|(noted, _)| noted.end <= middle));
+        note.filter(|(noted, _)| noted.start <= middle).map(|(_, deed)| *deed)
     }
 
     fn deed_of(&self, &Episode { reason, site, stack, .. }: &Episode) -> Deed {

@@ -62,6 +62,7 @@ fn routine(signs: Signs) -> Option<Reason> {
         (Sign::Compiler, Reason::Compiling),
         (Sign::Checkpoint, Reason::Io),
         (Sign::Loader, Reason::DataLoading),
+        (Sign::Mpi, Reason::Mpi),
     ];
     routines.into_iter().find(|&(sign, _)| signs.has(sign)).map(|(_, reason)| reason)
 }

@@ -37,6 +37,8 @@ pub enum Sign {
     Evaluation,
     /// Times its kernels if the program allows it, in code that has no symbols.
     MayTune,
+    /// MPI or its transport, which polls while it waits and so looks busy.
+    Mpi,
 }
 
 /// A part of a file's path, and the functions in it that count; none stands for all.
@@ -125,6 +127,7 @@ const MODULES: &[(Sign, &[&str])] = &[
     (Sign::Decoder, &["libjpeg", "libturbojpeg", "libpng", "libwebp", "libavcodec", "libopencv_imgcodecs", "cv2."]),
     (Sign::Framework, &["libtorch", "libc10", "libcuda", "libcublas", "libcudnn", "libjax", "xla_cuda"]),
     (Sign::MayTune, &["libcudnn", "libnvinfer"]),
+    (Sign::Mpi, frames::MPI_MODULES),
 ];
 
 /// Parts of the names of native functions.
@@ -136,6 +139,7 @@ const SYMBOLS: &[(Sign, &[&str])] = &[
     (Sign::Server, &["accept4", "__libc_accept", "grpc::Server"]),
     (Sign::Backward, &["torch::autograd::Engine"]),
     (Sign::MayTune, &["::cudnn_convolution", "::raw_cudnn_convolution"]),
+    (Sign::Mpi, frames::MPI_SYMBOLS),
 ];
 
 /// The C library's functions that keep a thread running in the kernel, on a file or a socket.

@@ -106,3 +106,40 @@ fn a_finding_names_the_range_that_its_pause_lies_in() {
         (Cause::HostWork, Some("gather"))
     );
 }
+
+#[test]
+fn a_loaders_range_explains_a_wait_whose_stack_says_nothing() {
+    let reason = |range: &str| {
+        let trace = pausing(|sketch, at| {
+            sketch.range(range, at + 10 * US..at + 9 * MS - 10 * US);
+            let time = at + 50 * US..at + 9 * MS - 50 * US;
+            sketch.sample(ThreadState::Waiting, time, &["sem_wait|/lib/libc.so.6"]);
+        });
+        diagnose(&trace).findings[0].reason()
+    };
+    let loader = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__";
+    assert_eq!([loader, "handshake"].map(reason), [Some(Reason::DataLoading), None]);
+}
+
+#[test]
+fn a_thread_that_polls_in_mpi_does_not_compute() {
+    let told = |frames: &[&str]| {
+        let frames = [frames, &["swap_halos|/home/ann/heat.c|31"]].concat();
+        let trace = pausing(|sketch, at| {
+            sketch.sample(ThreadState::Running, at..at + 9 * MS, &frames);
+        });
+        let first = diagnose(&trace).findings.remove(0);
+        (first.reason(), first.site().and_then(|site| site.line))
+    };
+    let in_mpi = (Some(Reason::Mpi), Some(31));
+    assert_eq!(
+        told(&["poll_fifo|/opt/lib/mca_btl_vader.so", "MPI_Wait|/opt/lib/libmpi.so"]),
+        in_mpi
+    );
+    assert_eq!(told(&["cq_read|/opt/lib/verbs.so", "PMPI_Recv|/opt/lib/libmpich.so.12"]), in_mpi);
+    assert_eq!(told(&["MPIR_Wait_impl|/home/ann/libstatic.so"]), in_mpi);
+    assert_eq!(
+        told(&["pack_for_MPI_send|/home/ann/heat.c|12"]),
+        (Some(Reason::Computing), Some(12))
+    );
+}
