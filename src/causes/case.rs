@@ -66,7 +66,7 @@ impl<'t> Case<'t> {
         let (habits, memos) = Default::default();
         let observed = scope.observed(trace);
         let exchanges =
-            |work: &Work| matches!(work, Work::Kernel(it) if is_collective(&trace.texts[it.name]));
+            |work: &Work| matches!(work, Work::Kernel(it) if trace.is_collective(it.name));
         Self {
             trace,
             scope,

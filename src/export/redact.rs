@@ -1,8 +1,6 @@
 //! Takes the user's names out of a trace, before anything is made from it.
 
-use crate::trace::{
-    Ending, Id, Scope, TextId, Trace, Work, is_collective, is_forward, is_variant, names_step,
-};
+use crate::trace::{Ending, Id, Scope, TextId, Trace, Work, is_forward, is_variant, names_step};
 
 /// Replaces every path, command line and name that the user chose. Equal names stay equal, and
 /// times, sizes, line numbers and CUDA's own names stay as they are.
@@ -20,7 +18,7 @@ pub fn redact(trace: &mut Trace, scope: &mut Scope) {
     for name in kernels.chain(trace.arguments.iter().filter_map(|arguments| arguments.kernel)) {
         // The analysis knows collectives, a library's kernels and steps by a word of their names.
         let role = match &*trace.texts[name] {
-            name if is_collective(name) => "nccl_kernel",
+            _ if trace.is_collective(name) => "nccl_kernel",
             name if is_variant(name) => "gemm_kernel",
             _ => "kernel",
         };

@@ -2,7 +2,7 @@
 
 use super::{Dependency, Edge, Graph, Node, UNBOUND};
 use crate::rulebook::Machine;
-use crate::trace::{IdVec, OpId, Work, WorkId, is_collective};
+use crate::trace::{IdVec, OpId, Work, WorkId};
 
 /// Takes the wait for the last peer out of each collective's duration, and makes it an edge.
 pub fn join_peers(graph: &mut Graph) {
@@ -11,7 +11,7 @@ pub fn join_peers(graph: &mut Graph) {
         return;
     }
     let name = |work: &Work| match work {
-        Work::Kernel(kernel) if is_collective(&trace.texts[kernel.name]) => Some(kernel.name),
+        Work::Kernel(kernel) if trace.is_collective(kernel.name) => Some(kernel.name),
         _ => None,
     };
     let names: IdVec<WorkId, _> = trace.works.iter().map(name).collect();

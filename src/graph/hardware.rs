@@ -3,9 +3,7 @@
 use super::pool::{Claim, FILLING, FORGOTTEN, Pool, WHOLE};
 use super::{Dependency, Graph, NodeId};
 use crate::rulebook::Machine;
-use crate::trace::{
-    Device, DeviceId, Direction, Id, IdVec, Kernel, Ns, OpId, Trace, Work, WorkId, is_collective,
-};
+use crate::trace::{Device, DeviceId, Direction, Id, IdVec, Kernel, Ns, OpId, Trace, Work, WorkId};
 
 /// Per device: the SMs, the upload engine and the download engine.
 const POOLS: usize = 3;
@@ -110,7 +108,7 @@ fn demand(trace: &Trace, device: &Device, work: &Work) -> (u8, u8) {
         |bytes: Option<u64>| (0, if bytes >= Some(Machine::BULK) { FILLING } else { 0 });
     match work {
         // It holds a few SMs, mostly while it waits for its peers.
-        Work::Kernel(kernel) if is_collective(&trace.texts[kernel.name]) => (0, 0),
+        Work::Kernel(kernel) if trace.is_collective(kernel.name) => (0, 0),
         Work::Kernel(kernel) => (0, kernel_share(device, kernel)),
         Work::Copy(copy) => match copy.direction {
             Direction::HostToDevice => (1, WHOLE),

@@ -82,7 +82,7 @@ impl<'t> StalledRun<'t> {
     }
 
     pub fn is_collective(&self, launch: CallId) -> bool {
-        self.arguments(launch).kernel.is_some_and(|name| is_collective(&self.trace.texts[name]))
+        self.arguments(launch).kernel.is_some_and(|name| self.trace.is_collective(name))
     }
 
     pub fn is_pageable(&self, call: CallId) -> bool {

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use serde::Serialize;
 
-use crate::trace::{Direction, Interval, Ns, Scope, Trace, Work, is_collective};
+use crate::trace::{Direction, Interval, Ns, Scope, Trace, Work};
 use crate::units;
 
 /// All times are clipped to the span. Graph records count as kernels.
@@ -90,7 +90,7 @@ impl Class {
 
     pub fn of(trace: &Trace, work: &Work) -> Self {
         match work {
-            Work::Kernel(kernel) if is_collective(&trace.texts[kernel.name]) => Self::Collective,
+            Work::Kernel(kernel) if trace.is_collective(kernel.name) => Self::Collective,
             Work::Kernel(_) | Work::Graph { .. } => Self::Kernel,
             Work::Copy(copy) if copy.direction == Direction::HostToDevice => Self::Upload,
             Work::Copy(copy) if copy.direction == Direction::DeviceToHost => Self::Download,

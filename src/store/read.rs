@@ -112,6 +112,7 @@ impl<'a> Reader<'a> {
         from.read_run()?;
         from.read_names()?;
         from.read_blind()?;
+        settle_peers(&mut from.trace);
         Ok(from)
     }
 

@@ -175,7 +175,7 @@ fn number_from_creation(trace: &Trace, exchanges: &mut [Exchange]) {
 fn launches(trace: &Trace) -> Vec<(CallId, Option<OpId>, TextId)> {
     let mut known = FxHashMap::default();
     let mut exchanges =
-        |name: TextId| *known.entry(name).or_insert_with(|| is_collective(&trace.texts[name]));
+        |name: TextId| *known.entry(name).or_insert_with(|| trace.is_collective(name));
     let name = |work: &Work| match work {
         Work::Kernel(kernel) if exchanges(kernel.name) => Some(kernel.name),
         _ => None,

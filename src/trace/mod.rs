@@ -13,6 +13,7 @@ mod installed;
 mod intervals;
 mod library;
 mod names;
+mod peers;
 mod quality;
 mod recording;
 mod samples;
@@ -33,6 +34,7 @@ pub use ids::*;
 pub use installed::*;
 pub use intervals::*;
 pub use names::*;
+pub use peers::*;
 pub use quality::*;
 pub use recording::*;
 pub use samples::*;
@@ -72,6 +74,8 @@ pub struct Trace {
     pub samples: Vec<Sample>,
     /// Sorted, disjoint stretches whose GPU records are missing. They are never idle time.
     pub blind: Vec<Interval>,
+    /// Something in the trace shows that the program works with more than one GPU.
+    pub has_peers: bool,
 }
 
 /// Where a trace came from.

@@ -237,35 +237,6 @@ impl Trace {
     }
 }
 
-/// Whether a kernel exchanges data with other GPUs, and so looks busy while it waits for them.
-pub fn is_collective(kernel_name: &str) -> bool {
-    const LIBRARIES: [&str; 6] =
-        ["nccl", "rccl", "msccl", "nvshmem", "deep_ep::intranode", "deep_ep::internode"];
-    const EXCHANGES: [&str; 9] = [
-        "allreduce",
-        "allgather",
-        "reducescatter",
-        "alltoall",
-        "all2all",
-        "crossdevice",
-        "userbuffers",
-        "moea2a",
-        "quickreduce",
-    ];
-    // These reduce within a block, or pack an exchange's data, or are named after it by a compiler.
-    const LOCAL: [&str; 6] = ["triton", "warp", "block", "copy", "prepare", "init"];
-    let name =
-        kernel_name.trim_start_matches("void ").trim_start_matches("(anonymous namespace)::");
-    if LIBRARIES.iter().any(|library| name.starts_with(library)) {
-        return true;
-    }
-    let name = name.replace("(anonymous namespace)", "");
-    let mut name = name.split(['<', '(']).next().unwrap_or_default().to_ascii_lowercase();
-    name.retain(|letter| letter != '_');
-    EXCHANGES.iter().any(|word| name.contains(word))
-        && !LOCAL.iter().any(|word| name.contains(word))
-}
-
 /// The last part of a path written on any system.
 pub fn file_name(path: &str) -> &str {
     path.rsplit(['/', '\\']).next().unwrap_or(path)

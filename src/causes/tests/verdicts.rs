@@ -2,22 +2,20 @@
 
 use crate::causes::{Analysis, Cause, Diagnosis};
 use crate::trace::sketch::Sketch;
-use crate::trace::{
-    MICROSECOND as US, MILLISECOND as MS, Memory, Ns, Recorder, Scope, Trace, is_collective,
-};
+use crate::trace::{MICROSECOND as US, MILLISECOND as MS, Memory, Ns, Recorder, Scope, Trace};
 
 const UP: (Memory, Memory) = (Memory::Pinned, Memory::Device);
 
-fn diagnose(trace: &Trace) -> Diagnosis {
+pub fn diagnose(trace: &Trace) -> Diagnosis {
     Analysis::new(trace, &Scope::whole(trace)).diagnosis()
 }
 
-fn verdict(trace: &Trace) -> String {
+pub fn verdict(trace: &Trace) -> String {
     crate::report::verdict::sentence(trace, &diagnose(trace))
 }
 
 /// The first finding's causes, if it gains a twentieth.
-fn leading(trace: &Trace) -> Vec<Cause> {
+pub fn leading(trace: &Trace) -> Vec<Cause> {
     let diagnosis = diagnose(trace);
     let first = diagnosis.findings.first().filter(|it| 20 * it.gain_ns > diagnosis.replay_ns);
     first.map_or(Vec::new(), |it| it.causes.clone())
@@ -52,6 +50,11 @@ fn a_wait_for_work_from_before_the_trace_is_no_idle_time() {
 
 #[test]
 fn kernels_that_exchange_data_are_known_by_name() {
+    let is_collective = |name: &str| {
+        let mut sketch = Sketch::new();
+        let name = sketch.builder.text(name);
+        sketch.finish().is_collective(name)
+    };
     for name in [
         "void vllm::cross_device_reduce_2stage<half, 8>(vllm::RankData*)",
         "void deep_ep::internode_ll::combine<false, 7168>(void*)",
@@ -68,6 +71,25 @@ fn kernels_that_exchange_data_are_known_by_name() {
     ] {
         assert!(!is_collective(name), "{name}");
     }
+}
+
+#[test]
+fn a_kernel_named_after_a_pattern_communicates_only_where_there_are_peers() {
+    let communicates = |set_up: fn(&mut Sketch)| {
+        let mut sketch = Sketch::new();
+        set_up(&mut sketch);
+        sketch.kernel("all_gather_columns(float*)", 7, 10 * US..15 * US, 18 * US..5 * MS);
+        verdict(&sketch.finish()).starts_with("Communication bounds this")
+    };
+    assert!(!communicates(|_| {}));
+    assert!(communicates(|sketch| sketch.builder.trace.origin.rank = Some(3)));
+    assert!(communicates(|sketch| _ = sketch.call("cudaIpcOpenMemHandle", 0..5 * US)));
+    assert!(communicates(|sketch| sketch.kernel(
+        "ncclDevKernel_Broadcast",
+        7,
+        0..US,
+        4 * US..6 * US
+    )));
 }
 
 #[test]

@@ -231,6 +231,7 @@ impl Builder {
         }
         repair::merge_blind(trace);
         settle_installed(trace);
+        settle_peers(trace);
         settle_exchanges(trace);
         self.trace
     }
