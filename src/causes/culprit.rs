@@ -34,7 +34,7 @@ impl Case<'_> {
     /// The stack of that call, or of a sleep.
     pub fn stack_of(&self, node: NodeId, kind: LossKind) -> Option<StackId> {
         match self.graph.sleep(node) {
-            Some(sleep) => Some(sleep.stack),
+            Some(sleep) => sleep.stack,
             None => self.sites.stack(self.culprit(node, kind)?),
         }
     }

@@ -61,6 +61,8 @@ pub struct ThreadState {
     pub unknown_event_waits: u32,
     /// The events that its next launch records.
     pub launch_events: Vec<EventId>,
+    /// The host function that it has enqueued since it last submitted work, and what that follows.
+    pub callback: Option<(CallId, NodeId)>,
 }
 
 pub fn build<'t>(
@@ -188,7 +190,7 @@ impl<'t> Builder<'t> {
         }
         let (thread, stream) = (&mut self.threads[call.thread], self.trace.ops[first].stream);
         self.triggers.extend(thread.launch_events.drain(..).map(|event| (event, first)));
-        thread.stream = Some(stream);
+        (thread.stream, thread.callback) = (Some(stream), None);
         if kind != CallKind::Copy {
             thread.working_stream = Some(stream);
         }
@@ -196,6 +198,7 @@ impl<'t> Builder<'t> {
 
     /// Connects a host node that begins at `time` to what its thread did before.
     pub fn enter(&mut self, node: NodeId, thread: ThreadId, time: Ns) {
+        self.add_callback_sleep(thread, time);
         let last = self.threads[thread].last;
         let paused = time - self.graph.end(last.unwrap_or(self.origin));
         let is_locked_out =

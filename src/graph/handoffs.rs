@@ -112,7 +112,7 @@ impl Builder<'_> {
 
     /// Whether it ran through its pause, apart from the last `lag` of it. PyTorch's profiler does
     /// not tell a function that runs from one that waits.
-    fn is_awake(&self, thread: ThreadId, pause: Interval, lag: Ns) -> bool {
+    pub fn is_awake(&self, thread: ThreadId, pause: Interval, lag: Ns) -> bool {
         let time = Interval::new(pause.start, pause.end - lag);
         let running = self.trace.samples_during(thread, time).iter().filter(|sample| {
             matches!(sample.state, ThreadState::Running | ThreadState::Collecting)

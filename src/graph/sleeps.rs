@@ -1,9 +1,11 @@
 //! Waits for the GPU that are no CUDA call: a thread sleeps until a callback wakes it, as JAX's
-//! does in `float(loss)`. Only samples show them.
+//! does in `float(loss)` and CUDA.jl's in `synchronize()`. Samples show them, or else the thread's
+//! own host function does.
 
 use super::build::Builder;
 use super::lookup::Lookup;
-use super::{Dependency, Edge, Node};
+use super::{Dependency, Edge, Node, NodeId};
+use crate::rulebook::Machine;
 use crate::trace::{
     CallKind, Direction, Interval, MICROSECOND, Ns, OpId, Recorder, Sample, StackId, ThreadId,
     ThreadState, Trace, file_name,
@@ -15,8 +17,8 @@ const SLACK: Ns = 2500 * MICROSECOND;
 #[derive(Clone, Copy, Debug)]
 pub struct Sleep {
     pub thread: ThreadId,
-    pub stack: StackId,
-    /// As it was sampled.
+    pub stack: Option<StackId>,
+    /// As it was sampled, or else until it was woken.
     pub interval: Interval,
     pub woken: Ns,
     awaited: OpId,
@@ -55,6 +57,11 @@ fn is_pythons_own_wait(file: &str) -> bool {
     ["threading.py", "queue.py", "queues.py", "synchronize.py", "subprocess.py"].contains(&file)
 }
 
+/// Whether a sleep ends so soon after some work did that the work may have ended it.
+fn wakes_with(work_end: Ns, sleep: Interval) -> bool {
+    sleep.end - work_end <= SLACK.max(sleep.duration() / 10)
+}
+
 fn sleep(
     trace: &Trace,
     lookup: &Lookup,
@@ -83,7 +90,7 @@ fn sleep(
         Interval::new(interval.start.max(submitted(last)), trace.ops[last].end).duration()
     });
     let busy = queued + downloads.map(|&op| trace.ops[op].duration()).sum::<Ns>();
-    if 3 * busy < interval.duration() || interval.end - end > SLACK.max(interval.duration() / 10) {
+    if 3 * busy < interval.duration() || !wakes_with(end, interval) {
         return None;
     }
     let is_submission = |call: &&crate::trace::Call| {
@@ -91,7 +98,7 @@ fn sleep(
     };
     let next = calls_from(end).find(is_submission).map_or(window.end, |call| call.start);
     let woken = interval.end.min(next).min(window.end).max(end);
-    Some(Sleep { thread, stack, interval, woken, awaited: ended[0] })
+    Some(Sleep { thread, stack: Some(stack), interval, woken, awaited: ended[0] })
 }
 
 impl Builder<'_> {
@@ -105,10 +112,33 @@ impl Builder<'_> {
         if !is_drained || is_in_call || self.graph.end(last) > self.graph.end(awaited_node) {
             return;
         }
+        self.connect_sleep(sleep, last, awaited_node);
+    }
+
+    /// A thread that has put a host function behind some work, and is next seen at `resumed`, just
+    /// after that work has ended, has slept until the function woke it.
+    pub fn add_callback_sleep(&mut self, thread: ThreadId, resumed: Ns) {
+        let state = &self.threads[thread];
+        let Some(((call, work), last)) = state.callback.zip(state.last) else { return };
+        let (pause, ended) = (Interval::new(self.graph.end(last), resumed), self.graph.end(work));
+        let (waited, lag) = (ended - pause.start, resumed - ended);
+        let is_sleep = (0..waited).contains(&lag)
+            && waited > Machine::ROUND_TRIP
+            && wakes_with(ended, pause)
+            && !self.is_awake(thread, pause, lag);
+        let Some(awaited) = self.graph.last_op(work).filter(|_| is_sleep) else { return };
+        let woken = resumed.min(ended + Machine::ROUND_TRIP);
+        let (stack, interval) = (self.trace.calls[call].stack, Interval::new(pause.start, woken));
+        self.connect_sleep(Sleep { thread, stack, interval, woken, awaited }, last, work);
+    }
+
+    /// `last` is the thread's step before the sleep.
+    fn connect_sleep(&mut self, sleep: Sleep, last: NodeId, awaited: NodeId) {
+        let Sleep { thread, interval, woken, .. } = sleep;
         let node = self.graph.add_node(Node::Sleep(self.graph.sleeps.len() as u32), woken);
         let awake = Interval::new(self.graph.end(last), interval.start).duration();
         self.graph.connect(node, Edge::recorded(last, Dependency::Pause), Some(awake));
-        self.graph.hold(node, Edge::inferred(awaited_node, Dependency::HostWait));
+        self.graph.hold(node, Edge::inferred(awaited, Dependency::HostWait));
         self.graph.close(node);
         self.graph.sleeps.push(sleep);
         self.leave(node, thread, true);
@@ -116,7 +146,7 @@ impl Builder<'_> {
 }
 
 impl super::Graph<'_> {
-    pub fn sleep(&self, node: super::NodeId) -> Option<&Sleep> {
+    pub fn sleep(&self, node: NodeId) -> Option<&Sleep> {
         if let Node::Sleep(index) = self.node(node) {
             self.sleeps.get(index as usize)
         } else {

@@ -204,6 +204,10 @@ impl Builder<'_> {
                 _,
             ) => {
                 let Some(stream) = stream.or(self.threads[call.thread].stream) else { return };
+                if kind == CallKind::HostFunction {
+                    let work = self.streams[stream].tail;
+                    self.threads[call.thread].callback = work.map(|work| (id, work));
+                }
                 self.add_opaque_entry(id, stream);
             }
             _ => {}
