@@ -27,6 +27,7 @@ impl<'t> Graph<'t> {
             loading_launches: Default::default(),
             serving_copies: Default::default(),
             gated: Default::default(),
+            oversubscribed: Default::default(),
             usual: lookup::usual_durations(trace),
             first_op: vec![None; trace.calls.len()].into(),
             requests: Vec::new(),

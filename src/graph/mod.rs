@@ -34,7 +34,7 @@ pub use walk::Leg;
 
 use crate::rulebook::{PinnedRates, Rulebook};
 use crate::trace::{
-    ApiId, CallId, Id, IdVec, Interval, Ns, OpId, Scope, StreamId, ThreadId, Trace,
+    ApiId, CallId, ContextId, Id, IdVec, Interval, Ns, OpId, Scope, StreamId, ThreadId, Trace,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -139,6 +139,8 @@ pub struct Graph<'t> {
     /// Operations and waits that come after an entry of their stream that has no record, such as
     /// a host function, a prefetch, or a wait for a value or for another program.
     pub gated: FxHashMap<NodeId, CallId>,
+    /// Whether a context has more streams with work in the span than it has hardware queues.
+    pub oversubscribed: IdVec<ContextId, bool>,
     /// What each function takes when nothing holds it up.
     pub usual: IdVec<ApiId, Ns>,
     /// The marks at which each request starts and ends.

@@ -20,6 +20,7 @@ pub fn settle(
 ) {
     let trace = graph.trace;
     let ops = || trace.ops.entries().filter(|(_, op)| is_ordered(trace, op));
+    graph.oversubscribed = oversubscribed(graph, scope);
     let (mut hardware, mut samples) = (Hardware::new(graph), Samples::new());
     let mut contended = Vec::new();
     for (id, op) in ops() {
@@ -81,7 +82,10 @@ pub fn settle(
                     .trigger
                     .and_then(|(kernel, wait)| Some((triggered(graph, id, kernel, late)?, wait)));
                 let recorded = drain.filter(|edge| !edge.is_inferred).or(trigger.map(|it| it.0));
-                let channel = || shared_channel(graph, id, ahead?, late);
+                let channel = || match op.channel {
+                    Some(_) => shared_channel(graph, id, ahead?, late),
+                    None => unrecorded_channel(graph, id, copy_ahead?, late),
+                };
                 match recorded.or_else(event).or(drain).or_else(in_order).or_else(channel) {
                     Some(edge) => {
                         graph.gated.extend(trigger.map(|(_, wait)| (node, wait)));
@@ -136,17 +140,47 @@ fn shared_channel(graph: &Graph, id: OpId, ahead: OpId, late: Interval) -> Optio
         .then(|| Edge::recorded(graph.op_node(ahead), Dependency::Channel))
 }
 
+/// Where queues are not recorded, a copy shows that it shared one: it lets the engine rest, and
+/// then starts as the copy of an earlier call ends. As an edge, that wait moves with the other copy
+/// in a replay. As a stall it would keep its length, however late its own stream is ready.
+fn unrecorded_channel(graph: &Graph, id: OpId, ahead: OpId, late: Interval) -> Option<Edge> {
+    let (trace, op) = (graph.trace, &graph.trace.ops[id]);
+    let may_share = graph.oversubscribed[trace.streams[op.stream].context];
+    let has_own_reason =
+        trace.work(id).is_pageable() || graph.gated.contains_key(&graph.op_node(id));
+    (may_share && !has_own_reason && follows_earlier_call(graph, id, ahead, late))
+        .then(|| Edge::inferred(graph.op_node(ahead), Dependency::Channel))
+}
+
+/// Whether a late operation starts as one ends that another stream was given before it.
+fn follows_earlier_call(graph: &Graph, id: OpId, ahead: OpId, late: Interval) -> bool {
+    let (op, other) = (&graph.trace.ops[id], &graph.trace.ops[ahead]);
+    other.stream != op.stream
+        && other.call < op.call
+        && other.end > late.start
+        && (0..=Machine::PROMPT_START).contains(&(op.start - other.end))
+}
+
+fn oversubscribed(graph: &Graph, scope: &Scope) -> IdVec<ContextId, bool> {
+    let trace = graph.trace;
+    let mut is_used = IdVec::from(vec![false; trace.streams.len()]);
+    let mut counts = IdVec::<ContextId, usize>::from(vec![0; trace.contexts.len()]);
+    for (_, op) in scope.ops(trace).filter(|(_, op)| is_ordered(trace, op)) {
+        if !std::mem::replace(&mut is_used[op.stream], true) {
+            counts[trace.streams[op.stream].context] += 1;
+        }
+    }
+    let queues = |id: ContextId| graph.rules.settings[trace.contexts[id].process].hardware_queues;
+    counts.entries().map(|(id, &count)| count > queues(id)).collect()
+}
+
 /// Where both directions share an engine that takes copies in the order of their calls, an upload
 /// waits for an earlier download, and so for that download's kernel.
 fn engine_order(graph: &Graph, id: OpId, ahead: OpId, late: Interval) -> Option<Edge> {
-    let (trace, op, other) = (graph.trace, &graph.trace.ops[id], &graph.trace.ops[ahead]);
+    let (trace, other) = (graph.trace, &graph.trace.ops[ahead]);
     let direction = |op| trace.transfer(op).map(|copy| copy.direction);
-    let follows =
-        other.end > late.start && (0..=Machine::PROMPT_START).contains(&(op.start - other.end));
-    let is_in_order = other.stream != op.stream && other.call < op.call;
     let has_one_engine = Machine::has_one_copy_engine(&trace.devices[trace.device_of(id)]);
-    (follows
-        && is_in_order
+    (follows_earlier_call(graph, id, ahead, late)
         && (has_one_engine
             || (direction(id) != direction(ahead) && other.duration() > Machine::PROMPT_START)))
         .then(|| Edge::inferred(graph.op_node(ahead), Dependency::CopyEngine))

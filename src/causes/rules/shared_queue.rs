@@ -33,28 +33,10 @@ pub fn is_issue_order(case: &Case, node: NodeId, holder: NodeId) -> bool {
     direction(node) != direction(holder)
 }
 
-/// Whether the context has more streams with work in the span than it has queues.
-fn is_oversubscribed(case: &Case, context: ContextId) -> bool {
-    let trace = case.trace;
-    let in_use = case.memo(Cause::SharedQueue, || {
-        let (mut seen, mut counts) =
-            (vec![false; trace.streams.len()], vec![0; trace.contexts.len()]);
-        for (_, op) in case.scope.ops(trace) {
-            let (stream, is_new) =
-                (&trace.streams[op.stream], !std::mem::replace(&mut seen[op.stream.index()], true));
-            counts[stream.context.index()] +=
-                usize::from(is_new && stream.kind != StreamKind::Migrations);
-        }
-        counts
-    });
-    in_use[context.index()]
-        > case.graph.rules.settings[trace.contexts[context].process].hardware_queues
-}
-
 /// With too few queues, copies keep the order of their calls even where they have two engines.
 pub fn holds(case: &Case, hold: &WaitEdge) -> bool {
     let is_crowded = |op: OpId| {
-        is_oversubscribed(case, case.trace.streams[case.trace.ops[op].stream].context)
+        case.graph.oversubscribed[case.trace.streams[case.trace.ops[op].stream].context]
             && !Machine::has_one_copy_engine(&case.trace.devices[case.trace.device_of(op)])
     };
     hold.edge.kind == Dependency::Channel
@@ -65,7 +47,7 @@ pub fn holds(case: &Case, hold: &WaitEdge) -> bool {
 
 fn stall(case: &Case, stall: &Delay) -> bool {
     let context = case.trace.streams[case.trace.ops[stall.op].stream].context;
-    is_oversubscribed(case, context)
+    case.graph.oversubscribed[context]
         && 2 * case.gpu_use.activity(context).length_within(stall.interval)
             > stall.interval.duration()
 }
@@ -84,7 +66,7 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
 }
 
 fn blind_spot(case: &Case) -> Option<&'static str> {
-    let may_share = case.trace.contexts.ids().any(|context| is_oversubscribed(case, context));
+    let may_share = case.graph.oversubscribed.contains(&true);
     (may_share && case.trace.ops.iter().all(|op| op.channel.is_none()))
         .then_some("hardware queues are not recorded; inferred from stalls")
 }

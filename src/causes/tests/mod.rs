@@ -6,6 +6,7 @@ mod host;
 mod ordering;
 mod programs;
 mod properties;
+mod queues;
 mod repeats;
 mod servers;
 mod situations;
