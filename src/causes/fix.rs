@@ -122,9 +122,15 @@ impl Fix<'_> {
             plan.cut(edge);
             let halves = graph.edges(node).find(|(_, edge)| edge.kind == Dependency::SameCall);
             let submit = halves.map(|(_, edge)| edge.from);
-            plan.limit_duration(submit.unwrap_or(node), Machine::ASYNC_CALL);
+            // Nothing says that the asynchronous call would not take the unexplained time too.
+            let mut limit = |node, most: Ns| {
+                let cost = self.labels.cost(self.case, node);
+                let unexplained = cost.filter(|&(cause, _)| cause == Cause::Unexplained);
+                plan.limit_duration(node, most + unexplained.map_or(0, |(_, time)| time));
+            };
+            limit(submit.unwrap_or(node), Machine::ASYNC_CALL);
             if submit.is_some() {
-                plan.limit_duration(node, 0);
+                limit(node, 0);
             }
             let own = graph.call(node).and_then(|call| graph.submitted(call));
             moved.extend(

@@ -13,7 +13,7 @@ use super::rules::launch_bound;
 use super::sites::SiteId;
 use super::{Actor, Analysis, Cause, CriticalPath, Incident};
 use crate::graph::Dependency;
-use crate::trace::{CallId, Frame, Id, Interval, Ns, OpId, RangeKind, StackId, ThreadId};
+use crate::trace::{CallId, CallKind, Frame, Id, Interval, Ns, OpId, RangeKind, StackId, ThreadId};
 
 #[derive(Clone, Debug)]
 pub struct Part {
@@ -224,8 +224,13 @@ impl Analysis<'_> {
         // Calls and pauses off the critical path cost nothing, however many there are.
         let is_stall = worst.kind == LossKind::Stall;
         // Any call may be the slowest among a step's launches, but the finding is about those.
-        let is_pace = worst.cause == Cause::LaunchBound;
-        functions.retain(|api, _| !is_pace || api.is_some_and(|id| trace.apis[id].kind.submits()));
+        // Likewise the longest gap may be before a copy, but a graph closes those between kernels.
+        let is_pace = matches!(worst.cause, Cause::LaunchBound | Cause::Dispatch);
+        let sets_pace = |kind: CallKind| match worst.cause {
+            Cause::Dispatch => kind == CallKind::Launch,
+            _ => kind.submits(),
+        };
+        functions.retain(|api, _| !is_pace || api.is_some_and(|id| sets_pace(trace.apis[id].kind)));
         match functions.into_values().max_by_key(|(time, ..)| *time) {
             Some((time, count, longest))
                 if is_stall && time > 3 * own_time || is_pace && api(&longest) != api(&worst) =>

@@ -71,6 +71,14 @@ impl<'t> Machine<'t> {
         device.copy_engines == Some(1)
     }
 
+    /// The most time that a call spends on staging a pageable copy. The rate is that of a virtual
+    /// machine in which every page faults, and the fixed part that of a slow call.
+    pub fn longest_staging(bytes: u64) -> Ns {
+        const SLOWEST_RATE: f64 = 0.2e9;
+        const SLOWEST_SETUP: Ns = 500 * MICROSECOND;
+        SLOWEST_SETUP.saturating_add((bytes as f64 * 1e9 / SLOWEST_RATE) as Ns)
+    }
+
     /// The rate of pinned copies, and where that figure comes from.
     pub fn pinned_rate(&self, device: DeviceId, direction: Direction) -> (f64, &'static str) {
         let is_download = direction == Direction::DeviceToHost;

@@ -127,14 +127,9 @@ pub fn advice(case: &Case, loss: &Loss) -> Advice {
 
 /// Where the host's time goes into copies or graphs, and not into launching kernels.
 fn advise_on_other_calls(case: &Case, loss: &Loss) -> Option<Advice> {
-    use CallKind::*;
-    let (trace, steady) = (case.trace, case.phases.steady);
-    let time_in = |kinds: &[CallKind]| -> Ns {
-        let calls = trace.calls_from(steady.start).iter().take_while(|it| it.start < steady.end);
-        let chosen = calls.filter(|it| !it.is_nested && kinds.contains(&trace.apis[it.api].kind));
-        chosen.map(|call| case.graph.usual[call.api]).sum()
-    };
-    let is_graph = case.culprit_of(loss).is_some_and(|call| trace.api(call).kind == GraphLaunch);
+    let is_graph = case
+        .culprit_of(loss)
+        .is_some_and(|call| case.trace.api(call).kind == CallKind::GraphLaunch);
     if is_graph {
         let fix = "The work is in graphs already. Put more into each one: the launches between them, or several steps.";
         let advice = Advice::new(fix, "only the graph launches are left");
@@ -142,10 +137,29 @@ fn advise_on_other_calls(case: &Case, loss: &Loss) -> Option<Advice> {
             advice.summarised("the GPU finishes graphs faster than the host launches them"),
         );
     }
-    (time_in(&[Copy, CopyAsync]) > 2 * time_in(&[Launch, GraphLaunch])).then(|| {
+    issues_runs_of_copies(case).then(|| {
         let fix = "Merge the copies: gather the pieces into one buffer and copy that, or hand them all to cudaMemcpyBatchAsync.";
         Advice::new(fix, "one call replaces each run of copies").summarised("the GPU finishes small copies faster than the host issues them")
     })
+}
+
+/// Whether merging would save most of the time that the host spends on submitting. It saves each
+/// copy that comes straight after one in the same direction.
+fn issues_runs_of_copies(case: &Case) -> bool {
+    let (trace, graph, steady) = (case.trace, &case.graph, case.phases.steady);
+    let (mut mergeable, mut all) = (0, 0);
+    let mut latest = vec![None; trace.threads.len()];
+    let first = trace.calls.partition_point(|call| call.start < steady.start);
+    for (id, call) in trace.calls.entries().skip(first).take_while(|it| it.1.start < steady.end) {
+        let Some(op) = graph.submitted(id) else { continue };
+        let direction = trace.transfer(op).map(|copy| copy.direction);
+        let before = std::mem::replace(&mut latest[call.thread.index()], direction);
+        all += graph.usual[call.api];
+        if direction.is_some() && direction == before {
+            mergeable += graph.usual[call.api];
+        }
+    }
+    2 * mergeable > all
 }
 
 /// For a line that launches the same few kernels for one tensor after another.

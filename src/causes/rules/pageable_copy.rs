@@ -26,7 +26,8 @@ pub static RULE: Rule = Rule {
             measured one.",
         innocent: "Uploads of up to 64 KiB, which are staged at once, and downloads of up to 4 KiB \
             that the program goes on to wait for. Pinning leaves the wait after them (see \
-            explicit-sync and small-readback).",
+            explicit-sync and small-readback). Also a call that takes far longer than staging its \
+            bytes can.",
         fix: "Allocate host buffers once with cudaMallocHost, or register them with \
             cudaHostRegister, and copy with the Async call in a stream.",
         before: "float *h = (float *)malloc(size);\n\
@@ -84,13 +85,16 @@ pub fn yields(case: &Case, call: CallId) -> bool {
     case.memo(Cause::PageableCopy, find).contains(&call)
 }
 
-/// Staging, before an upload and after a download.
+/// Staging, before an upload and after a download. A call that takes longer than staging its bytes
+/// can is slow for another reason, which pinning does not remove.
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     let is_profiler = 2 * case
         .profiler_time(Some(case.trace.calls[slow.call].thread), slow.interval)
         > slow.excess;
+    let bytes = case.graph.submitted(slow.call).and_then(|op| case.trace.work(op).bytes());
+    let is_staging = bytes.is_none_or(|bytes| slow.excess <= Machine::longest_staging(bytes));
 
-    (case.copies_pageable(slow.call) && !is_profiler)
+    (case.copies_pageable(slow.call) && is_staging && !is_profiler)
         .then(|| slow.interval.duration() - Machine::COPY_SETUP)
 }
 

@@ -1,6 +1,7 @@
 //! Tests on small traces and generated programs. Real recordings are in tests/cli/causes.rs.
 
 mod callbacks;
+mod calls;
 mod damage;
 mod host;
 mod ordering;
