@@ -1,15 +1,19 @@
 //! The one conclusion that a report opens with.
 
 use super::blame::Target;
+use super::loss::LossKind;
 use super::path::largest_first;
 use super::{Activity, Analysis, Cause, CriticalPath, Finding, RequestTimes, StepTimes};
 use crate::rulebook::Machine;
-use crate::trace::{Direction, Ns, WorkId};
+use crate::trace::{ApiId, Direction, Id, Interval, IntervalSet, Ns, Work, WorkId};
 
 /// A gain under this part of the time is no reason to change a program.
 pub const WORTH_FIXING: Ns = 20;
 /// Below this size a copy's set-up takes longer than its bytes.
 const SMALL_COPY: u64 = 64 << 10;
+/// Memsets, device copies and gaps compute nothing. From this part of the time on they are worth
+/// changing, although no replay says what the change would gain.
+const WORTH_NAMING: Ns = 8;
 
 /// Times are those of the steps' critical path where there are steps, of the slowest requests' where
 /// there are requests, and else of the span's.
@@ -25,7 +29,12 @@ pub enum Verdict {
         sites: usize,
     },
     Blind(Ns),
-    Unexplained(Ns),
+    /// `function` is set if its calls take most of that time. `first` is as for `Bound`.
+    Unexplained {
+        time: Ns,
+        function: Option<ApiId>,
+        first: Option<(Ns, Ns)>,
+    },
     NoPath,
     Communication(Ns),
     /// `most` is the busier direction, which `is_alone` if the other hardly counts.
@@ -35,6 +44,21 @@ pub enum Verdict {
         is_alone: bool,
         rate: Option<f64>,
         are_small: bool,
+    },
+    /// So many GPUs share the work, and more than one is busy only for `together`.
+    Turns {
+        gpus: usize,
+        together: Ns,
+    },
+    /// Memsets and copies among GPU buffers, of which `most` takes longest.
+    DeviceCopies {
+        time: Ns,
+        most: WorkId,
+    },
+    /// The GPU rests between queued operations, mostly next to a memset or a copy or else not.
+    Gaps {
+        time: Ns,
+        are_around_copies: bool,
     },
     /// `first` is the first finding's gain, and the time that it is taken off.
     Bound {
@@ -59,6 +83,11 @@ pub enum Detail {
 pub struct EngineLimit {
     pub time: Ns,
     pub is_only_engine: bool,
+}
+
+/// Where most of the time is unexplained and the best fix leaves most of it, that time is the news.
+fn is_outweighed(path: &CriticalPath, gain: Ns, time: Ns) -> bool {
+    2 * path.lost(Cause::Unexplained) > path.length() && 2 * gain < time
 }
 
 impl Analysis<'_> {
@@ -88,7 +117,9 @@ impl Analysis<'_> {
             best.step.map_or(best.everywhere_ns.map(|ns| time - ns), |it| it.everywhere_ns);
         let own = best.step.map_or(best.gain_ns, |step| step.untraced_ns);
         match everywhere.filter(|_| sites > 1).unwrap_or(own) {
-            gain if gain < time / WORTH_FIXING => self.bound(path, steps, Some((gain, time))),
+            gain if gain < time / WORTH_FIXING || is_outweighed(path, gain, time) => {
+                self.bound(path, steps, Some((gain, time)))
+            }
             gain => Verdict::Fix { time, gain, sites },
         }
     }
@@ -103,8 +134,9 @@ impl Analysis<'_> {
         let window = steps.map_or(self.scope().span.hull(), |steps| steps.hull);
         match (self.scope().within(window).blind_ns(trace), path.lost(Cause::Unexplained)) {
             (blind, _) if blind > self.scope().clip(window) / 10 => return Verdict::Blind(blind),
-            (_, unexplained) if unexplained >= span / 10 => {
-                return Verdict::Unexplained(unexplained);
+            (_, time) if time >= span / 10 => {
+                let function = self.slow_function(path, window);
+                return Verdict::Unexplained { time, function, first };
             }
             _ => {}
         }
@@ -122,7 +154,10 @@ impl Analysis<'_> {
             }
             by_label.into_values().max_by_key(|(time, _)| *time).map(|(_, work)| work)
         };
-        self.bound_by_transfers(path).unwrap_or_else(|| {
+        let named = (self.bound_by_transfers(path))
+            .or_else(|| self.bound_by_turns(path, window))
+            .or_else(|| self.bound_within_gpu(path, window));
+        named.unwrap_or_else(|| {
             let detail = match by {
                 _ if self.case.requests.is_none() && 4 * time < 3 * span && idle() < span / 10 => {
                     Detail::GpuIsBusy
@@ -138,6 +173,81 @@ impl Analysis<'_> {
                 first,
             }
         })
+    }
+
+    /// The function whose calls take most of the path's unexplained time.
+    fn slow_function(&self, path: &CriticalPath, window: Interval) -> Option<ApiId> {
+        let function = |loss: &super::loss::Loss| {
+            let call = self.case.culprit_of(loss).filter(|_| loss.kind == LossKind::Cost)?;
+            Some(self.trace().calls[call].api)
+        };
+        let (_, costliest) = *path.tallies(Cause::Unexplained, Target::Everywhere).first()?;
+        let (slowest, mut time) = (function(&costliest.worst)?, 0);
+        self.labels.losses(&self.case, Cause::Unexplained, |loss| {
+            if function(&loss) == Some(slowest) {
+                time += loss.interval.intersection(window).duration();
+            }
+        });
+        (2 * time > path.lost(Cause::Unexplained)).then_some(slowest)
+    }
+
+    /// GPUs that hand their results on keep the critical path busy, while each is mostly idle.
+    fn bound_by_turns(&self, path: &CriticalPath, window: Interval) -> Option<Verdict> {
+        let (trace, scope) = (self.trace(), self.scope().within(window));
+        // A server's GPUs are idle for lack of requests.
+        if trace.devices.len() < 2 || self.case.requests.is_some() {
+            return None;
+        }
+        let (mut each, mut any) =
+            (vec![IntervalSet::default(); trace.devices.len()], IntervalSet::default());
+        for (id, op) in scope.ops(trace) {
+            each[trace.device_of(id).index()].push(op.interval());
+            any.push(op.interval());
+        }
+        let length = |set: &IntervalSet| set.intersect(&scope.span).length();
+        let (each, any) = (Vec::from_iter(each.iter().map(length)), length(&any));
+        // A GPU with under a quarter of the busiest one's work is no partner of it.
+        let most = each.iter().copied().max()?;
+        let gpus = each.iter().filter(|&&busy| 4 * busy >= most).count();
+        let together = each.iter().sum::<Ns>() - any;
+        (gpus > 1 && 2 * any > path.length() && together < any / WORTH_NAMING)
+            .then_some(Verdict::Turns { gpus, together })
+    }
+
+    /// Time on the GPU that goes into no kernel.
+    fn bound_within_gpu(&self, path: &CriticalPath, window: Interval) -> Option<Verdict> {
+        let (trace, graph, activities) = (self.trace(), &self.case.graph, path.activities());
+        let time_in = |activity| activities.iter().find(|it| it.0 == activity).map_or(0, |it| it.1);
+        let (copying, gaps) = (time_in(Activity::OtherCopies), path.lost(Cause::Dispatch));
+        let on_host = time_in(Activity::HostCode) + time_in(Activity::Calls);
+        if copying.max(gaps) < (path.length() / WORTH_NAMING).max(on_host) {
+            return None;
+        }
+        if copying > gaps {
+            let stays_on_gpus = |work: WorkId| match &trace.works[work] {
+                Work::Copy(copy) => {
+                    !matches!(copy.direction, Direction::HostToDevice | Direction::DeviceToHost)
+                }
+                work => matches!(work, Work::Memset { .. }),
+            };
+            let works = largest_first(path.by_work.iter().map(|(&work, &time)| (work, time)));
+            let (most, _) = works.into_iter().find(|&(work, _)| stays_on_gpus(work))?;
+            return Some(Verdict::DeviceCopies { time: copying, most });
+        }
+        let is_copy = |node| {
+            let work = graph.last_op(node).map(|op| trace.work(op));
+            matches!(work, Some(Work::Copy(_) | Work::Memset { .. }))
+        };
+        let (mut all, mut around_copies) = (0, 0);
+        self.labels.losses(&self.case, Cause::Dispatch, |loss| {
+            let LossKind::Gap(edge) = loss.kind else { return };
+            let time = loss.interval.intersection(window).duration();
+            all += time;
+            if is_copy(loss.node) || is_copy(graph.edge(edge).from) {
+                around_copies += time;
+            }
+        });
+        Some(Verdict::Gaps { time: gaps, are_around_copies: 2 * around_copies > all })
     }
 
     /// Moving data is no fault of the order of things, but it is what to change.

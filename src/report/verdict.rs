@@ -2,7 +2,7 @@
 
 use super::incident::cut;
 use crate::causes::{Activity, Cause, Detail, Diagnosis, EngineLimit, RequestTimes, Verdict};
-use crate::trace::Trace;
+use crate::trace::{Trace, Work};
 use crate::units::{self, duration, percent};
 
 pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
@@ -49,8 +49,19 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
                 share(time)
             )
         }
-        Verdict::Unexplained(time) => {
-            format!("No fix found, but {} of the time is unexplained.", share(time))
+        Verdict::Unexplained { time, function, first } => {
+            let calls = function.map(|api| {
+                let name = &trace.apis[api].name;
+                format!(": {name} is slow, for no reason that the trace shows")
+            });
+            let news =
+                format!("{} of the time is unexplained{}", share(time), calls.unwrap_or_default());
+            match first {
+                Some((gain, of)) => {
+                    format!("{news}. The first finding gains {}.", percent(gain, of))
+                }
+                None => format!("No fix found, but {news}."),
+            }
         }
         Verdict::NoPath => return "Nothing worth fixing.".into(),
         Verdict::Communication(time) => format!(
@@ -70,6 +81,39 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
             let speed = rate.map(|rate| format!(", at {}", units::rate(rate))).unwrap_or_default();
             let path = format!("{} of the critical path{speed}", share(time));
             format!("The link to the host bounds this: {what} take {path}. {help}.")
+        }
+        Verdict::Turns { gpus, together } => format!(
+            "The {gpus} GPUs take turns: they work side by side for {} of the time. If each needs \
+             the results of the one before, split the input, so that they work on different parts \
+             of it at once.",
+            share(together)
+        ),
+        Verdict::DeviceCopies { time, most } => {
+            let help = match trace.works[most] {
+                Work::Memset { .. } => {
+                    "Clear only what is read before it is written, or let the kernel that writes a \
+                     buffer set all of it"
+                }
+                _ => "Swap pointers, or let kernels write where the data is needed",
+            };
+            format!(
+                "Memsets and device copies take {} of the critical path, the {} most of all. {help}.",
+                share(time),
+                trace.work_label(&trace.works[most])
+            )
+        }
+        Verdict::Gaps { time, are_around_copies } => {
+            let help = match are_around_copies {
+                true => {
+                    ", mostly around memsets and copies. Let a neighbouring kernel do their work, \
+                         or make one for many steps"
+                }
+                false => ". Fuse the kernels, or give each more work",
+            };
+            format!(
+                "The GPU rests between queued operations for {} of the critical path{help}.",
+                share(time)
+            )
         }
         Verdict::Bound { by, time, detail, fills_gpu, first } => {
             let is_singular =

@@ -8,7 +8,7 @@ pub static RULE: Rule = Rule {
     summary: "streams wait for each other's events",
     holds: Some(|_, hold| matches!(hold.edge.kind, Dependency::Event | Dependency::PeerCopy)),
     stall: Some(stall),
-    yields: serves_collective,
+    yields: serves_exchange,
     advice,
     blind_spot,
     remedy: Remedy::None("only the program knows which of its work is independent"),
@@ -20,8 +20,8 @@ pub static RULE: Rule = Rule {
             both GPUs, and all their later work waits for it.",
         evidence: "An operation starts when the work before the record ends, and was ready \
             before.",
-        innocent: "Waits for events that have already happened, and waits for or by a collective, \
-            which carry its data. Many other waits are needed too, and a \
+        innocent: "Waits for events that have already happened, and waits for or by a collective \
+            or a copy between GPUs, which carry its data. Many other waits are needed too, and a \
             trace cannot tell which: the gain is what this order costs.",
         fix: "Record the event right after the work that is needed, and remove waits \
             that protect no data.",
@@ -37,8 +37,9 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
-/// Whether the call waits for a collective's result, or makes one wait for its input.
-fn serves_collective(case: &Case, call: CallId) -> bool {
+/// Whether the call waits for what a collective or a copy between GPUs brings, or makes one wait
+/// for its input.
+fn serves_exchange(case: &Case, call: CallId) -> bool {
     let (trace, graph) = (case.trace, &case.graph);
     let find = || {
         let mut lead = vec![0_i64; trace.streams.len()];
@@ -46,10 +47,30 @@ fn serves_collective(case: &Case, call: CallId) -> bool {
             lead[op.stream.index()] += if case.is_collective(id) { 1 } else { -1 };
         }
         let exchanges = |stream: Option<StreamId>| stream.is_some_and(|it| lead[it.index()] > 0);
+        let mut holds_peer_copy = FxHashSet::default();
+        for copy in trace.ops.ids().filter(|&op| is_peer_copy(trace, op)) {
+            // Its stream may have been told to wait for several events in a row.
+            let ahead = |&node: &NodeId| {
+                let mut edges = graph.edges(node).map(|(_, edge)| edge);
+                let is_gate = |edge: &crate::graph::Edge| {
+                    edge.kind == Dependency::Stream
+                        && matches!(graph.node(edge.from), Node::Gate(_))
+                };
+                edges.find(is_gate).map(|edge| edge.from)
+            };
+            holds_peer_copy.extend(std::iter::successors(Some(graph.op_node(copy)), ahead));
+        }
+        let brings_input = |op: OpId, node: NodeId| {
+            let gpu = graph.stream(node).map(|stream| trace.context_of(stream).device);
+            let is_elsewhere = gpu.is_some_and(|gpu| gpu != trace.device_of(op));
+            is_peer_copy(trace, op) || trace.transfer(op).is_some() && is_elsewhere
+        };
         let is_needed = |node: NodeId, from: NodeId| {
             let ends = [graph.last_op(from), graph.op(node)].into_iter().flatten();
             let waiting = graph.call(node).and_then(|call| trace.calls[call].stream);
             exchanges(waiting)
+                || holds_peer_copy.contains(&node)
+                || graph.last_op(from).is_some_and(|op| brings_input(op, node))
                 || ends
                     .into_iter()
                     .any(|op| case.is_collective(op) || exchanges(Some(trace.ops[op].stream)))
@@ -62,6 +83,14 @@ fn serves_collective(case: &Case, call: CallId) -> bool {
         FxHashSet::from_iter(waits.filter_map(|node| graph.call(node)))
     };
     case.memo(Cause::EventWait, find).contains(&call)
+}
+
+/// Where GPUs cannot reach each other, the driver makes it a download and an upload.
+fn is_peer_copy(trace: &Trace, op: OpId) -> bool {
+    let is_named_so = |call| trace.api(call).name.contains("Peer");
+    trace.transfer(op).is_some_and(|copy| {
+        copy.direction == Direction::Peer || trace.ops[op].call.is_some_and(is_named_so)
+    })
 }
 
 fn stall(case: &Case, stall: &Delay) -> bool {

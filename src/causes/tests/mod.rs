@@ -1,10 +1,12 @@
 //! Tests on small traces and generated programs. Real recordings are in tests/cli/causes.rs.
 
+mod bounds;
 mod callbacks;
 mod calls;
 mod damage;
 mod host;
 mod ordering;
+mod peers;
 mod programs;
 mod properties;
 mod queues;

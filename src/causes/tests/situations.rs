@@ -115,7 +115,7 @@ fn a_stall_without_evidence_is_unexplained_and_promises_nothing() {
     let diagnosis = diagnose(&sketch.finish());
     let [finding] = &diagnosis.findings[..] else { panic!("{diagnosis:?}") };
     assert_eq!((&finding.causes[..], finding.gain_ns), (&[Cause::Unexplained][..], 0));
-    assert!(matches!(diagnosis.verdict, crate::causes::Verdict::Unexplained(_)));
+    assert!(matches!(diagnosis.verdict, crate::causes::Verdict::Unexplained { .. }));
 }
 
 #[test]
