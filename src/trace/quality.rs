@@ -80,6 +80,12 @@ counters! {
     CountersOn, "counters_on", Loss,
         "CUPTI's counters were on, so kernels ran one by one and their times are not the \
          program's. Record again without profiler_metrics.";
+    GraphNodesLost, "graph_nodes_lost", Loss,
+        "Launches of a graph lack records that another launch of it has, for time in which the GPU \
+         was evidently at work.";
+    Overlong, "overlong_operations", Doubt,
+        "Operations are recorded as outlasting later work of their own stream, which they cannot. \
+         They were cut to what the same work takes otherwise, or to the next one's start.";
     LaunchWithoutOp, "launch_without_operation", Doubt,
         "Launches have no GPU record: the work ran after the recording ended, or was lost.";
     Backlog, "backlog", Doubt,

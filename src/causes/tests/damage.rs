@@ -128,3 +128,64 @@ fn glimpses_of_a_long_gap_find_the_cause_that_all_of_it_has() {
         }
     }
 }
+
+#[test]
+fn a_kernel_that_outlasts_its_streams_later_work_is_cut() {
+    let sound = busy(|_, ran| Some(ran));
+    // In mid-step, twice in a row, and as the last before a wait.
+    let trace = busy(|number, ran| {
+        let extra = if [5, 40, 41, 59].contains(&number) { 3 * STEP } else { 0 };
+        Some(Interval::new(ran.start, ran.end + extra))
+    });
+    assert_eq!(Vec::from_iter(trace.quality.entries()), [(Counter::Overlong, 4)]);
+    assert_eq!((&trace.ops, &trace.blind), (&sound.ops, &sound.blind));
+}
+
+#[test]
+fn kernels_that_only_overlap_in_their_stream_keep_their_times() {
+    let trace = busy(|number, ran| {
+        let head_start = if number % 12 == 0 { 0 } else { 200 * US };
+        Some(Interval::new(ran.start - head_start, ran.end))
+    });
+    assert_eq!(trace.quality.count(Counter::Overlong), 0);
+}
+
+/// A graph of 20 kernels is launched, and then five times a graph of which only the nodes `kept`
+/// have records. `numbers` are the two graphs', and the later launches are done after `nodes`.
+fn graph_launches(kept: std::ops::Range<Ns>, nodes: Ns, numbers: [u32; 2]) -> Trace {
+    let mut sketch = Sketch::new();
+    sketch.builder.trace.origin.recorder = Recorder::Nsys;
+    let kernel = Work::Kernel(Kernel::named(sketch.builder.text("k")));
+    let mut at = 0;
+    for launch in 0..6 {
+        let (kept, nodes) = if launch == 0 { (0..20, 20) } else { (kept.clone(), nodes) };
+        sketch.call("cudaGraphLaunch", at..at + 20 * US);
+        for start in kept.map(|node| at + 23 * US + node * KERNEL) {
+            sketch.op(7, kernel, start..start + KERNEL - US);
+            let op = *sketch.builder.trace.ops.last().unwrap();
+            sketch.builder.graph_id(&op, numbers[usize::from(launch > 0)]);
+        }
+        let done = at + 25 * US + nodes * KERNEL;
+        sketch.call("cudaDeviceSynchronize", at + 21 * US..done);
+        at = done + 5 * US;
+    }
+    sketch.finish()
+}
+
+#[test]
+fn time_in_which_a_graph_lacks_its_records_is_not_idle() {
+    for (kept, numbers) in [(17..20, [4, 4]), (0..3, [4, 4]), (8..11, [0, 0])] {
+        let trace = graph_launches(kept, 20, numbers);
+        assert_eq!(trace.quality.count(Counter::GraphNodesLost), 5 * 17);
+        assert_nothing_to_gain(&trace, Counter::GraphNodesLost);
+    }
+}
+
+#[test]
+fn a_smaller_graph_has_lost_nothing() {
+    let ends_sooner = graph_launches(0..3, 3, [0, 0]);
+    let is_another_and_starts_late = graph_launches(17..20, 20, [4, 9]);
+    for trace in [ends_sooner, is_another_and_starts_late] {
+        assert_eq!((trace.quality.count(Counter::GraphNodesLost), trace.blind.len()), (0, 0));
+    }
+}

@@ -118,11 +118,15 @@ impl Records {
         let stream = self.builder.stream(context, number, StreamKind::Unknown);
         let work = self.builder.work(work);
         let node = event.graph_node.integer().filter(|&node| node > 0);
-        self.builder.op(Op {
+        let op = Op {
             graph_node: node.map_or(0, |node| (node as u32).saturating_add(1)),
             channel: event.channel.id().and_then(|channel| channel.try_into().ok()),
             ..Op::new(time.start, time.end, stream, work, event.correlation.id().unwrap_or(0))
-        });
+        };
+        // The upper half of a node's id is its graph's.
+        let graph = event.graph.id().or(node.map(|node| (node >> 32) as u32));
+        self.builder.graph_id(&op, graph.unwrap_or(0));
+        self.builder.op(op);
     }
 
     fn context(&mut self, event: &Event) -> ContextId {

@@ -196,6 +196,7 @@ fn add(
     // The upper half of a node's id is its graph's; nodes count from 0.
     let graph_node = if node > 0 { small(node).saturating_add(1) } else { 0 };
     let op = Op { graph_node, ..Op::new(start, end, stream, work, small(correlation)) };
+    builder.graph_id(&op, small(node.max(0) >> 32));
     if is_lost(start, end) { builder.untimed_op(op) } else { take(builder, op) }
 }
 

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Builder, CallDetail, census, repair, skew};
+use super::{Builder, CallDetail, census, graphs, overlong, repair, skew};
 use crate::trace::*;
 
 impl Builder {
@@ -27,6 +27,7 @@ impl Builder {
         drop(index);
         self.untime_ops_before_their_launch();
         self.untime_ops_without_duration();
+        overlong::cut(&mut self.trace);
         if skew::correct(&mut self.trace) {
             self.sort_ops();
         }
@@ -38,6 +39,7 @@ impl Builder {
         let lost = census::match_calls_with_ops(&mut self.trace);
         census::blind_until_later_work(&mut self.trace, &lost);
         census::blind_in_next_waits(&mut self.trace, [lost, untimed].concat());
+        graphs::mark_lost_nodes(&mut self.trace, &self.graph_ids);
         census::count_unpaired_waits(&mut self.trace);
         if !self.trace.ops.is_empty() {
             super::backlog::mark(&mut self.trace);

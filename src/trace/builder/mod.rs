@@ -3,7 +3,9 @@
 mod backlog;
 mod census;
 mod clock;
+mod graphs;
 mod link;
+mod overlong;
 mod renumber;
 mod repair;
 mod skew;
@@ -42,6 +44,7 @@ pub struct Builder {
     untimed_ops: Vec<Op>,
     overheads: Vec<(Overhead, u32)>,
     details: Vec<CallDetail>,
+    graph_ids: Vec<graphs::GraphId>,
 }
 
 /// What a record of its own says about a call: a synchronization or an event record.
@@ -161,6 +164,14 @@ impl Builder {
                 self.untimed_ops.push(Op { end: op.start, ..op });
             }
             Some(_) => self.untimed_op(op),
+        }
+    }
+
+    /// The number of the graph that an operation is a node of. 0 means none.
+    pub fn graph_id(&mut self, op: &Op, number: u32) {
+        let id = graphs::GraphId { stream: op.stream, correlation: op.correlation, number };
+        if number != 0 && self.graph_ids.last() != Some(&id) {
+            self.graph_ids.push(id);
         }
     }
 

@@ -70,6 +70,7 @@ impl Builder {
             streams.set(&mut op.stream);
             works.set(&mut op.work);
         }
+        self.graph_ids.iter_mut().for_each(|id| streams.set(&mut id.stream));
         for call in trace.calls.iter_mut() {
             threads.set(&mut call.thread);
             apis.set(&mut call.api);
