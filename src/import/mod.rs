@@ -157,7 +157,8 @@ fn open_database(path: &Path, budget: Option<Budget>) -> Result<Capture> {
         if store::is_ours(&database)? {
             read(read_stored_excerpt, store::read)
         } else if database.has("StringIds") {
-            read(nsys::read_excerpt, nsys::read)
+            let capture = read(nsys::read_excerpt, nsys::read)?;
+            Ok(Capture { began: nsys::session_start(&database), ..capture })
         } else if let Some(foreign) = Foreign::of_database(&database) {
             bail!(foreign)
         } else {

@@ -56,7 +56,10 @@ pub struct Job {
     /// By rank number, then by window, and then in the order given.
     pub ranks: Vec<Rank>,
     pub workers: usize,
+    /// Of all runs together.
     pub windows: usize,
+    /// More than one if the traces' clocks show that they are not of one job.
+    pub runs: usize,
     /// One for each window.
     pub verdicts: Vec<Verdict>,
 }
@@ -66,7 +69,7 @@ impl Job {
         let rank = |(path, summary)| Rank { path, summary, worker: 0, window: 0, lag: None };
         let mut ranks = Vec::from_iter(summaries.into_iter().map(rank));
         number_the_last(&mut ranks);
-        let (workers, windows) = windows::assign(&mut ranks);
+        let windows::Counts { workers, windows, runs } = windows::assign(&mut ranks);
         ranks.sort_by_key(|rank| (rank.number().is_none(), rank.number(), rank.window));
         let verdicts = Vec::from_iter((0..windows).map(|window| Verdict::new(&ranks, window)));
         for (window, verdict) in verdicts.iter().enumerate() {
@@ -80,7 +83,7 @@ impl Job {
                 lag::mark_stragglers(&mut own);
             }
         }
-        Self { ranks, workers, windows, verdicts }
+        Self { ranks, workers, windows, runs, verdicts }
     }
 
     /// The window that has the most to tell.

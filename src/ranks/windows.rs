@@ -1,32 +1,76 @@
-//! A profiler's schedule that repeats writes a file for each rank and window of time. Only ranks
-//! of the same window wait for each other.
+//! A profiler's schedule that repeats writes a file for each rank and window of time, and a folder
+//! may hold several runs of a job. Only ranks of the same window of one run wait for each other.
 
 use std::collections::BTreeMap;
 
 use super::{Rank, Summary};
-use crate::trace::Ns;
+use crate::trace::{Interval, Ns, SECOND};
 
-/// Sets `worker` and `window`, and returns how many of each there are.
-pub fn assign(ranks: &mut [Rank]) -> (usize, usize) {
-    let workers = workers(ranks);
-    let began = |ranks: &[Rank], at: usize| ranks[at].summary.began_ns();
-    let fullest = workers.iter().max_by_key(|files| files.len()).map_or(&[][..], Vec::as_slice);
-    let starts: Option<Vec<_>> = fullest.iter().map(|&at| began(ranks, at)).collect();
-    for (worker, files) in workers.iter().enumerate() {
-        for (window, &at) in files.iter().enumerate() {
-            // Hosts' clocks may disagree, so time decides only where a file is missing.
-            let timed = starts.as_ref().filter(|_| files.len() < fullest.len());
-            let nearest = timed.zip(began(ranks, at)).and_then(|(starts, own)| {
-                (0..starts.len()).min_by_key(|&window| starts[window].abs_diff(own))
-            });
-            (ranks[at].worker, ranks[at].window) = (worker, nearest.unwrap_or(window));
-        }
-    }
-    (workers.len(), fullest.len())
+/// The ranks of one job are alive at the same time. By their clocks they may still be this far
+/// apart, since hosts' clocks disagree and a rank's trace ends with its last GPU work.
+const APART_IN_ONE_RUN: Ns = 10 * SECOND;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Counts {
+    pub workers: usize,
+    /// Of all runs together.
+    pub windows: usize,
+    pub runs: usize,
 }
 
-/// The places of each worker's files, the earliest first.
-fn workers(ranks: &[Rank]) -> Vec<Vec<usize>> {
+/// The places of a worker's files, the earliest first.
+type Files = Vec<usize>;
+
+/// Sets `worker` and `window`. No two runs share a number of either.
+pub fn assign(ranks: &mut [Rank]) -> Counts {
+    let mut counts = Counts::default();
+    for workers in runs(ranks, workers(ranks)) {
+        let began = |ranks: &[Rank], at: usize| ranks[at].summary.began_ns();
+        let fullest = workers.iter().max_by_key(|files| files.len()).map_or(&[][..], Vec::as_slice);
+        let starts: Option<Vec<_>> = fullest.iter().map(|&at| began(ranks, at)).collect();
+        for files in &workers {
+            for (window, &at) in files.iter().enumerate() {
+                // Hosts' clocks may disagree, so time decides only where a file is missing.
+                let timed = starts.as_ref().filter(|_| files.len() < fullest.len());
+                let nearest = timed.zip(began(ranks, at)).and_then(|(starts, own)| {
+                    (0..starts.len()).min_by_key(|&window| starts[window].abs_diff(own))
+                });
+                ranks[at].worker = counts.workers;
+                ranks[at].window = counts.windows + nearest.unwrap_or(window);
+            }
+            counts.workers += 1;
+        }
+        counts.windows += fullest.len();
+        counts.runs += 1;
+    }
+    counts
+}
+
+/// Groups the workers that were alive together. Rank numbers say more than clocks do: with them,
+/// a later run is a later window of the same workers.
+fn runs(ranks: &[Rank], workers: Vec<Files>) -> Vec<Vec<Files>> {
+    let life = |files: &Files| {
+        let (first, last) = (&ranks[*files.first()?], &ranks[*files.last()?].summary);
+        let start = first.summary.capture.zero_ns.filter(|_| first.number().is_none())?;
+        Some(Interval::new(start, last.began_ns()?.saturating_add(last.span_ns)))
+    };
+    let Some(lives) = workers.iter().map(life).collect::<Option<Vec<_>>>() else {
+        return vec![workers];
+    };
+    let mut by_start = Vec::from_iter(lives.into_iter().zip(workers));
+    by_start.sort();
+    let (mut runs, mut run_end) = (Vec::<Vec<Files>>::new(), Ns::MIN);
+    for (life, files) in by_start {
+        match runs.last_mut() {
+            Some(run) if life.start <= run_end.saturating_add(APART_IN_ONE_RUN) => run.push(files),
+            _ => runs.push(vec![files]),
+        }
+        run_end = run_end.max(life.end);
+    }
+    runs
+}
+
+fn workers(ranks: &[Rank]) -> Vec<Files> {
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum Identity {
         Rank(u32),

@@ -189,7 +189,7 @@ results! {
 
     struct Provenance(capture: &Capture) {
         pid: Option<u32> = capture.trace.processes.first().map(|it| it.pid).filter(|&pid| pid != 0),
-        zero_ns: Option<Ns> = capture.began,
+        zero_ns: Option<Ns> = capture.began.or(capture.trace.recording.as_ref().and_then(|it| it.zero)),
     }
 }
 

@@ -102,6 +102,16 @@ pub fn read_excerpt(database: &Database, budget: Budget) -> Result<Option<(Trace
     })
 }
 
+/// The trace's time 0 in Unix time. The records stand without it, so damage there is no error.
+pub fn session_start(database: &Database) -> Option<Ns> {
+    let mut start = None;
+    let read = database.each("TARGET_INFO_SESSION_START_TIME", &["utcEpochNs"], |row| {
+        start = row.get(0);
+        Ok(())
+    });
+    start.filter(|time| read.is_ok() && (1..1 << 62).contains(time))
+}
+
 /// `has_call` says whether a process's call with that correlation has been read.
 fn read_rest(
     source: &Source,

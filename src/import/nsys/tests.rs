@@ -374,3 +374,13 @@ fn a_damaged_host_table_loses_nothing_else() {
     assert_eq!((trace.calls.len(), samples(&trace)), (1, vec!["150..170 Io pread64".into()]));
     assert_eq!(Vec::from_iter(trace.quality.entries()), [(Counter::UnreadableHostTables, 1)]);
 }
+
+#[test]
+fn the_sessions_start_is_the_traces_place_on_the_wall_clock() {
+    let began = |rows| {
+        let file = export(&[("TARGET_INFO_SESSION_START_TIME(utcEpochNs)", rows)]);
+        crate::import::open(file.path()).unwrap().began
+    };
+    assert_eq!(began("(1750000000000000000)"), Some(1_750_000_000 * SECOND));
+    assert_eq!([began("(0)"), began("(NULL)")], [None, None]);
+}

@@ -67,3 +67,17 @@ fn small_or_common_differences_make_no_straggler() {
     assert_eq!(stragglers(&[(1000, 500, 0), (1000, 500, 0), (1040, 500, 0)]), []);
     assert_eq!(stragglers(&[800, 900, 1000, 1100, 1200].map(|span| (span, 500, 0))), []);
 }
+
+#[test]
+fn processes_that_were_not_alive_together_are_not_compared() {
+    use crate::trace::SECOND;
+    let pairs = |ranks: [Option<u32>; 4], later: Ns| {
+        let times = [(0, 4), (SECOND, 4), (later, 7), (later + SECOND, 7)];
+        let file = |at: usize| (ranks[at], 70 + at as u32, times[at].0, times[at].1 * SECOND);
+        windows(&[0, 1, 2, 3].map(file))
+    };
+    assert_eq!(pairs([None; 4], 300 * SECOND), (4, 2, vec![]));
+    assert_eq!(pairs([None; 4], 8 * SECOND), (4, 1, vec![2, 3]));
+    // Their numbers make them one job, whose second host has a wrong clock.
+    assert_eq!(pairs([0, 1, 2, 3].map(Some), 300 * SECOND), (4, 1, vec![2, 3]));
+}

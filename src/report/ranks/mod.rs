@@ -77,9 +77,12 @@ impl JobReport<'_> {
     }
 
     pub fn headline(&self) -> String {
-        let Job { workers, windows, .. } = *self.job;
+        let Job { workers, windows, runs, .. } = *self.job;
         let count = match (windows, self.has_numbers()) {
             (1, _) => units::count(workers, self.noun()),
+            _ if runs > 1 => {
+                format!("{} of {runs} runs", units::count(self.job.ranks.len(), "trace"))
+            }
             (_, true) => format!("{} in {windows} windows", units::count(workers, "rank")),
             (_, false) => format!("{} in {windows} windows", units::count(workers, "process")),
         };
@@ -245,6 +248,13 @@ impl JobReport<'_> {
                 (count > 0 && (trouble != "hung" || count < self.job.workers))
                     .then(|| format!("{words}: {}.", units::count(count, self.noun()))),
             );
+        }
+        if self.job.runs > 1 {
+            warnings.push(format!(
+                "By their clocks these traces are of {} runs, so stragglers are sought only within \
+                 each. `cuwhy diff` compares two runs.",
+                self.job.runs
+            ));
         }
         if !self.unreadable.is_empty() {
             warnings.push(format!("Unreadable: {}.", units::count(self.unreadable.len(), "input")));

@@ -16,6 +16,8 @@ results! {
     {
         format: &'static str = MERGED_FORMAT,
         version: u32 = VERSION,
+        /// How many runs the traces are of, by their clocks.
+        runs: usize = job.runs,
         median_span_ns: Ns = job.median_span_ns(),
         verdict: String = report.verdict().join(" "),
         /// The whole steady state where nothing repeats. Absent unless collectives were matched.
