@@ -124,11 +124,12 @@ def judge_one(options: argparse.Namespace, app: App) -> Verdict:
     steps, findings = report.get("steps"), report["findings"]
 
     def share(finding: Any) -> float:
+        """As the report prints it."""
         if steps:
-            return float((finding.get("step_gain_ns") or 0) / steps["mean_ns"])
-        return float(finding["gain_ns"] / report["span_ns"])
+            return float((finding.get("untraced_step_gain_ns") or 0) / steps["untraced_ns"])
+        return float((finding.get("steady_gain_ns") or 0) / report["steady_ns"])
 
-    first: Any = findings[0] if findings else {"causes": [], "gain_ns": 0}
+    first: Any = findings[0] if findings else {"causes": []}
     site = first.get("site") or ""
     verdict = Verdict(f"step {steps['mean_ns'] / 1e6:.2f} ms" if steps else "no loop")
     if app.steps == "none":
@@ -151,7 +152,8 @@ def judge_one(options: argparse.Namespace, app: App) -> Verdict:
     if fixed_ms is not None:
         measured = 1 - fixed_ms / bad_ms
         verdict.gain_error = abs(share(first) - measured)
-        verdict.holds["gain"] = verdict.gain_error <= GAIN_TOLERANCE
+        # At least half of a small gain, so that a promise of nothing is never right.
+        verdict.holds["gain"] = verdict.gain_error <= GAIN_TOLERANCE and share(first) >= measured / 2
         verdict.said += f" (measured {measured:.0%})"
     return verdict
 

@@ -6,7 +6,8 @@ use std::str::FromStr;
 
 use anyhow::Context;
 
-use crate::causes::Analysis;
+use crate::analysis::rounds::{self, Rounds};
+use crate::causes::{Analysis, Removal};
 use crate::import::{self, Capture};
 use crate::report::{Study, ruling, summary};
 use crate::rulebook::PinnedRates;
@@ -36,7 +37,7 @@ impl Trace {
 
     /// Fails if the filter names what the trace lacks. The default filter chooses everything.
     pub fn scope(&self, filter: &Filter) -> Result<Scope<'_>, Error> {
-        let chosen = trace::Scope::new(&self.0.trace, filter).map_err(Error)?;
+        let chosen = rounds::scope(&self.0.trace, filter).map_err(Error)?;
         Ok(Scope { capture: &self.0, chosen })
     }
 
@@ -89,19 +90,19 @@ impl Scope<'_> {
     /// Replays the run without these causes: everywhere, or at one [site](crate::Finding::site).
     /// Fails if no call comes from that site.
     pub fn whatif(&self, causes: &[Cause], site: Option<&str>) -> Result<Estimate, Error> {
-        self.whatif_with(causes, site, None).map_err(Error)
+        let removals = Vec::from_iter(causes.iter().map(|&cause| (cause.into(), site)));
+        self.whatif_with(&removals, None, false).map_err(Error)
     }
 
     pub(crate) fn whatif_with(
         &self,
-        causes: &[Cause],
-        site: Option<&str>,
+        removals: &[(Removal, Option<&str>)],
         rates: Option<PinnedRates>,
+        is_steady: bool,
     ) -> anyhow::Result<Estimate> {
-        let analysis = Analysis::with_rates(&self.capture.trace, &self.chosen, rates);
-        let (plain, fixed) =
-            rayon::join(|| analysis.whatif_at(&[], None), || analysis.whatif_at(causes, site));
-        Ok(Estimate::new(self.span_ns(), [plain?, fixed?], analysis.assumptions(causes)))
+        let (trace, scope) = (&self.capture.trace, &self.chosen);
+        let analysis = Analysis::of_rounds(trace, scope, Rounds::find(trace, scope), rates);
+        Ok(Estimate::new(scope, analysis.rounds(), &analysis.whatif(removals)?, is_steady))
     }
 }
 

@@ -1,6 +1,7 @@
 #![doc = include_str!("../docs/library.md")]
 #![warn(missing_docs)]
 
+mod analysis;
 mod api;
 mod causes;
 mod check;
@@ -14,6 +15,7 @@ mod graph;
 mod hang;
 mod import;
 mod progress;
+mod quantile;
 mod ranks;
 #[cfg(target_os = "linux")]
 mod record;

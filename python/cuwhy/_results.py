@@ -44,9 +44,11 @@ class Finding:
     site: str | None
     #: Over the whole span, start-up included.
     gain_ns: int
-    #: What it takes off each step, where there are steps.
+    #: What it takes off each recorded step, where there are steps.
     step_gain_ns: int | None
     fix: str
+    #: The same without the tracer's cost, as the report prints it.
+    untraced_step_gain_ns: int | None
 
 
 class Report(_Answer):
@@ -67,6 +69,7 @@ class Report(_Answer):
                 it["gain_ns"],
                 it["step_gain_ns"],
                 " ".join(part["fix"] for part in it["parts"]),
+                it["untraced_step_gain_ns"],
             )
             for it in self.data.get("findings", [])
         ]
@@ -108,13 +111,30 @@ def options(**values: str | Iterable[str] | None) -> list[str]:
     return [f"--{name}={value if isinstance(value, str) else ','.join(value)}" for name, value in given.items()]
 
 
-def report(path: str | os.PathLike[str], *, range: str | None = None) -> Report:
-    """Reads a trace, or a folder of ranks. `range` chooses the NVTX ranges of that name."""
-    return Report("report", path, options(range=range))
+def report(
+    path: str | os.PathLike[str], *, range: str | None = None, step: str | None = None, requests: str | None = None
+) -> Report:
+    """Reads a trace, or a folder of ranks.
+
+    `range` chooses the NVTX ranges of that name. `step` names the steps, as a range or as a line such as
+    `train.py:70`, and `requests` names the ranges that are a server's requests.
+    """
+    return Report("report", path, options(range=range, step=step, requests=requests))
 
 
 def whatif(
-    path: str | os.PathLike[str], fix: str | Iterable[str], *, at: str | None = None, range: str | None = None
+    path: str | os.PathLike[str],
+    fix: str | Iterable[str],
+    *,
+    at: str | None = None,
+    steady: bool = False,
+    range: str | None = None,
+    step: str | None = None,
+    requests: str | None = None,
 ) -> Estimate:
-    """Replays a trace without these causes: everywhere, or at one site such as `train.py:35`."""
-    return Estimate("whatif", path, options(fix=fix, at=at, range=range))
+    """Replays a trace without these causes or reasons: everywhere, or at one site such as `train.py:35`.
+
+    `steady` leaves start-up out. The other options are those of `report`.
+    """
+    chosen = options(fix=fix, at=at, range=range, step=step, requests=requests)
+    return Estimate("whatif", path, [*chosen, "--steady"] if steady else chosen)

@@ -3,25 +3,26 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use anyhow::{Result, bail};
-
 use super::blame::Target;
 use super::case::Case;
 use super::fix::Fix;
+use super::gain::{Edit, edits};
 use super::labelling::{self, Naming};
 use super::labels::Labels;
 use super::loss::{Loss, is_hold};
 use super::pace::{Gauge, Outcome};
-use super::sites::SiteId;
+use super::producers::Producers;
 use super::{Cause, Finding};
+use crate::analysis::rounds::Rounds;
 use crate::graph::{Dependency, Graph, Node, NodeId, Plan};
 use crate::replay::{Schedule, replay};
 use crate::rulebook::PinnedRates;
-use crate::trace::{CallId, Frame, Interval, MICROSECOND, Ns, OpId, Phases, Scope, Trace};
+use crate::trace::{CallId, Frame, Interval, MICROSECOND, Ns, OpId, Scope, Trace};
 
 pub struct Analysis<'t> {
     pub(super) case: Case<'t>,
     pub(super) labels: Labels,
+    pub(super) producers: Producers,
     by_evidence: OnceLock<Labels>,
     gauge: Gauge,
 }
@@ -74,14 +75,21 @@ impl Prediction<'_> {
 
 impl<'t> Analysis<'t> {
     pub fn new(trace: &'t Trace, scope: &'t Scope) -> Self {
-        Self::with_rates(trace, scope, None)
+        Self::of_rounds(trace, scope, Rounds::find(trace, scope), None)
     }
 
-    pub fn with_rates(trace: &'t Trace, scope: &'t Scope, rates: Option<PinnedRates>) -> Self {
-        let case = Case::new(trace, scope, rates);
+    /// For a caller that knows the rounds already, as when it has narrowed the scope to them.
+    pub fn of_rounds(
+        trace: &'t Trace,
+        scope: &'t Scope,
+        rounds: Rounds,
+        rates: Option<PinnedRates>,
+    ) -> Self {
+        let case = Case::new(trace, scope, rounds, rates);
         let gauge = || Gauge::new(&case);
         let (labels, gauge) = rayon::join(|| labelling::label(&case, Naming::ByFix), gauge);
-        Self { case, labels, by_evidence: OnceLock::new(), gauge }
+        let producers = Producers::new(&case, &labels);
+        Self { case, labels, producers, by_evidence: OnceLock::new(), gauge }
     }
 
     pub fn trace(&self) -> &'t Trace {
@@ -92,61 +100,15 @@ impl<'t> Analysis<'t> {
         self.case.scope
     }
 
-    pub fn phases(&self) -> &Phases {
-        &self.case.phases
-    }
-
-    /// Steps or requests.
-    pub fn has_rounds(&self) -> bool {
-        self.case.phases.steps.is_some() || self.is_of_server()
-    }
-
-    pub fn is_of_server(&self) -> bool {
-        self.case.requests.is_some()
-    }
-
-    /// The span of a replay with these causes removed.
-    pub fn whatif(&self, causes: &[Cause]) -> Ns {
-        self.run(&self.fixed(causes, Target::Everywhere)).span_ns
-    }
-
-    /// The same, at one call site if one is named, and the p99 of requests where there are any.
-    pub fn whatif_at(&self, causes: &[Cause], site: Option<&str>) -> Result<(Ns, Option<Ns>)> {
-        let replay = |target| {
-            let Outcome { span_ns, steady_ns } = self.run(&self.fixed(causes, target));
-            (span_ns, self.case.requests.as_ref().map(|_| steady_ns))
-        };
-        let Some(site) = site else { return Ok(replay(Target::Everywhere)) };
-        Ok(replay(self.target(site)?))
-    }
-
-    /// The span and the steady steps of a replay with each cause removed at its site, or everywhere.
-    pub fn whatif_each(&self, fixes: &[(Cause, Option<&str>)]) -> Result<(Ns, Ns)> {
-        let mut plan = self.case.graph.plan_to_fix();
-        for &(cause, site) in fixes {
-            self.edit(
-                &mut plan,
-                &[cause],
-                site.map_or(Ok(Target::Everywhere), |it| self.target(it))?,
-            );
-        }
-        let Outcome { span_ns, steady_ns } = self.run(&plan);
-        Ok((span_ns, steady_ns))
-    }
-
-    fn target(&self, site: &str) -> Result<Target> {
-        let is_named = |&id: &SiteId| self.trace().frame_site(self.case.sites.frame(id)) == site;
-        match self.case.sites.all().find(is_named) {
-            Some(site) => Ok(Target::Site(site)),
-            None => {
-                bail!("no call in the trace comes from {site:?}; `report` names the call sites")
-            }
-        }
+    pub fn rounds(&self) -> &Rounds {
+        &self.case.rounds
     }
 
     /// The run with a finding's fix made.
     pub fn predict(&self, finding: &Finding) -> Prediction<'_> {
-        let (graph, plan) = (&self.case.graph, self.fixed(&finding.causes, finding.target));
+        let (graph, mut plan) =
+            (&self.case.graph, self.fixed(&edits(&finding.causes, finding.target)));
+        self.producers.keep_pace(graph, &mut plan);
         Prediction { graph, schedule: replay(&graph.shape, &plan), plan }
     }
 
@@ -276,24 +238,29 @@ impl<'t> Analysis<'t> {
         None
     }
 
-    pub(super) fn fixed(&self, causes: &[Cause], target: Target) -> Plan {
-        let mut plan = self.case.graph.plan_to_fix();
-        self.edit(&mut plan, causes, target);
+    pub(super) fn fixed(&self, edits: &[Edit]) -> Plan {
+        let graph = &self.case.graph;
+        // Requests arrive when they did, unless the fix is to the time between them.
+        let moves_arrivals = edits.contains(&(Cause::HostWork, Target::Once));
+        let mut plan = if moves_arrivals { graph.plan.clone() } else { graph.plan_to_fix() };
+        let mut edits = edits.to_vec();
+        edits.sort_unstable();
+        edits.dedup_by(|next, kept| next == kept || *kept == (next.0, Target::Everywhere));
+        for (cause, target) in edits.into_iter().filter(|it| self.labels.present[it.0 as usize]) {
+            if let Some(edit) = cause.rule().edit {
+                edit(&Fix { case: &self.case, labels: &self.labels, cause, target }, &mut plan);
+                graph.keep_teardown(&mut plan);
+            }
+        }
         plan
     }
 
-    pub(super) fn edit(&self, plan: &mut Plan, causes: &[Cause], target: Target) {
-        let chosen = Cause::ALL
-            .into_iter()
-            .filter(|c| causes.contains(c) && self.labels.present[*c as usize]);
-        for cause in chosen {
-            let fix = Fix { case: &self.case, labels: &self.labels, cause, target };
-            cause.rule().edit.inspect(|edit| edit(&fix, plan));
-            self.case.graph.keep_teardown(plan);
-        }
+    pub(super) fn outcome(&self, edits: &[Edit]) -> Outcome {
+        self.run(self.fixed(edits))
     }
 
-    pub(super) fn run(&self, plan: &Plan) -> Outcome {
-        self.gauge.run(&self.case.graph, plan)
+    pub(super) fn run(&self, mut plan: Plan) -> Outcome {
+        self.producers.keep_pace(&self.case.graph, &mut plan);
+        self.gauge.run(&self.case.graph, &plan)
     }
 }

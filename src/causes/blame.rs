@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Cause;
-use super::case::Case;
+use super::case::{Case, SLICES};
 use super::host::{Deed, Reason, Sign, Signs, Task};
 use super::loss::{Loss, LossKind};
 use super::sites::SiteId;
@@ -16,7 +16,9 @@ pub enum Target {
     Site(SiteId),
     /// One thing that the host does, whichever calls follow it.
     Task(Task),
-    /// Before and after the steady state.
+    /// All that the host does for one reason, at one line if that is given.
+    Reason(Reason, Option<SiteId>),
+    /// Before and after the steady state, and between requests.
     Once,
 }
 
@@ -33,6 +35,9 @@ impl Blame {
             Target::Everywhere | Target::Once => true,
             Target::Site(site) => self.site == Some(site),
             Target::Task(task) => self.task == task,
+            Target::Reason(reason, site) => {
+                self.task.reason == Some(reason) && site.is_none_or(|site| self.site == Some(site))
+            }
         }
     }
 }
@@ -49,34 +54,23 @@ pub struct Tally {
     by_signs: FxHashMap<Signs, Ns>,
     /// The time whose line a neighbouring call lent.
     pub borrowed: Ns,
-    /// The step that it costs most, and how much.
-    pub peak: (Ns, Option<usize>),
-    latest: (Ns, Option<usize>),
+    /// Its time in each slice of the steady state.
+    pub by_slice: [Ns; SLICES],
     worst_share: Ns,
 }
 
 impl Tally {
     pub fn new(worst: Loss) -> Self {
-        let (by_stack, by_signs, peak, latest) = Default::default();
-        Self {
-            time: 0,
-            own: 0,
-            worst,
-            by_stack,
-            by_signs,
-            borrowed: 0,
-            peak,
-            latest,
-            worst_share: 0,
-        }
+        let (by_stack, by_signs, by_slice) = Default::default();
+        Self { time: 0, own: 0, worst, by_stack, by_signs, borrowed: 0, by_slice, worst_share: 0 }
     }
 
     pub fn time_with(&self, sign: Sign) -> Ns {
         self.by_signs.iter().filter(|(signs, _)| signs.has(sign)).map(|(_, time)| time).sum()
     }
 
-    /// Steps come in order.
-    pub fn add(&mut self, loss: Loss, share: &Share, step: Option<usize>) {
+    /// `slices` are those that the loss lasts through, while other work goes on.
+    pub fn add(&mut self, loss: Loss, share: &Share, slices: std::ops::Range<usize>) {
         self.time += share.time;
         self.own += if matches!(loss.kind, LossKind::Held(_)) { 0 } else { share.time };
         let size =
@@ -91,8 +85,8 @@ impl Tally {
             *self.by_signs.entry(share.deed.signs).or_default() += share.time;
         }
         self.borrowed += if share.is_borrowed { share.time } else { 0 };
-        self.latest = (share.time + if self.latest.1 == step { self.latest.0 } else { 0 }, step);
-        self.peak = self.peak.max(self.latest);
+        let each = share.time / slices.len() as Ns;
+        self.by_slice[slices].iter_mut().for_each(|time| *time += each);
     }
 }
 

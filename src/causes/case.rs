@@ -10,19 +10,22 @@ use super::closing::closing_waits;
 use super::gpu_use::GpuUse;
 use super::habits::Habits;
 use super::host::Host;
-use super::requests::Requests;
 use super::sites::Sites;
+use crate::analysis::rounds::Rounds;
 use crate::graph::{Graph, NodeId};
 use crate::rulebook::{Machine, PinnedRates, Settings};
 use crate::trace::*;
+
+/// The steady state is cut into so many parts, to tell what recurs from what happens once.
+pub const SLICES: usize = 16;
 
 pub struct Case<'t> {
     pub trace: &'t Trace,
     pub scope: &'t Scope,
     pub graph: Graph<'t>,
-    /// A server has no steps, and its steady state is the hull of its requests.
-    pub phases: Phases,
-    pub requests: Option<Requests>,
+    pub rounds: Rounds,
+    /// The times that cut the steady state into parts with equally many operations.
+    slices: Vec<Ns>,
     pub sites: Sites<'t>,
     pub host: Host<'t>,
     pub gpu_use: GpuUse<'t>,
@@ -38,18 +41,19 @@ pub struct Case<'t> {
 }
 
 impl<'t> Case<'t> {
-    pub fn new(trace: &'t Trace, scope: &'t Scope, given_rates: Option<PinnedRates>) -> Self {
-        let requests = Requests::find(trace, scope);
-        let (served, phases) = match &requests {
-            Some(it) => (&it.all[..], Some(Phases { steady: it.hull, steps: None })),
-            None => (&[][..], None),
-        };
-        let survey =
-            || (closing_waits(trace, scope), phases.unwrap_or_else(|| Phases::find(trace, scope)));
-        let (graph, (closing, phases)) =
-            rayon::join(|| Graph::new(trace, scope, given_rates, served), survey);
+    pub fn new(
+        trace: &'t Trace,
+        scope: &'t Scope,
+        rounds: Rounds,
+        given_rates: Option<PinnedRates>,
+    ) -> Self {
+        let served = rounds.requests.as_ref().map_or(&[][..], |it| &it.all);
+        let (graph, closing) = rayon::join(
+            || Graph::new(trace, scope, given_rates, served),
+            || closing_waits(trace, scope),
+        );
         let mut sites = Sites::new(&graph);
-        let host = Host::new(trace, &mut sites);
+        let host = Host::new(trace, &mut sites, rounds.requests.as_ref());
         let mut overheads = FxHashMap::<_, IntervalSet>::default();
         let mut host_nodes = IntervalSet::default();
         for overhead in &trace.overheads {
@@ -71,8 +75,8 @@ impl<'t> Case<'t> {
             trace,
             scope,
             graph,
-            phases,
-            requests,
+            slices: slices(trace, rounds.steady),
+            rounds,
             sites,
             host,
             observed,
@@ -86,6 +90,12 @@ impl<'t> Case<'t> {
         }
     }
 
+    /// Which small part of the steady state a time lies in. Unlike a step, that is the same
+    /// whichever loop of a nest is taken.
+    pub fn slice_at(&self, time: Ns) -> usize {
+        self.slices.partition_point(|&start| start <= time)
+    }
+
     /// The wait that closes the span, which no fix removes: the program needs its results.
     pub fn is_closing(&self, call: CallId) -> bool {
         self.closing[call]
@@ -94,7 +104,7 @@ impl<'t> Case<'t> {
     /// Whether the node is of a server's thread that serves no requests.
     #[inline]
     pub fn is_background(&self, node: NodeId) -> bool {
-        let Some(requests) = &self.requests else { return false };
+        let Some(requests) = &self.rounds.requests else { return false };
         self.graph.call(node).is_some_and(|call| !requests.serves(self.trace.calls[call].thread))
     }
 
@@ -108,7 +118,7 @@ impl<'t> Case<'t> {
     }
 
     pub fn habits(&self) -> &Habits {
-        self.habits.get_or_init(|| Habits::new(self.trace, self.phases.steady, &self.host))
+        self.habits.get_or_init(|| Habits::new(self.trace, self.rounds.steady, &self.host))
     }
 
     /// What a cause's rule has worked out about the whole trace. Each rule may keep one value.
@@ -163,4 +173,11 @@ impl<'t> Case<'t> {
         };
         within(thread).max(within(None))
     }
+}
+
+fn slices(trace: &Trace, steady: Interval) -> Vec<Ns> {
+    let [first, end] =
+        [steady.start, steady.end].map(|time| trace.ops.partition_point(|op| op.start < time));
+    let ops = &(*trace.ops)[first..end];
+    (1..SLICES).filter_map(|slice| Some(ops.get(slice * ops.len() / SLICES)?.start)).collect()
 }

@@ -4,12 +4,12 @@
 use rayon::prelude::*;
 
 use super::blame::Target;
-use super::findings::StepGain;
+use super::findings::rank;
+use super::gain::{Edit, Gain, edits};
 use super::pace::Outcome;
 use super::path::largest_first;
-use super::requests::percentile;
 use super::slow_steps::SLOW_PERCENT;
-use super::verdict::WORTH_FIXING;
+use super::verdict;
 use super::{Analysis, Cause, CriticalPath, Diagnosis, Finding, Verdict};
 use crate::trace::Ns;
 
@@ -32,8 +32,8 @@ impl Extrapolation<'_> {
     }
 
     /// The whole run with a fix made.
-    fn outcome(&self, causes: &[Cause], target: Target) -> Outcome {
-        let run = |analysis: &Analysis| analysis.run(&analysis.fixed(causes, target));
+    fn outcome(&self, edits: &[Edit]) -> Outcome {
+        let run = |analysis: &Analysis| analysis.outcome(edits);
         let (own, omitted) =
             rayon::join(|| run(self.excerpt), || self.omitted(|it| run(it).span_ns));
         Outcome { span_ns: own.span_ns + omitted, steady_ns: own.steady_ns + omitted }
@@ -59,8 +59,7 @@ impl Extrapolation<'_> {
         let Some((typical, weight)) = self.samples.first() else { return self.excerpt.diagnosis() };
         let (mut whole, usual) = rayon::join(|| self.excerpt.diagnosis(), || typical.diagnosis());
         let omitted_ns = self.omitted(|it| it.scope().span_ns());
-        let (span_ns, baseline) =
-            (self.excerpt.scope().span_ns() + omitted_ns, self.outcome(&[], Target::Everywhere));
+        let (span_ns, baseline) = (self.excerpt.scope().span_ns() + omitted_ns, self.outcome(&[]));
         (whole.replay_ns, whole.unmodelled_ns) =
             (baseline.span_ns, whole.unmodelled_ns + times(usual.unmodelled_ns, *weight));
         whole
@@ -79,8 +78,12 @@ impl Extrapolation<'_> {
             if let Some(all) = self.step_times {
                 let usual =
                     all.partition_point(|&time| 100 * time <= SLOW_PERCENT * steps.median_ns);
-                (steps.p99_ns, steps.slow_count) =
-                    (percentile(all, 99).min(steps.worst_ns), all.len() - usual);
+                (steps.p99_ns, steps.slow_count) = (
+                    crate::quantile::quantile(all.iter().copied(), 99)
+                        .unwrap_or(0)
+                        .min(steps.worst_ns),
+                    all.len() - usual,
+                );
             }
             steps.untraced_ns = steps.mean_ns - (traced.mean_ns - traced.untraced_ns);
         }
@@ -96,54 +99,33 @@ impl Extrapolation<'_> {
             && whole.requests.is_some() == usual.requests.is_some();
         let is_known = |it: &Finding| usual.findings.iter().any(|other| other.covers(it));
         let mut findings = Vec::from_iter(whole.findings.drain(..).filter(|it| !is_known(it)));
-        findings.iter_mut().filter(|_| whole.requests.is_some()).for_each(|it| it.step = None);
-        let told = usual
-            .findings
-            .iter()
-            .cloned()
-            .map(|it| Finding { step: it.step.filter(|_| is_alike), ..it });
+        for finding in findings.iter_mut().filter(|_| whole.requests.is_some()) {
+            finding.gain.is_once = true;
+        }
+        let told = usual.findings.iter().cloned().map(|it| Finding {
+            gain: Gain { is_once: it.gain.is_once || !is_alike, ..it.gain },
+            ..it
+        });
         findings.splice(..0, told);
-        let count = whole.steps.as_ref().map(|it| it.count as Ns);
         let rare =
             self.samples.get(1).map(|(analysis, weight)| (analysis.critical_path(), *weight));
         let paths = [(&whole.path, 1.0), (&usual.path, *weight)].into_iter();
         let paths =
             Vec::from_iter(paths.chain(rare.as_ref().map(|(path, weight)| (path, *weight))));
-        findings.iter_mut().for_each(|it| self.rescale(it, (span_ns, baseline), count, &paths));
-        findings.sort_by_key(|it| (-it.step.map_or(-1, |step| step.recorded_ns), -it.gain_ns));
-
-        let time = whole.unit_ns().unwrap_or(span_ns);
-        let has_same_lead = findings
-            .first()
-            .zip(usual.findings.first())
-            .is_some_and(|(it, other)| other.covers(it));
-        let sites = if let (Verdict::Fix { sites, .. }, true) = (&usual.verdict, has_same_lead) {
-            *sites
-        } else {
-            0
+        findings.iter_mut().for_each(|it| self.rescale(it, (span_ns, baseline), &whole, &paths));
+        rank(&mut findings);
+        let bound = || {
+            if let Verdict::Fix { .. } = usual.verdict { Verdict::NoPath } else { usual.verdict }
         };
-        let gain = findings.first().map_or(0, |best| match (best.step, whole.unit_ns()) {
-            (Some(step), _) => step.everywhere_ns.filter(|_| sites > 1).unwrap_or(step.untraced_ns),
-            (None, None) => {
-                best.everywhere_ns.filter(|_| sites > 1).map_or(best.gain_ns, |ns| span_ns - ns)
-            }
-            (None, Some(_)) => 0,
-        });
-        (whole.verdict, whole.leading_ns) = match gain >= time / WORTH_FIXING {
-            true => (Verdict::Fix { time, gain, sites }, whole.leading_ns),
-            false if matches!(usual.verdict, Verdict::Fix { .. }) => {
-                (Verdict::NoPath, whole.leading_ns)
-            }
-            false => (usual.verdict, usual.leading_ns),
-        };
-        Diagnosis { findings, limit: usual.limit, ..whole }
+        let verdict = verdict::of(&findings, false, &usual.path, bound);
+        Diagnosis { verdict, leading_ns: usual.leading_ns, findings, limit: usual.limit, ..whole }
     }
 
     fn rescale(
         &self,
         it: &mut Finding,
         (span_ns, baseline): (Ns, Outcome),
-        steps: Option<Ns>,
+        whole: &Diagnosis,
         paths: &[(&CriticalPath, f64)],
     ) {
         let lost = |path: &CriticalPath| {
@@ -155,36 +137,30 @@ impl Extrapolation<'_> {
         };
         let all: Ns = paths.iter().map(|&(path, weight)| times(lost(path), weight)).sum();
         let growth = all as f64 / std::mem::replace(&mut it.lost_ns, all).max(1) as f64;
-        it.parts
-            .iter_mut()
-            .filter(|_| it.step.is_some())
-            .for_each(|part| part.count = (part.count as f64 * growth.max(1.0)).round() as usize);
-        if it.predicted_ns.is_none() {
-            return;
+        for part in it.parts.iter_mut().filter(|_| !it.gain.is_once) {
+            part.count = (part.count as f64 * growth.max(1.0)).round() as usize;
         }
-        let outcome = self.outcome(&it.causes, it.target);
-        it.gain_ns = (span_ns - outcome.span_ns).max(0);
-        it.predicted_ns = Some(span_ns - it.gain_ns);
-        let everywhere = it.everywhere_ns.map(|_| self.outcome(&it.causes, Target::Everywhere));
-        it.everywhere_ns = everywhere.map(|all| all.span_ns);
-        let untraced =
-            it.step.map_or(1.0, |step| step.untraced_ns as f64 / step.recorded_ns.max(1) as f64);
-        let each = |outcome: Outcome| {
-            steps.map(|count| (baseline.steady_ns - outcome.steady_ns).max(0) / count)
+        let rescale = |gain: &mut Gain, edits: &[Edit]| {
+            let outcome = self.outcome(edits);
+            let off_span = (baseline.span_ns - outcome.span_ns).clamp(0, span_ns);
+            let (count, of_ns) = match &whole.steps {
+                _ if gain.is_once => return *gain = Gain::once(off_span, span_ns),
+                _ if whole.requests.is_some() => return gain.span_ns = off_span,
+                Some(steps) => (steps.count as Ns, steps.untraced_ns),
+                None => (1, baseline.steady_ns),
+            };
+            let untraced = gain.shown_ns as f64 / gain.recorded_ns.max(1) as f64;
+            let recorded_ns = (baseline.steady_ns - outcome.steady_ns).max(0) / count;
+            let shown_ns = times(recorded_ns, untraced).min(of_ns);
+            *gain = Gain { span_ns: off_span, recorded_ns, shown_ns, of_ns, is_once: false };
         };
-        if let Some((step, recorded_ns)) = it.step.as_mut().zip(each(outcome)) {
-            let everywhere_ns = everywhere.and_then(each).map(|ns| times(ns, untraced));
-            *step =
-                StepGain { recorded_ns, untraced_ns: times(recorded_ns, untraced), everywhere_ns };
+        if it.has_fix() {
+            rescale(&mut it.gain, &edits(&it.causes, it.target));
         }
-        for other in &mut it.related {
-            let both =
-                [&other.causes[..], if other.is_alternative { &[] } else { &it.causes }].concat();
-            other.outcome = self.outcome(&both, other.target);
-            other.step_gain_ns = other
-                .step_gain_ns
-                .map(|own| each(other.outcome).map_or(own, |ns| times(ns, untraced)));
-        }
+        it.everywhere
+            .iter_mut()
+            .for_each(|all| rescale(all, &edits(&it.causes, Target::Everywhere)));
+        it.related.iter_mut().for_each(|other| rescale(&mut other.gain, &other.edits));
     }
 }
 

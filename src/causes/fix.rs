@@ -5,7 +5,7 @@ use super::blame::Target;
 use super::case::Case;
 use super::labels::Labels;
 use super::loss::{Loss, LossKind, is_hold};
-use crate::graph::{Dependency, EdgeId, NodeId, Plan};
+use crate::graph::{Dependency, EdgeId, Node, NodeId, Plan};
 use crate::rulebook::Machine;
 use crate::trace::Ns;
 
@@ -48,8 +48,14 @@ impl Fix<'_> {
             _ if case.is_background(node) => false,
             Target::Everywhere => true,
             Target::Once => {
-                let (steady, end) = (case.phases.steady, case.graph.end(node));
-                end <= steady.start || end > steady.end
+                let (steady, end) = (case.rounds.steady, case.graph.end(node));
+                match (&case.rounds.requests, case.graph.node(node)) {
+                    (Some(requests), Node::Mark(thread)) => {
+                        requests.at(thread, end).is_some_and(|it| it.start == end)
+                    }
+                    (Some(_), _) => false,
+                    (None, _) => end <= steady.start || end > steady.end,
+                }
             }
             Target::Site(site) if self.cause != Cause::HostWork => {
                 case.site_of(node, kind) == Some(site)

@@ -30,7 +30,7 @@ pub enum Incident {
     FollowedLaunch,
     Followed(Actor),
     Latent,
-    RanAlone,
+    RanAlone(Ns),
     StartedLibrary,
     /// To this length.
     Stretched(Ns),
@@ -62,7 +62,9 @@ impl Analysis<'_> {
                 graph.gated.get(&node).map_or(Incident::Late, |&it| Incident::Behind(it))
             }
             _ if self.is_latent(loss) => Incident::Latent,
-            _ if loss.cause == Cause::OneStream && graph.op(node).is_some() => Incident::RanAlone,
+            _ if loss.cause == Cause::OneStream && graph.op(node).is_some() => {
+                Incident::RanAlone(graph.plan.duration(node))
+            }
             _ if self.is_library_start(loss) => Incident::StartedLibrary,
             _ if is_partial => Incident::Stretched(graph.plan.duration(node)),
             LossKind::Cost => match (awaited, own_work) {

@@ -39,6 +39,8 @@ pub struct Part {
     pub fix: String,
     /// Completes "if …".
     pub assumes: String,
+    /// In a finding of several causes: what this one's fix gains without the others.
+    pub alone: Option<super::Gain>,
 }
 
 /// The worst case of a finding.
@@ -162,6 +164,7 @@ impl Analysis<'_> {
             },
             fix,
             assumes,
+            alone: None,
         })
     }
 
@@ -203,8 +206,7 @@ impl Analysis<'_> {
         let fix = Fix { case, labels: &self.labels, cause: worst.cause, target };
         let mut seen = vec![false; trace.calls.len()];
         let mut functions = BTreeMap::from([(api(&worst), (0, 0, worst))]);
-        let steps = self.phases().steps.as_ref().filter(|_| target != Target::Once);
-        let hull = steps.map(|steps| steps.hull());
+        let hull = Some(self.rounds().steady).filter(|_| target != Target::Once);
         self.labels.losses(case, worst.cause, |loss| {
             let culprit = case.culprit_of(&loss);
             let counts = hull.is_none_or(|hull| hull.intersection(loss.interval).duration() > 0);

@@ -132,15 +132,15 @@ impl Analysis<'_> {
     /// charged to the innermost such wait.
     pub(super) fn charge(&self, last: NodeId, window: Interval, path: &mut CriticalPath) {
         let graph = &self.case.graph;
-        let (mut holds, steps) = (Vec::<Loss>::new(), self.phases().steps.as_ref());
+        let mut holds = Vec::<Loss>::new();
         graph.walk(last, window, |leg, time| {
             path.by_activity[self.activity(leg, time) as usize] += time.duration();
             let mut add = |loss: Loss, lost: Ns| {
                 path.by_cause[loss.cause as usize] += lost;
-                let step = steps.and_then(|steps| steps.index_at(time.start));
+                let slices = self.case.slice_at(time.start)..self.case.slice_at(time.end) + 1;
                 self.case.share_out(&loss, lost, |share| {
                     let tally = path.by_blame.entry(share.blame(loss.cause));
-                    tally.or_insert_with(|| Tally::new(loss)).add(loss, &share, step);
+                    tally.or_insert_with(|| Tally::new(loss)).add(loss, &share, slices.clone());
                 });
             };
             while holds.pop_if(|hold| hold.interval.start >= time.end).is_some() {}

@@ -3,9 +3,10 @@
 use rayon::prelude::*;
 
 use super::blame::Target;
+use super::gain::edits;
 use super::pace::Outcome;
 use super::rule::Depth;
-use super::{Analysis, Cause, CriticalPath};
+use super::{Analysis, Cause, CriticalPath, WORTH_FIXING};
 use crate::trace::Ns;
 
 /// Each replay takes its own copy of the plan, so only so many run at once.
@@ -24,28 +25,20 @@ pub struct Trial {
     /// For a fix at one place: the same fix at all of them.
     pub everywhere: Option<Outcome>,
     /// Other fixes that belong in the same story.
-    pub related: Vec<Related>,
+    pub related: Vec<Companion>,
 }
 
+/// Another fix, which wins the same time in another way or else is to be made as well.
 #[derive(Clone, Debug)]
-pub struct Related {
+pub struct Companion {
     pub causes: Vec<Cause>,
-    pub(super) target: Target,
-    pub(super) outcome: Outcome,
-    /// What it takes off an untraced step.
-    pub step_gain_ns: Option<Ns>,
-    /// It wins the same time in another way; otherwise it is to be made as well.
+    pub target: Target,
     pub is_alternative: bool,
 }
 
 impl Trial {
     fn new(causes: Vec<Cause>, target: Target, outcome: Outcome) -> Self {
         Self { causes, target, outcome, everywhere: None, related: Vec::new() }
-    }
-
-    fn related(self, is_alternative: bool) -> Related {
-        let Self { causes, target, outcome, .. } = self;
-        Related { causes, target, outcome, step_gain_ns: None, is_alternative }
     }
 
     /// The host does something that no program needs to, whatever else would hide it.
@@ -56,12 +49,6 @@ impl Trial {
     fn depth(&self) -> Option<Depth> {
         let own = self.causes.iter().map(|cause| cause.rule().depth).min();
         if self.is_hosts_fault() { Some(Depth::Wait) } else { own }
-    }
-}
-
-impl Related {
-    pub fn predicted_ns(&self) -> Ns {
-        self.outcome.span_ns
     }
 }
 
@@ -78,7 +65,7 @@ pub struct Ranking<'a, 't> {
 }
 
 impl<'a, 't> Ranking<'a, 't> {
-    pub fn new(analysis: &'a Analysis<'t>, path: &'a CriticalPath) -> Self {
+    pub fn new(analysis: &'a Analysis<'t>, path: &'a CriticalPath, baseline: Outcome) -> Self {
         let graph = &analysis.case.graph;
         let without_stalls = || {
             let mut plan = graph.plan.clone();
@@ -86,14 +73,14 @@ impl<'a, 't> Ranking<'a, 't> {
             stalled
                 .iter()
                 .for_each(|&(node, _)| plan.advance(&graph.shape, node, graph.stall(node)));
-            (!stalled.is_empty()).then(|| analysis.run(&plan).span_ns)
+            (!stalled.is_empty()).then(|| analysis.run(plan).span_ns)
         };
-        let (baseline, modelled) = rayon::join(|| analysis.run(&graph.plan), without_stalls);
-        let unmodelled_ns = modelled.map_or(0, |modelled| (baseline.span_ns - modelled).max(0));
+        let unmodelled_ns =
+            without_stalls().map_or(0, |modelled| (baseline.span_ns - modelled).max(0));
         // Seconds of start-up must not make the rest's faults look too small to mention.
-        let (span, on_path) = match analysis.case.requests {
+        let (span, on_path) = match analysis.rounds().requests {
             Some(_) => (baseline.steady_ns, path.length()),
-            None => [analysis.scope().clip(analysis.phases().steady); 2].into(),
+            None => [analysis.scope().clip(analysis.rounds().steady); 2].into(),
         };
         let mut ranking =
             Self { analysis, path, span, baseline, unmodelled_ns, trials: Vec::new() };
@@ -112,6 +99,7 @@ impl<'a, 't> Ranking<'a, 't> {
         ranking.prefer_specific_causes();
         ranking.split(|trial| trial.target == Target::Everywhere);
         ranking.trials.sort_by_key(|it| (it.outcome.steady_ns, it.causes.clone(), it.target));
+        ranking.add_what_a_producer_hides();
         let beyond_fixing = path
             .causes()
             .into_iter()
@@ -121,26 +109,65 @@ impl<'a, 't> Ranking<'a, 't> {
         ranking
     }
 
-    /// The fixes for what `path`, which lies outside the steps, loses.
+    /// The fixes for what `path`, which lies outside the steady state, loses.
     pub fn paid_once(&self, path: &CriticalPath) -> Vec<Trial> {
-        let least = (self.analysis.scope().span_ns() / 50).max(1);
-        let is_told = |cause: &Cause| {
+        let (least, rounds) =
+            ((self.analysis.scope().span_ns() / 50).max(1), self.analysis.rounds());
+        let is_told = |cause: Cause| {
             let mut everywhere = self.trials.iter().filter(|it| it.target == Target::Everywhere);
-            *cause != Cause::HostWork && everywhere.any(|trial| trial.causes.contains(cause))
+            everywhere.any(|trial| trial.causes.contains(&cause))
         };
-        let costly = path
-            .causes()
-            .into_iter()
-            .filter(|(c, lost)| c.has_fix() && *lost >= least && !is_told(c));
+        let counts = |cause: Cause| match &rounds.requests {
+            Some(requests) => cause == Cause::HostWork && !requests.come_from_outside,
+            // Without a loop, the host's work before the GPU's is the program's start-up.
+            None if cause == Cause::HostWork => rounds.steps.is_some(),
+            None => cause.has_fix() && !is_told(cause),
+        };
+        let costly =
+            path.causes().into_iter().filter(|&(cause, lost)| lost >= least && counts(cause));
         let fixes = costly.take(MOST_PAID_ONCE).map(|(cause, _)| (vec![cause], Target::Once));
         let mut trials = self.run(fixes.collect());
         trials.retain(|trial| self.baseline.span_ns - trial.outcome.span_ns >= least);
         trials
     }
 
+    /// While a producer sets the pace, other causes gain little. The one that gains most once the
+    /// wait for the producer is gone goes into that wait's story.
+    fn add_what_a_producer_hides(&mut self) {
+        const TRIED: usize = 2;
+        let is_wait = |it: &&Trial| it.causes == [Cause::HostWork];
+        let Some(wait) =
+            self.trials.iter().find(is_wait).filter(|_| self.analysis.producers.exist())
+        else {
+            return;
+        };
+        let is_hidden = |&(cause, _): &(Cause, Ns)| {
+            let mut own = self.trials.iter().filter(|it| it.causes.contains(&cause));
+            self.is_candidate(cause) && own.all(|it| self.gain(it) < self.percent(WORTH_FIXING))
+        };
+        let hidden =
+            self.path.causes().into_iter().filter(is_hidden).take(TRIED).map(|(cause, _)| {
+                let both = self
+                    .analysis
+                    .outcome(&[(Cause::HostWork, wait.target), (cause, Target::Everywhere)]);
+                (wait.outcome.steady_ns - both.steady_ns, cause)
+            });
+        if let Some((_, cause)) =
+            hidden.max().filter(|&(more, _)| more >= self.percent(WORTH_FIXING))
+        {
+            let companion = Companion {
+                causes: vec![cause],
+                target: Target::Everywhere,
+                is_alternative: false,
+            };
+            let wait = self.trials.iter_mut().filter(|it| it.causes == [Cause::HostWork]).take(1);
+            wait.for_each(|wait| wait.related.push(companion.clone()));
+        }
+    }
+
     /// Steps are told without the profiler's own cost, so there it is no finding.
     fn is_candidate(&self, cause: Cause) -> bool {
-        cause.has_fix() && (cause != Cause::Profiler || self.analysis.phases().steps.is_none())
+        cause.has_fix() && (cause != Cause::Profiler || self.analysis.rounds().steps.is_none())
     }
 
     pub(super) fn percent(&self, percent: Ns) -> Ns {
@@ -152,7 +179,7 @@ impl<'a, 't> Ranking<'a, 't> {
     }
 
     fn outcome(&self, causes: &[Cause]) -> Outcome {
-        self.analysis.run(&self.analysis.fixed(causes, Target::Everywhere))
+        self.analysis.outcome(&edits(causes, Target::Everywhere))
     }
 
     fn gain_alone(&self, cause: Cause) -> Ns {
@@ -165,7 +192,7 @@ impl<'a, 't> Ranking<'a, 't> {
     pub(super) fn run(&self, fixes: Vec<(Vec<Cause>, Target)>) -> Vec<Trial> {
         let analysis = self.analysis;
         let trial = |(causes, target): &(Vec<Cause>, Target)| {
-            Trial::new(causes.clone(), *target, analysis.run(&analysis.fixed(causes, *target)))
+            Trial::new(causes.clone(), *target, analysis.outcome(&edits(causes, *target)))
         };
         let is_large = analysis.case.graph.shape.node_count() > LARGE;
         fixes
@@ -184,13 +211,16 @@ impl<'a, 't> Ranking<'a, 't> {
 
     /// Finds the causes that hide each other: together they gain clearly more than one by one.
     fn combine(&mut self) {
-        // What is over by the end of the first step hides nothing in the others.
-        let steps = self.analysis.phases().steps.as_ref();
-        let (labels, since) =
-            (&self.analysis.labels, steps.map_or(Ns::MIN, |it| it.bounds[1].time));
+        // What is over early in a loop hides nothing in the rest of it.
+        let Analysis { case, labels, .. } = self.analysis;
+        let lasts = |cause: Cause| {
+            let last = labels.last_seen[cause as usize];
+            last > case.rounds.steady.start
+                && (case.rounds.steps.is_none() || case.slice_at(last) > 2)
+        };
         let may_hide = |cause: &Cause| {
             let is_structural = cause.rule().depth < Depth::Ordinary || *cause == Cause::OneStream;
-            is_structural && self.is_candidate(*cause) && labels.last_seen[*cause as usize] > since
+            is_structural && self.is_candidate(*cause) && lasts(*cause)
         };
         let mut causes = Vec::from_iter(Cause::ALL.into_iter().filter(may_hide));
         if causes.len() < 2 || causes.iter().all(|&cause| self.path.lost(cause) < self.percent(2)) {
@@ -230,7 +260,11 @@ impl<'a, 't> Ranking<'a, 't> {
             .min_by_key(|trial| trial.outcome.steady_ns)
         {
             causes.retain(|cause| !best.causes.contains(cause));
-            best.related.push(Trial::new(causes, Target::Everywhere, predicted).related(false));
+            best.related.push(Companion {
+                causes,
+                target: Target::Everywhere,
+                is_alternative: false,
+            });
         }
     }
 
@@ -248,15 +282,18 @@ impl<'a, 't> Ranking<'a, 't> {
             let rival = (index + 1..self.trials.len()).find(|&other| is_close(&self.trials[other]));
             let overlaps = |&other: &usize| {
                 let other = &self.trials[other];
-                let mut plan = self.analysis.fixed(&general.causes, general.target);
-                self.analysis.edit(&mut plan, &other.causes, other.target);
-                let both = self.analysis.run(&plan);
+                let both = [general, other].map(|it| edits(&it.causes, it.target)).concat();
+                let both = self.analysis.outcome(&both);
                 general.outcome.steady_ns - both.steady_ns < self.gain(other) / 2
             };
             match rival.filter(overlaps) {
                 Some(specific) => {
-                    let general = self.trials.remove(index);
-                    self.trials[specific - 1].related.push(general.related(true));
+                    let Trial { causes, target, .. } = self.trials.remove(index);
+                    self.trials[specific - 1].related.push(Companion {
+                        causes,
+                        target,
+                        is_alternative: true,
+                    });
                 }
                 None => index += 1,
             }

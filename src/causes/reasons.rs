@@ -84,6 +84,13 @@ pub fn advise(case: &Case, reason: Reason, evidence: &Evidence) -> (&'static str
             "Read ahead or write behind in another thread, in larger pieces or less often.".into(),
             "that input and output leaves the thread that feeds the GPU",
         ),
+        Reason::Sleeping if has(Sign::Batching) => (
+            "each batch waits for a timer, to collect more requests",
+            "Shorten the batching window, or drop it and take whatever is queued when the last \
+             batch ends."
+                .into(),
+            "a batch starts as soon as its first request is there, and takes as long as now",
+        ),
         Reason::Sleeping => (
             "the GPU waits while the thread that feeds it sleeps",
             match has(Sign::Lock) || has(Sign::Queue) {

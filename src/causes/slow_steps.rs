@@ -2,19 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use super::gain::Meter;
 use super::host::Reason;
 use super::path::largest_first;
-use super::requests::percentile;
 use super::sites::SiteId;
 use super::{Analysis, Cause, CriticalPath};
-use crate::trace::{Frame, Interval, Ns, Steps, WorkId};
+use crate::analysis::rounds::{Source, Steps};
+use crate::quantile::quantile;
+use crate::trace::{Frame, Interval, Ns, WorkId};
 
 /// Steps of this many percent of the median are slow; hosts jitter by less.
 pub const SLOW_PERCENT: Ns = 130;
 /// So many steps of each kind are compared.
 pub const COMPARED: usize = 48;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct StepTimes {
     pub count: usize,
     pub hull: Interval,
@@ -27,6 +29,10 @@ pub struct StepTimes {
     /// What tracing added to each call, where that was measured.
     pub tracing_ns: Option<Ns>,
     pub annotation: Option<String>,
+    pub source: Source,
+    pub site: Option<Frame>,
+    /// The other loops of the nest, each with its rounds.
+    pub nest: Vec<(Frame, usize)>,
     pub slow_count: usize,
     /// What a slow step spends more time on than a typical one, most first.
     pub extras: Vec<(Extra, Ns)>,
@@ -44,17 +50,17 @@ pub enum Extra {
 }
 
 impl Analysis<'_> {
-    pub(super) fn step_times(&self, steps: &Steps) -> StepTimes {
+    pub(super) fn step_times(&self, steps: &Steps, meter: &Meter) -> StepTimes {
         let durations = steps.durations(self.scope());
         let mut order = Vec::from_iter(0..durations.len());
         order.sort_by_key(|&step| durations[step]);
         let times = Vec::from_iter(order.iter().map(|&step| durations[step]));
         let (count, middle) = (order.len(), (order.len() - 1) / 2);
-        let median_ns = times[middle].midpoint(times[count / 2]);
+        let [median_ns, p99_ns] =
+            [50, 99].map(|it| quantile(durations.iter().copied(), it).unwrap_or(0));
         let usual = times.partition_point(|&time| 100 * time <= SLOW_PERCENT * median_ns);
         let slow = &order[usual.max(count.saturating_sub(COMPARED))..];
         let typical = &order[middle.saturating_sub(COMPARED / 2).max(middle / 2)..=middle];
-        let mean_ns = durations.iter().sum::<Ns>() / count as Ns;
         let path = |chosen: &[usize]| {
             let mut path = CriticalPath::default();
             for &step in chosen {
@@ -66,12 +72,15 @@ impl Analysis<'_> {
         StepTimes {
             count,
             hull: steps.hull(),
-            mean_ns,
+            mean_ns: meter.recorded_ns,
             median_ns,
-            p99_ns: percentile(&times, 99),
+            p99_ns,
             worst_ns: times[count - 1],
-            untraced_ns: mean_ns,
-            tracing_ns: None,
+            untraced_ns: meter.untraced_ns,
+            tracing_ns: meter.tracing_ns,
+            source: steps.source,
+            site: steps.site,
+            nest: steps.nest.clone(),
             annotation: steps.annotation.clone(),
             slow_count: count - usual,
             extras: if slow.is_empty() {

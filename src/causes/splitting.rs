@@ -63,6 +63,10 @@ impl Ranking<'_, '_> {
         if cause == Cause::LaunchBound {
             lost.retain(stands_out);
         }
+        // Without a loop, the stages of one pass are cut into chunks together or not at all.
+        if cause == Cause::OneStream && !self.analysis.rounds().repeats() {
+            lost.clear();
+        }
         lost.into_iter().take(MOST_PARTS).map(|(target, _)| target).collect()
     }
 
@@ -70,7 +74,7 @@ impl Ranking<'_, '_> {
     /// a step that also runs a model. That has a fix of its own.
     fn loops_beside_model(&self, site: SiteId) -> bool {
         let case = &self.analysis.case;
-        let (trace, Some(steps)) = (case.trace, &case.phases.steps) else { return false };
+        let (trace, Some(steps)) = (case.trace, &case.rounds.steps) else { return false };
         let launches = self.path.by_blame.iter().filter(|(it, _)| it.cause == Cause::LaunchBound);
         let (own, others): (Vec<_>, Vec<_>) = launches.partition(|(it, _)| it.site == Some(site));
         let is_model = |(_, tally): &(_, &super::blame::Tally)| {
@@ -80,7 +84,10 @@ impl Ranking<'_, '_> {
         if own.iter().any(is_model) || !others.iter().any(runs_model) {
             return false;
         }
-        let steady = trace.ops.iter().filter(|op| steps.index_at(op.start).is_some());
+        let steady = trace
+            .ops
+            .iter()
+            .filter(|op| (steps.hull().start..steps.hull().end).contains(&op.start));
         let here = steady.filter(|op| op.call.and_then(|call| case.sites.of(call)) == Some(site));
         let (mut count, mut names) = (0, BTreeSet::new());
         for op in here {
@@ -91,6 +98,6 @@ impl Ranking<'_, '_> {
                 None
             });
         }
-        count >= LOOPS * names.len() * steps.count()
+        count >= LOOPS * names.len() * steps.unflagged_count
     }
 }

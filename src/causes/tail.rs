@@ -1,8 +1,8 @@
 //! How long requests take, and what the slow ones waited for that a typical one did not.
 
-use super::requests::{Requests, percentile};
 use super::slow_steps::{COMPARED, SLOW_PERCENT};
 use super::{Analysis, CriticalPath, Extra};
+use crate::analysis::rounds::Requests;
 use crate::trace::{Interval, Ns};
 
 #[derive(Clone, Debug)]
@@ -15,7 +15,8 @@ pub struct RequestTimes {
     /// The time in which no request was being served.
     pub idle_ns: Ns,
     pub annotation: Option<String>,
-    pub is_surely_server: bool,
+    pub come_from_outside: bool,
+    pub batching_ns: Option<Ns>,
     /// What those from p99 up spend more time on than a typical one, most first.
     pub extras: Vec<(Extra, Ns)>,
 }
@@ -26,7 +27,7 @@ impl Analysis<'_> {
         let mut order = Vec::from_iter(0..requests.all.len());
         order.sort_by_key(|&index| requests.all[index].1.duration());
         let times = Vec::from_iter(order.iter().map(|&index| requests.all[index].1.duration()));
-        let [p50_ns, p99_ns, worst_ns] = [50, 99, 100].map(|percent| percentile(&times, percent));
+        let [p50_ns, p99_ns, worst_ns] = [50, 99, 100].map(|percent| requests.percentile(percent));
         let path = |chosen: &[usize]| {
             let mut path = CriticalPath::default();
             for &index in chosen {
@@ -48,7 +49,8 @@ impl Analysis<'_> {
             worst_ns,
             idle_ns: requests.idle_ns(),
             annotation: requests.annotation.clone(),
-            is_surely_server: requests.is_surely_server,
+            come_from_outside: requests.come_from_outside,
+            batching_ns: requests.timer.map(|timer| timer.length),
             extras: if 100 * p99_ns > SLOW_PERCENT * p50_ns { extras() } else { Vec::new() },
         };
         (times, path(&order[tail.min(count - count / 20)..]).0)

@@ -2,8 +2,10 @@
 
 use super::blame::Target;
 use super::fix::Fix;
+use super::gain::Edit;
+use super::pace::Outcome;
 use super::{Analysis, Cause};
-use crate::graph::{Dependency, Node, Plan};
+use crate::graph::{Dependency, Node};
 use crate::trace::{CallKind, Ns, Recorder, ThreadState};
 
 /// The least part of a traced launch that is the tracer's and CUPTI's, in percent. Like the next
@@ -20,7 +22,7 @@ impl Analysis<'_> {
     /// The mean time that cuwhy's tracer added to a call in the steady state. Samples also see what
     /// stacks and unlogged calls cost, but a short run has too few of them to be relied on alone.
     pub(super) fn tracing_cost(&self) -> Option<Ns> {
-        let (trace, scope, steady) = (self.trace(), self.scope(), self.phases().steady);
+        let (trace, scope, steady) = (self.trace(), self.scope(), self.rounds().steady);
         let tracing = trace.samples.iter().filter(|sample| sample.state == ThreadState::Tracing);
         let sampled = tracing.map(|sample| {
             let time = sample.interval().intersection(steady);
@@ -33,20 +35,20 @@ impl Analysis<'_> {
         let calls = later.filter(|call| !call.is_nested && scope.span.contains(call.start));
         let launches = calls.clone().filter(|call| trace.apis[call.api].kind == CallKind::Launch);
         let is_calibrated = trace.origin.recorder == Recorder::Cuwhy;
-        let mut some = Vec::from_iter(launches.clone().take(4096).map(|call| call.duration()));
-        some.sort_unstable();
+        let some = launches.clone().take(4096).map(|call| call.duration());
         // A full queue holds most launches up, which is not the tracer's doing.
-        let usual = some.get(some.len() / 4).filter(|_| is_calibrated).map_or(0, |&time| time);
+        let usual = crate::quantile::quantile(some, 25).filter(|_| is_calibrated).unwrap_or(0);
         let least = usual.min(LONGEST_LAUNCH) * launches.count() as Ns * OF_A_LAUNCH / 100;
         sampled.max(least).checked_div(calls.count() as Ns).filter(|&cost| cost > 0)
     }
 
-    /// Takes the tracer's recorded stalls out of a plan, and `cost` out of each call that is left.
-    pub(super) fn untrace(&self, plan: &mut Plan, cost: Ns) {
-        let (case, graph) = (&self.case, &self.case.graph);
+    /// Replays a fix without the tracer's recorded stalls, and with `cost` out of each call that is left.
+    pub(super) fn run_untraced(&self, edits: &[Edit], cost: Option<Ns>) -> Outcome {
+        let (case, graph, cost) = (&self.case, &self.case.graph, cost.unwrap_or(0));
+        let mut plan = self.fixed(edits);
         if self.labels.present[Cause::Profiler as usize] {
             let (cause, target) = (Cause::Profiler, Target::Everywhere);
-            Fix { case, labels: &self.labels, cause, target }.remove_all(plan);
+            Fix { case, labels: &self.labels, cause, target }.remove_all(&mut plan);
         }
         for node in graph.shape.nodes().take_while(|_| cost > 0) {
             // The tracer's callbacks run before a call's clock starts, and after it stops.
@@ -60,5 +62,6 @@ impl Analysis<'_> {
                 plan.shorten(node, (cost - outside).min(plan.duration(node) / 2));
             }
         }
+        self.run(plan)
     }
 }

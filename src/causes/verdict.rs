@@ -1,14 +1,15 @@
 //! The one conclusion that a report opens with.
 
 use super::blame::Target;
+use super::gain::Meter;
 use super::loss::LossKind;
 use super::path::largest_first;
-use super::{Activity, Analysis, Cause, CriticalPath, Finding, RequestTimes, StepTimes};
+use super::{Activity, Analysis, Cause, CriticalPath, Finding, Gain};
 use crate::rulebook::Machine;
 use crate::trace::{ApiId, Direction, Id, Interval, IntervalSet, Ns, Work, WorkId};
 
-/// A gain under this part of the time is no reason to change a program.
-pub const WORTH_FIXING: Ns = 20;
+/// A gain under so many percent is no reason to change a program.
+pub const WORTH_FIXING: Ns = 5;
 /// Below this size a copy's set-up takes longer than its bytes.
 const SMALL_COPY: u64 = 64 << 10;
 /// Memsets, device copies and gaps compute nothing. From this part of the time on they are worth
@@ -22,18 +23,18 @@ pub enum Verdict {
     #[default]
     NoWork,
     CountersOn,
-    /// The first finding's fix, made at so many call sites, takes `gain` off a step or the span.
+    /// The first finding's fix, made at so many call sites.
     Fix {
-        time: Ns,
-        gain: Ns,
+        gain: Gain,
         sites: usize,
     },
     Blind(Ns),
-    /// `function` is set if its calls take most of that time. `first` is as for `Bound`.
+    /// The replay is off by this share, which is more than any fix gains in it.
+    Misfit(f64),
+    /// `function` is set if its calls take most of that time.
     Unexplained {
         time: Ns,
         function: Option<ApiId>,
-        first: Option<(Ns, Ns)>,
     },
     NoPath,
     Communication(Ns),
@@ -60,13 +61,11 @@ pub enum Verdict {
         time: Ns,
         are_around_copies: bool,
     },
-    /// `first` is the first finding's gain, and the time that it is taken off.
     Bound {
         by: Activity,
         time: Ns,
         detail: Detail,
         fills_gpu: bool,
-        first: Option<(Ns, Ns)>,
     },
 }
 
@@ -85,58 +84,49 @@ pub struct EngineLimit {
     pub is_only_engine: bool,
 }
 
-/// Where most of the time is unexplained and the best fix leaves most of it, that time is the news.
-fn is_outweighed(path: &CriticalPath, gain: Ns, time: Ns) -> bool {
-    2 * path.lost(Cause::Unexplained) > path.length() && 2 * gain < time
+/// `findings` are ranked. `bound` says what limits a program that has nothing to fix.
+pub fn of(
+    findings: &[Finding],
+    is_server: bool,
+    path: &CriticalPath,
+    bound: impl FnOnce() -> Verdict,
+) -> Verdict {
+    let counts = |it: &&Finding| it.has_fix() && (is_server || !it.gain.is_once);
+    let Some(best) = findings.first().filter(counts) else { return bound() };
+    // Call sites of one fault are one story, where the host's tasks are each their own.
+    let is_one_of_many = |it: &&Finding| {
+        it.causes == best.causes
+            && !it.gain.is_once
+            && it.reason().is_none()
+            && it.target != Target::Everywhere
+            && it.causes != [Cause::LaunchBound]
+    };
+    let sites =
+        if is_one_of_many(&best) { findings.iter().filter(is_one_of_many).count() } else { 0 };
+    let gain = best.everywhere.filter(|_| sites > 1).unwrap_or(best.gain);
+    // Where most of the time is unexplained and the best fix leaves most of it, that time is the news.
+    let is_outweighed = 2 * path.lost(Cause::Unexplained) > path.length() && !gain.is_at_least(50);
+    if gain.is_at_least(WORTH_FIXING) && !is_outweighed {
+        Verdict::Fix { gain, sites }
+    } else {
+        bound()
+    }
 }
 
 impl Analysis<'_> {
-    pub(super) fn verdict(
-        &self,
-        findings: &[Finding],
-        path: &CriticalPath,
-        steps: Option<&StepTimes>,
-        requests: Option<&RequestTimes>,
-    ) -> Verdict {
-        let unit = steps.map(|steps| steps.untraced_ns).or(requests.map(|it| it.p99_ns));
-        let time = unit.unwrap_or(self.scope().span_ns());
-        let counts = |finding: &&Finding| finding.step.is_some() == unit.is_some();
-        let best = findings.first().filter(|finding| finding.predicted_ns.is_some()).filter(counts);
-        let Some(best) = best else { return self.bound(path, steps, None) };
-        // Call sites of one fault are one story, where the host's tasks are each their own.
-        let is_one_of_many = |it: &&Finding| {
-            it.causes == best.causes
-                && counts(it)
-                && it.reason().is_none()
-                && it.target != Target::Everywhere
-                && it.causes != [Cause::LaunchBound]
-        };
-        let sites =
-            findings.iter().filter(is_one_of_many).count() * usize::from(is_one_of_many(&best));
-        let everywhere =
-            best.step.map_or(best.everywhere_ns.map(|ns| time - ns), |it| it.everywhere_ns);
-        let own = best.step.map_or(best.gain_ns, |step| step.untraced_ns);
-        match everywhere.filter(|_| sites > 1).unwrap_or(own) {
-            gain if gain < time / WORTH_FIXING || is_outweighed(path, gain, time) => {
-                self.bound(path, steps, Some((gain, time)))
-            }
-            gain => Verdict::Fix { time, gain, sites },
-        }
-    }
-
-    fn bound(
-        &self,
-        path: &CriticalPath,
-        steps: Option<&StepTimes>,
-        first: Option<(Ns, Ns)>,
-    ) -> Verdict {
+    pub(super) fn bound(&self, path: &CriticalPath, meter: &Meter) -> Verdict {
         let (trace, span) = (self.trace(), path.length());
-        let window = steps.map_or(self.scope().span.hull(), |steps| steps.hull);
+        let window = self.rounds().steady;
         match (self.scope().within(window).blind_ns(trace), path.lost(Cause::Unexplained)) {
             (blind, _) if blind > self.scope().clip(window) / 10 => return Verdict::Blind(blind),
             (_, time) if time >= span / 10 => {
                 let function = self.slow_function(path, window);
-                return Verdict::Unexplained { time, function, first };
+                return Verdict::Unexplained { time, function };
+            }
+            _ if meter.misfit_ns() >= meter.baseline.steady_ns / 10 => {
+                return Verdict::Misfit(
+                    meter.misfit_ns() as f64 / meter.baseline.steady_ns.max(1) as f64,
+                );
             }
             _ => {}
         }
@@ -159,19 +149,16 @@ impl Analysis<'_> {
             .or_else(|| self.bound_within_gpu(path, window));
         named.unwrap_or_else(|| {
             let detail = match by {
-                _ if self.case.requests.is_none() && 4 * time < 3 * span && idle() < span / 10 => {
+                _ if self.rounds().requests.is_none()
+                    && 4 * time < 3 * span
+                    && idle() < span / 10 =>
+                {
                     Detail::GpuIsBusy
                 }
                 Activity::Kernels => chief().map_or(Detail::None, Detail::ChiefKernel),
                 _ => Detail::None,
             };
-            Verdict::Bound {
-                by,
-                time,
-                detail,
-                fills_gpu: path.lost(Cause::GpuFull) >= span / 2,
-                first,
-            }
+            Verdict::Bound { by, time, detail, fills_gpu: path.lost(Cause::GpuFull) >= span / 2 }
         })
     }
 
@@ -195,7 +182,7 @@ impl Analysis<'_> {
     fn bound_by_turns(&self, path: &CriticalPath, window: Interval) -> Option<Verdict> {
         let (trace, scope) = (self.trace(), self.scope().within(window));
         // A server's GPUs are idle for lack of requests.
-        if trace.devices.len() < 2 || self.case.requests.is_some() {
+        if trace.devices.len() < 2 || self.rounds().requests.is_some() {
             return None;
         }
         let (mut each, mut any) =

@@ -20,6 +20,8 @@ pub const MIN_OVERLAP: &str = "min-overlap";
 #[serde(default, rename_all = "kebab-case", deny_unknown_fields)]
 pub struct Rules {
     pub range: Option<String>,
+    pub step: Option<String>,
+    pub requests: Option<String>,
     pub steady: bool,
     #[serde(deserialize_with = "causes")]
     pub deny: Vec<Cause>,
@@ -86,6 +88,8 @@ impl Rules {
         self.allow.extend(flags.allow);
         Self {
             range: flags.range.or(self.range),
+            step: flags.step.clone().or(self.step.filter(|_| flags.requests.is_none())),
+            requests: flags.requests.or(self.requests.filter(|_| flags.step.is_none())),
             steady: flags.steady || self.steady,
             ignore_below: flags.ignore_below.or(self.ignore_below),
             deny_blocking_async: flags.deny_blocking_async || self.deny_blocking_async,
@@ -118,7 +122,8 @@ impl Rules {
     }
 
     pub fn filter(&self) -> Filter {
-        Filter { range: self.range.clone(), ..Filter::default() }
+        let Self { range, step, requests, .. } = self.clone();
+        Filter { range, step, requests, ..Filter::default() }
     }
 
     pub fn parse(text: &str) -> Result<Self> {

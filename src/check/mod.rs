@@ -11,8 +11,9 @@ pub use config::{Exception, FILE_NAME, Limit, Rules};
 pub use places::Place;
 pub use rules::judge;
 
+use crate::analysis::rounds::Rounds;
 use crate::causes::Cause;
-use crate::trace::{DeviceId, Ns, Phases};
+use crate::trace::{DeviceId, Ns};
 
 /// Ordered so that the greatest of several is the status of them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
@@ -78,13 +79,15 @@ pub enum Grounds {
     },
     /// What the caller made of the difference, and the tolerance.
     Baseline(String, Limit),
+    /// What the caller made of two runs that do not do the same work.
+    Unlike(String),
     AllExcused,
 }
 
 pub struct Judgement {
     pub rulings: Vec<Ruling>,
     /// What `steady` chose, and whether that is all of the span.
-    pub phases: Option<(Phases, bool)>,
+    pub steady: Option<(Rounds, bool)>,
     /// The exceptions that excused nothing, and whether the stacks that they need are missing.
     pub unused: Vec<(Exception, bool)>,
     /// What is missing from a trace that was judged all the same.

@@ -7,10 +7,11 @@ use super::config::{BLOCKING_ASYNC, MAX_IDLE, MIN_OVERLAP};
 use super::exceptions::Exceptions;
 use super::places::{self, Offence};
 use super::{Grounds, Judgement, Lack, Limit, Place, Rules, Ruling, Status};
+use crate::analysis::rounds::Rounds;
 use crate::causes::{Analysis, Cause, Diagnosis, Instance, RequestTimes};
-use crate::diff::{Diff, Run, Steady};
+use crate::diff::{Basis, Diff, Run};
 use crate::stats::{self, DeviceUsage, HostIndex, Lane, Usage};
-use crate::trace::{IdVec, Ns, Phases, Scope, Trace};
+use crate::trace::{IdVec, Ns, Scope, Trace};
 
 const DEFAULT_TOLERANCE: Limit = Limit::Percent(5.0);
 
@@ -22,10 +23,10 @@ pub fn judge(
     baseline: Option<(&Trace, &Scope)>,
     tell: fn(&Diff) -> String,
 ) -> Judgement {
-    let (phases, whole) = (rules.steady.then(|| Phases::find(trace, scope)), scope);
-    let narrowed = phases.as_ref().map(|phases| whole.within(phases.steady));
+    let (rounds, whole) = (Rounds::find(trace, scope), scope);
+    let narrowed = rules.steady.then(|| whole.within(rounds.steady));
     let scope = narrowed.as_ref().unwrap_or(whole);
-    let analysis = &Analysis::new(trace, scope);
+    let analysis = &Analysis::of_rounds(trace, scope, rounds, None);
     let (host, exceptions) = (HostIndex::new(trace), Exceptions::new(analysis, &rules.allow));
     let judge =
         Judge { trace, scope, rules, analysis, host, exceptions, diagnosis: OnceCell::new() };
@@ -49,7 +50,7 @@ pub fn judge(
     let is_all = scope.span.hull() == whole.span.hull();
     Judgement {
         rulings,
-        phases: phases.map(|it| (it, is_all)),
+        steady: rules.steady.then(|| (analysis.rounds().clone(), is_all)),
         unused: judge.exceptions.unused(),
         allowed,
     }
@@ -174,14 +175,15 @@ impl Judge<'_> {
             return undecided(RULE, grounds);
         }
         let runs = [(trace, scope), (self.trace, own)];
-        let steady = if self.rules.steady { Steady::of(runs) } else { None };
-        let narrowed = match &steady {
-            Some(steady) => Some(steady.scopes[0].clone()),
-            None => self.rules.steady.then(|| scope.within(Phases::find(trace, scope).steady)),
-        };
-        let scope = narrowed.as_ref().unwrap_or(scope);
-        let (before, now) = (Run::new(&Analysis::new(trace, scope)), Run::new(self.analysis));
-        let diff = Diff::new([&before, &now], steady.as_ref());
+        let rounds = [Rounds::find(trace, scope), self.analysis.rounds().clone()];
+        let basis = Basis::new(runs, rounds, self.rules.steady);
+        let is_analysed = basis.scopes[1] == *self.scope;
+        let now = if is_analysed { Run::new(self.analysis) } else { basis.run(1, self.trace) };
+        let before = basis.run(0, trace);
+        let diff = Diff::new([&before, &now], &basis);
+        if diff.doubt().is_some() {
+            return undecided(RULE, Grounds::Unlike(tell(&diff)));
+        }
         let ([a, b], tolerance) = (diff.spans(), self.rules.tolerance.unwrap_or(DEFAULT_TOLERANCE));
         let grounds = Grounds::Baseline(tell(&diff), tolerance);
         ruling(RULE, b - a <= tolerance.of(a), grounds, || self.places_of(diff.blamed()))

@@ -80,6 +80,25 @@ pub struct FilterArgs {
     /// Only these processes
     #[arg(long, value_name = "PID,…", value_delimiter = ',', help_heading = "Filters")]
     process: Vec<u32>,
+    #[command(flatten)]
+    rounds: RoundArgs,
+}
+
+/// What repeats, where cuwhy's own answer is not the wanted one.
+#[derive(Debug, Default, clap::Args)]
+pub struct RoundArgs {
+    /// A step is a range of this name, or a round of the loop at this line
+    #[arg(long, value_name = "NAME|FILE:LINE")]
+    step: Option<String>,
+    /// The program is a server, and the ranges of this name are its requests
+    #[arg(long, value_name = "NAME", conflicts_with = "step")]
+    requests: Option<String>,
+}
+
+impl RoundArgs {
+    pub fn to_filter(&self) -> Filter {
+        Filter { step: self.step.clone(), requests: self.requests.clone(), ..Filter::default() }
+    }
 }
 
 impl FilterArgs {
@@ -91,6 +110,7 @@ impl FilterArgs {
             devices: self.device.clone(),
             streams: self.stream.clone(),
             pids: self.process.clone(),
+            ..self.rounds.to_filter()
         }
     }
 }

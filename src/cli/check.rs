@@ -9,7 +9,7 @@ use super::args::{self, Format};
 use super::output::OutputFile;
 use crate::check::{self, Exception, Limit};
 use crate::progress::Task;
-use crate::{Cause, Check, Rules, Status, Trace};
+use crate::{Cause, Check, Filter, Rules, Status, Trace};
 
 /// Fail when a trace breaks a rule; for CI
 ///
@@ -28,6 +28,8 @@ pub struct Args {
     /// Judge only the time inside the NVTX ranges or PyTorch annotations of this name
     #[arg(long, value_name = "NAME")]
     range: Option<String>,
+    #[command(flatten)]
+    rounds: args::RoundArgs,
     #[command(flatten)]
     format: Format,
     /// Replace the files of --junit and --markdown if they exist
@@ -99,17 +101,18 @@ pub struct Gate {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let mut gate = Gate::new(&args.rules, args.range, &args.trace, args.force)?;
+    let filter = Filter { range: args.range, ..args.rounds.to_filter() };
+    let mut gate = Gate::new(&args.rules, filter, &args.trace, args.force)?;
     gate.judge(&args::load(&args.trace)?, &args.trace)?;
     Ok(gate.finish(|check| args.format.print(&[check], || check))?.into())
 }
 
 impl Gate {
-    pub fn new(args: &RuleArgs, range: Option<String>, trace: &Path, force: bool) -> Result<Self> {
+    pub fn new(args: &RuleArgs, filter: Filter, trace: &Path, force: bool) -> Result<Self> {
         let default = Some(Path::new(check::FILE_NAME)).filter(|path| path.exists());
         let config = args.config.as_deref().or(default);
         let stored = config.map(check::Rules::read).transpose()?.unwrap_or_default();
-        let rules = Rules(stored.overridden_by(args.to_rules(range)).settled()?);
+        let rules = Rules(stored.overridden_by(args.to_rules(filter)).settled()?);
         ensure!(
             args.junit.is_none() || args.junit != args.markdown,
             "--junit and --markdown name one file"
@@ -151,7 +154,7 @@ impl Gate {
 }
 
 impl RuleArgs {
-    fn to_rules(&self, range: Option<String>) -> check::Rules {
+    fn to_rules(&self, Filter { range, step, requests, .. }: Filter) -> check::Rules {
         let sites = self
             .allow_site
             .iter()
@@ -162,6 +165,8 @@ impl RuleArgs {
             .map(|range| Exception { range: Some(range.clone()), ..Exception::default() });
         check::Rules {
             range,
+            step,
+            requests,
             steady: self.steady,
             deny: self.deny.clone(),
             ignore_below: self.ignore_below,

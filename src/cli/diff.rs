@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::args::{self, Format, Top};
-use crate::causes::Analysis;
-use crate::diff::{Diff, Run, Steady};
+use super::args::{self, Format, RoundArgs, Top};
+use crate::analysis::rounds::{self, Rounds};
+use crate::diff::{Basis, Diff};
 use crate::doctor::{self, Checkup};
 use crate::progress::Task;
 use crate::report::diff::{DiffReport, RunDiff};
@@ -40,6 +40,8 @@ pub struct Args {
     #[arg(long, value_name = "N,…", value_delimiter = ',')]
     device: Vec<u32>,
     #[command(flatten)]
+    rounds: RoundArgs,
+    #[command(flatten)]
     format: Format,
     #[command(flatten)]
     top: Top,
@@ -65,17 +67,18 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn compare_traces(args: &Args) -> Result<()> {
-    let filter =
-        Filter { range: args.range.clone(), devices: args.device.clone(), ..Filter::default() };
+    let filter = Filter {
+        range: args.range.clone(),
+        devices: args.device.clone(),
+        ..args.rounds.to_filter()
+    };
     let (a, b) = (load(&args.a, &filter)?, load(&args.b, &filter)?);
     let bar = Task::new("Analysing", None);
     let runs = [&a, &b].map(|(trace, scope)| (trace, scope));
-    let steady = if args.whole || args.range.is_some() { None } else { Steady::of(runs) };
-    let [a, b] = [0, 1].map(|side| {
-        let (trace, scope) = runs[side];
-        Run::new(&Analysis::new(trace, steady.as_ref().map_or(scope, |it| &it.scopes[side])))
-    });
-    let diff = Diff::new([&a, &b], steady.as_ref());
+    let is_steady = !args.whole && (args.range.is_none() || filter.step.is_some());
+    let basis = Basis::new(runs, runs.map(|(trace, scope)| Rounds::find(trace, scope)), is_steady);
+    let [a, b] = [0, 1].map(|side| basis.run(side, runs[side].0));
+    let diff = Diff::new([&a, &b], &basis);
     drop(bar);
     let names = [&args.a, &args.b].map(|path| path.display().to_string());
     let report = DiffReport { diff: &diff, names, top: args.top.rows().unwrap_or(10) };
@@ -87,7 +90,7 @@ fn load(path: &Path, filter: &Filter) -> Result<(Trace, Scope)> {
     if let Some(reason) = why_no_gpu_records(&trace) {
         bail!("cannot compare {shown}. {reason}");
     }
-    let scope = Scope::new(&trace, filter).with_context(|| shown.to_string())?;
+    let scope = rounds::scope(&trace, filter).with_context(|| shown.to_string())?;
     ensure!(scope.ops(&trace).next().is_some(), "{shown} has no GPU operation in the span");
     Ok((trace, scope))
 }

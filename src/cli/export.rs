@@ -56,7 +56,7 @@ impl Source {
     }
 
     pub fn prepare(&self, mut trace: Trace) -> Result<(Trace, Scope)> {
-        let mut scope = Scope::new(&trace, &self.input.filter.to_filter())?;
+        let mut scope = crate::analysis::rounds::scope(&trace, &self.input.filter.to_filter())?;
         if self.redact {
             export::redact(&mut trace, &mut scope);
         }

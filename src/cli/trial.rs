@@ -31,6 +31,8 @@ pub struct Args {
     /// Time the part from the first NVTX range of this name to the last
     #[arg(long, value_name = "NAME")]
     range: Option<String>,
+    #[command(flatten)]
+    rounds: super::args::RoundArgs,
     /// A shell command that succeeds if the run before it was right; it gets that run's stdout
     #[arg(long, value_name = "CMD")]
     verify: Option<String>,
@@ -51,7 +53,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Args { fix: choices, range, verify, runs, yes, cupti, format, command } = args;
+    let Args { fix: choices, range, rounds, verify, runs, yes, cupti, format, command } = args;
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
     ensure!(yes || can_ask, "{WARNING}. Pass --yes to allow that");
     note(&format!("{WARNING}."));
@@ -60,7 +62,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
         ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was run");
     }
-    let trials = trial::conduct(&Request { command, choices, range, verify, runs, cupti })?;
+    let filter = crate::Filter { range, ..rounds.to_filter() };
+    let trials = trial::conduct(&Request { command, choices, filter, verify, runs, cupti })?;
     format.print(&[&trials], || &trials)?;
     Ok(ExitCode::SUCCESS)
 }

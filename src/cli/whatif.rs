@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::args::{self, Format, Input};
-use crate::Cause;
+use crate::causes::Removal;
 use crate::doctor::Checkup;
 use crate::progress::Task;
 use crate::rulebook::PinnedRates;
@@ -19,14 +19,18 @@ use crate::rulebook::PinnedRates;
 #[command(after_help = "\
 Examples:
   cuwhy whatif trace.sqlite --fix pageable-copy,small-readback
+  cuwhy whatif trace.sqlite --steady --fix data-loading,launch-bound
   cuwhy whatif trace.sqlite --fix explicit-sync --at solver.cu:71
   cuwhy whatif trace.sqlite --fix pageable-copy --rates doctor.json")]
 pub struct Args {
     #[command(flatten)]
     input: Input,
-    /// The causes to remove; `cuwhy explain` lists them
+    /// The causes to remove, which `cuwhy explain` lists, or reasons of host-work such as data-loading
     #[arg(long, required = true, value_name = "CAUSE,…", value_delimiter = ',')]
-    fix: Vec<Cause>,
+    fix: Vec<Removal>,
+    /// Leave start-up out, and give the gain in each step, as the report does
+    #[arg(long)]
+    steady: bool,
     /// Remove them at this call site only, named as the report names it
     #[arg(long, value_name = "FILE:LINE")]
     at: Option<String>,
@@ -43,7 +47,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let trace = args::load(&args.input.trace)?;
     let scope = trace.scope(&args.input.filter.to_filter())?;
     let bar = Task::new("Replaying", None);
-    let estimate = scope.whatif_with(&args.fix, args.at.as_deref(), rates)?;
+    let removals = Vec::from_iter(args.fix.iter().map(|&removal| (removal, args.at.as_deref())));
+    let estimate = scope.whatif_with(&removals, rates, args.steady)?;
     drop(bar);
     args.format.print(&[&estimate], || &estimate)?;
     Ok(ExitCode::SUCCESS)

@@ -1,16 +1,16 @@
 //! What differs between two runs, and which of it explains the difference in time.
 
+mod basis;
 mod machine;
 mod reasons;
 mod run;
-mod steady;
 mod work;
 
+pub use basis::{Basis, Unit};
 use machine::Machines;
 pub use reasons::Reason;
 use run::CauseTime;
 pub use run::Run;
-pub use steady::Steady;
 pub use work::Pair;
 
 use crate::causes::Cause;
@@ -28,12 +28,11 @@ pub struct CauseChange {
     pub is_noise: bool,
 }
 
-/// Arrays hold A and then B. Times are per iteration if `iterations` is set.
+/// Arrays hold A and then B. Times are per `unit` if that is set.
 pub struct Diff<'a> {
     pub runs: [&'a Run<'a>; 2],
-    pub iterations: Option<[u64; 2]>,
-    /// What the runs were narrowed to, if they were.
-    pub steady: Option<&'a Steady>,
+    pub unit: Option<(Unit, [f64; 2])>,
+    pub basis: &'a Basis,
     pub noise_ns: Ns,
     /// Why the slower run is slower, with the time that each reason accounts for, the most first.
     /// Empty if the change is noise or has no single reason.
@@ -46,18 +45,24 @@ pub struct Diff<'a> {
 }
 
 impl<'a> Diff<'a> {
-    pub fn new(runs: [&'a Run<'a>; 2], steady: Option<&'a Steady>) -> Self {
+    pub fn new(runs: [&'a Run<'a>; 2], basis: &'a Basis) -> Self {
         let mut work = work::pair_up(runs.map(|run| work::groups(run.trace, run.scope)));
-        let iterations = match (steady.and_then(|it| it.steps), runs.map(|run| run.ranges.count)) {
-            (Some(steps), _) => Some(steps),
+        let unit = match runs.map(|run| run.ranges.count as f64) {
             // Repeated ranges are the user's own word on what an iteration is.
-            (None, [a, b]) if a > 1 && b > 1 && steady.is_none() => (a != b).then_some([a, b]),
-            _ => work::iterations(&work),
+            [a, b]
+                if a > 1.0
+                    && b > 1.0
+                    && basis.start_up_ns.is_none()
+                    && basis.rounds[0].requests.is_none() =>
+            {
+                (a != b).then_some((Unit::Iteration, [a, b]))
+            }
+            _ => basis.unit,
         };
         let mut diff = Self {
             runs,
-            iterations,
-            steady,
+            unit,
+            basis,
             noise_ns: 0,
             reasons: Vec::new(),
             causes: Vec::new(),
@@ -67,7 +72,7 @@ impl<'a> Diff<'a> {
         work.sort_by(|a, b| diff.work_change(b).abs().total_cmp(&diff.work_change(a).abs()));
         diff.work = work;
         diff.noise_ns = diff.noise() as Ns;
-        if diff.hung().is_none() {
+        if diff.hung().is_none() && diff.doubt().is_none() {
             diff.reasons = diff.find_reasons();
         }
         diff.causes = diff.compare_causes();
@@ -76,13 +81,13 @@ impl<'a> Diff<'a> {
 
     /// A figure of both runs, per iteration if need be.
     pub fn both(&self, figure: impl Fn(&Run<'a>) -> Ns) -> [Ns; 2] {
-        [0, 1].map(|side| figure(self.runs[side]) / self.divisor(side) as Ns)
+        [0, 1].map(|side| (figure(self.runs[side]) as f64 / self.divisor(side)) as Ns)
     }
 
-    /// What `both` gives its figures per, if anything.
-    pub fn unit(&self) -> Option<&'static str> {
-        let has_steps = self.steady.is_some_and(|steady| steady.steps.is_some());
-        self.iterations.map(|_| if has_steps { "step" } else { "iteration" })
+    /// Why the times may not be those of the same work.
+    pub fn doubt(&self) -> Option<&'static str> {
+        let is_unrelated = self.shares_no_kernel() && self.unit.is_none();
+        self.basis.doubt.or(is_unrelated.then_some("they have no kernel in common"))
     }
 
     pub fn spans(&self) -> [Ns; 2] {
@@ -144,12 +149,12 @@ impl<'a> Diff<'a> {
     }
 
     fn divisor(&self, side: usize) -> f64 {
-        self.iterations.map_or(1.0, |counts| counts[side] as f64)
+        self.unit.map_or(1.0, |(_, counts)| counts[side])
     }
 
     fn noise(&self) -> f64 {
         let [a, b] = self.runs.map(|run| run.ranges);
-        let by_chance = match self.iterations {
+        let by_chance = match self.unit {
             _ if a.count < 3 || b.count < 3 => 0.0,
             Some(_) => a.chance_difference(&b),
             None => a.chance_difference(&b) * a.count as f64,
@@ -164,8 +169,7 @@ impl<'a> Diff<'a> {
         let is_comparable = !self.recorders_differ();
         let noise_ns = self.noise_ns.max(self.spans().into_iter().max().unwrap_or(0) / 100);
         let mut changes = Vec::from_iter(Cause::ALL.iter().filter_map(|&cause| {
-            let times =
-                [0, 1].map(|side| self.runs[side].time_of(cause).per(self.divisor(side) as Ns));
+            let times = [0, 1].map(|side| self.runs[side].time_of(cause).per(self.divisor(side)));
             let is_reason = self.reasons.iter().any(|&(reason, _)| reason == Reason::Cause(cause));
             let change = CauseChange { cause, times, is_noise: false };
             let is_noise = !is_reason && (!is_comparable || change.ns().abs() <= noise_ns);

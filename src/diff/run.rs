@@ -25,8 +25,9 @@ impl CauseTime {
         self.gain_ns.unwrap_or(self.lost_ns)
     }
 
-    pub fn per(self, iterations: Ns) -> Self {
-        Self { lost_ns: self.lost_ns / iterations, gain_ns: self.gain_ns.map(|ns| ns / iterations) }
+    pub fn per(self, rounds: f64) -> Self {
+        let each = |ns: Ns| (ns as f64 / rounds) as Ns;
+        Self { lost_ns: each(self.lost_ns), gain_ns: self.gain_ns.map(each) }
     }
 }
 
@@ -49,7 +50,7 @@ impl<'a> Run<'a> {
         let mut causes = BTreeMap::new();
         for (cause, lost_ns) in diagnosis.path.causes() {
             let is_costly = units::share(lost_ns, scope.span_ns()) >= MIN_REPLAYED_SHARE;
-            let gain = || (diagnosis.replay_ns - analysis.whatif(&[cause])).max(0);
+            let gain = || (diagnosis.replay_ns - analysis.span_without(&[cause])).max(0);
             causes.insert(
                 cause,
                 CauseTime { lost_ns, gain_ns: (cause.has_fix() && is_costly).then(gain) },
@@ -57,7 +58,7 @@ impl<'a> Run<'a> {
         }
         for joint in diagnosis.findings.iter().filter(|finding| finding.causes.len() > 1) {
             for &cause in &joint.causes {
-                causes.entry(cause).or_default().gain_ns = Some(joint.gain_ns);
+                causes.entry(cause).or_default().gain_ns = Some(joint.gain.span_ns);
             }
         }
         let findings = diagnosis.findings.iter().flat_map(|it| it.causes.iter().copied()).collect();

@@ -13,8 +13,6 @@ const MIN_CHANGE: f64 = 0.05;
 const MIN_NS: f64 = 1000.0;
 /// and below this many standard errors.
 const MIN_ERRORS: f64 = 3.0;
-/// Counts whose ratios differ by less than this come from the same loop.
-const SAME_RATIO: f64 = 0.05;
 
 /// The count, mean and spread of some durations.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -221,25 +219,4 @@ fn merge_families(groups: Vec<Group>) -> Vec<Group> {
         }
     }
     merged
-}
-
-/// How often each run went through its loop, if most of the work of both ran in one same ratio
-/// other than one. The work of that loop that ran least often counts the iterations.
-pub fn iterations(pairs: &[Pair]) -> Option<[u64; 2]> {
-    let ratio = |[a, b]: &[Sample; 2]| b.count as f64 / a.count as f64;
-    let totals =
-        [0, 1].map(|side| pairs.iter().map(|pair| pair.samples()[side].total).sum::<f64>());
-    let weight = |[a, b]: &[Sample; 2]| a.total / totals[0] + b.total / totals[1];
-    let mut matched =
-        Vec::from_iter(pairs.iter().filter(|pair| pair.is_matched()).map(Pair::samples));
-    matched.sort_by(|a, b| ratio(a).total_cmp(&ratio(b)));
-    let mut remaining = matched.iter().map(weight).sum::<f64>() / 2.0;
-    let median = ratio(matched.iter().find(|samples| {
-        remaining -= weight(samples);
-        remaining <= 0.0
-    })?);
-    matched.retain(|samples| (ratio(samples) / median - 1.0).abs() < SAME_RATIO);
-    let is_most = matched.iter().map(weight).sum::<f64>() > 1.0;
-    let counts = matched.iter().map(|samples| samples.map(|sample| sample.count)).min()?;
-    (is_most && median != 1.0 && counts[0] != counts[1]).then_some(counts)
 }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::checkup::{Bandwidth, Latency, Pair, Pipeline, Streams};
 use super::driver::{BUFFER_BYTES, Bench, Buffers, Result, STREAMS};
+use crate::quantile::median;
 use crate::trace::{MICROSECOND, MILLISECOND, Ns};
 
 /// Long enough that launch and wait overheads vanish beside it.
@@ -13,11 +14,6 @@ const REPEATS: usize = 7;
 
 fn since(start: Instant) -> Ns {
     start.elapsed().as_nanos() as Ns
-}
-
-fn median(mut samples: Vec<Ns>) -> Option<Ns> {
-    samples.sort_unstable();
-    samples.get(samples.len() / 2).copied()
 }
 
 /// The shortest time that the work took to finish. Other programs can only lengthen it.

@@ -1,6 +1,7 @@
 //! Takes the user's names out of a trace, before anything is made from it.
 
-use crate::trace::{Ending, Id, Scope, TextId, Trace, Work, is_forward, is_variant, names_step};
+use crate::analysis::names::{is_matrix_product, names_step};
+use crate::trace::{Ending, Id, Scope, TextId, Trace, Work};
 
 /// Replaces every path, command line and name that the user chose. Equal names stay equal, and
 /// times, sizes, line numbers and CUDA's own names stay as they are.
@@ -19,7 +20,7 @@ pub fn redact(trace: &mut Trace, scope: &mut Scope) {
         // The analysis knows collectives, a library's kernels and steps by a word of their names.
         let role = match &*trace.texts[name] {
             _ if trace.is_collective(name) => "nccl_kernel",
-            name if is_variant(name) => "gemm_kernel",
+            name if is_matrix_product(name) => "gemm_kernel",
             _ => "kernel",
         };
         note(Some(name), role);
@@ -37,8 +38,7 @@ pub fn redact(trace: &mut Trace, scope: &mut Scope) {
     for (text, role) in trace.texts.iter_mut().zip(roles) {
         let role = if scope.filter.chooses_range(text) { "chosen" } else { role.unwrap_or("name") };
         let count = counts.entry(role).and_modify(|count| *count += 1).or_insert(1);
-        let method = if role == "function" && is_forward(text) { ".forward" } else { "" };
-        *text = format!("{role}_{count}{method}").into();
+        *text = format!("{role}_{count}").into();
     }
     scope.filter.range = scope.filter.range.take().map(|_| "chosen_*".into());
 

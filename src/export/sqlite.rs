@@ -80,9 +80,9 @@ fn write_findings(database: &Connection, subject: &Subject) -> Result<()> {
         insert.execute(params![
             rank,
             Cause::join(&finding.causes),
-            finding.gain_ns,
+            finding.gain.span_ns,
             finding.lost_ns,
-            finding.predicted_ns,
+            finding.has_fix().then(|| subject.scope.span_ns() - finding.gain.span_ns),
             site.map(|frame| subject.trace.frame_site(frame)),
             worst.start,
             worst.end,

@@ -3,13 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::tracks::Record;
+use crate::analysis::rounds::Rounds;
 use crate::causes::{Analysis, Cause, Diagnosis, Finding, IdleSlice, LastWait, StreamGaps};
 use crate::graph::{Dependency, Node, NodeId};
 use crate::report::findings::Findings;
 use crate::report::hang::{self, Hang};
 use crate::stats;
 use crate::trace::{
-    CallId, Frame, IdVec, Interval, MICROSECOND, Ns, OpId, Phases, Scope, StackId, StreamId, Trace,
+    CallId, Frame, IdVec, Interval, MICROSECOND, Ns, OpId, Scope, StackId, StreamId, Trace,
 };
 
 const NOTABLE_COST: Ns = 20 * MICROSECOND;
@@ -89,7 +90,7 @@ impl<'a> Subject<'a> {
         let (hang, ran_dry_after) = (hang::tell(trace), stream_gaps(trace, scope));
         let gaps = ran_dry_after.entries().filter_map(|(after, &before)| Some((before?, after)));
         let stream_gaps = StreamGaps::new(&analysis, gaps);
-        let phases = phases(analysis.phases(), scope);
+        let phases = phases(analysis.rounds(), scope);
         // The analysis sees only work that ran, so a final stall is the hang's to explain.
         let root = hang.as_ref().and_then(|hang| hang.causes.first().copied());
         for device in BTreeSet::from_iter(scope.ops(trace).map(|(op, _)| trace.device_of(op))) {
@@ -218,7 +219,7 @@ fn unfinished(trace: &Trace, hang: Option<&Hang>) -> BTreeMap<CallId, (StreamId,
     hang.streams.iter().map(|it| it.oldest).chain(in_chains).filter_map(place).collect()
 }
 
-fn phases(Phases { steady, steps }: &Phases, scope: &Scope) -> Vec<(Phase, Interval)> {
+fn phases(Rounds { steady, steps, .. }: &Rounds, scope: &Scope) -> Vec<(Phase, Interval)> {
     let start_up = Interval::new(scope.span.hull().start, steady.start);
     let steps = steps.iter().flat_map(|steps| (1..).map(Phase::Step).zip(steps.iter()));
     (start_up.duration() > 0)

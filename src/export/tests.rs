@@ -42,7 +42,7 @@ fn redaction_changes_no_finding() {
     ];
     let gains = |trace: &Trace, scope: &Scope| {
         let findings = Subject::new(trace, scope).diagnosis.findings;
-        Vec::from_iter(findings.into_iter().map(|finding| (finding.causes, finding.gain_ns)))
+        Vec::from_iter(findings.into_iter().map(|finding| (finding.causes, finding.gain.span_ns)))
     };
     for path in paths {
         let mut trace = fixture(path);

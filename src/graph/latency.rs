@@ -84,8 +84,7 @@ impl Samples {
 
     pub fn finish(self) -> Latencies {
         let learn = |(_, mut kept): (usize, Vec<Ns>)| {
-            kept.sort_unstable();
-            let median = *kept.get(kept.len().checked_sub(1)? / 2)?;
+            let median = crate::quantile::median(kept.iter().copied())?;
             kept.retain(|latency| (latency - median).abs() <= STALL);
             // The mean, since latencies add up along a path.
             Some(Latency { usual: kept.iter().sum::<Ns>() / kept.len() as Ns, median })

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::faults::error_of;
-use crate::trace::{Api, CallId, CallKind, Ns, Scope, Steps, Trace};
+use crate::trace::{Api, CallId, CallKind, Ns, Scope, Trace};
 
 /// Growth in fewer steps is a warm-up, or one large input.
 const GROWING_STEPS: usize = 3;
@@ -78,7 +78,7 @@ impl Holdings {
 }
 
 fn growth(trace: &Trace, history: &[(Ns, u64)]) -> Option<(usize, u64)> {
-    let steps = Steps::find(trace, &Scope::whole(trace))?;
+    let steps = crate::analysis::rounds::Rounds::find(trace, &Scope::whole(trace)).steps?;
     let at = |time: Ns| {
         history[..history.partition_point(|it| it.0 <= time)].last().map_or(0, |it| it.1)
     };

@@ -207,7 +207,5 @@ impl Rank {
 
 /// The lower one of two, so that of two ranks the faster sets the standard.
 fn median(values: impl Iterator<Item = Ns>) -> Ns {
-    let mut values = Vec::from_iter(values);
-    values.sort_unstable();
-    values.get(values.len().saturating_sub(1) / 2).copied().unwrap_or(0)
+    crate::quantile::median(values).unwrap_or(0)
 }

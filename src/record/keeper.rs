@@ -28,6 +28,8 @@ pub struct Keeping<'a> {
     pub limit: u64,
     pub keep: Option<Ns>,
     pub steps: Option<usize>,
+    /// Says what a step is, if the user has.
+    pub filter: crate::trace::Filter,
     pub slow_factor: Option<f64>,
     pub shows_status: bool,
     /// Called on the keeper's thread. Nothing is removed meanwhile.
@@ -143,7 +145,7 @@ impl Keeping<'_> {
             return false;
         };
         let wanted = self.steps.map(|count| count + SPARE_STEPS);
-        let new = keeper.rhythm.glance(lead, wanted.unwrap_or(ENOUGH));
+        let new = keeper.rhythm.glance(lead, &self.filter, wanted.unwrap_or(ENOUGH));
         let Some(it) = &keeper.rhythm.current else { return false };
         let is_slow = |step: &Interval| {
             self.slow_factor

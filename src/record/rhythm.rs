@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use crate::analysis::rounds::Rounds;
 use crate::import::spool::headers::ProcessHeader;
 use crate::import::spool::{self, Supervision};
 use crate::spool::format::header;
-use crate::trace::{Interval, IntervalSet, Ns, SECOND, Scope, Steps, Work};
+use crate::trace::{Filter, Interval, IntervalSet, Ns, SECOND, Scope, Work};
 
 /// Each glance goes back this far before the last step that is known.
 const OVERLAP: (Ns, Ns) = (2 * SECOND, 12);
@@ -51,7 +52,7 @@ impl Loop {
 
 impl Rhythm {
     /// Returns the steps that are new. `kept` of them are remembered.
-    pub fn glance(&mut self, lead: &ProcessHeader, kept: usize) -> Vec<Interval> {
+    pub fn glance(&mut self, lead: &ProcessHeader, filter: &Filter, kept: usize) -> Vec<Interval> {
         let Some(end) = lead.time(header::FLUSHED) else { return Vec::new() };
         let written = lead.count(header::WRITTEN);
         self.history.push_back((end, written));
@@ -66,29 +67,31 @@ impl Rhythm {
         let wanted =
             self.current.as_ref().map(|it| it.last() - OVERLAP.0.max(OVERLAP.1 * it.step_ns));
         let window = Interval::new(wanted.unwrap_or(0).max(affordable), end);
-        let supervision =
-            Supervision { is_glance: true, ..Supervision::default().of_window(window) };
+        // Only symbols show a line of native code.
+        let is_glance =
+            filter.step.as_ref().is_none_or(|it| !it.contains(':') || it.contains(".py:"));
+        let supervision = Supervision { is_glance, ..Supervision::default().of_window(window) };
         let Ok(trace) = spool::read_processes(std::slice::from_ref(lead), &supervision) else {
             return Vec::new();
         };
-        let scope = Scope::whole(&trace);
-        let runs_kernels = |steps: &Steps| {
-            let inside = scope.within(steps.hull());
+        let Ok(scope) = Scope::new(&trace, filter) else { return Vec::new() };
+        let runs_kernels = |rounds: &Rounds| {
+            let inside = scope.within(rounds.steady);
             inside
                 .ops(&trace)
                 .any(|(id, _)| matches!(trace.work(id), Work::Kernel(_) | Work::Graph { .. }))
         };
         self.current.iter_mut().for_each(|it| it.is_going = false);
-        let Some(steps) = Steps::find(&trace, &scope).filter(runs_kernels) else {
+        let Some(steps) =
+            Some(Rounds::find(&trace, &scope)).filter(runs_kernels).and_then(|it| it.steps)
+        else {
             return Vec::new();
         };
 
         let (hull, steady) = (steps.hull(), scope.within(steps.hull()));
         let busy = IntervalSet::from_iter(steady.ops(&trace).map(|(_, op)| op.interval()));
         self.busy_share = crate::units::share(busy.length_within(hull), hull.duration());
-        let mut durations = steps.durations(&scope);
-        durations.sort_unstable();
-        let step_ns = durations[durations.len() / 2].max(1);
+        let step_ns = crate::quantile::median(steps.durations(&scope)).unwrap_or(0).max(1);
         let ops_per_step = steady.ops(&trace).count() as f64 / steps.count() as f64;
         let bounds = Vec::from_iter(steps.bounds.iter().map(|it| lead.epoch() + it.time));
         let is_same = |it: &Loop| {

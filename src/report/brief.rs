@@ -10,7 +10,7 @@ use super::{DataQuality, Headline, Page, Section, Study};
 use crate::causes::{Analysis, Diagnosis};
 use crate::progress::Task;
 use crate::stats::{self, Usage};
-use crate::trace::{Interval, Ns, Scope};
+use crate::trace::{Interval, Ns, Scope, Trace};
 use crate::units::{count, duration, percent};
 
 const STREAMS: usize = 4;
@@ -19,11 +19,19 @@ const STEPS_DRAWN: usize = 3;
 
 /// The time that the headline is about.
 pub fn steady_window(analysis: &Analysis, scope: &Scope) -> Interval {
-    if analysis.has_rounds() { analysis.phases().steady } else { scope.span.hull() }
+    let (steady, hull) = (analysis.rounds().steady, scope.span.hull());
+    // A short start-up is not worth two different lengths on one screen.
+    if analysis.rounds().repeats() || 2 * scope.clip(steady) < scope.span_ns() {
+        steady
+    } else {
+        hull
+    }
 }
 
-pub fn rounds(diagnosis: &Diagnosis) -> Option<String> {
-    let steps = diagnosis.steps.as_ref().map(|steps| count(steps.count, "step"));
+pub fn rounds(trace: &Trace, diagnosis: &Diagnosis) -> Option<String> {
+    let steps = diagnosis.steps.as_ref().map(|steps| {
+        super::steps::named(trace, steps.count, steps.site, steps.annotation.as_deref())
+    });
     steps.or(diagnosis.requests.as_ref().map(|it| count(it.count, "request")))
 }
 
@@ -36,7 +44,7 @@ pub fn write(out: &mut dyn Write, mut page: Page, study: Study) -> io::Result<()
     let ((diagnosis, _), usage) =
         &rayon::join(|| study.diagnose(analysis, false), || study.usage(steady));
     drop(bar);
-    page.heading(&Headline { trace, scope: steady, usage }.sentence_of(rounds(diagnosis)));
+    page.heading(&Headline { trace, scope: steady, usage }.sentence_of(rounds(trace, diagnosis)));
     let length = page.as_str().len();
     let trouble = Trouble::new(trace);
     trouble.text(&mut page);
@@ -50,7 +58,7 @@ pub fn write(out: &mut dyn Write, mut page: Page, study: Study) -> io::Result<()
     DataQuality::new(trace, scope).text(&mut page);
     if is_timed && !usage.streams.is_empty() {
         StepSpread { trace, diagnosis }.text(&mut page);
-        if diagnosis.unit_ns().is_none() {
+        if !diagnosis.repeats() {
             page.blank();
         }
         page.paragraph(&overlap(analysis, usage, study.survey.is_none()));
@@ -123,7 +131,7 @@ fn doubt(diagnosis: &Diagnosis, span_ns: Ns) -> Option<String> {
 
 /// The steps in a row that are most like the median.
 fn typical_steps(analysis: &Analysis, diagnosis: &Diagnosis) -> Option<(Interval, String)> {
-    let (steps, median) = (analysis.phases().steps.as_ref()?, diagnosis.steps.as_ref()?.median_ns);
+    let (steps, median) = (analysis.rounds().steps.as_ref()?, diagnosis.steps.as_ref()?.median_ns);
     let (durations, drawn) = (steps.durations(analysis.scope()), STEPS_DRAWN.min(steps.count()));
     let oddness = |row: &[Ns]| row.iter().map(|time| (time - median).abs()).sum::<Ns>();
     let is_unbroken = |&(first, row): &(usize, &[Ns])| {

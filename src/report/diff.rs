@@ -3,7 +3,7 @@
 use super::Column::{Left, Name, Prose, Right};
 use super::{DataQuality, Page, Section, Table, each};
 use crate::causes::Cause;
-use crate::diff::{Diff, Pair, Reason, Run};
+use crate::diff::{Diff, Pair, Reason, Run, Unit};
 use crate::trace::{Ns, Severity};
 use crate::units::{self, duration, signed_duration};
 
@@ -127,10 +127,15 @@ impl Section for DiffReport<'_> {
         for (side, name) in SIDES.iter().zip(&self.names) {
             page.hanging(&format!("{side}  "), name);
         }
-        if let Some(([a, b], unit)) = self.diff.iterations.zip(self.diff.unit()) {
-            page.paragraph(&format!("Times are per {unit}: A ran {a} and B ran {b}."));
+        if let Some((unit, [a, b])) = self.diff.unit {
+            page.paragraph(&format!(
+                "Times are per {}: A ran {a:.0} and B ran {b:.0}.",
+                unit.name()
+            ));
         }
-        if let Some([a, b]) = self.diff.steady.map(|steady| steady.start_up_ns.map(duration)) {
+        if let Some([a, b]) =
+            self.diff.basis.start_up_ns.filter(|it| *it != [0; 2]).map(|it| it.map(duration))
+        {
             page.paragraph(&format!(
                 "Start-up is left out: {a} of A's span and {b} of B's. --whole compares all of both runs."
             ));
@@ -167,6 +172,8 @@ results! {
     {
         verdict: String = diff.sentence(SIDES),
         change: &'static str = diff.slower().map_or("none", |side| ["faster", "slower"][side]),
+        comparable: bool = diff.doubt().is_none(),
+        unit: Option<&'static str> = diff.unit.map(|it| it.0.name()),
         causes: Vec<Cause> = diff.blamed().collect(),
         reasons: Vec<ReasonTime> = each(&diff.reasons, ReasonTime::new),
         noise_ns: Ns = diff.noise_ns,
@@ -186,9 +193,9 @@ results! {
     with [span, busy, idle, overlap, hidden] = FIGURES.map(|(_, figure)| diff.both(figure)[side]);
     {
         path: String = path.into(),
-        iterations: Option<u64> = diff.iterations.map(|counts| counts[side]),
-        steps: Option<u64> = diff.steady.and_then(|steady| steady.steps).map(|counts| counts[side]),
-        start_up_ns: Option<Ns> = diff.steady.map(|steady| steady.start_up_ns[side]),
+        iterations: Option<u64> = diff.unit.map(|(_, counts)| counts[side].round() as u64),
+        steps: Option<u64> = diff.unit.filter(|it| it.0 == Unit::Step).map(|(_, counts)| counts[side].round() as u64),
+        start_up_ns: Option<Ns> = diff.basis.start_up_ns.map(|it| it[side]),
         mean_concurrency: f64 = diff.runs[side].mean_concurrency(),
         span_ns: Ns = span,
         busy_ns: Ns = busy,

@@ -14,7 +14,16 @@ impl Diff<'_> {
             return format!("{name} hung after {time}, and `cuwhy report` says why.");
         }
         let [a, b] = self.spans();
-        let per = self.unit().map_or(String::new(), |unit| format!(" per {unit}"));
+        if let Some(doubt) = self.doubt() {
+            let [a, b] = [a, b].map(duration);
+            return format!(
+                "These runs cannot be compared, since {doubt}. {} takes {a} and {} {b}. If they do the same \
+                 work, name it with --step, --requests or --range.",
+                capitalised(names[0]),
+                names[1]
+            );
+        }
+        let per = self.unit.map_or(String::new(), |(unit, _)| format!(" per {}", unit.name()));
         let times = format!("{} → {}{per}", duration(a), duration(b));
         let Some(slow) = self.slower() else {
             return match a == b {

@@ -4,23 +4,47 @@ use super::{each, incident};
 use crate::causes::{self, Cause, Confidence, Diagnosis, Instance};
 use crate::trace::{Frame, Ns, OpId, Trace};
 
+/// What a gain can be taken off.
+pub struct Units<'a> {
+    pub diagnosis: &'a Diagnosis,
+    pub span_ns: Ns,
+}
+
 results! {
+    /// What a fix gains, in each unit that the trace has. The text prints the last that is there.
+    struct Gain(gain: causes::Gain, units: &Units)
+    with Diagnosis { steps, requests, .. } = units.diagnosis;
+    with recurring = if gain.is_once { 0 } else { gain.shown_ns };
+    {
+        gain_ns: Ns = gain.span_ns,
+        predicted_ns: Ns = units.span_ns - gain.span_ns,
+        step_gain_ns: Option<Ns> = steps.as_ref().map(|_| gain.recorded_ns),
+        untraced_step_gain_ns: Option<Ns> = steps.as_ref().map(|_| recurring),
+        p99_gain_ns: Option<Ns> = requests.as_ref().map(|_| recurring),
+        steady_gain_ns: Option<Ns> = (!units.diagnosis.repeats()).then_some(recurring),
+    }
+
     /// A fix, and what it would gain.
-    pub struct Finding(trace: &Trace, finding: &causes::Finding, diagnosis: &Diagnosis) {
+    pub struct Finding(trace: &Trace, finding: &causes::Finding, units: &Units)
+    with gain = Gain::new(finding.gain, units);
+    {
         /// More than one if they hide each other.
         pub causes: Vec<Cause> = finding.causes.clone(),
         lost_ns: Ns = finding.lost_ns,
         /// What the fix takes off the span.
-        pub gain_ns: Ns = finding.gain_ns,
+        pub gain_ns: Ns = gain.gain_ns,
         /// The span after the fix. Absent for a cause that has no fix.
-        pub predicted_ns: Option<Ns> = finding.predicted_ns,
+        pub predicted_ns: Option<Ns> = finding.has_fix().then_some(gain.predicted_ns),
         /// What the fix takes off the mean step: 0 for a cost that is paid once. Absent without steps.
-        pub step_gain_ns: Option<Ns> =
-            diagnosis.steps.as_ref().map(|_| finding.step.map_or(0, |it| it.recorded_ns)),
+        pub step_gain_ns: Option<Ns> = gain.step_gain_ns,
+        /// The same for the step without the tracer's own cost. This is the gain that the text prints.
+        pub untraced_step_gain_ns: Option<Ns> = gain.untraced_step_gain_ns,
+        p99_gain_ns: Option<Ns> = gain.p99_gain_ns,
+        steady_gain_ns: Option<Ns> = gain.steady_gain_ns,
         /// The p99 of requests after the fix. Absent without requests, or without a fix.
-        pub predicted_p99_ns: Option<Ns> = (diagnosis.requests.as_ref())
-            .zip(finding.predicted_ns.and(finding.step))
-            .map(|(requests, gain)| (requests.p99_ns - gain.recorded_ns).max(0)),
+        pub predicted_p99_ns: Option<Ns> = (units.diagnosis.requests.as_ref())
+            .zip(gain.p99_gain_ns.filter(|_| finding.has_fix()))
+            .map(|(requests, gain)| (requests.p99_ns - gain).max(0)),
         /// What the host was doing, such as `data-loading`.
         pub reason: Option<&'static str> = finding.reason().map(causes::Reason::name),
         /// How far the gain can be trusted.
@@ -29,15 +53,17 @@ results! {
         pub site: Option<String> = finding.site().map(|frame| trace.frame_site(frame)),
         /// The gain is that site's alone, although the cause is at others too.
         pub only_this_site: bool = finding.is_for_one_site(),
-        everywhere_ns: Option<Ns> = finding.everywhere_ns,
+        everywhere_ns: Option<Ns> = finding.everywhere.map(|it| units.span_ns - it.span_ns),
+        everywhere: Option<Gain> = finding.everywhere.map(|it| Gain::new(it, units)),
+        margin_ns: Option<Ns> = finding.margin_ns(),
         /// One for each cause.
         pub parts: Vec<Part> =
-            each(&finding.parts, |part| Part::new(trace, part, finding.predicted_ns.is_some())),
-        related: Vec<Related> = each(&finding.related, Related::new),
+            each(&finding.parts, |part| Part::new(trace, part, finding.has_fix(), units)),
+        related: Vec<Related> = each(&finding.related, |it| Related::new(it, units)),
     }
 
     /// One cause's part in a finding.
-    pub struct Part(trace: &Trace, part: &causes::Part, has_fix: bool) {
+    pub struct Part(trace: &Trace, part: &causes::Part, has_fix: bool, units: &Units) {
         /// Why the time was lost.
         pub cause: Cause = part.cause,
         reason: Option<&'static str> = part.reason.map(causes::Reason::name),
@@ -52,6 +78,7 @@ results! {
         range: Option<String> = part.instance.range.clone(),
         inferred: bool = part.instance.is_inferred,
         instance: WorstCase = WorstCase::new(trace, &part.instance),
+        alone: Option<Gain> = part.alone.map(|it| Gain::new(it, units)),
         /// What to change.
         pub fix: String = part.fix.clone(),
         /// What the prediction takes for granted.
@@ -74,9 +101,11 @@ results! {
         text: String = incident::sentence(trace, instance),
     }
 
-    struct Related(related: &causes::Related) {
+    struct Related(related: &causes::Related, units: &Units) {
         causes: Vec<Cause> = related.causes.clone(),
-        predicted_ns: Ns = related.predicted_ns(),
+        #[serde(flatten)]
+        gain: Gain = Gain::new(related.gain, units),
+        alone: Option<Gain> = related.alone.map(|it| Gain::new(it, units)),
         instead: bool = related.is_alternative,
     }
 }

@@ -3,9 +3,9 @@
 use super::Column::{Left, Prose, Right};
 use super::steps::StartUp;
 use super::{Page, Section, Table, incident, verdict, with_share};
-use crate::causes::{Cause, Confidence, Diagnosis, Finding, Part, Related};
-use crate::trace::{MILLISECOND, Ns, Trace};
-use crate::units::{capitalised, duration};
+use crate::causes::{Cause, Diagnosis, Finding, Gain, Part, Related, WORTH_FIXING};
+use crate::trace::{Ns, Trace};
+use crate::units::{capitalised, duration, percent};
 
 /// The rows of the table in a brief report.
 const BRIEFLY_LISTED: usize = 3;
@@ -50,30 +50,30 @@ impl Findings<'_> {
     /// The leading findings: the first in full, and the fixes of the next.
     pub fn briefly(&self, page: &mut Page) {
         let all = &self.diagnosis.findings;
-        let recurring = all.iter().take_while(|finding| !self.is_paid_once(finding)).count();
-        let matters = |finding: &&Finding| {
-            let (gain, time) = self.gain(finding);
-            100 * gain >= time
-                || finding.predicted_ns.is_none()
-                    && (20 * finding.lost_ns >= self.span_ns || self.diagnosis.requests.is_some())
+        // A server's only cost outside its requests is the time between them.
+        let is_listed = |it: &&Finding| !it.gain.is_once || self.diagnosis.requests.is_some();
+        let recurring = all.iter().take_while(is_listed).count();
+        let matters = |finding: &&Finding| match finding.has_fix() {
+            true => finding.gain.is_at_least(1),
+            false => 20 * finding.lost_ns >= self.span_ns || self.diagnosis.requests.is_some(),
         };
         let listed =
             &all[..all[..recurring].iter().take(BRIEFLY_LISTED).take_while(matters).count()];
         self.overview(page, listed);
         self.costs_after_start_up(&all[recurring..]).inspect(|text| page.paragraph(text));
         for (index, finding) in listed.iter().enumerate() {
-            let (gain, time) = self.gain(finding);
-            if index == 0 && (20 * gain >= time || finding.predicted_ns.is_none()) {
+            let is_worth_it = finding.gain.is_at_least(WORTH_FIXING);
+            if index == 0 && (is_worth_it || !finding.has_fix()) {
                 let mut story = self.story(finding);
                 // The verdict has said it.
                 story.retain(|it| {
-                    finding.predicted_ns.is_none()
+                    !finding.has_fix()
                         || it != &self.summary(finding, &finding.parts[0])
                         || finding.parts.len() > 1
                         || it.contains("inferred")
                 });
                 tell(page, index, &story);
-            } else if 20 * gain >= time {
+            } else if is_worth_it {
                 let fixes = finding.parts.iter().map(|part| format!("Fix: {}", part.fix));
                 tell(page, index, &Vec::from_iter(fixes));
             }
@@ -81,13 +81,13 @@ impl Findings<'_> {
     }
 
     fn overview(&self, page: &mut Page, listed: &[Finding]) {
-        let Diagnosis { steady_from, graph_breaks, .. } = self.diagnosis;
+        let Diagnosis { graph_breaks, .. } = self.diagnosis;
         page.paragraph(&verdict::sentence(self.trace, self.diagnosis));
         if !listed.is_empty() {
             page.table(&self.table(listed));
         }
         self.diagnosis.requests.iter().for_each(|it| page.paragraph(&verdict::idleness(it)));
-        if !graph_breaks.is_empty() && listed.iter().any(|it| self.gain(it).0 > 0) {
+        if !graph_breaks.is_empty() && listed.iter().any(|it| it.gain.shown_ns > 0) {
             let lines = graph_breaks.iter().take(3).map(|frame| self.trace.frame_site(frame));
             page.paragraph(&format!(
                 "torch.compile has to break its graph at {}. Keep tensors out of Python \
@@ -96,9 +96,6 @@ impl Findings<'_> {
             ));
         }
         StartUp(self.diagnosis).text(page);
-        if let Some(from) = steady_from.filter(|_| self.diagnosis.unit_ns().is_none()) {
-            page.paragraph(&format!("No loop was found, and most of this run is start-up. For the rest alone, use `cuwhy report` with --from {}ms.", from / MILLISECOND + 1));
-        }
         verdict::limit(self.diagnosis).inspect(|limit| page.paragraph(limit));
     }
 
@@ -106,50 +103,45 @@ impl Findings<'_> {
     fn costs_after_start_up(&self, once: &[Finding]) -> Option<String> {
         let from = self.diagnosis.steps.as_ref()?.hull.start;
         let is_later = |finding: &&Finding| finding.parts[0].instance.interval.start > from;
-        let finding = once.iter().find(is_later).filter(|it| 20 * it.gain_ns >= self.span_ns)?;
+        let finding =
+            once.iter().find(is_later).filter(|it| 20 * it.gain.span_ns >= self.span_ns)?;
         let part = &finding.parts[0];
         Some(format!(
             "Later, and once, {} costs {} ({}). {}",
             label(part),
-            duration(finding.gain_ns),
+            duration(finding.gain.span_ns),
             self.place(part),
             part.fix
         ))
     }
 
-    fn unit(&self) -> &'static str {
+    /// What follows a gain's figure.
+    pub fn unit(&self, gain: Gain) -> &'static str {
         match self.diagnosis {
+            Diagnosis { requests: Some(_), .. } if gain.is_once => " in all",
+            _ if gain.is_once => " once",
             Diagnosis { steps: Some(_), .. } => " a step",
             Diagnosis { requests: Some(_), .. } => " at p99",
             _ => "",
         }
     }
 
-    fn is_paid_once(&self, finding: &Finding) -> bool {
-        self.diagnosis.steps.is_some() && finding.step.is_none()
-    }
-
-    /// What the fix takes off an untraced step or p99, or else off the span; and off how much.
-    fn gain(&self, finding: &Finding) -> (Ns, Ns) {
-        match finding.step.zip(self.diagnosis.unit_ns()) {
-            Some((gain, time)) => (gain.untraced_ns.min(time), time),
-            None => (finding.gain_ns, self.span_ns),
-        }
-    }
-
     fn table(&self, listed: &[Finding]) -> Table {
-        let heading = format!("gain{}", self.unit());
+        let heading = format!("gain{}", self.unit(Gain::default()));
         let mut table = Table::new([Right("#"), Right(&heading), Left("cause"), Prose("where")]);
         for (index, finding) in listed.iter().enumerate() {
-            let gain = match self.gain(finding) {
-                _ if finding.predicted_ns.is_none() => "none".into(),
-                (gain, _) if self.is_paid_once(finding) => format!("{} once", duration(gain)),
-                (gain, time) => with_share(gain, time),
+            let gain = match finding.gain {
+                _ if !finding.has_fix() => "none".into(),
+                gain if gain.is_once => format!("{}{}", duration(gain.shown_ns), self.unit(gain)),
+                gain => with_share(gain.shown_ns, gain.of_ns),
             };
             let mut lead = [(index + 1).to_string(), gain];
             for (position, part) in finding.parts.iter().enumerate() {
                 let cause = format!("{}{}", if position > 0 { "+ " } else { "" }, label(part));
-                table.row(std::mem::take(&mut lead).into_iter().chain([cause, self.place(part)]));
+                let alone =
+                    part.alone.map(|it| format!(" ({} alone)", percent(it.shown_ns, it.of_ns)));
+                let place = self.place(part) + &alone.unwrap_or_default();
+                table.row(std::mem::take(&mut lead).into_iter().chain([cause, place]));
             }
         }
         table
@@ -227,50 +219,40 @@ impl Findings<'_> {
             story.extend(self.whereabouts(part));
             story.push(format!("Fix: {}", part.fix));
         }
-        let (gain, time) = self.gain(finding);
-        let unit = if finding.step.is_some() { self.unit() } else { "" };
-        let after = |step_gain: Option<Ns>, span: Ns| {
-            duration(
-                step_gain
-                    .filter(|_| finding.step.is_some())
-                    .map_or(span, |gain| (time - gain).max(0)),
-            )
-        };
-        if finding.predicted_ns.is_some() {
+        let (gain, unit) =
+            (finding.gain, if finding.gain.is_once { "" } else { self.unit(finding.gain) });
+        if finding.has_fix() {
             let assumes = Vec::from_iter(finding.parts.iter().map(|part| part.assumes.as_str()));
-            let together = if assumes.len() > 1 {
-                " with all of these fixes, as each hides the others"
-            } else {
-                ""
+            let together = if assumes.len() > 1 { " with all of these fixes" } else { "" };
+            let (left, doubt) = match finding.margin_ns() {
+                Some(margin) => {
+                    let [least, most] =
+                        [(gain.left_ns() - margin).max(0), gain.left_ns() + margin].map(duration);
+                    (format!("between {least} and {most}"), " Confidence is low.")
+                }
+                None => (duration(gain.left_ns()), ""),
             };
-            let margin = (gain as f64 * finding.doubt) as Ns;
-            let left = match finding.confidence {
-                Confidence::Low => format!(
-                    "between {} and {}",
-                    duration((time - gain - margin).max(0)),
-                    duration(time - gain + margin)
-                ),
-                _ => duration(time - gain),
-            };
-            story.push(format!(
-                "Estimate: {} → {left}{unit}{together}, if {}.{}",
-                duration(time),
-                assumes.join("; and if "),
-                if finding.confidence == Confidence::Low { " Confidence is low." } else { "" }
-            ));
+            let (before, assumes) = (duration(gain.of_ns), assumes.join("; and if "));
+            story
+                .push(format!("Estimate: {before} → {left}{unit}{together}, if {assumes}.{doubt}"));
         }
-        let step_gain = finding.step.and_then(|step| step.everywhere_ns);
-        let everywhere = finding.everywhere_ns.map(|span| after(step_gain, span));
-        let everywhere =
-            everywhere.filter(|_| step_gain.is_none_or(|all| 20 * (all - gain) >= time));
+        let alone = finding.parts.iter().filter_map(|part| {
+            Some(format!("{} alone leaves {}", part.cause, duration(part.alone?.left_ns())))
+        });
+        let alone = Vec::from_iter(alone);
+        if !alone.is_empty() {
+            story.push(format!("Each fix needs the others: {}.", alone.join(", ")));
+        }
+        let adds_much = |all: &Gain| {
+            Gain { shown_ns: all.shown_ns - gain.shown_ns, ..gain }.is_at_least(WORTH_FIXING)
+        };
+        let everywhere = finding.everywhere.filter(adds_much).map(|all| duration(all.left_ns()));
         story.extend(everywhere.map(|time| match finding.causes[..] {
             [Cause::LaunchBound] => format!("With all launches in a CUDA graph: {time}."),
             _ if finding.reason().is_some() => format!("With all host work gone: {time}."),
             _ => format!("Fixing it at every call site: {time}."),
         }));
-        let related =
-            |it: &Related| tell_related(finding, it, &after(it.step_gain_ns, it.predicted_ns()));
-        story.extend(finding.related.iter().map(related));
+        story.extend(finding.related.iter().map(|it| tell_related(finding, it)));
         story
     }
 }
@@ -281,8 +263,10 @@ fn label(part: &Part) -> String {
         .map_or(part.cause.to_string(), |reason| format!("{}: {}", part.cause, reason.name()))
 }
 
-fn tell_related(finding: &Finding, related: &Related, time: &str) -> String {
-    let causes = Cause::join(&related.causes);
+fn tell_related(finding: &Finding, related: &Related) -> String {
+    let (causes, time) = (Cause::join(&related.causes), duration(related.gain.left_ns()));
+    let alone =
+        related.alone.map(|it| format!(" Alone, that gains {}.", percent(it.shown_ns, it.of_ns)));
     let is_wait = finding.parts.iter().any(|part| part.instance.is_host_wait);
     match related.is_alternative {
         true if is_wait && related.causes == [Cause::HostWork] => format!(
@@ -290,6 +274,6 @@ fn tell_related(finding: &Finding, related: &Related, time: &str) -> String {
              instead: {time}."
         ),
         true => format!("Fixing {causes} instead: {time}."),
-        false => format!("Fixing {causes} as well: {time}."),
+        false => format!("Fixing {causes} as well: {time}.{}", alone.unwrap_or_default()),
     }
 }

@@ -34,7 +34,9 @@ pub fn sentence(trace: &Trace, instance: &Instance) -> String {
         Incident::Latent => {
             "has nothing left to wait for, but it will once the other causes are fixed".into()
         }
-        Incident::RanAlone => format!("takes {time}, and that stream runs no kernel meanwhile"),
+        Incident::RanAlone(time) => {
+            format!("takes {}, and that stream runs nothing else meanwhile", duration(time))
+        }
         Incident::StartedLibrary => {
             format!("takes {time}, as it does when a library starts up and loads")
         }

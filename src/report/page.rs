@@ -55,10 +55,13 @@ impl Page {
         }
     }
 
-    /// A bold paragraph after an empty line.
+    /// A bold paragraph after an empty line. A row of facts is broken between two of them.
     pub fn heading(&mut self, text: &str) {
         self.blank();
-        for line in wrap(&sanitise(text), WIDTH) {
+        let text = sanitise(text);
+        let last_fact = text.rsplit_once(" · ").filter(|_| text.width() > WIDTH);
+        let parts = last_fact.map_or(vec![&*text], |(first, last)| vec![first, last]);
+        for line in parts.into_iter().flat_map(|part| wrap(part, WIDTH)) {
             self.styled_line("1", &line);
         }
     }

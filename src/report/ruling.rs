@@ -1,9 +1,10 @@
 //! What `check` found, in words.
 
 use super::each;
+use crate::analysis::rounds::Rounds;
 use crate::check::{self, Grounds, Judgement, Lack, Status};
 use crate::diff::Diff;
-use crate::trace::{Ns, Phases, Severity, Trace};
+use crate::trace::{Ns, Severity, Trace};
 use crate::units::{count, duration, instant, percent};
 
 results! {
@@ -50,8 +51,8 @@ results! {
     }
 }
 
-pub fn tell(trace: &Trace, Judgement { rulings, phases, unused, allowed }: Judgement) -> Check {
-    let mut notes = each(phases, steady_note);
+pub fn tell(trace: &Trace, Judgement { rulings, steady, unused, allowed }: Judgement) -> Check {
+    let mut notes = each(steady, |it| steady_note(trace, it));
     notes.extend(unused.into_iter().map(|(exception, lacks_stacks)| {
         let hint = if lacks_stacks { ": this trace has no call stacks" } else { "" };
         format!("The exception for {exception} excused nothing{hint}.")
@@ -68,10 +69,15 @@ pub fn tell_difference(diff: &Diff) -> String {
     diff.sentence(["the baseline", "this run"])
 }
 
-fn steady_note((Phases { steady, steps }, is_all): (Phases, bool)) -> String {
+fn steady_note(
+    trace: &Trace,
+    (Rounds { steady, steps, requests }, is_all): (Rounds, bool),
+) -> String {
     let (from, to) = (instant(steady.start), instant(steady.end));
-    match steps {
-        Some(steps) => format!("Judged {}, from {from} to {to}.", count(steps.count(), "step")),
+    let steps =
+        steps.map(|it| super::steps::named(trace, it.count(), it.site, it.annotation.as_deref()));
+    match steps.or(requests.map(|it| count(it.all.len(), "request"))) {
+        Some(rounds) => format!("Judged {rounds}, from {from} to {to}."),
         None if is_all => "No loop was found, so all was judged.".into(),
         None => format!("No loop was found. Judged what follows the set-up, from {from} to {to}."),
     }
@@ -87,6 +93,7 @@ fn message(trace: &Trace, grounds: Grounds) -> String {
         Grounds::Slight(time, limit) => {
             format!("it held work up for {}, which is below {limit}.", duration(time))
         }
+        Grounds::Unlike(sentence) => sentence,
         Grounds::Unseen(why) => format!("this trace cannot show it: {why}."),
         Grounds::Absent { excuses, blind_spot: None } => {
             format!("it held nothing up{}.", apart(excuses))

@@ -1,9 +1,25 @@
 //! The steps or requests and how they vary, start-up, and what tracing cost.
 
 use super::{Page, Section, each};
+use crate::analysis::rounds::Source;
 use crate::causes::{COMPARED, Cause, Diagnosis, Extra, Reason, RequestTimes, StepTimes};
-use crate::trace::{Ns, Trace};
+use crate::trace::{Frame, Ns, Trace};
 use crate::units::{count, duration, percent};
+
+/// `32 steps of the loop at train.py:70`.
+pub fn named(
+    trace: &Trace,
+    number: usize,
+    site: Option<Frame>,
+    annotation: Option<&str>,
+) -> String {
+    let steps = count(number, "step");
+    match (site, annotation) {
+        (Some(site), _) => format!("{steps} of the loop at {}", trace.frame_site(&site)),
+        (None, Some(name)) => format!("{steps} (\"{name}\")"),
+        (None, None) => steps,
+    }
+}
 
 /// What came before the steady state, in one sentence.
 pub struct StartUp<'a>(pub &'a Diagnosis);
@@ -82,6 +98,23 @@ impl StepSpread<'_> {
         }
     }
 
+    /// Says how to choose another step, where that may be wanted.
+    fn other_loops(&self, steps: &StepTimes) -> Option<String> {
+        let flag = |(site, rounds): &(Frame, usize)| {
+            format!("--step {} ({})", self.trace.frame_site(site), count(*rounds, "round"))
+        };
+        match steps.source {
+            Source::Flag => None,
+            _ if !steps.nest.is_empty() => {
+                Some(format!("Other loops: {}.", each(steps.nest.iter().take(2), flag).join(", ")))
+            }
+            Source::Records if steps.site.is_none() => Some(
+                "The steps are told from the order of the kernels; --step names others.".into(),
+            ),
+            _ => None,
+        }
+    }
+
     fn tracing(&self, steps: &StepTimes) -> Option<String> {
         let added = steps.mean_ns - steps.untraced_ns;
         if 100 * added < steps.mean_ns {
@@ -112,7 +145,9 @@ impl Section for StepSpread<'_> {
             duration(steps.worst_ns),
             self.slow_ones()
         ));
-        self.tracing(steps).inspect(|text| page.paragraph(text));
+        for text in [self.other_loops(steps), self.tracing(steps)].iter().flatten() {
+            page.paragraph(text);
+        }
     }
 }
 
@@ -132,10 +167,17 @@ results! {
         to_ns: Ns = steps.hull.end,
         /// The mean without the tracer's own cost.
         pub untraced_ns: Ns = steps.untraced_ns,
+        /// The loop's first line, such as `train.py:70`, where stacks show it.
+        pub site: Option<String> = steps.site.map(|it| trace.frame_site(&it)),
+        source: Source = steps.source,
+        annotation: Option<String> = steps.annotation.clone(),
+        other_loops: Vec<Loop> = each(&steps.nest, |it| Loop::new(trace, it)),
         tracing_ns_per_call: Option<Ns> = steps.tracing_ns,
         slow_count: usize = steps.slow_count,
         slow_extras: Vec<SlowExtra> = each(&steps.extras, |it| SlowExtra::new(trace, it)),
     }
+
+    struct Loop(trace: &Trace, other: &(Frame, usize)) { site: String = trace.frame_site(&other.0), count: usize = other.1 }
 
     /// The requests of a program that waits for its work to arrive. A request's time runs from a
     /// thread's taking it up to its answer.
@@ -150,7 +192,9 @@ results! {
         from_ns: Ns = requests.hull.start,
         to_ns: Ns = requests.hull.end,
         idle_ns: Ns = requests.idle_ns,
-        may_be_starved: bool = !requests.is_surely_server,
+        may_be_starved: bool = !requests.come_from_outside,
+        batching_ns: Option<Ns> = requests.batching_ns,
+        annotation: Option<String> = requests.annotation.clone(),
         slow_extras: Vec<SlowExtra> = each(&requests.extras, |it| SlowExtra::new(trace, it)),
     }
 }

@@ -56,7 +56,7 @@ impl<'a> Study<'a> {
             return (analysis.diagnosis_along(path), idle);
         };
         // A server's p99 is made of outliers, in their true share.
-        let samples = if analysis.is_of_server() {
+        let samples = if analysis.rounds().requests.is_some() {
             std::slice::from_ref(&survey.cross_section)
         } else {
             &survey.samples

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::accounts::{CauseIdle, IdleByCause, KindTime, ModelFit, NotChecked, PathByKind};
 use super::crash::Crash;
-use super::finding::Finding;
+use super::finding::{Finding, Units};
 use super::findings::{DEFAULT_TOLD, Findings};
 use super::gaps::{GapList, GapRow};
 use super::hang::Trouble;
@@ -140,9 +140,10 @@ results! {
         pub verdict: String = trouble.verdict(scope).unwrap_or_else(|| verdict::sentence(trace, diagnosis)),
         /// Best first: by their gain in each step or at p99, where there are steps or requests.
         pub findings: Vec<Finding> =
-            each(&diagnosis.findings, |it| Finding::new(trace, it, diagnosis)),
+            each(&diagnosis.findings, |it| Finding::new(trace, it, &Units { diagnosis, span_ns: scope.span_ns() })),
         limit: Option<String> = verdict::limit(diagnosis),
         steady_from_ns: Option<Ns> = diagnosis.steady_from,
+        steady_ns: Ns = scope.clip(full.analysis.rounds().steady),
         graph_breaks: Vec<String> = each(&diagnosis.graph_breaks, |frame| trace.frame_site(frame)),
         start_up: Vec<KindTime> = each(&diagnosis.start_up, |&(it, ns)| KindTime::new(it.names().0, ns)),
         /// Present if the trace is so long that only a part of it was analysed.

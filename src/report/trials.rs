@@ -22,10 +22,9 @@ pub struct Timing {
 }
 
 impl Timing {
-    pub fn of(mut times: Vec<Ns>) -> Option<Self> {
-        times.sort_unstable();
-        let (spread, middle) = ((times.last()? - times[0]) / 2, times.len() / 2);
-        Some(Self { median: (times[middle] + times[times.len() - 1 - middle]) / 2, spread })
+    pub fn of(times: Vec<Ns>) -> Option<Self> {
+        let spread = (times.iter().max()? - times.iter().min()?) / 2;
+        Some(Self { median: crate::quantile::median(times)?, spread })
     }
 }
 

@@ -49,12 +49,16 @@ impl Headline<'_> {
             peak => format!(", up to {peak} at once"),
         };
         let each = if usage.devices.len() > 1 && !at_once.is_empty() { " on a GPU" } else { "" };
+        // The loop's name needs the room, and the report says elsewhere that there is one stream.
+        let streams = match (streams, &steps) {
+            (1, Some(_)) => String::new(),
+            _ => format!(" · {}{at_once}{each}", units::count(streams, "stream")),
+        };
         format!(
-            "{gpus} · {}{} · busy {}{known} · {}{at_once}{each}",
+            "{gpus} · {}{} · busy {}{known}{streams}",
             steps.map(|steps| format!("{steps} in ")).unwrap_or_default(),
             duration(scope.span_ns()),
             percent(usage.total(|gpu| gpu.busy_ns), usage.total(|gpu| gpu.busy_ns + gpu.idle_ns)),
-            units::count(streams, "stream"),
         )
     }
 }

@@ -23,6 +23,8 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
     let step = step.or(p99);
     let (share, clause) =
         (|time| percent(time, whole), |is: bool, words| if is { words } else { "" });
+    let first = diagnosis.findings.first().filter(|it| it.has_fix() && !it.gain.is_once);
+    let first = first.map(|it| percent(it.gain.shown_ns, it.gain.of_ns));
     let bound = match diagnosis.verdict {
         Verdict::NoWork => return "Nothing to diagnose: there is no GPU work to explain.".into(),
         Verdict::CountersOn => {
@@ -30,15 +32,26 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
              run one by one."
                 .into()
         }
-        Verdict::Fix { time, gain, sites } => {
-            let (best, after) = (&diagnosis.findings[0], duration((time - gain).max(0)));
-            let opening = match step {
+        Verdict::Fix { gain, sites } => {
+            let (best, after) = (&diagnosis.findings[0], duration(gain.left_ns()));
+            let what = if diagnosis.steady_from.is_some() && !gain.is_once {
+                "After start-up, this"
+            } else {
+                "This"
+            };
+            let opening = match step.filter(|_| !gain.is_once) {
                 Some(step) => format!("{step} and could take {after}"),
-                None => format!("This could take about {after} instead of {}", duration(time)),
+                None => {
+                    format!("{what} could take about {after} instead of {}", duration(gain.of_ns))
+                }
+            };
+            let opening = match best.parts.len() {
+                1 => opening,
+                count => format!("{opening} with {count} fixes together"),
             };
             let why = match best.parts.len() {
                 ..=2 => Vec::from_iter(best.parts.iter().map(|part| part.summary)).join(", and "),
-                count => format!("{count} causes hide each other ({})", Cause::join(&best.causes)),
+                _ => format!("their causes hide each other ({})", Cause::join(&best.causes)),
             };
             let sites = if sites > 1 { format!(", at {sites} call sites") } else { String::new() };
             return format!("{opening}: {why}{sites}.");
@@ -49,7 +62,7 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
                 share(time)
             )
         }
-        Verdict::Unexplained { time, function, first } => {
+        Verdict::Unexplained { time, function } => {
             let calls = function.map(|api| {
                 let name = &trace.apis[api].name;
                 format!(": {name} is slow, for no reason that the trace shows")
@@ -57,12 +70,14 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
             let news =
                 format!("{} of the time is unexplained{}", share(time), calls.unwrap_or_default());
             match first {
-                Some((gain, of)) => {
-                    format!("{news}. The first finding gains {}.", percent(gain, of))
-                }
+                Some(gain) => format!("{news}. The first finding gains {gain}."),
                 None => format!("No fix found, but {news}."),
             }
         }
+        Verdict::Misfit(share) => format!(
+            "No gain can be promised: the replay is {:.0}% off the recording, which is more than any fix gains in it.",
+            100.0 * share
+        ),
         Verdict::NoPath => return "Nothing worth fixing.".into(),
         Verdict::Communication(time) => format!(
             "Communication bounds this: collective kernels take {} of the critical path. They also \
@@ -115,7 +130,7 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
                 share(time)
             )
         }
-        Verdict::Bound { by, time, detail, fills_gpu, first } => {
+        Verdict::Bound { by, time, detail, fills_gpu } => {
             let is_singular =
                 matches!(by, Activity::HostCode | Activity::Latency | Activity::Teardown);
             let (what, s) = (by.names().1, clause(is_singular, "s"));
@@ -132,8 +147,7 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
                     true => "No single fix gains much, although",
                     false => "Nothing worth fixing:",
                 };
-            let gain =
-                first.map(|(gain, of)| format!("; the first finding gains {}", percent(gain, of)));
+            let gain = first.map(|gain| format!("; the first finding gains {gain}"));
             let fills = clause(fills_gpu, ", and they fill the GPU");
             format!("{opening} {bound}{fills}{}.", gain.unwrap_or_default())
         }
@@ -157,12 +171,17 @@ pub fn limit(diagnosis: &Diagnosis) -> Option<String> {
 /// What the time between requests is.
 pub fn idleness(requests: &RequestTimes) -> String {
     let share = percent(requests.idle_ns, requests.hull.duration());
-    match requests.is_surely_server {
+    match requests.come_from_outside {
         true => format!("For {share} of the time there is no request to serve, which is no loss."),
         false => format!(
-            "For {share} of the time the program has no work. The trace cannot tell an idle server \
-             from a loop that is starved, so no gain is promised for that time. If you make the \
-             input, make it faster."
+            "For {share} of the time no thread has work. Nothing shows that they wait for requests \
+             from outside, so that counts as host-work; {} says that they do.",
+            requests
+                .annotation
+                .as_ref()
+                .map_or("a range around each, with --requests NAME,".into(), |it| format!(
+                    "--requests {it:?}"
+                ))
         ),
     }
 }

@@ -20,7 +20,6 @@ mod samples;
 mod scope;
 #[cfg(test)]
 pub mod sketch;
-mod steps;
 mod time;
 
 pub use api::*;
@@ -39,7 +38,6 @@ pub use quality::*;
 pub use recording::*;
 pub use samples::*;
 pub use scope::*;
-pub use steps::*;
 pub use time::*;
 
 /// A whole trace. No record ends before it starts, and the order of records does not depend on

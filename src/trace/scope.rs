@@ -27,6 +27,10 @@ pub struct Filter {
     pub streams: Vec<u32>,
     /// The ids of processes.
     pub pids: Vec<u32>,
+    /// What a step is: the ranges of this name, or the rounds of the loop at this `FILE:LINE`.
+    pub step: Option<String>,
+    /// The name of the ranges that are a server's requests.
+    pub requests: Option<String>,
 }
 
 impl Filter {
@@ -271,7 +275,7 @@ fn require_known(what: &str, wanted: &[u32], known: impl Iterator<Item = u32>) -
     }
 }
 
-fn listed(items: impl ExactSizeIterator<Item = impl Display>) -> String {
+pub fn listed(items: impl ExactSizeIterator<Item = impl Display>) -> String {
     let more = items.len().saturating_sub(MAX_LISTED);
     let list = items.take(MAX_LISTED).map(|item| item.to_string()).collect::<Vec<_>>().join(", ");
     if more > 0 { format!("{list} and {more} more") } else { list }

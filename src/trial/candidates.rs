@@ -53,7 +53,7 @@ pub fn choose(
         }))
     };
     let leading = |finding: &Finding| {
-        let (all, predicted) = (fixes(finding), window.predicted(finding));
+        let (all, predicted) = (fixes(finding), window.predicted(finding.gain));
         let possible = Fixes::from_iter(all.iter().filter(|it| obstacle(it).is_none()).cloned());
         if predicted.is_none() || possible.is_empty() || possible.len() == all.len() {
             let once =
@@ -72,13 +72,9 @@ pub fn choose(
         replayed(analysis, window, fixes)
     };
     match choices {
-        [] => diagnosis
-            .findings
-            .iter()
-            .filter(|it| it.predicted_ns.is_some())
-            .take(LEADING)
-            .map(leading)
-            .collect(),
+        [] => {
+            diagnosis.findings.iter().filter(|it| it.has_fix()).take(LEADING).map(leading).collect()
+        }
         _ => choices.iter().map(chosen).collect(),
     }
 }
@@ -88,8 +84,8 @@ pub fn combine(analysis: &Analysis, window: &Window, parts: &[&Candidate]) -> Re
 }
 
 fn replayed(analysis: &Analysis, window: &Window, fixes: Fixes) -> Result<Candidate> {
-    let each = Vec::from_iter(fixes.iter().map(|(cause, site)| (*cause, site.as_deref())));
-    let predicted = window.replayed(analysis.whatif_each(&[])?, analysis.whatif_each(&each)?);
+    let each = Vec::from_iter(fixes.iter().map(|(cause, site)| ((*cause).into(), site.as_deref())));
+    let predicted = window.predicted(analysis.whatif(&each)?.gain).unwrap_or_default();
     let obstacle = fixes.iter().map(obstacle).min().flatten();
     Ok(Candidate { fixes, predicted: Some(predicted), obstacle })
 }

@@ -22,12 +22,12 @@ use crate::causes::{Analysis, Remedy};
 use crate::progress::Task;
 use crate::report::trials::{Finding, Results, Timing, Trials};
 use crate::spool::trial::{Edit, Plan, Purpose};
-use crate::trace::{Filter, Scope};
+use crate::trace::Filter;
 
 pub struct Request {
     pub command: Vec<OsString>,
     pub choices: Vec<Choice>,
-    pub range: Option<String>,
+    pub filter: Filter,
     pub verify: Option<String>,
     pub runs: u32,
     pub cupti: Option<PathBuf>,
@@ -51,7 +51,7 @@ struct Experiment<'a> {
 pub fn conduct(request: &Request) -> Result<Trials> {
     let mut bench = Bench::new(request)?;
     let trace = bench.record()?;
-    let scope = Scope::new(&trace, &Filter { range: request.range.clone(), ..Filter::default() })?;
+    let scope = crate::analysis::rounds::scope(&trace, &request.filter)?;
     let analysis = Analysis::new(&trace, &scope);
     let diagnosis = analysis.diagnosis();
     let window = Window::find(&analysis, &diagnosis)?;

@@ -3,17 +3,17 @@
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::causes::{Analysis, Diagnosis, Finding};
+use crate::causes::{Analysis, Diagnosis, Gain};
 use crate::trace::{Call, Ns, Op};
-use crate::units::{count, share};
+use crate::units::count;
 
 pub struct Window {
     /// Completes "Times are of …".
     pub name: String,
     /// As it was recorded.
     duration: Ns,
-    /// The number of steps and the untraced time of one, if the window is the steady steps.
-    steps: Option<(Ns, Ns)>,
+    /// How many steps it has, or 1 for a steady state without a loop. `None` for a range or a server.
+    rounds: Option<Ns>,
     /// Its first and last submissions, counted back from the process's last, which is zero.
     /// Start-up is where runs differ, as when a library tunes itself.
     from_end: [u64; 2],
@@ -24,7 +24,7 @@ impl Window {
         let (trace, scope) = (analysis.trace(), analysis.scope());
         let range = scope.filter.range.as_ref();
         let steps = diagnosis.steps.as_ref().filter(|_| range.is_none());
-        let hull = if range.is_some() { scope.span.hull() } else { analysis.phases().steady };
+        let hull = if range.is_some() { scope.span.hull() } else { analysis.rounds().steady };
         let is_inside = |op: &Op, call: &Call| match steps {
             Some(_) => hull.start < op.end && op.end <= hull.end,
             None => hull.start <= call.start && call.start < hull.end,
@@ -55,7 +55,8 @@ impl Window {
                 _ => "the run after its set-up".into(),
             },
             duration: hull.duration(),
-            steps: steps.map(|it| (it.count as Ns, it.untraced_ns)),
+            rounds: (range.is_none() && diagnosis.requests.is_none())
+                .then(|| steps.map_or(1, |it| it.count as Ns)),
             from_end: [first as u64, last as u64],
         })
     }
@@ -65,19 +66,11 @@ impl Window {
         self.from_end.map(|back| submissions.saturating_sub(back).max(1))
     }
 
-    /// The report's figure; `None` for a gain that lies outside the steps.
-    pub fn predicted(&self, finding: &Finding) -> Option<Ns> {
-        match self.steps {
-            Some((count, step)) => finding.step.map(|gain| count * (step - gain.untraced_ns)),
-            None => Some((self.duration - finding.gain_ns).max(0)),
-        }
-    }
-
-    /// From the span and the steady steps of two replays, without and with a fix.
-    pub fn replayed(&self, before: (Ns, Ns), after: (Ns, Ns)) -> Ns {
-        match self.steps {
-            Some((count, step)) => ((count * step) as f64 * share(after.1, before.1)) as Ns,
-            None => (self.duration - before.0 + after.0).max(0),
+    /// The report's figure; `None` for a gain that lies outside the window.
+    pub fn predicted(&self, gain: Gain) -> Option<Ns> {
+        match self.rounds {
+            Some(count) => (!gain.is_once).then(|| count * gain.left_ns()),
+            None => Some((self.duration - gain.span_ns).max(0)),
         }
     }
 }

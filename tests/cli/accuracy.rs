@@ -39,11 +39,27 @@ fn causes(finding: &Value) -> Vec<&str> {
     finding["causes"].as_array().into_iter().flatten().filter_map(Value::as_str).collect()
 }
 
+/// The share that the report prints for a finding's fix, made at all of its call sites.
+fn printed_share(report: &Value, finding: &Value) -> f64 {
+    let is_of_sites = finding["reason"].is_null() && !finding["everywhere"].is_null();
+    let gain = if is_of_sites { &finding["everywhere"] } else { finding };
+    match report["steps"].is_null() {
+        true => ms(&gain["steady_gain_ns"]) / ms(&report["steady_ns"]),
+        false => ms(&gain["untraced_step_gain_ns"]) / ms(&report["steps"]["untraced_ns"]),
+    }
+}
+
+/// Within 15 points, and at least half of a small gain, so that a promise of nothing is never right.
+fn is_close(printed: f64, measured: f64) -> bool {
+    (printed - measured).abs() <= 0.15 && printed >= measured / 2.0
+}
+
 #[derive(Default)]
 struct Tally {
     named: Vec<bool>,
     named_unflagged: Vec<bool>,
     lines: Vec<bool>,
+    printed_gains: Vec<bool>,
     gain_errors: Vec<f64>,
     /// The first finding's confidence, and its gain's error as a share of the measured gain.
     trusted: Vec<(String, f64)>,
@@ -109,6 +125,12 @@ impl Tally {
         let (predicted, measured) = (ms(&whatif["predicted_ns"]), ms(&reports[fixed]["span_ns"]));
         let error = predicted / measured - 1.0;
         let gain_error = (span - predicted) / (span - measured) - 1.0;
+        let (printed, gained) = (printed_share(report, &findings[0]), 1.0 - measured / span);
+        self.printed_gains.push(is_close(printed, gained));
+        if !is_close(printed, gained) {
+            let (name, printed, gained) = (scenario.name, 100.0 * printed, 100.0 * gained);
+            self.misses.push(format!("- `{name}` under {source}: the report prints {printed:.0}%, and the fix gained {gained:.0}%."));
+        }
         self.errors.push(error.abs());
         self.gain_errors.push(gain_error.abs());
         let confidence = findings[0]["confidence"].as_str().unwrap().to_owned();
@@ -138,8 +160,10 @@ impl Tally {
         assert!(right(&self.named_unflagged) + 2 >= right(&self.named), "{misses:#?}");
         assert!(right(&self.quiet) + 2 >= self.quiet.len(), "{misses:#?}");
         assert!(right(&self.lines) + 5 >= self.lines.len(), "{}", count(&self.lines));
+        assert!(right(&self.printed_gains) + 4 >= self.printed_gains.len(), "{misses:#?}");
         let counts =
-            [&self.named, &self.named_unflagged, &self.lines, &self.quiet].map(|it| count(it));
+            [&self.named, &self.named_unflagged, &self.lines, &self.printed_gains, &self.quiet]
+                .map(|it| count(it));
         format!(
             "| {source} | {} | {:.1}% | {:.1}% |\n",
             counts.join(" | "),
@@ -155,7 +179,7 @@ fn median(values: &[f64]) -> f64 {
     values[values.len() / 2]
 }
 
-/// Whether the line is the program's own and, in CUDA C++, holds the call that is blamed.
+/// Whether the line is the program's own, and holds the call that is blamed or the Python that makes it.
 fn names_its_line(finding: &Value) -> bool {
     let (part, programs) =
         (&finding["parts"][0], concat!(env!("CARGO_MANIFEST_DIR"), "/fixtures/programs"));
@@ -165,7 +189,17 @@ fn names_its_line(finding: &Value) -> bool {
     let Ok(source) = fs::read_to_string(Path::new(programs).join(file)) else { return false };
     let line = source.lines().nth(line.parse::<usize>().unwrap() - 1).unwrap();
     let call = part["call"].as_str().unwrap_or_default();
-    file.ends_with(".py") || line.contains(call) || call.contains("Launch") && line.contains("<<<")
+    let in_python: &[&str] = match part["cause"].as_str().unwrap() {
+        "small-readback" => &[".item()"],
+        "alloc-free" => &["empty_cache()"],
+        "pageable-copy" => &[".to(", ".copy_("],
+        "launch-bound" => &["model(batch)"],
+        _ => &[],
+    };
+    match file.ends_with(".py") {
+        true => in_python.iter().any(|code| line.contains(code)),
+        false => line.contains(call) || call.contains("Launch") && line.contains("<<<"),
+    }
 }
 
 /// The errors of the gain at each level of confidence, which must sort them.
@@ -235,7 +269,7 @@ fn the_accuracy_page_holds_what_the_recordings_give() {
         "\n## Applications\n\n",
         &applications(),
         "\n## Test programs\n",
-        "\n| Recorder | Right first finding | With no flags | Right line | No false alarm | Median error of the gain | Worst replay |\n|---|---|---|---|---|---|---|\n",
+        "\n| Recorder | Right first finding | With no flags | Right line | Printed gain is close | No false alarm | Median error of the gain | Worst replay |\n|---|---|---|---|---|---|---|---|\n",
         &(0..2).map(|i| tallies[i].summary(SOURCES[i])).collect::<String>(),
         "\n",
         &tallies
@@ -298,8 +332,8 @@ fn programs_on_other_libraries_are_explained_with_no_flags() {
         let report = json(&["report", &format!("fixtures/libraries/{name}.sqlite.gz")]);
         let findings = report["findings"].as_array().unwrap();
         let found = findings.iter().take(3).find(|it| causes(it)[0] == cause).expect(name);
-        let share = ms(&found["step_gain_ns"]) / ms(&report["steps"]["mean_ns"]);
-        assert!(found["site"] == line && (share - measured).abs() < 0.15, "{name}: {found}");
+        let share = printed_share(&report, found);
+        assert!(found["site"] == line && is_close(share, measured), "{name}: {share} {found}");
     }
 }
 

@@ -98,7 +98,8 @@ fn runs_of_different_lengths_are_compared_per_iteration() {
         "UPDATE NVTX_EVENTS SET end = (SELECT start FROM {KERNELS} WHERE start > NVTX_EVENTS.start ORDER BY start LIMIT 1 OFFSET 100)"
     );
     let diff = diff(&nsys("readback_loop.bad"), &edited(folder.path(), "readback_loop.bad", &half));
-    assert_eq!([&diff["a"]["iterations"], &diff["b"]["iterations"]], [200, 100]);
+    // A step goes once round four streams, as in the report.
+    assert_eq!([&diff["a"]["iterations"], &diff["b"]["iterations"]], [50, 25]);
     assert_eq!(diff["change"], "none");
 }
 

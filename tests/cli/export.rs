@@ -72,7 +72,7 @@ fn a_redacted_file_has_the_same_steps() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("out.sqlite");
     let steps = |flags: &[&str]| -> (i64, i64) {
-        let trace = "fixtures/pairs/cuwhy/small_model.bad.sqlite.gz";
+        let trace = "fixtures/pairs/cuwhy/loss_item.bad.sqlite.gz";
         text(&[&["export", trace, "--force", "-o", path.to_str().unwrap()], flags].concat());
         let query = "SELECT count(*), min(start_ns) FROM steps";
         Connection::open(&path).unwrap().query_row(query, [], |row| row.try_into()).unwrap()

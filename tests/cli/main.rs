@@ -20,6 +20,7 @@ mod python_frames;
 mod ranks;
 #[cfg(target_os = "linux")]
 mod recording;
+mod rounds;
 mod servers;
 mod tables;
 

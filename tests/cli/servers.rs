@@ -18,10 +18,19 @@ fn the_holder_of_the_drivers_lock_leads_with_or_without_annotations() {
         assert!(first["predicted_p99_ns"].as_i64().unwrap() < 10_000_000);
         let whatif = json(&["whatif", path, "--fix", "driver-lock"]);
         assert_eq!(whatif["predicted_p99_ns"], first["predicted_p99_ns"]);
-        assert_eq!(report["idle_by_cause"][0]["cause"], "no-request");
+        // It has no samples, so nothing shows where its requests come from.
+        assert_eq!(report["idle_by_cause"][0]["cause"], "host-work");
         // The two longest are start-up's.
         assert_eq!(report["largest_gaps"][2]["cause"], "driver-lock");
     }
+}
+
+#[test]
+fn named_requests_make_the_time_between_them_no_loss() {
+    let report = json(&["report", SERVER, "--requests", "batch"]);
+    assert_eq!(report["idle_by_cause"][0]["cause"], "no-request");
+    assert_eq!(report["findings"][0]["site"], "serve.py:31");
+    assert!(json(&["diff", SERVER, SERVER])["a"]["steps"].is_null());
 }
 
 #[test]
@@ -68,4 +77,28 @@ fn recorded_deadlocks_and_crashes_name_their_lines() {
             "{summary}"
         );
     }
+}
+
+/// `fixtures/programs/field/batcher.py`. Its clients measured 10.2 to 10.4 ms less without the timer.
+#[test]
+fn a_batchers_timer_is_a_finding_and_the_wait_for_requests_is_none() {
+    let source = std::fs::read_to_string("fixtures/programs/field/batcher.py").unwrap();
+    for kind in ["asyncio", "executor", "threads"] {
+        let is_culprit = |line: &str| line.contains("# culprit") && line.contains(kind);
+        let line = source.lines().position(is_culprit).unwrap() + 1;
+        let report = json(&["report", &format!("fixtures/field/batcher.{kind}.10.sqlite.gz")]);
+        let (requests, first) = (&report["requests"], &report["findings"][0]);
+        assert!((149..=150).contains(&requests["count"].as_i64().unwrap()), "{requests}");
+        assert_eq!([&first["reason"], &first["site"]], ["sleeping", &format!("batcher.py:{line}")]);
+        assert!(
+            (9_500_000..11_500_000).contains(&first["p99_gain_ns"].as_i64().unwrap()),
+            "{first}"
+        );
+        assert_eq!(requests["may_be_starved"], false);
+    }
+    let without = "fixtures/field/batcher.executor.0.sqlite.gz";
+    assert!(json(&["report", without])["requests"]["batching_ns"].is_null());
+    let with = "fixtures/field/batcher.executor.10.sqlite.gz";
+    cuwhy(&["check", with, "--baseline", without]).expect_status(1);
+    cuwhy(&["check", without, "--baseline", with]).expect_status(0);
 }

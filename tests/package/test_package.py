@@ -20,6 +20,16 @@ def test_a_report_has_its_findings_and_displays_as_its_text():
     assert estimate.predicted_ns < report.data["span_ns"]
 
 
+def test_the_unit_can_be_named_and_the_printed_gain_replayed():
+    report = cuwhy.report(TRACE, step="one_worker.py:14")
+    assert report.data["steps"]["source"] == "flag"
+    estimate = cuwhy.whatif(TRACE, "data-loading", steady=True, step="one_worker.py:14")
+    assert estimate.data["untraced_step_gain_ns"] == report.findings[0].untraced_step_gain_ns
+    assert estimate.predicted_ns + estimate.gain_ns == report.data["steady_ns"]
+    with pytest.raises(cuwhy.Error, match="no range named"):
+        cuwhy.report(TRACE, requests="absent")
+
+
 @pytest.mark.parametrize("absent", [[], ["pandas"]])
 def test_ops_and_gaps_are_data_frames(monkeypatch, absent):
     for name in absent:

@@ -3,7 +3,7 @@
 
 use super::Reason;
 use super::reading::Reading;
-use super::signs::Sign;
+use crate::analysis::signs::Sign;
 use crate::causes::sites::SiteId;
 use crate::trace::{Call, CallKind, Id, IdVec, Interval, Ns, RangeKind, StackId, ThreadId, Trace};
 

@@ -1,21 +1,22 @@
 //! What a thread was doing while it made no CUDA call, from samples, stacks and annotations.
 
+mod batching;
 mod company;
 mod episodes;
 mod reading;
 mod reason;
-mod signs;
 mod under;
 
+pub use crate::analysis::signs::{Sign, Signs};
 use company::Company;
 use episodes::Episode;
 pub use reading::Reading;
 pub use reason::Reason;
-pub use signs::{Reader as SignReader, Sign, Signs};
 pub use under::function_under;
 
 use super::loss::Pause;
 use super::sites::{SiteId, Sites};
+use crate::analysis::rounds::Requests;
 use crate::graph::Graph;
 use crate::trace::{
     Direction, Id, IdVec, Interval, IntervalSet, MILLISECOND, Ns, ProcessId, RangeKind, Sample,
@@ -52,14 +53,15 @@ pub struct Host<'t> {
     episodes: IdVec<ThreadId, Vec<Episode>>,
     /// The annotations that say what a thread does.
     notes: IdVec<ThreadId, Vec<(Interval, Deed)>>,
-    in_mpi: IdVec<ThreadId, Vec<(Interval, Deed)>>,
+    /// What is known to the nanosecond, without samples: MPI calls and a batcher's timer.
+    exact: IdVec<ThreadId, Vec<(Interval, Deed)>>,
     company: Company,
     /// When any thread collects garbage, which holds the GIL throughout.
     collections: IdVec<ProcessId, IntervalSet>,
 }
 
 impl<'t> Host<'t> {
-    pub fn new(trace: &'t Trace, sites: &mut Sites) -> Self {
+    pub fn new(trace: &'t Trace, sites: &mut Sites, requests: Option<&Requests>) -> Self {
         let readings = reading::read_all(trace, sites);
         let episodes = episodes::find(trace, &readings);
         let is_own = |sample: &Sample| sample.stack.is_some_and(|it| readings[it].site.is_some());
@@ -71,13 +73,22 @@ impl<'t> Host<'t> {
             IntervalSet::from_iter(trace.samples.iter().filter(collects).map(Sample::interval))
         });
         let collections = collections.collect();
-        let mut in_mpi: IdVec<ThreadId, _> = vec![Vec::new(); trace.threads.len()].into();
+        let mut exact: IdVec<ThreadId, _> = vec![Vec::new(); trace.threads.len()].into();
         for call in trace.exchanges.iter().filter(|it| it.is_on_host()) {
             let site = call.stack.and_then(|stack| sites.of_stack(stack));
             let task = Task { reason: Some(Reason::Mpi), place: site };
-            in_mpi[call.thread].push((call.interval(), Deed { task, site, ..Deed::default() }));
+            exact[call.thread].push((call.interval(), Deed { task, site, ..Deed::default() }));
         }
-        Self { trace, readings, episodes, notes: notes(trace), in_mpi, company, collections }
+        for (thread, time, deed) in
+            requests.iter().flat_map(|it| batching::timers(trace, &readings, it))
+        {
+            let own = &mut exact[thread];
+            own.insert(
+                own.partition_point(|(other, _): &(Interval, _)| other.start < time.start),
+                (time, deed),
+            );
+        }
+        Self { trace, readings, episodes, notes: notes(trace), exact, company, collections }
     }
 
     /// The work of a library that a call at this time is part of.
@@ -98,7 +109,7 @@ impl<'t> Host<'t> {
     /// Divides a pause among what was done in it. The way from one operator to the next is left
     /// out, being part of launching.
     pub fn divide(&self, graph: &Graph, pause: &Pause, mut visit: impl FnMut(Deed, Ns)) {
-        let (calls, Interval { mut start, end }) = (&self.in_mpi[pause.thread], pause.interval);
+        let (calls, Interval { mut start, end }) = (&self.exact[pause.thread], pause.interval);
         let later = &calls[calls.partition_point(|(call, _)| call.end <= start)..];
         for (call, deed) in later.iter().take_while(|(call, _)| call.start < end) {
             let inside = call.intersection(Interval::new(start, end));

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::Reason;
-use super::signs::{Reader, Sign, Signs};
+use crate::analysis::signs::{Reader, Sign, Signs};
 use crate::causes::sites::{SiteId, Sites};
 use crate::trace::{Frame, IdVec, StackId, Trace};
 

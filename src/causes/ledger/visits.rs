@@ -10,13 +10,12 @@ use super::sources::Sources;
 use super::{Ledger, Request, State, Visit};
 use crate::causes::Analysis;
 use crate::graph::Dependency;
-use crate::trace::{CallId, Exchange, Interval, IntervalSet, Ns, Pattern, Steps};
+use crate::trace::{CallId, Exchange, Interval, IntervalSet, Ns, Pattern};
 use crate::units::share;
 
 /// A kernel that depends on no collective this recent is taken to follow the last that had ended.
 const MOST_VISITS_BACK: usize = 256;
 const MOST_STEPS_BACK: Ns = 2;
-const LEAST_ROUNDS: usize = 4;
 
 impl Analysis<'_> {
     /// `None` for a process that neither met others nor is a rank. `fatal` returned the error that
@@ -116,49 +115,20 @@ impl Analysis<'_> {
         (lanes.len() == 2 * (size as usize - 1)).then_some(whole)
     }
 
-    /// The steady state and its mean step. Where the GPU's work has none, the visits may.
+    /// The steady state, and its mean step if it has steps.
     fn rhythm(&self, visits: &[Visit]) -> (IntervalSet, Option<Ns>) {
-        let (scope, phases) = (self.scope(), self.phases());
-        // A loop between two collectives is not the job's step.
-        let holds_visits = |steps: &&Steps| {
-            let within = |time: Interval| {
-                visits
-                    .iter()
-                    .filter(|it| it.is_timed() && time.intersection(it.interval()).duration() > 0)
-                    .count()
-            };
-            4 * within(steps.hull()) >= within(scope.span.hull())
-        };
-        if let Some(steps) = phases.steps.as_ref().filter(holds_visits) {
+        let scope = self.scope();
+        if let Some(steps) = &self.rounds().steps {
             let steady = scope.within(steps.hull()).span;
-            let step = steady.length() / steps.count().max(1) as Ns;
+            let step = steady.length() / steps.count() as Ns;
             return (steady, Some(step));
         }
-        let timed = visits.iter().filter(|it| it.is_timed());
-        let chosen = match scope.filter.range.is_some()
-            || scope.filter.from.or(scope.filter.to).is_some()
-        {
-            true => scope.span.clone(),
-            false => {
-                timed.clone().map(Visit::interval).fold(scope.span.hull(), Interval::hull).into()
-            }
-        };
-        let mut ends = IndexMap::<_, Vec<Ns>>::new();
-        for visit in timed.filter(|it| chosen.touches(it.interval())) {
-            ends.entry(visit.calls[0].0).or_default().push(visit.end());
+        if scope.filter.range.is_some() || scope.filter.from.or(scope.filter.to).is_some() {
+            return (scope.span.clone(), None);
         }
-        // In one annotated step, what repeats is its layers.
-        let repeated =
-            ends.values().filter(|it| it.len() >= LEAST_ROUNDS && self.trace().recording.is_some());
-        let length = |ends: &&Vec<Ns>| ends[ends.len() - 1] - ends[0];
-        let longest = repeated.clone().map(|it| length(&it)).max().unwrap_or(0);
-        match repeated.filter(|it| 2 * length(it) > longest).min_by_key(|it| it.len()) {
-            Some(ends) => {
-                let hull = Interval::new(ends[0] + 1, ends[ends.len() - 1]);
-                (chosen.intersect(&hull.into()), Some(length(&ends) / (ends.len() as Ns - 1)))
-            }
-            None => (chosen, None),
-        }
+        // MPI's collectives may lie before the GPU's first work and after its last.
+        let timed = visits.iter().filter(|it| it.is_timed()).map(Visit::interval);
+        (timed.fold(scope.span.hull(), Interval::hull).into(), None)
     }
 
     fn trace_kernels(

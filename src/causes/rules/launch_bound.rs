@@ -146,7 +146,7 @@ fn advise_on_other_calls(case: &Case, loss: &Loss) -> Option<Advice> {
 /// Whether merging would save most of the time that the host spends on submitting. It saves each
 /// copy that comes straight after one in the same direction.
 fn issues_runs_of_copies(case: &Case) -> bool {
-    let (trace, graph, steady) = (case.trace, &case.graph, case.phases.steady);
+    let (trace, graph, steady) = (case.trace, &case.graph, case.rounds.steady);
     let (mut mergeable, mut all) = (0, 0);
     let mut latest = vec![None; trace.threads.len()];
     let first = trace.calls.partition_point(|call| call.start < steady.start);

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::prelude::*;
+use crate::trace::Op;
 
 pub static RULE: Rule = Rule {
     summary: "uploads and kernels take turns in one stream",
@@ -19,7 +20,8 @@ pub static RULE: Rule = Rule {
         evidence: "Uploads that follow kernels in their stream. The replay lets the upload \
             run one round ahead. Where each round is an upload, kernels and a \
             download, and the copies are a fifth of it or more, it deals the rounds to \
-            three streams. In a server: a request's work behind that of a thread that serves none.",
+            three streams. A program that makes one such round, from pinned memory, has it \
+            cut into eight chunks. In a server: a request's work behind that of a thread that serves none.",
         innocent: "Small uploads, and uploads that other streams' kernels already hide.",
         fix: "Deal the chunks to two or three streams with a buffer each, or upload the \
             next input in a stream of its own.",
@@ -101,9 +103,45 @@ fn rounds(case: &Case, mut visit: impl FnMut(&Round, &[Round])) {
         .for_each(|(round, earlier)| visit(round, earlier));
 }
 
+/// The operations that chunks would hide in a program of one round, and for how long. Its longest
+/// stage stays; of the other two, only the first or last chunk's share is left.
+fn hidden_by_chunks(case: &Case) -> Vec<(OpId, Ns)> {
+    const CHUNKS: Ns = 8;
+    /// Smaller chunks cost more in calls than they gain.
+    const SHORTEST_CHUNK: Ns = 50 * MICROSECOND;
+    let (trace, mut count, mut only) = (case.trace, 0, None);
+    rounds(case, |round, _| (count, only) = (count + 1, Some(*round)));
+    let Some(round) = only.filter(|it| count == 1 && it.is_chunk() && it.first_kernel.is_some())
+    else {
+        return Vec::new();
+    };
+    let is_in_round = |&(id, op): &(OpId, &Op)| {
+        (round.upload..=round.last).contains(&id) && op.stream == trace.ops[round.upload].stream
+    };
+    let ops = Vec::from_iter(case.scope.ops(trace).filter(is_in_round));
+    let stage = |id: OpId| match trace.transfer(id).map(|copy| copy.direction) {
+        Some(Direction::HostToDevice) => 0,
+        Some(Direction::DeviceToHost) => 2,
+        _ => 1,
+    };
+    let mut stages = [0; 3];
+    ops.iter().for_each(|&(id, op)| stages[stage(id)] += op.duration());
+    // Pageable copies overlap nothing, and many kernels are unlikely to work part by part.
+    let is_one_pass = ops.len() <= CHUNKS as usize && ops.is_sorted_by_key(|&(id, _)| stage(id));
+    if !is_one_pass
+        || round.copying < 2 * CHUNKS * SHORTEST_CHUNK
+        || ops.iter().any(|&(id, _)| trace.work(id).is_pageable())
+    {
+        return Vec::new();
+    }
+    let longest = (0..3).max_by_key(|&it| stages[it]);
+    let hidden = ops.into_iter().filter(|&(id, _)| Some(stage(id)) != longest);
+    hidden.map(|(id, op)| (id, op.duration() - op.duration() / CHUNKS)).collect()
+}
+
 /// Not longer, but in the way: the time of the uploads that could run beside kernels.
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
-    let mut uploads = Vec::new();
+    let mut uploads = hidden_by_chunks(case);
     rounds(case, |round, earlier| {
         uploads.extend(
             earlier.first().map(|_| (round.upload, case.trace.ops[round.upload].duration())),
@@ -115,6 +153,11 @@ fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
 fn edit(fix: &Fix, plan: &mut Plan) {
     let graph = &fix.case.graph;
     leave_background(fix, plan);
+    for (op, hidden) in hidden_by_chunks(fix.case) {
+        if fix.covers(graph.op_node(op), LossKind::Cost) {
+            plan.shorten(graph.op_node(op), hidden);
+        }
+    }
     let after =
         |round: &Round, offset| crate::graph::Anchor { node: graph.op_node(round.last), offset };
     rounds(fix.case, |round, earlier| {
@@ -138,7 +181,7 @@ fn edit(fix: &Fix, plan: &mut Plan) {
 
 /// Requests get a stream of their own, in which each thread's work keeps its order.
 fn leave_background(fix: &Fix, plan: &mut Plan) {
-    if fix.case.requests.is_none() {
+    if fix.case.rounds.requests.is_none() {
         return;
     }
     let (Case { trace, graph, .. }, mut last) =
@@ -171,6 +214,12 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
         let fix = "Serve requests in a stream of their own, with a higher priority than the other thread's.";
         return Advice::new(fix, "requests need nothing of that thread's work")
             .summarised("requests wait behind another thread's work in their stream");
+    }
+    if !hidden_by_chunks(case).is_empty() {
+        let fix = "Cut the data into about eight chunks, and give each its own stream for its \
+            cudaMemcpyAsync up, its kernel and its cudaMemcpyAsync down.";
+        return Advice::new(fix, "each part of the output needs only its own part of the input")
+            .summarised("the upload, the kernel and the download run one after the other");
     }
     let mut streams = BTreeSet::new();
     rounds(case, |round, _| streams.extend([case.trace.ops[round.upload].stream]));

@@ -19,7 +19,7 @@ fn pinning_is_promised_no_more_than_staging_can_take() {
     for trace in [512, 128 << 10].map(uploading) {
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
-        assert!(scope.span_ns() - analysis.whatif(&[Cause::PageableCopy]) < 100 * US);
+        assert!(scope.span_ns() - analysis.span_without(&[Cause::PageableCopy]) < 100 * US);
         assert_eq!(analysis.diagnosis().findings[0].causes, [Cause::Unexplained]);
     }
 }

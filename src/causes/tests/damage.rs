@@ -39,7 +39,7 @@ fn assert_nothing_to_gain(trace: &Trace, counter: Counter) {
     let (span, analysis) = (scope.span_ns(), Analysis::new(trace, &scope));
     assert!(trace.quality.count(counter) > 0, "{:?}", trace.quality);
     assert!(Usage::new(trace, &scope).total(|gpu| gpu.idle_ns) < span / 50);
-    assert!(analysis.whatif(&Cause::ALL) > span - span / 50);
+    assert!(analysis.span_without(&Cause::ALL) > span - span / 50);
 }
 
 #[test]

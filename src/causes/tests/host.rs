@@ -57,7 +57,7 @@ fn a_reason_follows_from_the_state_and_the_library() {
         assert_eq!((first.reason(), first.site().unwrap().line), (Some(reason), Some(20)));
         assert!(fix.contains(advice), "{fix}");
         assert_eq!(fix.contains("num_workers"), reason == Reason::DataLoading, "{fix}");
-        assert!((first.step.unwrap().recorded_ns - 9 * MS).abs() < MS / 5, "{first:?}");
+        assert!((first.gain.recorded_ns - 9 * MS).abs() < MS / 5, "{first:?}");
     }
 }
 
@@ -77,10 +77,8 @@ fn each_task_in_a_pause_has_its_own_gain() {
         sketch.sample(ThreadState::Running, at + 3 * MS..at + 9 * MS, &[MAIN]);
     });
     let findings = diagnose(&trace).findings;
-    let gains = findings
-        .iter()
-        .take(2)
-        .map(|it| (it.reason(), (it.step.unwrap().recorded_ns + MS / 2) / MS));
+    let gains =
+        findings.iter().take(2).map(|it| (it.reason(), (it.gain.recorded_ns + MS / 2) / MS));
     assert_eq!(Vec::from_iter(gains), [(Some(Reason::Computing), 6), (Some(Reason::Sleeping), 3)]);
 }
 

@@ -11,6 +11,7 @@ mod programs;
 mod properties;
 mod queues;
 mod repeats;
+mod rounds;
 mod servers;
 mod situations;
 mod teardown;

@@ -7,7 +7,7 @@ use crate::trace::{MICROSECOND as US, MILLISECOND as MS, *};
 
 #[track_caller]
 fn assert_predicts(trace: &Trace, causes: &[Cause], expected: Ns) {
-    let predicted = Analysis::new(trace, &Scope::whole(trace)).whatif(causes);
+    let predicted = Analysis::new(trace, &Scope::whole(trace)).span_without(causes);
     assert!((predicted - expected).abs() < expected / 20, "{predicted} ns, not {expected}");
 }
 

@@ -19,7 +19,7 @@ fn conclusions(trace: &Trace) -> String {
     let analysis = Analysis::new(trace, &scope);
     let diagnosis = analysis.diagnosis();
     let findings =
-        Vec::from_iter(diagnosis.findings.iter().map(|f| (&f.causes, f.lost_ns, f.gain_ns)));
+        Vec::from_iter(diagnosis.findings.iter().map(|f| (&f.causes, f.lost_ns, f.gain.span_ns)));
     format!(
         "{:?}",
         (diagnosis.replay_ns, findings, diagnosis.path.causes(), analysis.idle_by_cause())
@@ -49,7 +49,7 @@ proptest! {
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
         prop_assert!(analysis.case.graph.stalls.is_empty());
-        let error = (analysis.whatif(&[]) - scope.span_ns()).abs();
+        let error = (analysis.span_without(&[]) - scope.span_ns()).abs();
         prop_assert!(error <= scope.span_ns() / 50 + 10 * MICROSECOND, "{error} of {}", scope.span_ns());
     }
 
@@ -59,7 +59,7 @@ proptest! {
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
         let causes = Vec::from_iter(Cause::ALL.into_iter().filter(|&cause| chosen >> cause as u32 & 1 == 1));
-        let (shape, plan) = (&analysis.case.graph.shape, analysis.fixed(&causes, Target::Everywhere));
+        let (shape, plan) = (&analysis.case.graph.shape, analysis.fixed(&crate::causes::gain::edits(&causes, Target::Everywhere)));
         let schedule = replay(shape, &plan);
         let start = |node| schedule.end(node) - plan.duration(node);
         for node in shape.nodes() {
@@ -87,7 +87,7 @@ proptest! {
         let bad = whole(program.iter().copied().filter(simple).collect());
         let fixed = whole(program.iter().enumerate().filter(is_kept).map(|(_, s)| *s).filter(simple).collect());
         let (bad, measured) = (recorded(&bad), Scope::whole(&recorded(&fixed)).span_ns());
-        let predicted = Analysis::new(&bad, &Scope::whole(&bad)).whatif(&[Cause::ExplicitSync]);
+        let predicted = Analysis::new(&bad, &Scope::whole(&bad)).span_without(&[Cause::ExplicitSync]);
         prop_assert!((predicted - measured).abs() <= measured / 25 + 20 * MICROSECOND, "{predicted} for {measured}");
     }
 

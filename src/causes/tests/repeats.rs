@@ -79,7 +79,10 @@ fn count(trace: &Trace) -> usize {
 fn assert_leads(trace: &Trace, predicted: Ns) -> Finding {
     let first = first(trace);
     assert_eq!(first.causes, [Cause::RepeatedCopy]);
-    assert!((first.predicted_ns.unwrap() - predicted).abs() < predicted / 50, "{first:?}");
+    assert!(
+        (Scope::whole(trace).span_ns() - first.gain.span_ns - predicted).abs() < predicted / 50,
+        "{first:?}"
+    );
     first
 }
 
@@ -180,7 +183,7 @@ fn pinning_is_judged_as_it_is_without_hashes() {
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
         assert!(!analysis.occurrences(Cause::PageableCopy).is_empty());
-        analysis.whatif(&[Cause::PageableCopy])
+        analysis.span_without(&[Cause::PageableCopy])
     });
     assert_eq!(with, without);
 }

@@ -8,6 +8,12 @@ const QUEUE: &[&str] = &["get|/usr/lib/python3.12/queue.py|171", "work|app.py|8"
 const LOADER: &[&str] =
     &["__next__|/site-packages/torch/utils/data/dataloader.py|9", "work|app.py|8"];
 const ACCEPT: &[&str] = &["accept|/usr/lib/python3.12/socket.py|295", "work|app.py|8"];
+const RECEIVE: &[&str] = &["recv|libc.so.6"];
+const EPOLL: &[&str] = &["epoll_wait|libc.so.6"];
+const SELECT: [&str; 2] = [
+    "select|/usr/lib/python3.12/selectors.py|468",
+    "_run_once|/usr/lib/python3.12/asyncio/base_events.py|9",
+];
 const OWN: &[&str] = &["prepare|app.py|3", "work|app.py|8"];
 const DELAY: Ns = 30 * MS;
 
@@ -25,11 +31,19 @@ struct Program {
     is_random: bool,
     annotation: Option<&'static str>,
     between: Option<(ThreadState, &'static [&'static str])>,
+    /// What another thread does all the while.
+    beside: Option<(ThreadState, &'static [&'static str])>,
     fault: Option<Fault>,
 }
 
-const POOL: Program =
-    Program { threads: &[2, 3], is_random: true, annotation: None, between: None, fault: None };
+const POOL: Program = Program {
+    threads: &[2, 3],
+    is_random: true,
+    annotation: None,
+    between: None,
+    beside: None,
+    fault: None,
+};
 
 impl Program {
     fn trace(self) -> Trace {
@@ -45,6 +59,10 @@ impl Program {
             self.annotation.inspect(|name| sketch.range(name, start..now));
             free[slot] = now;
         }
+        sketch.on_thread(99);
+        if let Some((state, at)) = self.beside {
+            sketch.sample(state, 0..now, at);
+        }
         sketch.finish()
     }
 
@@ -53,9 +71,9 @@ impl Program {
         Analysis::new(&trace, &Scope::whole(&trace)).diagnosis()
     }
 
-    /// `None` for a loop; else whether it is surely a server.
+    /// `None` for a loop; else whether its idle time is excused.
     fn kind(self) -> Option<bool> {
-        self.diagnose().requests.map(|requests| requests.is_surely_server)
+        self.diagnose().requests.map(|requests| requests.come_from_outside)
     }
 }
 
@@ -109,7 +127,7 @@ fn a_slow_tail_gets_its_cause_and_the_p99_of_the_program_without_it() {
             let (requests, first) = (diagnosis.requests.unwrap(), &diagnosis.findings[0]);
             assert_eq!((requests.count, requests.p50_ns), (200, healthy), "{cause}");
             assert_eq!((&first.causes[..], first.reason()), (&[cause][..], reason));
-            let predicted = requests.p99_ns - first.step.unwrap().recorded_ns;
+            let predicted = requests.p99_ns - first.gain.recorded_ns;
             assert!((predicted - healthy).abs() < healthy / 10, "{cause}: {predicted} {healthy}");
             assert!(!requests.extras.is_empty(), "{cause}");
         }
@@ -118,26 +136,70 @@ fn a_slow_tail_gets_its_cause_and_the_p99_of_the_program_without_it() {
 
 #[test]
 fn waiting_for_requests_is_no_loss() {
-    let trace = POOL.trace();
+    let trace = Program { between: Some((ThreadState::Io, ACCEPT)), ..POOL }.trace();
     let scope = Scope::whole(&trace);
     let analysis = Analysis::new(&trace, &scope);
     assert_eq!(analysis.idle_by_cause()[0].0, Cause::NoRequest);
-    assert!(analysis.whatif(&Cause::ALL) > scope.span_ns() - MS);
+    assert!(analysis.span_without(&Cause::ALL) > scope.span_ns() - MS);
     assert!(analysis.diagnosis().findings.iter().all(|it| it.causes != [Cause::HostWork]));
 }
 
 #[test]
-fn a_server_is_told_from_a_loop_and_doubt_is_admitted() {
+fn time_between_requests_that_nothing_excuses_is_a_finding() {
+    let first = &POOL.diagnose().findings[0];
+    assert!(first.causes == [Cause::HostWork] && first.gain.is_at_least(70), "{first:?}");
+}
+
+/// An event loop that waits for a request at line 24, and then for `timer` at line 25.
+fn batcher(timer: Ns) -> Trace {
+    let (mut sketch, mut now, mut random) = (Sketch::new(), MS, fastrand::Rng::with_seed(1));
+    sketch.stack(ACCEPT);
+    for _ in 0..60 {
+        for (line, time) in [(24, random.i64(0..30 * MS)), (25, timer)] {
+            let at = format!("batcher|app.py|{line}");
+            if time > 0 {
+                sketch.sample(ThreadState::Io, now..now + time, &[&at, SELECT[0], SELECT[1]]);
+            }
+            now += time;
+        }
+        now = request(&mut sketch, now, None);
+    }
+    sketch.finish()
+}
+
+#[test]
+fn a_batchers_timer_is_part_of_the_request_and_a_finding_at_its_line() {
+    let diagnose = |trace: &Trace| Analysis::new(trace, &Scope::whole(trace)).diagnosis();
+    assert_eq!(diagnose(&batcher(0)).requests.unwrap().batching_ns, None);
+    let trace = batcher(20 * MS);
+    let first = &diagnose(&trace).findings[0];
+    assert_eq!(
+        (first.reason(), trace.frame_site(first.site().unwrap())),
+        (Some(Reason::Sleeping), "app.py:25".into())
+    );
+    assert!((first.gain.shown_ns - 20 * MS).abs() < MS, "{first:?}");
+}
+
+#[test]
+fn only_a_wait_for_the_outside_excuses_idle_time() {
     use ThreadState::*;
     let alone = Program { threads: &[1], ..POOL };
     let steady = Program { is_random: false, ..alone };
+    let queued = Program { between: Some((Waiting, QUEUE)), ..alone };
     for (index, (program, expected)) in [
-        (POOL, Some(true)),
-        (Program { between: Some((Waiting, QUEUE)), ..POOL }, Some(true)),
         (Program { between: Some((Io, ACCEPT)), ..steady }, Some(true)),
-        (Program { annotation: Some("request 7"), ..steady }, Some(true)),
-        (alone, Some(false)),
-        (Program { between: Some((Waiting, QUEUE)), threads: &[2], ..steady }, Some(false)),
+        (Program { between: Some((Io, EPOLL)), ..steady }, Some(true)),
+        (Program { between: Some((Io, RECEIVE)), ..alone }, Some(true)),
+        (Program { beside: Some((Io, ACCEPT)), ..queued }, Some(true)),
+        // Threads that share a queue serve requests, but nothing says who makes them.
+        (POOL, Some(false)),
+        (Program { between: Some((Waiting, QUEUE)), ..POOL }, Some(false)),
+        (Program { between: Some((Waiting, QUEUE)), beside: Some((Running, OWN)), ..POOL }, None),
+        (Program { between: Some((Io, RECEIVE)), ..steady }, None),
+        (Program { between: Some((Io, &SELECT)), ..alone }, None),
+        (Program { annotation: Some("request 7"), ..alone }, None),
+        (alone, None),
+        (queued, None),
         (steady, None),
         (Program { between: Some((Waiting, QUEUE)), ..steady }, None),
         (Program { between: Some((Sleeping, OWN)), ..steady }, None),

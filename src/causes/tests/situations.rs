@@ -15,7 +15,10 @@ fn assert_first(trace: &Trace, cause: Cause, predicted: i64) -> String {
     let diagnosis = diagnose(trace);
     let first = &diagnosis.findings[0];
     assert_eq!(first.causes, [cause]);
-    assert!((first.predicted_ns.unwrap() - predicted).abs() < predicted / 20, "{first:?}");
+    assert!(
+        (Scope::whole(trace).span_ns() - first.gain.span_ns - predicted).abs() < predicted / 20,
+        "{first:?}"
+    );
     first.parts[0].fix.clone()
 }
 
@@ -114,7 +117,7 @@ fn a_stall_without_evidence_is_unexplained_and_promises_nothing() {
     sketch.kernel("b", 14, 10 * US..15 * US, 5 * MS..10 * MS);
     let diagnosis = diagnose(&sketch.finish());
     let [finding] = &diagnosis.findings[..] else { panic!("{diagnosis:?}") };
-    assert_eq!((&finding.causes[..], finding.gain_ns), (&[Cause::Unexplained][..], 0));
+    assert_eq!((&finding.causes[..], finding.gain.span_ns), (&[Cause::Unexplained][..], 0));
     assert!(matches!(diagnosis.verdict, crate::causes::Verdict::Unexplained { .. }));
 }
 
@@ -128,7 +131,7 @@ fn missing_records_are_not_blamed_as_idle_time() {
     let idle = Analysis::new(&trace, &Scope::whole(&trace)).idle_by_cause();
     assert_eq!(idle.iter().map(|(_, time)| time).sum::<i64>(), 10 * US);
     // Only the first millisecond of the pause was observed.
-    assert!(diagnose(&trace).findings.iter().all(|finding| finding.gain_ns <= MS + 10 * US));
+    assert!(diagnose(&trace).findings.iter().all(|finding| finding.gain.span_ns <= MS + 10 * US));
 }
 
 #[test]

@@ -20,7 +20,7 @@ fn passes(count: Ns, waits_in: &str) -> Trace {
 /// What all fixes together gain, in whole milliseconds.
 fn gain_of_everything(trace: &Trace) -> Ns {
     let scope = Scope::whole(trace);
-    (scope.span_ns() - Analysis::new(trace, &scope).whatif(&Cause::ALL) + MS / 2) / MS
+    (scope.span_ns() - Analysis::new(trace, &scope).span_without(&Cause::ALL) + MS / 2) / MS
 }
 
 #[test]

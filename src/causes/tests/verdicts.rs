@@ -17,7 +17,7 @@ pub fn verdict(trace: &Trace) -> String {
 /// The first finding's causes, if it gains a twentieth.
 pub fn leading(trace: &Trace) -> Vec<Cause> {
     let diagnosis = diagnose(trace);
-    let first = diagnosis.findings.first().filter(|it| 20 * it.gain_ns > diagnosis.replay_ns);
+    let first = diagnosis.findings.first().filter(|it| 20 * it.gain.span_ns > diagnosis.replay_ns);
     first.map_or(Vec::new(), |it| it.causes.clone())
 }
 
@@ -164,9 +164,10 @@ fn one_graph_is_one_finding() {
     }
     let trace = sketch.finish();
     let scope = Scope::whole(&trace);
-    let both = Analysis::new(&trace, &scope).whatif(&[Cause::LaunchBound, Cause::Dispatch]);
+    let analysis = Analysis::new(&trace, &scope);
+    let both = scope.span_ns() - analysis.span_without(&[Cause::LaunchBound, Cause::Dispatch]);
     let findings = diagnose(&trace).findings;
-    assert_eq!((findings.len(), findings[0].predicted_ns), (1, Some(both)));
+    assert_eq!((findings.len(), findings[0].gain.span_ns), (1, both));
 }
 
 #[test]
@@ -219,6 +220,6 @@ fn the_profilers_own_stalls_are_taken_out_of_steps_and_not_offered_as_a_fix() {
         sketch.call("cudaProfilerStart", at + 6 * US..at + 2 * MS - 2 * US);
     }
     let trace = sketch.finish();
-    assert!(diagnose(&trace).findings.iter().all(|it| it.step.is_none()));
+    assert!(diagnose(&trace).findings.iter().all(|it| it.gain.is_once));
     assert!(verdict(&trace).contains("untraced"));
 }

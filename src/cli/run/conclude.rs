@@ -27,10 +27,10 @@ pub fn summaries(
     groups: &Groups,
     supervision: &Supervision,
     file: &Path,
-    range: &Option<String>,
+    filter: &Filter,
 ) -> Vec<Outcome> {
     let of_rank = |headers: &Vec<ProcessHeader>| match spool::read_processes(headers, supervision) {
-        Ok(trace) => summarise(&named(trace, file), range),
+        Ok(trace) => summarise(&named(trace, file), filter),
         Err(error) => vec![Err(error)],
     };
     groups.values().flat_map(of_rank).collect()
@@ -40,8 +40,8 @@ pub fn named(trace: Trace, file: &Path) -> crate::Trace {
     crate::Trace(Capture { name: file.into(), ..trace.into() })
 }
 
-fn summarise(trace: &crate::Trace, range: &Option<String>) -> Vec<Outcome> {
-    job::summarise_trace(trace, &scope_of(&trace.0.trace, range).filter)
+fn summarise(trace: &crate::Trace, filter: &Filter) -> Vec<Outcome> {
+    job::summarise_trace(trace, &scope_of(&trace.0.trace, filter).filter)
 }
 
 pub fn page() -> Page {
@@ -74,15 +74,15 @@ pub fn conclude(
         let bar = progress::Task::new("Writing the trace", None);
         let trace = named(spool::read_processes(headers, supervision)?, &file);
         let force = args.force && args.output.is_some();
-        let is_long = args.range.is_none()
+        let is_long = args.filter() == Filter::default()
             && trace.0.trace.exchanges.is_empty()
             && Budget::USUAL.is_exceeded_by(trace.0.trace.ops.len() as u64);
         let wants_text = !is_job || args.full;
         let analyse = || {
             ranks.extend(match (is_job, rank) {
                 (false, _) => Vec::new(),
-                (true, Some(_)) => summarise(&trace, &args.range),
-                (true, None) => summaries(&groups, supervision, &file, &args.range),
+                (true, Some(_)) => summarise(&trace, &args.filter()),
+                (true, None) => summaries(&groups, supervision, &file, &args.filter()),
             });
             (wants_text && !is_long).then(|| text_of(&trace.0, args, page()))
         };
@@ -113,18 +113,16 @@ pub fn conclude(
     Ok(status.inspect_err(|error| note(&format!("cannot check: {error:#}"))).unwrap_or(2))
 }
 
-fn scope_of(trace: &Trace, range: &Option<String>) -> Scope {
-    Scope::new(trace, &Filter { range: range.clone(), ..Filter::default() }).unwrap_or_else(
-        |error| {
-            note(&format!("{error}. The report covers the whole run."));
-            Scope::whole(trace)
-        },
-    )
+fn scope_of(trace: &Trace, filter: &Filter) -> Scope {
+    crate::analysis::rounds::scope(trace, filter).unwrap_or_else(|error| {
+        note(&format!("{error}. The report is made without that."));
+        Scope::whole(trace)
+    })
 }
 
 /// In one piece, so that the reports of several ranks do not mix.
 pub fn text_of(capture: &Capture, args: &Args, page: Page) -> Vec<u8> {
-    let (scope, mut text) = (&scope_of(&capture.trace, &args.range), Vec::new());
+    let (scope, mut text) = (&scope_of(&capture.trace, &args.filter()), Vec::new());
     let study = Study { trace: &capture.trace, scope, survey: capture.survey.as_ref() };
     _ = match args.full {
         true => report::summary::write(&mut text, page, study, None),

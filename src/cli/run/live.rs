@@ -85,6 +85,7 @@ impl<'a> Live<'a> {
             limit,
             keep: args.keep,
             steps: args.steps.map(|count| count as usize),
+            filter: args.rounds.to_filter(),
             slow_factor: args.on_slow_step,
             shows_status: StatusLine::is_possible() && !args.no_status && !self.options.hangs_only,
             tell: &|news| self.hear(news),
@@ -167,7 +168,7 @@ impl<'a> Live<'a> {
         let trace = spool::read_window(headers, &self.supervision, window)?;
         let file = self.free_name("slow")?;
         store::write(&trace, &file, false)?;
-        let (scope, mut text) = (Scope::whole(&trace), Vec::new());
+        let (scope, mut text) = (Scope::new(&trace, &self.args.rounds.to_filter())?, Vec::new());
         let spread =
             StepSpread { trace: &trace, diagnosis: &Analysis::new(&trace, &scope).diagnosis() };
         let [took, usual] = [step.duration(), usual_ns].map(units::duration);
@@ -222,7 +223,8 @@ impl<'a> Live<'a> {
 fn tell_stall(headers: &[ProcessHeader], supervision: &Supervision) -> Result<()> {
     let groups = by_rank(headers.to_vec());
     if groups.len() > 1 {
-        let job = Merged::new(summaries(&groups, supervision, Path::new(""), &None))?;
+        let job =
+            Merged::new(summaries(&groups, supervision, Path::new(""), &crate::Filter::default()))?;
         return Ok(report::write_text(&mut stderr(), page(), &[&job.report(None)])?);
     }
     let trace = spool::read_processes(headers, supervision)?;

@@ -93,6 +93,9 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     range: Option<String>,
 
+    #[command(flatten)]
+    rounds: super::args::RoundArgs,
+
     /// Print every table of the report, not only what fits one screen
     #[arg(long)]
     full: bool,
@@ -125,6 +128,12 @@ fn factor(text: &str) -> Result<f64, String> {
         .ok()
         .filter(|it: &f64| it.is_finite() && *it >= 1.5);
     factor.ok_or_else(|| "expected a factor of 1.5 or more, such as 3x".into())
+}
+
+impl Args {
+    fn filter(&self) -> crate::Filter {
+        crate::Filter { range: self.range.clone(), ..self.rounds.to_filter() }
+    }
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
@@ -182,7 +191,7 @@ fn gate(args: &mut Args) -> Result<Option<Gate>> {
         *file = Naming::new(file).file(None);
     }
     let trace = args.output.as_deref().map(|file| Naming::new(file).file(None)).unwrap_or_default();
-    args.check.then(|| Gate::new(&args.rules, args.range.clone(), &trace, args.force)).transpose()
+    args.check.then(|| Gate::new(&args.rules, args.filter(), &trace, args.force)).transpose()
 }
 
 /// Becomes the program, and so returns only if that cannot start.

@@ -47,7 +47,7 @@ fn idle_by_cause(subject: &Subject) -> [Ns; Cause::ALL.len()] {
 
 /// A prediction costs a few bytes for each operation, so a large page has only the best ones.
 pub fn has_prediction(layout: &Layout, index: usize, finding: &Finding) -> bool {
-    finding.predicted_ns.is_some() && (index < 3 || layout.items.len() < 200_000)
+    finding.has_fix() && (index < 3 || layout.items.len() < 200_000)
 }
 
 fn pair(time: Interval) -> Value {
@@ -107,12 +107,12 @@ pub fn tell(
     let words = subject.findings();
     let findings = subject.diagnosis.findings.iter().enumerate().map(|(index, finding)| {
         let (worst, record) = worst_instance(finding);
-        let at_p99 = finding.step.zip(subject.diagnosis.requests.as_ref());
+        let gain = finding.gain;
         json!({
             "causes": Value::from_iter(finding.causes.iter().map(|&cause| rank(Some(cause)))),
-            "gainNs": finding.predicted_ns.map(|_| at_p99.map_or(finding.gain_ns, |(gain, _)| gain.recorded_ns)),
-            "stepGainNs": finding.step.filter(|_| at_p99.is_none()).map(|it| it.untraced_ns),
-            "p99Ns": at_p99.map(|(_, requests)| requests.p99_ns),
+            "gain": finding.has_fix().then(|| json!({
+                "ns": gain.shown_ns, "ofNs": gain.of_ns, "unit": words.unit(gain), "spanNs": gain.span_ns,
+            })),
             "lostNs": finding.lost_ns,
             "where": Value::from_iter(finding.parts.iter().map(|part| words.place(part))),
             "paragraphs": words.story(finding),
@@ -124,7 +124,7 @@ pub fn tell(
     let crash = crate::hang::crash::crash(trace).map(|crash| Crash::new(trace, &crash));
     let steady = &scope.within(brief::steady_window(&subject.analysis, scope));
     let headline = Headline { trace, scope: steady, usage: &Usage::new(trace, steady) }
-        .sentence_of(brief::rounds(&subject.diagnosis));
+        .sentence_of(brief::rounds(trace, &subject.diagnosis));
     json!({
         "title": title,
         "madeBy": made_by(trace),
@@ -134,7 +134,6 @@ pub fn tell(
         "extent": pair(layout.extent.hull(home)),
         "home": pair(home),
         "spanNs": scope.span_ns(),
-        "stepNs": subject.diagnosis.unit_ns().filter(|_| subject.diagnosis.steps.is_some()),
         "blind": Value::from_iter(trace.blind.iter().copied().map(pair)),
         "summarised": Value::from_iter(layout.summarised.iter().map(pair)),
         "causes": Value::from_iter(described),

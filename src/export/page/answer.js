@@ -72,15 +72,13 @@ export function updateAnswer({ finding, prediction }) {
  * @param {number} index
  */
 function findingCard(state, finding, index) {
-  const { stepGainNs, p99Ns, lostNs, causes } = finding;
-  const { spanNs, stepNs } = state.items.story;
-  const gainNs = finding.gainNs === null ? null : (stepGainNs ?? finding.gainNs);
-  const [whole, unit] = p99Ns ? [p99Ns, " of p99"] : stepGainNs !== null && stepNs ? [stepNs, " of a step"] : [spanNs, stepNs ? ", once" : ""];
+  const { gain, lostNs, causes } = finding;
+  const [gainNs, whole, unit] = gain ? [gain.ns, gain.ofNs, gain.unit] : [null, 1, ""];
   const share = (gainNs ?? 0) / Math.max(1, whole);
   const bar = make("span", "");
   bar.style.width = `${100 * share}%`;
   bar.style.background = `var(--${causeColour(state.items, causes[0])})`;
-  const gain =
+  const figure =
     gainNs === null
       ? make("span", "muted", `${duration(lostNs)} lost`)
       : make("span", "gain", duration(gainNs), make("span", "muted", ` · ${percent(share)}${unit}`));
@@ -93,7 +91,7 @@ function findingCard(state, finding, index) {
       make("span", "muted", String(index + 1)),
       make("span", "chips", ...causes.map((cause) => causeChip(state, cause))),
     ),
-    gain,
+    figure,
     ...finding.where.map((place) => make("code", "where muted", place.replace("× ", "×\u00a0"))),
     gainNs !== null && make("span", "bar", bar),
   );

@@ -13,7 +13,7 @@ import { firstAbove } from "./lanes.js";
  *   It holds the items `from` to `to`, sorted by start.
  * @typedef {{name: string, isGpu: boolean, tracks: Track[]}} Group
  * @typedef {{name: string, summary: string, fix: string, idleNs: number, isBlamed: boolean}} Cause
- * @typedef {{causes: number[], gainNs: number | null, stepGainNs: number | null, p99Ns: number | null, lostNs: number, where: string[], paragraphs: string[],
+ * @typedef {{causes: number[], gain: {ns: number, ofNs: number, unit: string, spanNs: number} | null, lostNs: number, where: string[], paragraphs: string[],
  *   worst: Stretch, item: number | null, hasPrediction: boolean}} Finding
  * @typedef {{relation: string, what: string, isInferred: boolean, site: string | null, item: number | null}} Step
  * @typedef {{headline: string, hasCause: boolean, stall: Stretch, advice: string[], chains: Step[][], openCalls: Step[], doubts: string[]}} Hang
@@ -27,7 +27,6 @@ import { firstAbove } from "./lanes.js";
  * @property {Stretch} extent All that was recorded.
  * @property {Stretch} home The span, from its first moment to its last.
  * @property {number} spanNs
- * @property {number | null} stepNs The time that a gain in each step is taken off.
  * @property {Stretch[]} blind Where GPU records are missing.
  * @property {Stretch[]} summarised
  * @property {Cause[]} causes Those that deserve a colour come first.

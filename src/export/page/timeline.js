@@ -168,7 +168,7 @@ function veilOtherSteps(pen, { items, palette, typical = 0, view }, row, width) 
  */
 function paintSaving(pen, { items, palette, prediction, view }, row) {
   const { home, spanNs, findings } = items.story;
-  const gain = prediction === null ? 0 : (findings[prediction].gainNs ?? 0);
+  const gain = prediction === null ? 0 : (findings[prediction].gain?.spanNs ?? 0);
   const [left, right] = [view.clampedX(home[1] - gain), view.clampedX(home[1])];
   // Where the span has holes, the gain is not the distance between the two ends.
   if (right - left < 12 || spanNs !== home[1] - home[0]) return;

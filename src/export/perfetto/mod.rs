@@ -59,8 +59,9 @@ impl Writer<'_> {
         for (finding, rank) in subject.diagnosis.findings.iter().zip(1..) {
             let (worst, _) = worst_instance(finding);
             let mut name = format!("{rank}. {}", Cause::join(&finding.causes));
-            if finding.predicted_ns.is_some() {
-                name += &format!(": a fix gains {}", units::duration(finding.gain_ns));
+            if finding.has_fix() {
+                let unit = subject.findings().unit(finding.gain);
+                name += &format!(": a fix gains {}{unit}", units::duration(finding.gain.shown_ns));
             }
             let track = TrackDescriptor { name: "Findings".into(), ..Default::default() };
             let uuid = packets.track(track)?;

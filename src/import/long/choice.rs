@@ -71,8 +71,8 @@ impl Beats {
 
     pub fn choose(&self, Budget(budget): Budget) -> Choice {
         let count = self.marks.len() - 1;
-        let mut sorted = Vec::from_iter((0..count).map(|beat| self.duration(beat)));
-        let limit = OUTLIER.saturating_mul(*sorted.select_nth_unstable(count * 9 / 10).1);
+        let usual = crate::quantile::quantile((0..count).map(|beat| self.duration(beat)), 90);
+        let limit = OUTLIER.saturating_mul(usual.unwrap_or(0));
         let is_outlier = |beat: usize| self.duration(beat) > limit;
         let beats = |ops: usize, least: usize| ops.div_ceil(self.ops).max(least);
         let mut is_read = vec![false; count];

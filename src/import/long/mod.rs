@@ -10,7 +10,7 @@ use anyhow::Result;
 
 use self::choice::Beats;
 pub use self::spill::Spill;
-use crate::trace::{Interval, IntervalSet, Ns, Op, Scope, Steps, Trace, is_sticky};
+use crate::trace::{Interval, IntervalSet, Ns, Op, Scope, Trace, is_sticky};
 
 pub const NO_ROOM: &str = "cannot write a temporary file; set TMPDIR, or pass --exact";
 
@@ -103,8 +103,9 @@ pub fn read(
 
 /// How many operations a step has.
 fn step_size(trace: &Trace, scope: &Scope) -> Option<f64> {
-    let steps = Steps::find(trace, scope)?;
-    let inside = scope.ops(trace).filter(|(_, op)| steps.index_at(op.end - 1).is_some());
+    let steps = crate::analysis::rounds::Rounds::find(trace, scope).steps?;
+    let hull = steps.hull();
+    let inside = scope.ops(trace).filter(|(_, op)| hull.start < op.end && op.end <= hull.end);
     Some(inside.count() as f64 / steps.count() as f64)
 }
 

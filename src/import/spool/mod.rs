@@ -62,7 +62,7 @@ pub struct Supervision {
     /// The part to read, on the processes' clock. One that ends before `Ns::MAX` has no ending.
     #[serde(skip)]
     pub window: Option<Interval>,
-    /// Stacks and samples are not wanted.
+    /// Native frames and samples are not wanted: finding their symbols takes too long.
     #[serde(skip)]
     pub is_glance: bool,
 }

@@ -348,10 +348,7 @@ impl<'a> Reader<'a> {
         if let Some(&known) = self.stacks.get(&id) {
             return known;
         }
-        let stack = (!self.shared.is_glance)
-            .then(|| self.symbolize(id))
-            .flatten()
-            .filter(|stack| !stack.frames.is_empty());
+        let stack = self.symbolize(id).filter(|stack| !stack.frames.is_empty());
         let stack = stack.map(|stack| self.builder().stack(stack));
         self.stacks.insert(id, stack);
         stack
@@ -367,9 +364,10 @@ impl<'a> Reader<'a> {
             function: text(function),
             line: Some(line as u32).filter(|&line| line != 0),
         });
-        let Shared { builder, symbolizer, .. } = &mut *self.shared;
+        let Shared { builder, symbolizer, is_glance, .. } = &mut *self.shared;
+        let returns = if *is_glance { &[][..] } else { &stack.returns };
         let (python, intern) = (python.collect::<Vec<_>>(), &mut |text: &str| builder.text(text));
-        Some(symbolizer.stack(&mappings[..*modules], &stack.returns, &python, intern))
+        Some(symbolizer.stack(&mappings[..*modules], returns, &python, intern))
     }
 
     /// The modules that a spool names are on the machine that recorded it.

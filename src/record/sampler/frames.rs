@@ -7,6 +7,7 @@ use super::log::Log;
 use super::memory::{Memory, Pages, int, word};
 use crate::spool::python::{Layout, MAX_TEXT};
 use crate::spool::samples::PythonFrame;
+use crate::trace::{file_name, frames};
 
 /// Python's own limit is 1000, without the interpreter's entry frames.
 const DEEPEST: usize = 2048;
@@ -28,6 +29,8 @@ pub struct Known {
     codes: FxHashMap<CodeKey, Code>,
     /// By thread state, the pages that its frames lay in last time.
     trails: FxHashMap<u64, Vec<u64>>,
+    /// By thread state, the user's coroutine that its event loop was last seen to run.
+    coroutines: FxHashMap<u64, Position>,
 }
 
 /// A code object's address, which is reused, and the parts that tell it from its successor.
@@ -37,9 +40,45 @@ struct Code {
     file: u32,
     function: u32,
     is_shim: bool,
+    role: Role,
     table: Vec<u8>,
     lines: FxHashMap<usize, u32>,
 }
+
+/// What a function has to do with waiting for the outside.
+#[derive(Clone, Copy, PartialEq)]
+enum Role {
+    /// Takes connections or messages.
+    Listener,
+    /// One turn of asyncio's loop, which calls `select` and then runs what is ready.
+    EventLoop,
+    Select,
+    /// asyncio's frame around each task that it resumes.
+    Resume,
+    Library,
+    Own,
+}
+
+impl Role {
+    fn of(file: &str, function: &str) -> Self {
+        match (file_name(file), function.rsplit('.').next().unwrap_or(function)) {
+            ("base_events.py", "_run_once") => Self::EventLoop,
+            ("events.py", "_run") => Self::Resume,
+            ("selectors.py", "select") => Self::Select,
+            ("socketserver.py", _) | ("socket.py", "accept") | ("runners.py", "run") => {
+                Self::Listener
+            }
+            _ if file.contains("/zmq/") || file.contains("/grpc/_server") => Self::Listener,
+            _ if file.contains("/lib/python3") || frames::inside_package(file).is_some() => {
+                Self::Library
+            }
+            _ => Self::Own,
+        }
+    }
+}
+
+/// A frame as it is logged, with what it was read from.
+type Described = (PythonFrame, Role, Position);
 
 #[derive(Clone, Copy)]
 struct Position {
@@ -55,11 +94,34 @@ impl Frames {
         if self.known.codes.len().max(self.known.trails.len()) > MOST_KNOWN {
             self.known = Known::default();
         }
-        let frames = (0..ATTEMPTS).find_map(|_| {
+        let mut frames = (0..ATTEMPTS).find_map(|_| {
             let positions = self.steady_positions(thread)?;
             self.describe(&positions, log)
         })?;
-        Some(log.python(&frames))
+        let roles = Vec::from_iter(frames.iter().map(|it| it.1));
+        if let Some(task) = roles.windows(2).position(|it| it == [Role::Own, Role::Resume]) {
+            self.known.coroutines.insert(thread, frames[task].2);
+        } else if roles.starts_with(&[Role::Select, Role::EventLoop]) {
+            frames.splice(..0, self.suspended_coroutine(thread, log));
+        }
+        Some(log.python(&Vec::from_iter(frames.iter().map(|it| it.0))))
+    }
+
+    /// Whether the thread is in a library that takes connections or messages.
+    pub fn listens(&mut self, thread: u64, log: &mut Log) -> bool {
+        let frames = self.steady_positions(thread).and_then(|it| self.describe(&it, log));
+        frames.iter().flatten().any(|it| it.1 == Role::Listener)
+    }
+
+    /// An idle event loop has none of the user's frames. The `await` at which a coroutine stands says
+    /// what it waits for, and its frame stays where it is for as long as it lives.
+    fn suspended_coroutine(&mut self, thread: u64, log: &mut Log) -> Option<Described> {
+        let (known, layout) = (*self.known.coroutines.get(&thread)?, self.layout);
+        let field = |offset: usize| self.memory.word(known.frame.checked_add(offset as u64)?);
+        let is_suspended =
+            field(layout.frame_code)? & !3 == known.code && field(layout.frame_previous)? == 0;
+        let now = Position { instruction: field(layout.frame_instruction)?, ..known };
+        self.describe(&[is_suspended.then_some(now)?], log)?.pop()
     }
 
     /// One reading can join frames that never were on the stack together. So it takes two, a few
@@ -101,7 +163,7 @@ impl Frames {
         None
     }
 
-    fn describe(&mut self, positions: &[Position], log: &mut Log) -> Option<Vec<PythonFrame>> {
+    fn describe(&mut self, positions: &[Position], log: &mut Log) -> Option<Vec<Described>> {
         let layout = self.layout;
         // From the type on: the count of references before it is the program's to write.
         let length = 8 + (layout.code_line_table + 8).max(layout.code_first_traceable + 4);
@@ -121,7 +183,7 @@ impl Frames {
     }
 
     /// `None` for what cannot be a frame, `Some(None)` for one that Python does not show.
-    fn frame(&mut self, at: Position, body: &[u8], log: &mut Log) -> Option<Option<PythonFrame>> {
+    fn frame(&mut self, at: Position, body: &[u8], log: &mut Log) -> Option<Option<Described>> {
         let (layout, Position { code: address, instruction, .. }) = (self.layout, at);
         let (first_line, size) = (int(body, layout.code_first_line)?, word(body, 0)?);
         let [file, name, table] =
@@ -130,9 +192,9 @@ impl Frames {
         if !self.known.codes.contains_key(&key) {
             let (file, function, table) =
                 (self.text(file?)?, self.text(name?)?, self.table(table?)?);
-            let is_shim = file == "<shim>";
+            let (is_shim, role) = (file == "<shim>", Role::of(&file, &function));
             let (file, function) = (log.text(file), log.text(function));
-            let code = Code { file, function, is_shim, table, lines: FxHashMap::default() };
+            let code = Code { file, function, is_shim, role, table, lines: FxHashMap::default() };
             self.known.codes.insert(key, code);
         }
         let code = self.known.codes.get_mut(&key)?;
@@ -153,7 +215,11 @@ impl Frames {
             let line = layout.line(&code.table, first_line.into(), unit as u32 as usize);
             line.and_then(|line| line.try_into().ok()).unwrap_or(0)
         });
-        Some(Some(PythonFrame { caller: 0, file: code.file, function: code.function, line }))
+        Some(Some((
+            PythonFrame { caller: 0, file: code.file, function: code.function, line },
+            code.role,
+            at,
+        )))
     }
 
     /// A bytes object's body is its length, its hash and then its data.

@@ -79,6 +79,10 @@ impl Interpreter {
         self.gil = self.gil.or_else(|| self.find_gil());
     }
 
+    pub fn states(&self) -> Vec<u64> {
+        self.threads.iter().map(|(address, _)| *address).collect()
+    }
+
     /// The state of the thread that started Python.
     pub fn oldest_thread(&self) -> Option<u64> {
         self.threads.last().map(|(address, _)| *address)

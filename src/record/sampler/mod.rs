@@ -11,6 +11,7 @@ mod modules;
 mod pace;
 mod perf;
 mod process;
+mod servers;
 mod task;
 mod timeline;
 mod unwind;

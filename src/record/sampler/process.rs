@@ -28,6 +28,7 @@ pub const LAG: Ns = HELD_BACK + WRITE_PERIOD + 150 * MILLISECOND;
 pub struct Process {
     header: ProcessHeader,
     threads: BTreeMap<u32, Thread>,
+    servers: super::servers::ServerThreads,
     view: View,
     written: Ns,
     is_gone: bool,
@@ -70,7 +71,14 @@ impl Process {
             interpreter: None,
         };
         let (header, threads) = (header.clone(), BTreeMap::new());
-        Some(Self { header, threads, written: view.now(), view, is_gone: false })
+        Some(Self {
+            header,
+            threads,
+            servers: Default::default(),
+            written: view.now(),
+            view,
+            is_gone: false,
+        })
     }
 
     pub fn thread_count(&self) -> usize {
@@ -96,12 +104,18 @@ impl Process {
 
     /// Takes up new threads, as many as there is room for, and writes what is due.
     pub fn update(&mut self, header: &ProcessHeader, mut room: usize, common: &Common) {
+        let now = self.view.now();
         let (memory, interpreter) = (self.view.memory, &mut self.view.interpreter);
         if interpreter.is_none() {
             *interpreter = header.python().and_then(|words| Interpreter::find(memory, words));
         }
         interpreter.iter_mut().for_each(Interpreter::update);
-        let mut handles = BTreeMap::from([(memory.pid, 0)]);
+        if let Some(interpreter) = interpreter {
+            self.servers.update(now, memory.pid, interpreter, &mut self.view.log);
+        }
+        let mut handles =
+            BTreeMap::from_iter(self.servers.lasting.iter().map(|&tid| (tid, tid.into())));
+        handles.insert(memory.pid, 0);
         handles.extend(header.threads());
         for (&tid, &handle) in &handles {
             if let Entry::Vacant(place) = self.threads.entry(tid) {
@@ -122,7 +136,6 @@ impl Process {
                 thread.python = if handle == 0 { main() } else { it.thread(handle) };
             }
         }
-        let now = self.view.now();
         if now.abs_diff(self.written) >= WRITE_PERIOD as u64 {
             self.written = now;
             self.write(now - HELD_BACK, common);

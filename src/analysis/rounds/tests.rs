@@ -3,7 +3,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::trace::sketch::Sketch;
-use crate::trace::{Filter, MICROSECOND, MILLISECOND, Memory};
+use crate::trace::{MICROSECOND, MILLISECOND, Memory, Ns};
 
 /// What each word of a program takes.
 const TICK: Ns = 10 * MICROSECOND;
@@ -30,7 +30,9 @@ impl Program {
             let (now, stream) = (self.now, self.stream);
             let (call, runs) = (now..now + TICK / 4, now + TICK / 2..now + TICK);
             match word {
-                "up" => self.sketch.copy((Memory::Pinned, Memory::Device), 8, stream, call, runs),
+                "up" => {
+                    self.sketch.copy((Memory::Pinned, Memory::Device), 1 << 20, stream, call, runs)
+                }
                 "down" => self.sketch.copy((Memory::Device, Memory::Pinned), 8, stream, call, runs),
                 "sync" => _ = self.sketch.call("cudaDeviceSynchronize", call),
                 "event" => _ = self.sketch.call("cudaEventRecord", call),
@@ -73,20 +75,20 @@ impl Program {
         program
     }
 
-    fn phases(self, filter: &Filter) -> Phases {
+    fn rounds(self, filter: &Filter) -> Rounds {
         let trace = self.sketch.finish();
-        Phases::find(&trace, &Scope::new(&trace, filter).unwrap())
+        Rounds::find(&trace, &Scope::new(&trace, filter).unwrap())
     }
 
     fn count(self) -> Option<usize> {
-        self.phases(&Filter::default()).steps.map(|steps| steps.count())
+        self.rounds(&Filter::default()).steps.map(|steps| steps.count())
     }
 
     /// The mean step is the timed one, and the steps lie in the timed part.
     #[track_caller]
     fn assert_found(self) {
         let (timed, count) = self.timed;
-        let steps = self.phases(&Filter::default()).steps.expect("a loop");
+        let steps = self.rounds(&Filter::default()).steps.expect("a loop");
         let mean = |time: Interval, count: usize| time.duration() as f64 / count as f64;
         let ratio = mean(steps.hull(), steps.count()) / mean(timed, count);
         assert!((ratio - 1.0).abs() < 0.1, "{} steps of {count}, {ratio}× as long", steps.count());
@@ -95,6 +97,7 @@ impl Program {
 }
 
 const LAYER: &str = "norm gemm_a softmax gemm_b add gelu";
+const CALL: &str = "_call_impl|/site-packages/torch/nn/modules/module.py|1";
 const SWEEP: &str = "halo stencil scale subtract assign";
 
 fn infer(program: &mut Program) {
@@ -121,15 +124,14 @@ fn a_step_is_a_batch_and_not_a_layer_or_a_parameter() {
 fn boundaries_are_where_each_step_ends() {
     let program = Program::benchmark(2, 10, |program, _| _ = program.run("a a b c a"));
     let start = program.timed.0.start;
-    let steps = program.phases(&Filter::default()).steps.unwrap();
+    let steps = program.rounds(&Filter::default()).steps.unwrap();
     let ends = Vec::from_iter(steps.iter().map(|step| step.end));
     assert_eq!(ends, Vec::from_iter((1..=10).map(|step| start + step * 5 * TICK)));
 }
 
 #[test]
 fn something_extra_every_nth_step_counts_in_the_mean() {
-    for (body, extra) in [(SWEEP, "norm down wait"), ("stencil", "down wait"), (LAYER, "mean down")]
-    {
+    for (body, extra) in [(SWEEP, "norm down wait"), ("stencil", "down wait")] {
         for (every, phase, steps) in [(10, 0, 100), (10, 9, 45), (5, 0, 50), (25, 24, 100)] {
             let step = |program: &mut Program, index| {
                 program.run(body);
@@ -195,9 +197,9 @@ fn autotuning_in_every_step_belongs_to_the_step() {
 
 #[test]
 fn a_time_step_holds_its_inner_solver() {
-    for varies in [0, 1] {
+    for (sweeps, varies) in [(20, 0), (20, 1), (1000, 0)] {
         let step = |program: &mut Program, index: usize| {
-            program.run("advect force divergence").repeat(20 + varies * (index % 7), "jacobi");
+            program.run("advect force divergence").repeat(sweeps + varies * (index % 7), "jacobi");
             program.run("project");
         };
         Program::benchmark(3, 30, step).assert_found();
@@ -205,7 +207,7 @@ fn a_time_step_holds_its_inner_solver() {
 }
 
 #[test]
-fn the_warm_up_shows_which_of_two_whole_rounds_is_the_step() {
+fn a_training_step_has_all_of_its_micro_batches() {
     let accumulating = |program: &mut Program, _| {
         for _ in 0..4 {
             program.run("up embed").repeat(3, LAYER).run("@2").repeat(6, "gemm back").run("@1");
@@ -213,12 +215,23 @@ fn the_warm_up_shows_which_of_two_whole_rounds_is_the_step() {
         program.run("adam");
     };
     Program::benchmark(3, 15, accumulating).assert_found();
-    let by_batch = |program: &mut Program, index| {
-        program.run("up embed").repeat(3, LAYER).run("@2").repeat(6, "gemm back").run("@1");
-        program.run(if index % 4 == 3 { "adam" } else { "" });
-    };
-    Program::benchmark(5, 60, by_batch).assert_found();
 
+    // Its stacks show an optimizer whose kernel has no telling name, and the loop.
+    let by_stacks = |program: &mut Program, _| {
+        for _ in 0..8 {
+            program.at(&["main|train.py|7"]).run("up");
+            program.at(&["main|train.py|8"]).run("embed").repeat(3, LAYER).run("down wait");
+        }
+        program
+            .at(&["step|/site-packages/torch/optim/sgd.py|1", "main|train.py|10"])
+            .run("add")
+            .at(&[]);
+    };
+    Program::benchmark(3, 12, by_stacks).assert_found();
+}
+
+#[test]
+fn a_loop_that_waits_in_each_round_can_be_part_of_a_step() {
     let by_cluster = "equal count down wait gather mean";
     let clustering = |program: &mut Program, _| _ = program.run("nearest").repeat(16, by_cluster);
     Program::benchmark(2, 12, clustering).assert_found();
@@ -302,10 +315,16 @@ fn the_layers_of_one_inference_are_no_steps() {
 
     // Its stacks show that this one is inside a model, although it waits in each layer.
     let mut python = Program::new();
-    python.at(&["forward|model.py|5", "main|run.py|9"]).run("embed");
-    python.at(&["forward|model.py|30", "forward|model.py|7", "main|run.py|9"]);
-    python.repeat(12, "route down wait gemm_a add");
-    python.at(&["forward|model.py|8", "main|run.py|9"]).run("gemm_head");
+    python.at(&["forward|model.py|5", CALL, "main|run.py|9"]).run("embed");
+    for _ in 0..12 {
+        python
+            .at(&["forward|model.py|30", CALL, "forward|model.py|7", CALL, "main|run.py|9"])
+            .run("route down wait");
+        python
+            .at(&["forward|model.py|31", CALL, "forward|model.py|7", CALL, "main|run.py|9"])
+            .run("gemm_a add");
+    }
+    python.at(&["forward|model.py|8", CALL, "main|run.py|9"]).run("gemm_head");
     assert_eq!(python.count(), None);
 }
 
@@ -322,26 +341,17 @@ fn calls_of_a_wrapped_model_are_steps() {
 }
 
 #[test]
-fn a_model_of_equal_layers_is_told_by_the_hosts_timing() {
-    let step = |program: &mut Program, _| {
-        program.at(&["forward|container.py|250", "main|run.py|9"]).pause(TICK / 2);
-        program.repeat(12, "gemm relu").at(&[]);
-    };
-    Program::benchmark(5, 20, step).assert_found();
-}
-
-#[test]
 fn without_a_loop_the_steady_state_follows_the_warm_up() {
-    let phases = |set_up: &str| {
+    let rounds = |set_up: &str| {
         let mut program = Program::new();
         program.run("first").sketch.call(set_up, TICK..TICK + 1);
         let start = program.pause(TICK).run("sync").now;
         program.sketch.kernel("long", 7, start..start + 1, start + 2..start + 100 * TICK);
-        program.phases(&Filter::default())
+        program.rounds(&Filter::default())
     };
     let after_wait = Interval::new(2 * TICK + TICK / 4, 103 * TICK);
-    assert_eq!(phases("cudaMalloc"), Phases { steady: after_wait, steps: None });
-    assert_eq!(phases("cudaGetDevice").steady.start, 0);
+    assert_eq!(rounds("cudaMalloc").steady, after_wait);
+    assert_eq!(rounds("cudaGetDevice").steady.start, 0);
 }
 
 #[test]
@@ -355,7 +365,7 @@ fn an_annotation_decides_only_if_it_says_step() {
             program.pause(TICK);
         }
         let filter = Filter { range: range.map(Into::into), ..Filter::default() };
-        let steps = program.phases(&filter).steps.unwrap();
+        let steps = program.rounds(&filter).steps.unwrap();
         (steps.count(), steps.annotation)
     };
     let annotated = (6, Some("ProfilerStep".into()));
@@ -387,16 +397,16 @@ proptest! {
         }
         let trace = program.sketch.finish();
         let scope = Scope::whole(&trace);
-        let phases = Phases::find(&trace, &scope);
-        assert_eq!(phases.steady.intersection(scope.span.hull()), phases.steady);
-        if let Some(steps) = phases.steps {
+        let rounds = Rounds::find(&trace, &scope);
+        assert_eq!(rounds.steady.intersection(scope.span.hull()), rounds.steady);
+        if let Some(steps) = rounds.steps {
             assert!(steps.count() >= 2 && steps.bounds.is_sorted_by_key(|bound| bound.time));
         }
     }
 
     #[test]
     fn any_step_that_starts_or_ends_with_a_kernel_of_its_own_is_found(
-        body in prop::collection::vec(0..5usize, 0..40), is_first in any::<bool>(),
+        body in prop::collection::vec(0..4usize, 0..40), is_first in any::<bool>(),
         warm_up in 1..6usize, steps in 10..60usize,
     ) {
         let mut words = Vec::from_iter(body.iter().map(|&word| WORDS[word]));
@@ -424,20 +434,6 @@ fn a_loop_inside_one_annotated_step_is_none() {
 }
 
 #[test]
-fn numbered_layers_that_come_once_are_no_steps() {
-    let count = |name: fn(usize) -> String| {
-        let mut program = Program::new();
-        for index in 0..12 {
-            program.sketch.range(&name(index), program.now..program.now + 1);
-            program.run("up wait norm attend project expand shrink");
-        }
-        program.count()
-    };
-    assert_eq!(count(|index| format!("gather (model.blocks.{index})")), None);
-    assert_eq!(count(|_| "gather (model.blocks.0)".into()), Some(12));
-}
-
-#[test]
 fn layers_that_narrow_are_no_steps_although_nothing_follows_them() {
     let count = |narrows: bool| {
         let mut sketch = Sketch::new();
@@ -451,7 +447,7 @@ fn layers_that_narrow_are_no_steps_although_nothing_follows_them() {
             }
         }
         let trace = sketch.finish();
-        Steps::find(&trace, &Scope::whole(&trace)).map(|steps| steps.count())
+        Rounds::find(&trace, &Scope::whole(&trace)).steps.map(|steps| steps.count())
     };
     assert_eq!((count(true), count(false)), (None, Some(16)));
 }

@@ -1,10 +1,9 @@
-//! Stretches of a thread's time that could each be a request.
+//! Cuts each thread's calls into bursts, each of which could be a request.
 
 use std::collections::BTreeMap;
 
-use rustc_hash::FxHashMap;
-
-use super::{FEWEST, Request, percentile};
+use super::{FEWEST, Request};
+use crate::quantile::median;
 use crate::trace::*;
 
 /// A thread that sleeps until work arrives is away for longer than this.
@@ -33,34 +32,6 @@ pub fn asks(trace: &Trace, call: &Call) -> bool {
     kind.awaits_work() || kind.is_query()
 }
 
-/// The outermost ranges of each name, but for its digits. Those that take most time come first.
-pub fn annotated(trace: &Trace, scope: &Scope) -> Vec<(Vec<Request>, Option<String>)> {
-    const TRIED: usize = 4;
-    let mut by_name = FxHashMap::<TextId, Vec<Request>>::default();
-    for range in trace.ranges.iter().filter(|range| range.kind == RangeKind::Annotation) {
-        let time = Interval::new(range.start, range.end);
-        let is_chosen = scope.contains_process(trace.threads[range.thread].process);
-        if is_chosen && 2 * scope.clip(time) > time.duration() {
-            by_name.entry(range.name).or_default().push((range.thread, time));
-        }
-    }
-    let mut by_stem = BTreeMap::<String, Vec<Request>>::new();
-    for (name, ranges) in by_name {
-        let stem = trace.texts[name].replace(|c: char| c.is_ascii_digit(), "");
-        let stem = stem.trim_end_matches(['#', ' ', '_', '-', ':', '=']);
-        by_stem.entry(stem.into()).or_default().extend(ranges);
-    }
-    let mut named = Vec::from_iter(by_stem.into_iter().map(|(stem, mut ranges)| {
-        ranges.sort_by_key(|&(thread, time)| (thread, time.start, -time.end));
-        ranges.dedup_by(|inner, outer| inner.0 == outer.0 && inner.1.start < outer.1.end);
-        (ranges, Some(stem))
-    }));
-    named.retain(|(ranges, _)| ranges.len() >= FEWEST);
-    named.sort_by_cached_key(|(all, _)| -all.iter().map(|it| it.1.duration()).sum::<Ns>());
-    named.truncate(TRIED);
-    named
-}
-
 /// What tells a call from the others of its request.
 type Mark = (ApiId, Option<(Option<TextId>, Option<u32>)>);
 
@@ -72,7 +43,7 @@ fn mark(trace: &Trace, call: &Call) -> Mark {
 
 /// The pauses between one wait and one submission.
 #[derive(Clone, Copy, Default)]
-struct Seam {
+struct Pauses {
     weight: Ns,
     long: usize,
     all: usize,
@@ -80,15 +51,15 @@ struct Seam {
 
 /// The pairs of calls between which requests end, each with the least pause that counts. Most
 /// long pauses lie between one pair; another kind of request may begin or end with other calls.
-fn seams(trace: &Trace, scope: &Scope) -> BTreeMap<(Mark, Mark), Ns> {
+fn dividers(trace: &Trace, scope: &Scope) -> BTreeMap<(Mark, Mark), Ns> {
     let mut ends = IdVec::<ThreadId, Option<[&Call; 2]>>::from(vec![None; trace.threads.len()]);
-    let mut seams = BTreeMap::<_, Seam>::new();
+    let mut dividers = BTreeMap::<_, Pauses>::new();
     let mut weigh = |before: &Call, after: &Call, pause: Ns| {
         if asks(trace, before) && !asks(trace, after) {
-            let seam = seams.entry((mark(trace, before), mark(trace, after))).or_default();
+            let pauses = dividers.entry((mark(trace, before), mark(trace, after))).or_default();
             let is_long = pause >= SHORTEST_WAIT;
-            seam.weight += if is_long { pause.min(MOST_WEIGHT) } else { 0 };
-            (seam.long, seam.all) = (seam.long + usize::from(is_long), seam.all + 1);
+            pauses.weight += if is_long { pause.min(MOST_WEIGHT) } else { 0 };
+            (pauses.long, pauses.all) = (pauses.long + usize::from(is_long), pauses.all + 1);
         }
     };
     for call in working_calls(trace, scope) {
@@ -98,18 +69,18 @@ fn seams(trace: &Trace, scope: &Scope) -> BTreeMap<(Mark, Mark), Ns> {
     }
     // A thread may be made for a single request.
     ends.iter().flatten().for_each(|[first, last]| weigh(last, first, MOST_WEIGHT));
-    let best = seams.iter().max_by_key(|(_, seam)| seam.weight);
+    let best = dividers.iter().max_by_key(|(_, pauses)| pauses.weight);
     let Some((&(closer, opener), &best)) = best.filter(|(_, it)| it.long >= FEWEST / 2) else {
         return BTreeMap::new();
     };
-    let is_alike = |seam: &Seam| 2 * seam.weight / seam.all as Ns >= best.weight / best.all as Ns;
-    let divides = |((before, after), seam): &((Mark, Mark), Seam)| {
-        let is_rare = 4 * seam.all < best.all;
-        *before == closer && is_rare || (*before == closer || *after == opener) && is_alike(seam)
+    let is_alike =
+        |pauses: &Pauses| 2 * pauses.weight / pauses.all as Ns >= best.weight / best.all as Ns;
+    let divides = |((before, after), pauses): &((Mark, Mark), Pauses)| {
+        (*before == closer || *after == opener) && is_alike(pauses)
     };
-    // A request may have a loop of its own, with the same seam.
-    let least = |seam: Seam| if 2 * seam.long < seam.all { SHORTEST_WAIT } else { 0 };
-    seams.into_iter().filter(divides).map(|(pair, seam)| (pair, least(seam))).collect()
+    // A request may have a loop of its own, with the same pauses.
+    let least = |pauses: Pauses| if 2 * pauses.long < pauses.all { SHORTEST_WAIT } else { 0 };
+    dividers.into_iter().filter(divides).map(|(pair, pauses)| (pair, least(pauses))).collect()
 }
 
 /// A thread's calls so far.
@@ -123,9 +94,8 @@ struct Burst<'t> {
     last_end: Ns,
 }
 
-/// Cuts each thread's calls at the seams.
-pub fn bursts(trace: &Trace, scope: &Scope) -> Vec<Request> {
-    let seams = seams(trace, scope);
+pub fn find(trace: &Trace, scope: &Scope) -> Vec<Request> {
+    let dividers = dividers(trace, scope);
     let new = Burst {
         start: None,
         last_working: None,
@@ -134,7 +104,7 @@ pub fn bursts(trace: &Trace, scope: &Scope) -> Vec<Request> {
     };
     let mut open = IdVec::<ThreadId, Burst>::from(vec![new; trace.threads.len()]);
     let mut found = Vec::new();
-    for call in outer_calls(trace, scope).take_while(|_| !seams.is_empty()) {
+    for call in outer_calls(trace, scope).take_while(|_| !dividers.is_empty()) {
         let (burst, own) = (&mut open[call.thread], mark(trace, call));
         let pause = Interval::new(std::mem::replace(&mut burst.last_end, call.end), call.start);
         burst.pause = std::cmp::max_by_key(burst.pause, pause, |it| it.duration());
@@ -143,16 +113,16 @@ pub fn bursts(trace: &Trace, scope: &Scope) -> Vec<Request> {
         }
         let (pause, last) = (std::mem::take(&mut burst.pause), burst.last_working.replace(call));
         let least = match last.filter(|_| burst.start.is_some()) {
-            Some(last) => seams.get(&(mark(trace, last), own)),
-            None => seams.iter().find(|((_, opener), _)| *opener == own).map(|(_, least)| least),
+            Some(last) => dividers.get(&(mark(trace, last), own)),
+            None => dividers.iter().find(|((_, opener), _)| *opener == own).map(|(_, least)| least),
         };
         if least.is_some_and(|&least| pause.duration() >= least) {
-            let asleep = longest_sleep(trace, call.thread, pause).unwrap_or(pause);
+            let asleep = waiting_in(trace, call.thread, pause).unwrap_or(pause);
             let begun = burst.start.replace(asleep.end);
             found.extend(begun.map(|start| (call.thread, Interval::new(start, asleep.start))));
         }
     }
-    let closes = |last: &&Call| seams.keys().any(|(closer, _)| *closer == mark(trace, last));
+    let closes = |last: &&Call| dividers.keys().any(|(closer, _)| *closer == mark(trace, last));
     found.extend(open.iter().filter_map(|burst| {
         let last = burst.last_working.filter(closes)?;
         Some((last.thread, Interval::new(burst.start?, last.end)))
@@ -160,23 +130,19 @@ pub fn bursts(trace: &Trace, scope: &Scope) -> Vec<Request> {
     without_warm_up(found)
 }
 
-/// What a thread does before and after its sleep is part of a request. A sample can be some
-/// milliseconds off, so an end of the pause that is that close is taken for the sleep's.
-fn longest_sleep(trace: &Trace, thread: ThreadId, pause: Interval) -> Option<Interval> {
+/// What a thread does before it first blocks and after it last does is part of a request. A sample
+/// can be some milliseconds off, so an end of the pause that is that close is taken for the wait's.
+fn waiting_in(trace: &Trace, thread: ThreadId, pause: Interval) -> Option<Interval> {
     const BLUR: Ns = 4 * MILLISECOND;
-    let is_asleep = |it: &Sample| it.state.is_blocked();
-    let runs = trace.samples_during(thread, pause).chunk_by(|a, b| is_asleep(a) == is_asleep(b));
-    let sleeps = runs.filter(|run| is_asleep(&run[0]));
-    let sleeps = sleeps.map(|run| run[0].interval().hull(run[run.len() - 1].interval()));
-    let sleep = sleeps.map(|it| it.intersection(pause)).max_by_key(|it| it.duration())?;
-    let start = if sleep.start - pause.start < BLUR { pause.start } else { sleep.start };
-    Some(Interval::new(start, if pause.end - sleep.end < BLUR { pause.end } else { sleep.end }))
+    let blocked = trace.samples_during(thread, pause).iter().filter(|it| it.state.is_blocked());
+    let wait = blocked.map(Sample::interval).reduce(Interval::hull)?.intersection(pause);
+    let start = if wait.start - pause.start < BLUR { pause.start } else { wait.start };
+    Some(Interval::new(start, if pause.end - wait.end < BLUR { pause.end } else { wait.end }))
 }
 
 fn without_warm_up(mut bursts: Vec<Request>) -> Vec<Request> {
     bursts.sort_by_key(|&(thread, time)| (time, thread));
-    let mut times = Vec::from_iter(bursts.iter().map(|it| it.1.duration()));
-    times.sort_unstable();
-    let is_slow = |it: &&Request| it.1.duration() > WARMING_UP * percentile(&times, 50);
+    let usual = median(bursts.iter().map(|it| it.1.duration())).unwrap_or(0);
+    let is_slow = |it: &&Request| it.1.duration() > WARMING_UP * usual;
     bursts.split_off(bursts.iter().take(bursts.len() / 10).take_while(is_slow).count())
 }

@@ -28,6 +28,12 @@ pub enum Sign {
     Import,
     /// Python's own locks and conditions.
     Lock,
+    /// Waits until another thread says that something is ready.
+    Condition,
+    /// Waits for whichever of many sockets or timers comes first.
+    EventLoop,
+    /// Holds a request back to collect more. No frame has this; the requests show it.
+    Batching,
     /// Turns the user's operators into launches.
     Framework,
     Model,
@@ -80,7 +86,7 @@ const PYTHON: &[(Sign, &[Place])] = &[
     ]),
     (Sign::LoadsInline, &[("torch/utils/data/_utils/fetch.py", &[])]),
     (Sign::StartsWorkers, &[
-        ("torch/utils/data/dataloader.py", &["_get_iterator", "_shutdown_workers"]),
+        ("torch/utils/data/dataloader.py", &["_get_iterator", "_reset", "_shutdown_workers"]),
     ]),
     (Sign::AwaitsWorkers, &[("torch/utils/data/dataloader.py", &["_get_data"])]),
     (Sign::Decoder, &[
@@ -97,9 +103,12 @@ const PYTHON: &[(Sign, &[Place])] = &[
     (Sign::Server, &[
         ("socket.py", &["accept"]), ("socketserver.py", &[]), ("http/server.py", &[]),
         ("uvicorn/", &[]), ("gunicorn/", &[]), ("werkzeug/", &[]), ("starlette/", &[]),
+        ("asyncio/selector_events.py", &["_accept_connection", "_accept_connection2"]),
         ("aiohttp/web", &[]), ("tornado/web.py", &[]), ("grpc/_server.py", &[]), ("ray/serve/", &[]),
     ]),
-    (Sign::Client, &[("http/client.py", &[]), ("urllib3/", &[]), ("fsspec/", &[]), ("httpx/", &[])]),
+    (Sign::Client, &[
+        ("http/client.py", &[]), ("urllib3/", &[]), ("fsspec/", &[]), ("httpx/", &[]), ("subprocess.py", &[]),
+    ]),
     (Sign::Files, &[
         ("torch/serialization.py", &[]), ("numpy/lib/_npyio_impl.py", &[]), ("numpy/lib/npyio.py", &[]),
         ("logging/__init__.py", &["emit", "flush"]), ("shutil.py", &[]), ("socket.py", &[]),
@@ -107,6 +116,8 @@ const PYTHON: &[(Sign, &[Place])] = &[
     ]),
     (Sign::Import, &[("importlib._bootstrap", &[]), ("importlib/_bootstrap", &[])]),
     (Sign::Lock, &[("threading.py", &["wait", "acquire", "join", "_wait_for_tstate_lock"])]),
+    (Sign::Condition, &[("threading.py", &["wait"])]),
+    (Sign::EventLoop, &[("asyncio/base_events.py", &["_run_once"])]),
     (Sign::Framework, &[
         ("torch/", &[]), ("jax/", &[]), ("cupy/", &[]), ("cupyx/", &[]), ("numba/cuda/", &[]),
         ("triton/", &[]), ("tensorflow/", &[]), ("warp/", &[]),
@@ -136,6 +147,8 @@ const SYMBOLS: &[(Sign, &[&str])] = &[
     (Sign::Tuner, &["cudnnFind", "::FindFastest", "Autotuner"]),
     (Sign::Decoder, &["cv::imread", "cv::imdecode"]),
     (Sign::Socket, &["recv", "epoll_wait", "epoll_pwait"]),
+    (Sign::EventLoop, &["epoll_wait", "epoll_pwait"]),
+    (Sign::Condition, &["pthread_cond_", "condition_variable", "sem_wait", "sem_timedwait"]),
     (Sign::Server, &["accept4", "__libc_accept", "grpc::Server"]),
     (Sign::Backward, &["torch::autograd::Engine"]),
     (Sign::MayTune, &["::cudnn_convolution", "::raw_cudnn_convolution"]),

@@ -1,0 +1,66 @@
+//! Ranges that come back under one name.
+
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
+use crate::trace::{Interval, RangeKind, Scope, TextId, ThreadId, Trace, range_matches};
+
+/// The name without what changes from round to round: numbers, and details in brackets.
+fn stem(name: &str) -> String {
+    let head = name.split(['[', '{']).next().filter(|head| !head.is_empty()).unwrap_or(name);
+    let plain = head.replace(|c: char| c.is_ascii_digit(), "").replace("  ", " ");
+    plain.trim_end_matches(['#', ' ', '_', '-', ':', '=']).into()
+}
+
+/// By thread and then by start. None lies inside another of its thread.
+pub type Series = Vec<(ThreadId, Interval)>;
+
+/// The scope's annotations, by their stems.
+pub fn all(trace: &Trace, scope: &Scope) -> BTreeMap<String, Series> {
+    grouped(trace, scope, |name| Some(stem(name)))
+}
+
+/// Those that a flag names, in full or by their stem.
+pub fn named(trace: &Trace, scope: &Scope, wanted: &str) -> Series {
+    let is_wanted = |name: &str| range_matches(wanted, name) || stem(name) == wanted;
+    grouped(trace, scope, |name| is_wanted(name).then_some(())).remove(&()).unwrap_or_default()
+}
+
+fn grouped<K: Ord>(
+    trace: &Trace,
+    scope: &Scope,
+    key: impl Fn(&str) -> Option<K>,
+) -> BTreeMap<K, Series> {
+    let mut by_name = FxHashMap::<TextId, Series>::default();
+    for range in trace.ranges.iter().filter(|range| range.kind == RangeKind::Annotation) {
+        let time = Interval::new(range.start, range.end);
+        if scope.contains_process(trace.threads[range.thread].process) && scope.span.touches(time) {
+            by_name.entry(range.name).or_default().push((range.thread, time));
+        }
+    }
+    let mut groups = BTreeMap::<K, Series>::new();
+    for (name, ranges) in by_name {
+        if let Some(key) = key(&trace.texts[name]) {
+            groups.entry(key).or_default().extend(ranges);
+        }
+    }
+    for series in groups.values_mut() {
+        series.sort_by_key(|&(thread, time)| (thread, time.start, -time.end));
+        series.dedup_by(|inner, outer| inner.0 == outer.0 && inner.1.start < outer.1.end);
+    }
+    groups
+}
+
+pub fn does_not_repeat(trace: &Trace, scope: &Scope, name: &str) -> anyhow::Error {
+    let repeating = all(trace, scope).into_iter().filter(|(_, series)| series.len() > 1);
+    match Vec::from_iter(repeating.map(|(stem, _)| format!("{stem:?}"))) {
+        names if names.is_empty() => {
+            anyhow::anyhow!("no range named {name:?} repeats, nor any other")
+        }
+        names => anyhow::anyhow!(
+            "no range named {name:?} repeats around GPU work; the trace repeats {}",
+            crate::trace::listed(names.iter())
+        ),
+    }
+}

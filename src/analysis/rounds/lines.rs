@@ -1,0 +1,232 @@
+//! The lines that come round, from the stacks of calls and samples.
+//!
+//! All stacks form a tree, with a node for each line as reached through one chain of callers. A
+//! thread *enters* a node when it is seen there after it was seen elsewhere.
+
+use rustc_hash::FxHashMap;
+
+use super::candidate::{MIN_ROUNDS, count_within};
+use super::sequence::{Sequence, submitted};
+use crate::analysis::signs::{Reader, Sign, Signs};
+use crate::trace::*;
+
+/// A shorter sample may be placed on the wrong side of a call.
+const LONG_STAY: Ns = 3 * MILLISECOND;
+/// The tracer takes the stacks of each kernel's first launches, so about this many rounds are seen
+/// in full however long the loop is.
+const WELL_SEEN: usize = 64;
+/// What these do is part of a step or of start-up. Their own loops are not the program's.
+const ROUTINES: [Sign; 5] =
+    [Sign::Compiler, Sign::Tuner, Sign::Checkpoint, Sign::Loader, Sign::Import];
+
+#[derive(Default)]
+pub struct Line {
+    pub frame: Frame,
+    caller: Option<usize>,
+    depth: usize,
+    pub is_in_model: bool,
+    /// The position of the next submission at each entry.
+    pub entries: Vec<usize>,
+    /// The entries that could not have gone unseen. Only some launches have a stack and only
+    /// long stays a sample, but all other calls have one.
+    sure: usize,
+    is_last_sure: bool,
+}
+
+pub struct Lines {
+    all: Vec<Line>,
+    /// By stack: its nodes, outermost first, and what its library frames give away.
+    paths: IdVec<StackId, (Vec<usize>, Signs)>,
+}
+
+impl Lines {
+    pub fn new(sequence: &Sequence) -> Self {
+        let (trace, mut lines) = (sequence.trace, Self::tree(sequence.trace));
+        let mut before = vec![&[][..]; trace.threads.len()];
+        let (mut next, mut position) = (sequence.items.iter().peekable(), 0);
+        for (time, thread, stack, is_sure) in sightings(trace, sequence.process) {
+            while next.next_if(|it| submitted(trace, it.op) < time).is_some() {
+                position += 1;
+            }
+            let (path, before) = (&lines.paths[stack].0[..], &mut before[thread.index()]);
+            let kept = path.iter().zip(*before).take_while(|(a, b)| a == b).count();
+            for (depth, &node) in path.iter().enumerate() {
+                let line = &mut lines.all[node];
+                if depth >= kept && line.entries.last() != Some(&position) {
+                    line.entries.push(position);
+                    line.is_last_sure = false;
+                }
+                line.sure += usize::from(is_sure && !line.is_last_sure);
+                line.is_last_sure |= is_sure;
+            }
+            // A stack that was cut short says nothing of the frames that it lacks.
+            if kept < path.len() {
+                *before = path;
+            }
+        }
+        lines
+    }
+
+    fn tree(trace: &Trace) -> Self {
+        let (mut reader, mut ids) = (Reader::new(trace), FxHashMap::default());
+        let mut all = Vec::<Line>::new();
+        let paths = trace.stacks.iter().map(|stack| {
+            let has_python = stack.frames.first().is_some_and(|frame| frame.is_python);
+            let (mut path, mut seen) = (Vec::new(), Signs::default());
+            for (frame, signs) in reader.read(stack).into_iter().rev() {
+                seen = seen.with(signs);
+                // An installed package may hold the loop, as a trainer does. A framework does not.
+                let package = frame.file.and_then(|it| frames::inside_package(&trace.texts[it]));
+                let is_wanted = frame.is_python == has_python
+                    && (frame.is_user || has_python && package.is_some());
+                if is_wanted
+                    && !signs.has(Sign::Framework)
+                    && !ROUTINES.iter().any(|&it| seen.has(it))
+                {
+                    let frame =
+                        Frame { offset: frame.offset.filter(|_| frame.line.is_none()), ..*frame };
+                    let (caller, depth) = (path.last().copied(), path.len());
+                    path.push(*ids.entry((caller, frame)).or_insert_with(|| {
+                        let is_in_model = seen.has(Sign::Model);
+                        all.push(Line { frame, caller, depth, is_in_model, ..Line::default() });
+                        all.len() - 1
+                    }));
+                }
+            }
+            (path, seen)
+        });
+        Self { paths: paths.collect(), all }
+    }
+
+    pub fn signs(&self, stack: StackId) -> Signs {
+        self.paths[stack].1
+    }
+
+    pub fn is_routine(&self, stack: StackId) -> bool {
+        let has = |sign| self.signs(stack).has(sign);
+        has(Sign::Compiler) || has(Sign::Tuner) || has(Sign::Checkpoint)
+    }
+
+    /// The lines whose entries are all known, so that they can mark rounds. Outermost first.
+    pub fn complete(&self) -> Vec<&Line> {
+        let mut lines = Vec::from_iter(self.all.iter().filter(|line| {
+            line.entries.len() >= MIN_ROUNDS && 10 * line.sure >= 9 * line.entries.len()
+        }));
+        lines.sort_by_key(|line| (line.entries.len(), line.entries[0], line.depth));
+        lines.dedup_by_key(|line| (line.entries.len(), line.entries[0]));
+        lines.sort_by_key(|line| line.depth);
+        lines
+    }
+
+    /// The first line of the loop whose rounds lie between `marks`, or of a loop inside it.
+    pub fn loop_of(&self, marks: &[usize]) -> Option<&Line> {
+        self.body_of(marks).first().map(|it| it.0)
+    }
+
+    /// The lines that come round in that loop, in order, and whether each does so once in a round.
+    /// Its function is the outermost that has such a line.
+    pub fn body_of(&self, marks: &[usize]) -> Vec<(&Line, bool)> {
+        let least = (marks.len().min(WELL_SEEN) / 4).max(1);
+        let recurring = self.all.iter().filter(|it| it.entries.len() > least).filter_map(|line| {
+            let rounds = line.entries.iter().map(|&at| marks.partition_point(|&mark| mark <= at));
+            let rounds = Vec::from_iter(rounds.filter(|&round| 0 < round && round < marks.len()));
+            // How often two entries in a row fall into the same round, and into neighbouring ones.
+            let [same, next] =
+                [0, 1].map(|step| rounds.windows(2).filter(|it| it[1] - it[0] == step).count());
+            (same + next >= least).then_some((line, next >= least && 4 * same <= next))
+        });
+        let mut body = Vec::from_iter(recurring);
+        let found = body.iter().filter(|it| it.1).map(|it| it.0).min_by_key(|line| line.depth);
+        body.retain(|it| found.is_some_and(|found| it.0.is_beside(found)));
+        body.sort_by_key(|(line, _)| (line.frame.line, line.frame.offset));
+        body
+    }
+
+    /// The line's callers, innermost first.
+    fn callers(&self, line: &Line) -> impl Iterator<Item = &Line> {
+        std::iter::successors(line.caller, |&id| self.all[id].caller).map(|id| &self.all[id])
+    }
+
+    /// Whether the line runs in one part of a model that has other parts too, and that part is not
+    /// entered anew during these submissions.
+    pub fn is_in_one_call(&self, line: &Line, during: std::ops::Range<usize>) -> bool {
+        let parts = || self.callers(line).filter(|caller| caller.is_in_model);
+        let has_others =
+            |it: &Line| self.all.iter().filter(|other| other.is_beside(it)).count() > 1;
+        parts().any(has_others) && parts().all(|it| count_within(&it.entries, &during) == 0)
+    }
+
+    /// A model's own lines come round with each call of it, but the loop is where it is called.
+    pub fn outside_model(&self, line: &Line) -> Frame {
+        let outer = self.callers(line).find(|caller| line.is_in_model && !caller.is_in_model);
+        outer.unwrap_or(line).frame
+    }
+
+    /// The innermost of the user's lines under which most of these stacks lie, or the first line that
+    /// comes round in the function that it calls.
+    pub fn around(&self, stacks: impl Iterator<Item = StackId>) -> Option<Frame> {
+        let (mut counts, mut total) = (vec![0; self.all.len()], 0);
+        for (path, _) in stacks.map(|stack| &self.paths[stack]).filter(|it| !it.0.is_empty()) {
+            path.iter().for_each(|&node| counts[node] += 1);
+            total += 1;
+        }
+        let own =
+            || self.all.iter().enumerate().filter(|(_, it)| it.frame.is_user && !it.is_in_model);
+        let (id, common) =
+            own().filter(|it| 3 * counts[it.0] > 2 * total).max_by_key(|it| it.1.depth)?;
+        let called =
+            own().filter(|(_, it)| it.caller == Some(id) && it.entries.len() >= MIN_ROUNDS);
+        Some(called.map(|it| it.1.frame).min_by_key(|it| it.line).unwrap_or(common.frame))
+    }
+
+    /// The entries into a line, whoever calls its function. A loop's own heading is seldom in a
+    /// stack, so the next line of the file that comes round stands in for it.
+    pub fn entries_at(
+        &self,
+        trace: &Trace,
+        file: &str,
+        number: u32,
+    ) -> Option<(Frame, Vec<usize>)> {
+        const LONGEST_HEADING: u32 = 20;
+        let in_file = |line: &&Line| {
+            line.frame.file.is_some_and(|it| file_name(&trace.texts[it]) == file_name(file))
+        };
+        let entries_of = |number| {
+            let lines = self.all.iter().filter(in_file).filter(|it| it.frame.line == Some(number));
+            let mut entries = Vec::from_iter(lines.clone().flat_map(|it| &it.entries).copied());
+            entries.sort_unstable();
+            Some((lines.clone().next()?.frame, entries))
+        };
+        let near = (number..number.saturating_add(LONGEST_HEADING)).filter_map(entries_of);
+        near.clone().find(|(_, entries)| entries.len() > 1).or(entries_of(number))
+    }
+}
+
+impl Line {
+    /// In the same function, reached through the same callers.
+    fn is_beside(&self, other: &Self) -> bool {
+        (self.caller, self.frame.function) == (other.caller, other.frame.function)
+    }
+}
+
+/// When each thread was seen with which stack, in order, and whether it could not have gone unseen.
+fn sightings(trace: &Trace, process: ProcessId) -> Vec<(Ns, ThreadId, StackId, bool)> {
+    let is_own = |call: &&Call| !call.is_nested && trace.threads[call.thread].process == process;
+    let (mut seen, mut returned) = (Vec::new(), vec![None; trace.threads.len()]);
+    for call in trace.calls.iter().filter(is_own) {
+        let since = returned[call.thread.index()].replace(call.end).unwrap_or(call.start);
+        let pause = Interval::new(since, call.start);
+        if pause.duration() >= LONG_STAY {
+            // A sample may last through several pauses, if none caught the calls between them.
+            seen.extend(trace.samples_during(call.thread, pause).iter().filter_map(|sample| {
+                let stay = sample.interval().intersection(pause);
+                let stack = sample.stack.filter(|_| stay.duration() >= LONG_STAY)?;
+                Some((stay.start.midpoint(stay.end), call.thread, stack, false))
+            }));
+        }
+        let is_sure = trace.apis[call.api].kind != CallKind::Launch;
+        seen.extend(call.stack.map(|stack| (call.start, call.thread, stack, is_sure)));
+    }
+    seen.sort_by_key(|&(time, ..)| time);
+    seen
+}
