@@ -7,15 +7,24 @@ use crate::trace::{Direction, MICROSECOND, Ns, OpId, Work};
 /// A start that is later than its class's median by more than this is a stall.
 const STALL: Ns = 12 * MICROSECOND;
 const KEPT_LATENCIES: usize = 1 << 14;
-const ENGINES: usize = 3;
+const ENGINES: usize = 4;
 const ROUTES: usize = 4;
 
 /// Edges that share a latency: the same route between the same two engines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Class {
     route: Route,
-    from: usize,
-    to: usize,
+    from: Engine,
+    to: Engine,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Engine {
+    Compute,
+    Upload,
+    Download,
+    /// It runs where kernels do, but the gaps around it are longer.
+    Memset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,9 +39,10 @@ impl Class {
     /// `None` for the edge from a call that blocks on its operation, which has no latency.
     pub fn of(graph: &Graph, op: OpId, edge: Edge) -> Option<Self> {
         let engine = |op: OpId| match graph.trace.work(op) {
-            Work::Copy(copy) if copy.direction == Direction::HostToDevice => 1,
-            Work::Copy(copy) if copy.direction == Direction::DeviceToHost => 2,
-            _ => 0,
+            Work::Copy(copy) if copy.direction == Direction::HostToDevice => Engine::Upload,
+            Work::Copy(copy) if copy.direction == Direction::DeviceToHost => Engine::Download,
+            Work::Memset { .. } => Engine::Memset,
+            _ => Engine::Compute,
         };
         let route = match (edge.kind, graph.node(edge.from)) {
             (Dependency::Submit, Node::Call(_)) => Route::FromHost,
@@ -41,18 +51,25 @@ impl Class {
             (Dependency::Graph, _) => Route::InGraph,
             _ => Route::AcrossStreams,
         };
-        Some(Self { route, from: graph.last_op(edge.from).map_or(0, engine), to: engine(op) })
+        Some(Self {
+            route,
+            from: graph.last_op(edge.from).map_or(Engine::Compute, engine),
+            to: engine(op),
+        })
     }
 
     fn index(self) -> usize {
-        (self.route as usize * ENGINES + self.from) * ENGINES + self.to
+        (self.route as usize * ENGINES + self.from as usize) * ENGINES + self.to as usize
     }
 
     /// For a class that the trace has no example of.
     fn usual(self) -> Ns {
+        let copies = |engine| matches!(engine, Engine::Upload | Engine::Download);
         match self.route {
             Route::FromHost => 0,
-            _ if self.from != self.to => Machine::BETWEEN_ENGINES,
+            _ if self.from != self.to && (copies(self.from) || copies(self.to)) => {
+                Machine::BETWEEN_ENGINES
+            }
             Route::InGraph => Machine::BETWEEN_NODES,
             Route::InStream => Machine::BETWEEN_KERNELS,
             Route::AcrossStreams => Machine::BETWEEN_STREAMS,
@@ -82,14 +99,16 @@ impl Samples {
         }
     }
 
-    pub fn finish(self) -> Latencies {
-        let learn = |(_, mut kept): (usize, Vec<Ns>)| {
+    /// A class without an example takes those from `elsewhere`.
+    pub fn finish(self, elsewhere: Self) -> Latencies {
+        let learn = |((_, own), (_, others)): ((usize, Vec<Ns>), (usize, Vec<Ns>))| {
+            let mut kept = if own.is_empty() { others } else { own };
             let median = crate::quantile::median(kept.iter().copied())?;
             kept.retain(|latency| (latency - median).abs() <= STALL);
             // The mean, since latencies add up along a path.
             Some(Latency { usual: kept.iter().sum::<Ns>() / kept.len() as Ns, median })
         };
-        Latencies(self.0.into_iter().map(learn).collect())
+        Latencies(self.0.into_iter().zip(elsewhere.0).map(learn).collect())
     }
 }
 

@@ -21,7 +21,8 @@ pub fn settle(
     let trace = graph.trace;
     let ops = || trace.ops.entries().filter(|(_, op)| is_ordered(trace, op));
     graph.oversubscribed = oversubscribed(graph, scope);
-    let (mut hardware, mut samples) = (Hardware::new(graph), Samples::new());
+    let (mut hardware, mut samples, mut elsewhere) =
+        (Hardware::new(graph), Samples::new(), Samples::new());
     let mut contended = Vec::new();
     for (id, op) in ops() {
         let (node, contention) = (graph.op_node(id), hardware.admit(graph, id));
@@ -34,14 +35,16 @@ pub fn settle(
                 }
                 contended.push((id, contention));
             }
-            None if scope.span.touches(op.interval()) => {
+            None if was_just_submitted(graph, node, edge, ready) => {}
+            None => {
+                let samples =
+                    if scope.span.touches(op.interval()) { &mut samples } else { &mut elsewhere };
                 Class::of(graph, id, edge).inspect(|&class| samples.add(class, op.start - ready));
             }
-            None => {}
         }
     }
     graph.plan.claims = hardware.claims.into();
-    let latencies = samples.finish();
+    let latencies = samples.finish(elsewhere);
     let mut contended = contended.into_iter().peekable();
     let mut last_copy = IdVec::from(vec![None; trace.devices.len()]);
     let mut channels = FxHashMap::<(ContextId, u16, bool), OpId>::default();
@@ -103,6 +106,14 @@ pub fn settle(
 
 fn last_source(graph: &Graph, node: NodeId) -> Option<(Ns, Edge)> {
     graph.edges(node).map(|(_, edge)| (graph.end(edge.from), edge)).max_by_key(|(end, _)| *end)
+}
+
+/// Such an operation is still on its way from the host when the other ends, so its start says nothing
+/// of the time between two that are queued.
+fn was_just_submitted(graph: &Graph, node: NodeId, last: Edge, ready: Ns) -> bool {
+    let is_recent = |edge: Edge| graph.end(edge.from) > ready - Machine::BETWEEN_ENGINES;
+    last.kind != Dependency::Submit
+        && graph.edges(node).any(|(_, edge)| edge.kind == Dependency::Submit && is_recent(edge))
 }
 
 /// Hardware is to blame only if it was taken for the whole wait.
