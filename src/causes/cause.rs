@@ -84,6 +84,9 @@ impl FromStr for Cause {
         let likeness = |cause: &Self| (strsim::jaro_winkler(text, cause.name()) * 1000.0) as i32;
         match Self::ALL.into_iter().max_by_key(likeness) {
             Some(cause) if cause.name() == text => Ok(cause),
+            _ if super::Reason::ALL.iter().any(|reason| reason.name() == text) => {
+                Err(format!("{text} is no cause but a reason for one; name host-work"))
+            }
             Some(cause) if likeness(&cause) > 750 => {
                 Err(format!("no cause is named {text:?}; did you mean {cause}?"))
             }

@@ -33,7 +33,7 @@ pub struct Args {
     /// Only the time inside the NVTX ranges or PyTorch annotations of this name, in both
     #[arg(long, value_name = "NAME")]
     range: Option<String>,
-    /// Compare all of both runs, not only their steps
+    /// Compare their start-up too, if both have as many steps
     #[arg(long, conflicts_with = "range")]
     whole: bool,
     /// Only these GPUs, in both

@@ -41,7 +41,8 @@ impl Unit {
 }
 
 impl Basis {
-    /// With `is_steady`, start-up is left out where both runs show where it ends.
+    /// With `is_steady`, start-up is left out where both runs show where it ends. So it is in any
+    /// case where one run has more steps.
     pub fn new(runs: [(&Trace, &Scope); 2], rounds: [Rounds; 2], is_steady: bool) -> Self {
         let whole = runs.map(|(_, scope)| scope.clone());
         let mut basis = Self { scopes: whole, rounds, start_up_ns: None, unit: None, doubt: None };
@@ -61,7 +62,14 @@ impl Basis {
             basis.doubt = Some("one run serves requests and the other does not");
             return basis;
         }
-        let is_narrowed = is_steady && a.steps.is_some() == b.steps.is_some();
+        let steps = [a.steps.as_ref(), b.steps.as_ref()];
+        // Start-up is paid once, so it cannot be shared out among unequally many steps.
+        let differ_in_length = || {
+            runs[0].1.filter.range.is_none()
+                && steps.iter().all(Option::is_some)
+                && common_counts(runs, steps, &basis.scopes).is_some_and(|it| !are_close(it))
+        };
+        let is_narrowed = is_steady && a.steps.is_some() == b.steps.is_some() || differ_in_length();
         if is_narrowed {
             let before = |side: usize| {
                 Interval::new(runs[side].1.span.hull().start, basis.rounds[side].steady.start)
@@ -69,7 +77,6 @@ impl Basis {
             basis.start_up_ns = Some([0, 1].map(|side| runs[side].1.clip(before(side))));
             basis.scopes = [0, 1].map(|side| runs[side].1.within(basis.rounds[side].steady));
         }
-        let steps = [a.steps.as_ref(), b.steps.as_ref()];
         let counts = common_counts(runs, steps, &basis.scopes);
         match (is_narrowed, steps) {
             (true, [Some(a), Some(b)]) => {

@@ -87,7 +87,22 @@ impl<'a> Diff<'a> {
     /// Why the times may not be those of the same work.
     pub fn doubt(&self) -> Option<&'static str> {
         let is_unrelated = self.shares_no_kernel() && self.unit.is_none();
-        self.basis.doubt.or(is_unrelated.then_some("they have no kernel in common"))
+        let other_program =
+            || self.are_other_programs().then_some("they share no source file and few kernels");
+        let unrelated = is_unrelated.then_some("they have no kernel in common");
+        self.basis.doubt.or(unrelated).or_else(other_program)
+    }
+
+    /// Any two programs of one framework have kernels of the same names, but not of the same shapes.
+    fn are_other_programs(&self) -> bool {
+        let [a, b] = self.runs.map(|run| &run.files);
+        let is_mostly_shared = |side: usize| {
+            let kernels = || self.work.iter().filter(|pair| pair.either().kind == "kernel");
+            let time = |pair: &Pair| pair.samples()[side].total;
+            let shared = kernels().filter(|pair| pair.is_matched() && !pair.shape_differs);
+            2.0 * shared.map(time).sum::<f64>() >= kernels().map(time).sum::<f64>()
+        };
+        !(a.is_empty() || b.is_empty()) && a.is_disjoint(b) && !(0..2).any(is_mostly_shared)
     }
 
     pub fn spans(&self) -> [Ns; 2] {

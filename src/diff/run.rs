@@ -1,11 +1,11 @@
 //! One side of a comparison.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::work::Sample;
 use crate::causes::{Analysis, Cause};
 use crate::stats::{DeviceUsage, Usage};
-use crate::trace::{CallKind, Id, IdVec, Ns, RangeKind, Scope, ThreadId, Trace, Work};
+use crate::trace::{CallKind, Id, IdVec, Ns, RangeKind, Scope, ThreadId, Trace, Work, file_name};
 use crate::units;
 
 /// A cause with less of the critical path than this is not worth a replay.
@@ -37,6 +37,8 @@ pub struct Run<'a> {
     pub usage: Usage,
     /// The lengths of the chosen range's occurrences.
     pub(super) ranges: Sample,
+    /// The names of the user's source files, as far as stacks show them.
+    pub(super) files: BTreeSet<&'a str>,
     /// The causes that the report would name.
     pub(super) findings: Vec<Cause>,
     causes: BTreeMap<Cause, CauseTime>,
@@ -49,14 +51,20 @@ impl<'a> Run<'a> {
         let (trace, scope, diagnosis) = (analysis.trace(), analysis.scope(), analysis.diagnosis());
         let mut causes = BTreeMap::new();
         for (cause, lost_ns) in diagnosis.path.causes() {
-            let is_costly = units::share(lost_ns, scope.span_ns()) >= MIN_REPLAYED_SHARE;
+            // A server's span is as long as its clients make it, whatever is fixed.
+            let is_costly = units::share(lost_ns, scope.span_ns()) >= MIN_REPLAYED_SHARE
+                && diagnosis.requests.is_none();
             let gain = || (diagnosis.replay_ns - analysis.span_without(&[cause])).max(0);
             causes.insert(
                 cause,
                 CauseTime { lost_ns, gain_ns: (cause.has_fix() && is_costly).then(gain) },
             );
         }
-        for joint in diagnosis.findings.iter().filter(|finding| finding.causes.len() > 1) {
+        for joint in diagnosis
+            .findings
+            .iter()
+            .filter(|it| it.causes.len() > 1 && diagnosis.requests.is_none())
+        {
             for &cause in &joint.causes {
                 causes.entry(cause).or_default().gain_ns = Some(joint.gain.span_ns);
             }
@@ -64,7 +72,9 @@ impl<'a> Run<'a> {
         let findings = diagnosis.findings.iter().flat_map(|it| it.causes.iter().copied()).collect();
         let (usage, ranges) = (Usage::new(trace, scope), occurrences(trace, scope));
         let holdups = Cause::ALL.map(|cause| analysis.occurrences(cause).len() as Ns);
-        Self { trace, scope, usage, ranges, findings, causes, holdups }
+        let own = trace.stacks.iter().flat_map(|it| &it.frames).filter(|frame| frame.is_user);
+        let files = own.filter_map(|frame| Some(file_name(&trace.texts[frame.file?]))).collect();
+        Self { trace, scope, usage, ranges, files, findings, causes, holdups }
     }
 
     /// A figure's mean over the GPUs.

@@ -33,9 +33,7 @@ impl Check {
         match self.status {
             Status::Passed => format!("Check passed: {rules} kept."),
             Status::Failed => format!("Check failed: {count} of {rules} broken."),
-            Status::Undecided => {
-                format!("Check undecided: the trace is too incomplete for {count} of {rules}.")
-            }
+            Status::Undecided => format!("Check undecided: {count} of {rules} cannot be judged."),
         }
     }
 

@@ -39,10 +39,16 @@ impl Diff<'_> {
         };
         let way = ["faster", "slower"][slow];
         let opening = format!("{} is {amount} {way} ({times})", capitalised(names[1]));
-        let mut clauses = Vec::from_iter(self.reasons.iter().map(|&(reason, ns)| {
-            let clause = self.clause(reason, slow, names[slow]);
-            if self.reasons.len() > 1 { format!("{clause} ({})", duration(ns)) } else { clause }
-        }));
+        // Causes that hide each other have one time between them.
+        let stories = Vec::from_iter(self.reasons.chunk_by(|a, b| a.1 == b.1));
+        let mut clauses = Vec::new();
+        for story in &stories {
+            clauses.extend(story.iter().map(|&(reason, _)| self.clause(reason, slow, names[slow])));
+            if let Some(last) = clauses.last_mut().filter(|_| stories.len() > 1) {
+                let together = if story.len() > 1 { " together" } else { "" };
+                *last += &format!(" ({}{together})", duration(story[0].1));
+            }
+        }
         for later in (1..clauses.len()).rev() {
             let subject = format!("{} loses ", names[slow]);
             if clauses[later - 1].starts_with(&subject) {

@@ -157,7 +157,8 @@ impl Place {
             1 => format!("{total} at {at}"),
             count => format!("{count} times, {total} in all; worst at {at}"),
         };
-        let call = self.call.as_deref().unwrap_or("an unrecorded call");
+        let unnamed = if self.op.is_some() { "an unrecorded call" } else { "a pause of the host" };
+        let call = self.call.as_deref().unwrap_or(unnamed);
         let place = match &self.site {
             Some(site) if self.is_before_call => format!("{site}, before {call}"),
             site => format!("{call}{}", part(" at ", site.as_deref(), "")),

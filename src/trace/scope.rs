@@ -98,6 +98,13 @@ impl Scope {
         Self { span: self.span.intersect(&window.into()), ..self.clone() }
     }
 
+    /// The same without `--from` and `--to`.
+    pub fn at_any_time(&self, trace: &Trace) -> Self {
+        let filter = Filter { from: None, to: None, ..self.filter.clone() };
+        let wider = (filter != self.filter).then(|| Self::new(trace, &filter).ok());
+        wider.flatten().unwrap_or_else(|| self.clone())
+    }
+
     pub fn span_ns(&self) -> Ns {
         self.span.length()
     }

@@ -133,3 +133,26 @@ fn a_trace_without_gpu_records_is_refused() {
         refusal(&["diff", &nsys("pipeline.fixed"), &nsys("crash.kill")]).contains("cannot compare")
     );
 }
+
+#[test]
+fn start_up_is_not_shared_out_among_the_steps_of_a_shorter_run() {
+    let (folder, long) = (tempfile::tempdir().unwrap(), "fixtures/apps/one_worker.bad.sqlite.gz");
+    let steps = &json(&["report", long])["steps"];
+    let middle = steps["from_ns"].as_i64().unwrap().midpoint(steps["to_ns"].as_i64().unwrap());
+    let short = folder.path().join("short.sqlite");
+    std::fs::write(&short, gunzip(long)).unwrap();
+    let cut = format!(
+        "DELETE FROM raw_ops WHERE start > {middle}; DELETE FROM raw_calls WHERE start > {middle};
+         DELETE FROM raw_overheads WHERE start > {middle}"
+    );
+    rusqlite::Connection::open(&short).unwrap().execute_batch(&cut).unwrap();
+    let said = text(&["check", short.to_str().unwrap(), "--baseline", long, "--tolerance", "15%"]);
+    assert!(said.contains("per step"), "{said}");
+}
+
+#[test]
+fn other_programs_of_one_framework_are_no_baseline() {
+    let runs = ["fixtures/field/accumulate.sqlite.gz", "fixtures/apps/one_worker.bad.sqlite.gz"];
+    let said = crate::cuwhy(&["check", runs[0], "--baseline", runs[1]]).expect_status(2).stdout;
+    assert!(unwrapped(&said).contains("share no source file"), "{said}");
+}

@@ -101,4 +101,13 @@ fn a_batchers_timer_is_a_finding_and_the_wait_for_requests_is_none() {
     let with = "fixtures/field/batcher.executor.10.sqlite.gz";
     cuwhy(&["check", with, "--baseline", without]).expect_status(1);
     cuwhy(&["check", without, "--baseline", with]).expect_status(0);
+    assert_eq!(json(&["diff", without, with])["causes"][0], "host-work");
+}
+
+#[test]
+fn a_window_of_a_few_requests_is_still_a_servers() {
+    let trace = "fixtures/field/batcher.asyncio.10.sqlite.gz";
+    let report = json(&["report", trace, "--from", "1s", "--to", "1.3s"]);
+    assert!((5..20).contains(&report["requests"]["count"].as_i64().unwrap()));
+    assert_eq!(report["findings"][0]["reason"], "sleeping");
 }

@@ -56,7 +56,9 @@ pub fn does_not_repeat(trace: &Trace, scope: &Scope, name: &str) -> anyhow::Erro
     let repeating = all(trace, scope).into_iter().filter(|(_, series)| series.len() > 1);
     match Vec::from_iter(repeating.map(|(stem, _)| format!("{stem:?}"))) {
         names if names.is_empty() => {
-            anyhow::anyhow!("no range named {name:?} repeats, nor any other")
+            anyhow::anyhow!(
+                "no range is named {name:?}, and none repeats; --step takes FILE:LINE too"
+            )
         }
         names => anyhow::anyhow!(
             "no range named {name:?} repeats around GPU work; the trace repeats {}",

@@ -42,7 +42,14 @@ impl Requests {
         })
     }
 
+    /// A server is one in a window too, however few requests that has.
     pub(super) fn find(trace: &Trace, scope: &Scope) -> Option<Self> {
+        let found = Self::judged(trace, &scope.at_any_time(trace))?;
+        let Self { all, annotation, come_from_outside, timer, .. } = found;
+        Some(Self { come_from_outside, timer, ..Self::new(trace, scope, all, annotation)? })
+    }
+
+    fn judged(trace: &Trace, scope: &Scope) -> Option<Self> {
         let mut reader = Reader::new(trace);
         let signs: IdVec<_, Signs> = trace.stacks.iter().map(|stack| reader.of(stack)).collect();
         let may_listen = signs.iter().any(|it| it.has(Sign::Socket) || it.has(Sign::Server));
