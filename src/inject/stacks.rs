@@ -37,17 +37,25 @@ pub struct Table {
 
 #[derive(Default)]
 pub struct Sampler {
-    /// By stack pointer, the most recently used first.
-    sites: FastMap<usize, Vec<Site>>,
-    site_count: usize,
+    sites: Vec<Site>,
+    /// Indexes into `sites` by stack pointer, the most recently searched for first.
+    by_depth: FastMap<usize, Vec<usize>>,
+    /// The site of the latest call that was given a stack.
+    last: usize,
+    /// Finished stacks, by their site and the position of the Python interpreter.
+    with_python: FastMap<(usize, u64), u32>,
     /// Beyond the allowance, new sites are still unwound until the debt is as large again.
     spent: i64,
     settled_at: u64,
     is_saving: bool,
 }
 
+/// A native stack from which the thread has called CUDA.
 struct Site {
     frames: Unwound,
+    depth: usize,
+    /// The site that came after this one the last time. In a loop it will again.
+    next: usize,
     hash: u64,
     /// The finished stack, if no Python frames go with it.
     plain: Option<u32>,
@@ -62,29 +70,69 @@ impl Sampler {
     pub fn take(&mut self, log: &mut Log, is_needed: bool) -> u32 {
         let marker = 0_u8;
         let depth = std::hint::black_box(&raw const marker) as usize;
-        let known = self.sites.get_mut(&depth).and_then(|sites| {
-            let index = sites.iter().position(|site| site.frames.is_current())?;
-            sites[..=index].rotate_right(1);
-            Some(sites[0].plain)
-        });
-        if let Some(Some(id)) = known {
+        let is_known = self.recognise(depth);
+        if is_known && let Some(id) = self.sites[self.last].plain {
+            return id;
+        }
+        let is_free = is_needed && is_known;
+        if is_free && let Some(&id) = self.python_key().and_then(|key| self.with_python.get(&key)) {
             return id;
         }
         let start = log.now();
-        let is_free = is_needed && known.is_some();
-        if !(is_free || self.can_afford(start, known.is_none())) {
+        if !(is_free || self.can_afford(start, !is_known)) {
             return 0;
         }
-        if known.is_none() {
-            self.remember(depth, Site::unwind(depth));
+        if !is_known {
+            self.remember(Site::unwind(depth));
         }
-        let site = self.sites.get_mut(&depth).and_then(|sites| sites.first_mut());
-        let id = site.map_or(0, |site| log.tracer.stacks.intern(log.tracer, site));
+        let id = self.finish(log.tracer);
         let end = log.now();
         if !is_free {
             self.spent += end.saturating_sub(start).min(LARGEST_CHARGE_NS) as i64;
         }
         log.record_overhead(start, end);
+        id
+    }
+
+    /// Whether the thread is at a known site, which is then `last`.
+    #[inline]
+    fn recognise(&mut self, depth: usize) -> bool {
+        let Some(expected) = self.sites.get(self.last).map(|site| site.next) else { return false };
+        let site = &self.sites[expected];
+        if site.depth == depth && site.frames.is_current() {
+            self.last = expected;
+            return true;
+        }
+        let Some(candidates) = self.by_depth.get_mut(&depth) else { return false };
+        let is_current = |&index: &usize| self.sites[index].frames.is_current();
+        let Some(place) = candidates.iter().position(is_current) else { return false };
+        candidates[..=place].rotate_right(1);
+        let found = candidates[0];
+        self.move_to(found);
+        true
+    }
+
+    fn move_to(&mut self, site: usize) {
+        self.sites[self.last].next = site;
+        self.last = site;
+    }
+
+    #[inline]
+    fn python_key(&self) -> Option<(usize, u64)> {
+        Some((self.last, python::position(python::MOST_FRAMES)?))
+    }
+
+    /// The id of the stack that the last site makes with the thread's Python frames, if any.
+    fn finish(&mut self, tracer: &Tracer) -> u32 {
+        let key = self.python_key();
+        if let Some(&id) = key.and_then(|key| self.with_python.get(&key)) {
+            return id;
+        }
+        let id = tracer.stacks.intern(tracer, &mut self.sites[self.last]);
+        if self.with_python.len() >= TABLE_LIMIT {
+            self.with_python.clear();
+        }
+        self.with_python.extend(key.map(|key| (key, id)));
         id
     }
 
@@ -95,15 +143,18 @@ impl Sampler {
         !self.is_saving || is_new && self.spent < 3 * ALLOWANCE_NS
     }
 
-    fn remember(&mut self, depth: usize, site: Site) {
-        self.site_count += 1;
-        if self.site_count > SITES_PER_THREAD {
-            (self.sites, self.site_count) = Default::default();
+    fn remember(&mut self, site: Site) {
+        if self.sites.len() >= SITES_PER_THREAD {
+            (self.sites, self.by_depth, self.with_python, self.last) = Default::default();
         }
-        let sites = self.sites.entry(depth).or_default();
-        sites.retain(|site| site.frames.can_be_recognised());
-        sites.truncate(SITES_PER_DEPTH - 1);
-        sites.insert(0, site);
+        let index = self.sites.len();
+        if site.frames.can_be_recognised() {
+            let candidates = self.by_depth.entry(site.depth).or_default();
+            candidates.truncate(SITES_PER_DEPTH - 1);
+            candidates.insert(0, index);
+        }
+        self.sites.push(site);
+        self.move_to(index);
     }
 }
 
@@ -111,7 +162,14 @@ impl Site {
     fn unwind(depth: usize) -> Self {
         let (frames, mut hasher) = (Unwound::take(depth), FastHasher::default());
         frames.returns.hash(&mut hasher);
-        Self { frames, hash: hasher.finish(), plain: None, has_modules_defined: false }
+        Self {
+            frames,
+            depth,
+            next: 0,
+            hash: hasher.finish(),
+            plain: None,
+            has_modules_defined: false,
+        }
     }
 }
 

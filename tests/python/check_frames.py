@@ -70,6 +70,16 @@ sys.setprofile(lambda *_: None)
 check()
 sys.setprofile(None)
 
+# Each piece of code is freed before the next is made, and so is likely to leave it its address.
+WITHOUT_GIL.position.restype = ctypes.c_uint64
+places = [(file, blanks) for file in ("a.py", "b.py", "/made/at/run/time/c.py") for blanks in (1, 2, 3)]
+seen: list[int] = []
+for file, blanks in places:
+    source = "for _ in range(3):" + "\n" * blanks + " seen.append(WITHOUT_GIL.position())"
+    exec(compile(source, file, "exec"))
+if IS_KNOWN and (len(set(seen)) != len(places) or seen[0::3] != seen[2::3]):
+    failures.append(f"the positions {seen} are not one for each place")
+
 threading.Thread(target=descend, args=(20, WITHOUT_GIL.walk_for_ever), daemon=True).start()
 time.sleep(0.01)
 sys.exit("\n".join(failures) or 0)

@@ -15,6 +15,12 @@ pub extern "C" fn frames(limit: usize, out: &mut [u8; 1 << 16]) -> usize {
     text.len()
 }
 
+/// Zero for none.
+#[unsafe(no_mangle)]
+pub extern "C" fn position() -> u64 {
+    python::position(python::MOST_FRAMES).unwrap_or(0)
+}
+
 /// Walks the frames for ever, as a daemon thread might while the interpreter shuts down.
 #[unsafe(no_mangle)]
 pub extern "C" fn walk_for_ever() {
@@ -22,5 +28,6 @@ pub extern "C" fn walk_for_ever() {
         python::frames(32, &mut |frame| {
             std::hint::black_box(frame.line);
         });
+        std::hint::black_box(python::position(32));
     }
 }

@@ -32,6 +32,15 @@ pub fn frames(limit: usize, visit: &mut dyn FnMut(Frame<'_>)) {
     }
 }
 
+/// A number that stands for the instructions at which the thread's innermost `limit` frames are.
+/// While it is the same, so are the `frames`, and it costs far less: it reads no whole name and
+/// looks up no line. `None` if the thread has no frames.
+#[inline]
+pub fn position(limit: usize) -> Option<u64> {
+    // SAFETY: as in `frames`.
+    unsafe { interpreter()?.position(limit) }
+}
+
 /// What a reader outside the process needs, in the order of the spool header's words for it.
 pub fn landmarks() -> Option<[usize; 6]> {
     let it = interpreter()?;
@@ -115,11 +124,14 @@ impl Interpreter {
         }
     }
 
+    /// Visits the thread's frames, innermost first, each with the body of its code object, until
+    /// `visit` has returned true `limit` times.
+    ///
     /// # Safety
     /// The layout must be this interpreter's.
-    unsafe fn walk(&self, limit: usize, visit: &mut dyn FnMut(Frame<'_>)) {
+    #[inline]
+    unsafe fn each_frame(&self, limit: usize, mut visit: impl FnMut(usize, usize) -> bool) {
         let layout = &self.layout;
-        let (mut file_buffer, mut name_buffer) = (String::new(), String::new());
         // SAFETY: the frames are this thread's own, and it is busy here. Only the interpreter's
         // shutdown frees them from outside, and that is checked before each step.
         unsafe {
@@ -130,20 +142,70 @@ impl Interpreter {
             }
             let mut visited = 0;
             while frame != 0 && visited < limit && is_alive() {
+                let previous = read(frame + layout.frame_previous);
                 // From 3.14 on the low bits are tags. The interpreter's own entry frames have no code.
                 let code = read::<usize>(frame + layout.frame_code) & !3;
-                if let Some(code) = self.body(code, self.code_type)
-                    && let Some(line) = self.line(frame, code)
-                {
-                    let file = self.text(read(code + layout.code_file), &mut file_buffer);
-                    let function = self.text(read(code + layout.code_name), &mut name_buffer);
-                    if file != "<shim>" {
-                        visit(Frame { file, function, line });
-                        visited += 1;
-                    }
+                if let Some(code) = self.body(code, self.code_type) {
+                    visited += usize::from(visit(frame, code));
                 }
-                frame = if is_alive() { read(frame + layout.frame_previous) } else { 0 };
+                frame = previous;
             }
+        }
+    }
+
+    /// # Safety
+    /// The layout must be this interpreter's.
+    unsafe fn walk(&self, limit: usize, visit: &mut dyn FnMut(Frame<'_>)) {
+        let layout = &self.layout;
+        let (mut file_buffer, mut name_buffer) = (String::new(), String::new());
+        // SAFETY: a live frame keeps its code object alive, and that keeps its names.
+        unsafe {
+            self.each_frame(limit, |frame, code| {
+                let Some(line) = self.line(frame, code) else { return false };
+                let file = self.text(read(code + layout.code_file), &mut file_buffer);
+                let function = self.text(read(code + layout.code_name), &mut name_buffer);
+                let is_shown = file != "<shim>";
+                if is_shown {
+                    visit(Frame { file, function, line });
+                }
+                is_shown
+            });
+        }
+    }
+
+    /// # Safety
+    /// The layout must be this interpreter's.
+    unsafe fn position(&self, limit: usize) -> Option<u64> {
+        let (layout, mut position, mut buffer) = (&self.layout, None, String::new());
+        // SAFETY: as in `walk`.
+        unsafe {
+            // `walk` does not count the frames that it leaves out, which are at most every other.
+            self.each_frame(2 * limit, |frame, code| {
+                let instruction = match layout.minor {
+                    10 => read::<u32>(frame + layout.frame_instruction).into(),
+                    _ => read::<u64>(frame + layout.frame_instruction),
+                };
+                let first_line = read::<u32>(code + layout.code_first_line).into();
+                // An address is not enough: code that is made at run time takes the memory of code
+                // that was freed.
+                let [file, function] = [layout.code_file, layout.code_name]
+                    .map(|field| outline(self.text(read(code + field), &mut buffer).as_bytes()));
+                let lines = self.line_table(code).map_or(0, outline);
+                let own = [code as u64, instruction, first_line, file, function, lines];
+                position = Some(mix(position.unwrap_or(0), own.into_iter().fold(0, mix)));
+                true
+            });
+        }
+        position
+    }
+
+    /// # Safety
+    /// `code` must be the body of a code object that outlives the result.
+    unsafe fn line_table<'a>(&self, code: usize) -> Option<&'a [u8]> {
+        // SAFETY: a bytes object's body is its length, its hash and then its data.
+        unsafe {
+            let bytes = self.body(read(code + self.layout.code_line_table), self.bytes_type)?;
+            Some(std::slice::from_raw_parts((bytes + 16) as *const u8, read(bytes)))
         }
     }
 
@@ -163,11 +225,10 @@ impl Interpreter {
     /// `frame` must be live, and `code` the body of its code object.
     unsafe fn line(&self, frame: usize, code: usize) -> Option<u32> {
         let layout = &self.layout;
-        // SAFETY: a bytes object's body is its length, its hash and then its data.
+        // SAFETY: the caller's promise.
         unsafe {
             let first_line = read::<i32>(code + layout.code_first_line).into();
-            let bytes = self.body(read(code + layout.code_line_table), self.bytes_type)?;
-            let table = std::slice::from_raw_parts((bytes + 16) as *const u8, read(bytes));
+            let table = self.line_table(code)?;
             if layout.minor == 10 {
                 let unit = read::<i32>(frame + layout.frame_instruction).try_into().ok()?;
                 return Some(remembered(layout, table, first_line, unit));
@@ -217,23 +278,27 @@ fn released_minor(version: &str) -> Option<u32> {
     minor.parse().ok().filter(|_| !rest.contains(['a', 'b']))
 }
 
+#[inline]
+fn mix(hash: u64, part: u64) -> u64 {
+    (hash ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29)
+}
+
+/// Stands for some bytes by their length and their ends, however many they are.
+#[inline]
+fn outline(bytes: &[u8]) -> u64 {
+    let ends = match bytes.first_chunk().zip(bytes.last_chunk()) {
+        Some((first, last)) => [u64::from_le_bytes(*first), u64::from_le_bytes(*last)],
+        None => [bytes.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)), 0],
+    };
+    ends.into_iter().fold(mix(0, bytes.len() as u64), mix)
+}
+
 /// Reading a table costs more than all else in a frame, so its answers are kept. A table that
 /// reuses a freed one's memory differs from it in its length, its first line or its ends.
 fn remembered(layout: &Layout, table: &[u8], first_line: i64, unit: usize) -> u32 {
     const LINE: u64 = (1 << 24) - 1;
     static ANSWERS: [AtomicU64; 2048] = [const { AtomicU64::new(0) }; 2048];
-    let ends = [table.first_chunk(), table.last_chunk()]
-        .map(|end| end.map_or(0, |bytes| u64::from_le_bytes(*bytes)));
-    let parts = [
-        table.as_ptr() as u64,
-        table.len() as u64,
-        first_line as u64,
-        unit as u64,
-        ends[0],
-        ends[1],
-    ];
-    let mix =
-        |hash: u64, part: u64| (hash ^ part).wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29);
+    let parts = [table.as_ptr() as u64, first_line as u64, unit as u64, outline(table)];
     let key = parts.into_iter().fold(0, mix);
     let answer = &ANSWERS[key as usize % ANSWERS.len()];
     let known = answer.load(Relaxed);
