@@ -101,6 +101,15 @@ impl Cupti {
         call!(self.enable_callback, 1, to.0 as _, domain, id)
     }
 
+    pub fn disable_callback(
+        &self,
+        of: Subscriber,
+        domain: CUpti_CallbackDomain,
+        id: u32,
+    ) -> Status {
+        call!(self.enable_callback, 0, of.0 as _, domain, id)
+    }
+
     pub fn callback_name(&self, domain: CUpti_CallbackDomain, id: u32) -> Option<&'static str> {
         let name = ask!(self.callback_name, domain, id => null())?;
         // SAFETY: CUPTI's names are static.

@@ -8,7 +8,7 @@ use cupti_sys::*;
 use crate::background::{self, Flusher};
 use crate::cupti::{Cupti, Subscriber};
 use crate::format::{self, header};
-use crate::functions::Functions;
+use crate::functions::{Function, Functions};
 use crate::sys::lock;
 use crate::tracer::{self, Tracer};
 use crate::{activity, buffers, calls, handles, locate, untraced};
@@ -16,12 +16,14 @@ use crate::{activity, buffers, calls, handles, locate, untraced};
 pub struct Session {
     pub cupti: Cupti,
     pub functions: Functions,
+    pub locations: calls::runtime::Locations,
     pub handles: handles::Shared,
     pub buffers: buffers::Pool,
     pub activity: activity::Decoder,
     pub flusher: Flusher,
     pub driver_release: String,
-    subscriber: Subscriber,
+    /// CUPTI wants one thread at a time to use it. `None` once the tracer is dismissed.
+    subscriber: Mutex<Option<Subscriber>>,
     window: Mutex<Window>,
 }
 
@@ -112,13 +114,14 @@ impl Session {
         registered.inspect_err(|_| _ = cupti.unsubscribe(subscriber)).map_err(refusal)?;
         Ok(Self {
             functions: Functions::new(tracer, &cupti),
+            locations: Default::default(),
             handles: Default::default(),
             buffers: Default::default(),
             activity: activity::Decoder::new(tracer, &cupti),
             flusher: Flusher::new(tracer),
             driver_release: String::new(),
             window: Mutex::new(Window { clock_allows: false, program_allows: false }),
-            subscriber,
+            subscriber: Mutex::new(Some(subscriber)),
             cupti,
         })
     }
@@ -137,14 +140,27 @@ impl Session {
             (CUPTI_CB_DOMAIN_RESOURCE, CUPTI_CBID_RESOURCE_MODULE_UNLOAD_STARTING),
             (CUPTI_CB_DOMAIN_STATE, CUPTI_CBID_STATE_FATAL_ERROR),
         ];
-        for (domain, id) in self.functions.ids().chain(notices) {
-            _ = self.cupti.enable_callback(self.subscriber, domain, id);
+        if let Some(subscriber) = *lock(&self.subscriber) {
+            for (domain, id) in self.functions.ids().chain(notices) {
+                _ = self.cupti.enable_callback(subscriber, domain, id);
+            }
         }
         tracer.spool.set(header::HEARTBEAT, now);
         tracer.spool.set(header::FLUSHED, now);
         tracer.spool.set(header::IS_FORKED, self.flusher.is_in_forked_child.into());
         tracer.spool.set(header::ATTACHED, now);
         background::start(tracer, self);
+    }
+
+    /// For use inside a callback, and so it waits for no other thread. Callbacks that stay on
+    /// because of that are ignored.
+    #[cold]
+    pub fn mute(&self, function: &Function) {
+        if let Ok(subscriber) = self.subscriber.try_lock()
+            && let Some(subscriber) = *subscriber
+        {
+            _ = self.cupti.disable_callback(subscriber, CUPTI_CB_DOMAIN_RUNTIME_API, function.id);
+        }
     }
 
     pub fn window(&self) -> Window {
@@ -182,6 +198,7 @@ impl Session {
         _ = self.cupti.flush(true);
         tracer::retire();
         // `cuptiFinalize` would leave less behind, but it crashes programs that replay graphs.
-        _ = self.cupti.unsubscribe(self.subscriber);
+        let subscriber = lock(&self.subscriber).take();
+        _ = subscriber.map(|subscriber| self.cupti.unsubscribe(subscriber));
     }
 }

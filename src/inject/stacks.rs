@@ -9,6 +9,8 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::calls::runtime::Locations;
+use crate::functions::Function;
 use crate::modules::{self, Module};
 use crate::sys::{FastHasher, FastMap, lock};
 use crate::thread::Log;
@@ -40,8 +42,10 @@ pub struct Sampler {
     sites: Vec<Site>,
     /// Indexes into `sites` by stack pointer, the most recently searched for first.
     by_depth: FastMap<usize, Vec<usize>>,
-    /// The site of the latest call that was given a stack.
+    /// The site of the latest call that was at a known one.
     last: usize,
+    /// The latest call was at a new site, and the budget was spent.
+    is_lost: bool,
     /// Finished stacks, by their site and the position of the Python interpreter.
     with_python: FastMap<(usize, u64), u32>,
     /// Beyond the allowance, new sites are still unwound until the debt is as large again.
@@ -61,6 +65,8 @@ struct Site {
     plain: Option<u32>,
     /// Many Python stacks share a site, and finding its modules means visiting every library.
     has_modules_defined: bool,
+    /// The function of the runtime that is on the stack, once that has been asked.
+    runtime: Option<Option<&'static Function>>,
 }
 
 impl Sampler {
@@ -71,6 +77,7 @@ impl Sampler {
         let marker = 0_u8;
         let depth = std::hint::black_box(&raw const marker) as usize;
         let is_known = self.recognise(depth);
+        self.is_lost = !is_known;
         if is_known && let Some(id) = self.sites[self.last].plain {
             return id;
         }
@@ -92,6 +99,26 @@ impl Sampler {
         }
         log.record_overhead(start, end);
         id
+    }
+
+    /// The function of the runtime from which the stack that was last asked for came.
+    #[inline]
+    pub fn runtime_function(&mut self, locations: &Locations) -> Option<&'static Function> {
+        let site = self.sites.get_mut(self.last).filter(|_| !self.is_lost)?;
+        *site.runtime.get_or_insert_with(|| locations.find(&site.frames.returns))
+    }
+
+    /// For a driver call inside a call of `function`, whose stack was the last to be asked for.
+    /// It does its work once for each site.
+    pub fn locate(&mut self, function: &'static Function, locations: &Locations) {
+        let is_new = |site: &&mut Site| !self.is_lost && site.runtime.is_none();
+        let Some(Site { frames, runtime, .. }) = self.sites.get_mut(self.last).filter(is_new)
+        else {
+            return;
+        };
+        if runtime.insert(locations.find(&frames.returns)).is_none() {
+            locations.learn(function, &frames.returns, &Unwound::take(0).returns);
+        }
     }
 
     /// Whether the thread is at a known site, which is then `last`.
@@ -155,6 +182,7 @@ impl Sampler {
         }
         self.sites.push(site);
         self.move_to(index);
+        self.is_lost = false;
     }
 }
 
@@ -169,6 +197,7 @@ impl Site {
             hash: hasher.finish(),
             plain: None,
             has_modules_defined: false,
+            runtime: None,
         }
     }
 }

@@ -137,8 +137,11 @@ export! {
         *CALLBACK.lock().unwrap() = callback;
         answer(handle, 1)
     }
-    fn cuptiEnableCallback(_: u32, _: usize, domain: u32, id: u32) {
-        CALLBACKS[domain as usize].fetch_or(1 << id, SeqCst);
+    fn cuptiEnableCallback(is_on: u32, _: usize, domain: u32, id: u32) {
+        match is_on {
+            0 => CALLBACKS[domain as usize].fetch_and(!(1 << id), SeqCst),
+            _ => CALLBACKS[domain as usize].fetch_or(1 << id, SeqCst),
+        };
         CUPTI_SUCCESS
     }
     fn cuptiGetCallbackName(domain: u32, id: u32, name: *mut *const c_char) {

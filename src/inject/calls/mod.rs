@@ -1,7 +1,8 @@
 //! CUPTI's callbacks. A call is logged as it begins and completed in place as it returns, so one
 //! that never returns is in the spool with its arguments and its stack.
 
-mod launches;
+mod repeats;
+pub mod runtime;
 mod uploads;
 
 use std::ffi::c_void;
@@ -9,7 +10,7 @@ use std::time::Duration;
 
 use cupti_sys::*;
 
-use self::launches::Launches;
+use self::repeats::{Launches, Repeat};
 use self::uploads::Upload;
 use crate::format::{self, Outcome, slot};
 use crate::functions::{Function, Role};
@@ -20,13 +21,15 @@ use crate::session::{self, Session};
 use crate::spool::Place;
 use crate::thread::{self, Thread};
 use crate::tracer::Tracer;
-use crate::{devices, sys};
+use crate::{devices, stacks, sys};
 
 const SLOW_MINOR_CALL_NS: u64 = 50_000;
 
 #[derive(Default)]
 pub struct State {
     open: Vec<Open>,
+    /// A call that began the short way. No other is open then.
+    repeat: Option<Repeat>,
     launches: Launches,
     polls: Polls,
     uploads: uploads::Hasher,
@@ -151,7 +154,10 @@ impl Callback<'_> {
     #[inline(never)]
     fn enter(self, thread: &mut Thread) {
         let Self { tracer, session, function, .. } = self;
-        thread.calls.open.extend(thread.calls.launches.take_open());
+        if function.gate.as_ref().is_some_and(|gate| !gate.enter()) {
+            return;
+        }
+        thread.calls.open.extend(thread.calls.repeat.take().map(Open::from));
         let outer = thread.calls.open.last();
         let (outer_lasts, depth) = (outer.is_some_and(|open| open.lasts), thread.calls.open.len());
         let mut open = Open::new(function);
@@ -252,6 +258,12 @@ impl Callback<'_> {
         }
         if wants_stack {
             call.stack = thread.stacks.take(&mut thread.log, function.may_hang);
+            call.function = self.name_as_written(&mut thread.stacks);
+        } else if let [outer] = &thread.calls.open[..]
+            && outer.function.gate.is_some()
+            && outer.function.family == function.family
+        {
+            thread.stacks.locate(outer.function, &session.locations);
         }
         open.stack = thread.calls.open.last().map_or(call.stack, |outer| outer.stack);
         if let Some(copy) = &mut call.arguments
@@ -274,12 +286,25 @@ impl Callback<'_> {
         }
     }
 
+    /// The id of the call's name, or of that of the muted function of the runtime which made it.
+    /// Its stack has just been asked for.
+    #[inline]
+    fn name_as_written(self, stacks: &mut stacks::Sampler) -> u32 {
+        let Self { session, function, .. } = self;
+        if function.family.is_none() || function.gate.is_some() {
+            return function.text;
+        }
+        let caller = stacks.runtime_function(&session.locations);
+        caller.filter(|caller| caller.family == function.family).unwrap_or(function).text
+    }
+
     /// The context that the call names, or else the current one.
     #[inline]
     fn context(self, thread: &mut Thread, parameters: &Parameters) -> Context {
         let current = thread.handles.context(self.tracer, self.session, self.data);
         let named = |handle| self.session.handles.context(handle).unwrap_or_default();
-        parameters.context.map_or(current, named)
+        let other = parameters.context.filter(|&handle| handle != self.data.context as usize);
+        other.map_or(current, named)
     }
 
     #[cold]
@@ -300,8 +325,8 @@ impl Callback<'_> {
     #[inline(never)]
     fn exit(self, thread: &mut Thread) {
         let end = thread.log.now();
-        thread.calls.open.extend(thread.calls.launches.take_open());
-        // The call during which CUDA started has an exit and no entry.
+        thread.calls.open.extend(thread.calls.repeat.take().map(Open::from));
+        // The call during which CUDA started has an exit and no entry, and so may a muted one.
         let is_this = |open: &Open| std::ptr::eq(open.function, self.function);
         let Some(depth) = thread.calls.open.iter().rposition(is_this) else { return };
         thread.calls.open.truncate(depth + 1);
@@ -340,6 +365,9 @@ impl Callback<'_> {
         }
         if depth == 0 {
             self.returned(thread, &open, end, status);
+        }
+        if self.function.gate.as_ref().is_some_and(|gate| gate.leave(end)) {
+            self.session.mute(self.function);
         }
     }
 

@@ -1,12 +1,13 @@
-//! The short way for a launch that repeats an earlier one, as nearly all do. The driver's own work
-//! pushes the tracer out of the processor's caches between callbacks, so what a launch costs is
-//! the amount of code and data that it touches.
+//! The short way for a launch, a wait or a copy that repeats an earlier one, as nearly all do. The
+//! driver's own work pushes the tracer out of the processor's caches between callbacks, so what a
+//! call costs is the amount of code and data that it touches.
 
+use super::uploads::Upload;
 use super::{Callback, Open, Record};
 use crate::format::{self, Outcome, slot};
 use crate::functions::{Function, Role};
 use crate::handles::{self, Context};
-use crate::parameters::Parts;
+use crate::parameters::{Parameters, Parts};
 use crate::spool::Place;
 use crate::sys::{self, FastMap};
 use crate::thread::Thread;
@@ -26,7 +27,6 @@ type Key = (usize, usize, usize, u32);
 pub struct Launches {
     generation: u32,
     kernels: FastMap<Key, Kernel>,
-    open: Option<Repeat>,
     /// A launch that begins after this time does not just continue a run of submissions.
     run_lasts_until: u64,
 }
@@ -41,12 +41,20 @@ pub struct Kernel {
     stream: Option<u64>,
 }
 
-/// A launch that began the short way and has not returned.
-struct Repeat {
+/// A call that began the short way and has not returned.
+pub struct Repeat {
     function: &'static Function,
     start: u64,
+    stack: u32,
     place: Option<Place>,
     lasts: bool,
+}
+
+/// Hands the call over to the long way: it failed, or another call came inside it.
+impl From<Repeat> for Open {
+    fn from(Repeat { function, start, stack, place, lasts }: Repeat) -> Self {
+        Self { start, stack, record: Record::Written(place), lasts, ..Self::new(function) }
+    }
 }
 
 impl Kernel {
@@ -97,13 +105,6 @@ impl Launches {
     pub(super) fn begins_run(&self, start: u64) -> bool {
         start > self.run_lasts_until
     }
-
-    /// Hands the open launch over to the long way: it failed, or another call came inside it.
-    #[inline]
-    pub(super) fn take_open(&mut self) -> Option<Open> {
-        let Repeat { function, start, place, lasts } = self.open.take()?;
-        Some(Open { start, record: Record::Written(place), lasts, ..Open::new(function) })
-    }
 }
 
 impl Callback<'_> {
@@ -113,45 +114,98 @@ impl Callback<'_> {
         (data.symbolName as usize, stream.unwrap_or(0), data.context as usize, data.contextUid)
     }
 
-    /// Does nothing, and returns `None`, for any call that needs the long way.
+    /// Logs nothing, and returns `None`, for any call that needs the long way.
     #[inline(always)]
-    pub(super) fn enter_repeat(self, Thread { log, calls, .. }: &mut Thread) -> Option<()> {
+    pub(super) fn enter_repeat(self, thread: &mut Thread) -> Option<()> {
+        let function = self.function;
+        (thread.calls.open.is_empty() && thread.calls.repeat.is_none()).then_some(())?;
+        if function.role == Role::Launch {
+            self.enter_launch(thread)
+        } else if function.family.is_some() && function.gate.is_none() {
+            self.enter_other(thread)
+        } else {
+            None
+        }
+    }
+
+    #[inline(always)]
+    fn enter_launch(self, thread: &mut Thread) -> Option<()> {
         let Self { tracer, session, function, data } = self;
+        let Thread { log, calls, stacks, .. } = thread;
         let launches = &mut calls.launches;
-        let is_outermost = calls.open.is_empty() && launches.open.is_none();
-        let is_current = launches.generation == session.handles.generation();
-        (function.role == Role::Launch && is_outermost && is_current).then_some(())?;
+        (launches.generation == session.handles.generation()).then_some(())?;
         let parameters = self.parameters();
         let stream = parameters.stream.filter(|_| matches!(parameters.parts, Parts::None))?;
         let handle = handles::stream_handle(stream, function.is_per_thread);
-        let start = Some(log.now()).filter(|&now| !launches.begins_run(now))?;
         let kernel = launches.kernels.get_mut(&self.key(Some(handle)))?;
-        let stream = kernel.stream.filter(|_| !kernel.wants_stack(tracer))?;
-        let kernel = kernel.count();
-        let lasts = tracer.is_recording();
+        let (stream, kernel) = (kernel.stream?, kernel.count());
+        // Where a stack is certain, the clock need not be read twice.
+        let may_do_without = !kernel.wants_stack(tracer) && launches.run_lasts_until != 0;
+        let start = may_do_without.then(|| log.now()).filter(|&now| !launches.begins_run(now));
+        let stack = if start.is_none() { stacks.take(log, false) } else { 0 };
         let call = format::Call {
             outcome: Outcome { stream, ..Outcome::default() },
-            start,
+            start: start.unwrap_or_else(|| log.now()),
             function: function.text,
             correlation: data.correlationId,
             context: kernel.context,
+            stack,
             kernel: kernel.name,
             ..Default::default()
         };
-        launches.open = Some(Repeat { function, start, place: log.append(&call, lasts), lasts });
-        log.mark(slot::OPEN, start);
+        self.begin_repeat(thread, &call);
         Some(())
+    }
+
+    /// For the driver's members of a family.
+    #[inline(never)]
+    fn enter_other(self, thread: &mut Thread) -> Option<()> {
+        let Self { session, function, data, .. } = self;
+        let parameters = self.parameters();
+        let context = self.context(thread, &parameters);
+        let Parameters { stream, sides, mut arguments, .. } = parameters;
+        let stream = match stream.map(|it| handles::stream_handle(it, function.is_per_thread)) {
+            Some(handle) => thread.handles.known_stream(session, context, handle)?,
+            None => 0,
+        };
+        session.handles.classify_copy(sides, &mut arguments);
+        Upload::of(&arguments, || self.name()).is_none().then_some(())?;
+        let stack = thread.stacks.take(&mut thread.log, function.may_hang);
+        let call = format::Call {
+            outcome: Outcome { stream, ..Outcome::default() },
+            function: self.name_as_written(&mut thread.stacks),
+            start: thread.log.now(),
+            correlation: data.correlationId,
+            context: context.id,
+            stack,
+            arguments: function.reader.map(|_| arguments),
+            ..Default::default()
+        };
+        self.begin_repeat(thread, &call);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn begin_repeat(self, Thread { log, calls, .. }: &mut Thread, call: &format::Call) {
+        let (function, start, stack) = (self.function, call.start, call.stack);
+        let lasts = self.tracer.is_recording();
+        calls.repeat =
+            Some(Repeat { function, start, stack, place: log.append(call, lasts), lasts });
+        log.mark(slot::OPEN, start);
     }
 
     /// Likewise.
     #[inline(always)]
     pub(super) fn exit_repeat(self, Thread { log, calls, .. }: &mut Thread) -> Option<()> {
-        let succeeded =
-            |open: &mut Repeat| std::ptr::eq(open.function, self.function) && self.status() == 0;
-        let open = calls.launches.open.take_if(succeeded)?;
+        let Self { session, function, .. } = self;
+        let needs_flush = function.ends_work && session.flusher.is_in_forked_child;
+        let is_plain = |open: &mut Repeat| {
+            std::ptr::eq(open.function, function) && self.status() == 0 && !needs_flush
+        };
+        let open = calls.repeat.take_if(is_plain)?;
         let end = log.now();
         open.place.as_ref().inspect(|place| place.set_end(end));
-        calls.launches.note_return(end, false);
+        calls.launches.note_return(end, function.ends_work);
         calls.polls.end(log);
         log.mark(slot::RETURNED, end);
         log.mark(slot::OPEN, 0);
