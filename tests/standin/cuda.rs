@@ -89,6 +89,12 @@ pub fn block_flush() {
     CUPTI.get().inspect(|cupti| (cupti.block_flush)());
 }
 
+#[allow(dead_code, reason = "only the stand-in program asks")]
+pub fn has_runtime_callback(name: &CStr) -> bool {
+    type Ask = extern "C" fn(*const c_char) -> u32;
+    function::<Ask>(c"libcupti.so.13", true, c"standin_has_runtime_callback").unwrap()(name.as_ptr()) != 0
+}
+
 /// What `torch.profiler` leaves behind when it stops.
 pub fn disable_kernel_records() {
     CUPTI.get().inspect(|cupti| (cupti.disable)(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL));

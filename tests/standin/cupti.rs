@@ -199,6 +199,10 @@ export! {
 
     fn standin_renumber_streams() { RENUMBERINGS.fetch_add(1, SeqCst); CUPTI_SUCCESS }
     fn standin_block_flush() { BLOCKS_FLUSH.store(true, SeqCst); CUPTI_SUCCESS }
+    fn standin_has_runtime_callback(name: *const c_char) {
+        let id = NAMES.iter().position(|known| *known == CStr::from_ptr(name)).unwrap();
+        (CALLBACKS[CUPTI_CB_DOMAIN_RUNTIME_API as usize].load(SeqCst) >> id & 1) as u32
+    }
     fn standin_call(name: *const c_char, data: *const c_void) {
         let name = CStr::from_ptr(name);
         let id = NAMES.iter().position(|known| *known == name).expect("a known function") as u32;

@@ -83,6 +83,22 @@ fn main() {
             }),
             "uploads" => uploads(value),
             "two-sites" => two_sites(),
+            "frequent-waits" => frequent_waits(),
+            "waiting-threads" => std::thread::scope(|scope| {
+                for _ in 0..number() {
+                    scope.spawn(|| (0..2000).for_each(|_| synchronize()));
+                }
+            }),
+            "frequent-copies-then-stuck" => {
+                let (stream, device) = (create_stream(0), allocate(0x1000_0000, 4096));
+                for round in 0.. {
+                    download(0x3000_0000, device, 4, stream, || {
+                        while round > 300 && !has_runtime_callback(c"cudaMemcpyAsync_v3020") {
+                            sleep(1000)
+                        }
+                    });
+                }
+            }
             "forked-kernels" => in_child(|| {
                 start();
                 kernels(number());
@@ -262,6 +278,19 @@ fn two_sites() {
         memset(0x1000, 64); // first site
         memset(0x1000, 64); // second site
     }
+}
+
+/// Waits until the tracer does without the runtime's callback, and then in three other ways.
+fn frequent_waits() {
+    let wait = |status| call(c"cudaDeviceSynchronize_v3020", &(), || call(c"cuCtxSynchronize", &(), || status));
+    let deadline = now() + 20_000_000_000;
+    while has_runtime_callback(c"cudaDeviceSynchronize_v3020") {
+        assert!(now() < deadline);
+        wait(0); // usual wait
+    }
+    wait(0); // rare wait
+    call(c"cuCtxSynchronize", &(), || 0); // driver's wait
+    wait(700); // failed wait
 }
 
 /// Prints the time after each kernel has ended. Never ends.

@@ -154,13 +154,53 @@ fn a_launch_after_a_pause_or_a_wait_has_a_stack_of_its_own() {
     }
 }
 
+/// The number of the stand-in program's line that has this comment.
+fn line_of(mark: &str) -> String {
+    let source = include_str!("../../standin/program.rs");
+    (1 + source.lines().position(|line| line.contains(mark)).unwrap()).to_string()
+}
+
+#[test]
+fn a_wait_keeps_its_name_and_its_line_once_the_runtimes_callback_is_off() {
+    let lab = Lab::new();
+    lab.run("", "start frequent-waits").expect_status(0);
+    let waits = lab.rows(
+        "SELECT name, line, status, count(*) > 256 FROM calls JOIN frames USING (stack)
+         WHERE function GLOB '*frequent_waits' GROUP BY 1, 2, 3 ORDER BY min(call)",
+    );
+    assert_eq!(
+        waits,
+        [
+            format!("cudaDeviceSynchronize|{}||1", line_of("// usual wait")),
+            format!("cudaDeviceSynchronize|{}||0", line_of("// rare wait")),
+            format!("cuCtxSynchronize|{}||0", line_of("// driver's wait")),
+            format!("cudaDeviceSynchronize|{}|700|0", line_of("// failed wait")),
+        ]
+    );
+    assert_eq!(lab.count("calls WHERE is_open OR is_nested OR stack IS NULL"), 0);
+}
+
+#[test]
+fn no_wait_is_lost_or_left_open_as_the_runtimes_callback_goes_off() {
+    let lab = Lab::new();
+    lab.run("", "start waiting-threads=4").expect_status(0);
+    let waits = "SELECT name, is_open, count(*) FROM calls WHERE name GLOB '*Sync*' GROUP BY 1, 2";
+    assert_eq!(lab.rows(waits), ["cudaDeviceSynchronize|0|8000"]);
+}
+
+#[test]
+fn a_frequent_copy_that_never_returns_has_its_name_arguments_and_stack() {
+    let lab = Lab::new();
+    lab.run("--hang-after 1 --kill-on-hang", "start frequent-copies-then-stuck").expect_status(124);
+    let open = "SELECT name, stream, bytes, stack IS NOT NULL FROM calls WHERE is_open";
+    assert_eq!(lab.rows(open), ["cudaMemcpyAsync|13|4|1"]);
+}
+
 #[test]
 fn two_lines_of_one_function_never_share_a_stack() {
     let lab = Lab::new();
     lab.run("", "start two-sites").expect_status(0);
-    let source = include_str!("../../standin/program.rs");
-    let lines = ["// first site", "// second site"]
-        .map(|mark| (1 + source.lines().position(|line| line.contains(mark)).unwrap()).to_string());
+    let lines = ["// first site", "// second site"].map(line_of);
     let seen = lab.rows(
         "SELECT line FROM calls JOIN frames USING (stack)
          WHERE name = 'cudaMemset' AND function GLOB '*two_sites*' ORDER BY call",
