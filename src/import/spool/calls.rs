@@ -83,7 +83,7 @@ impl Reader<'_> {
         let last_query = self.time(outcome.result).filter(|_| is_query);
         let has_returned = end.is_some() || last_query.is_some();
         let (context, stream) = ((outcome.stream >> 32) as u32, outcome.stream as u32);
-        let arguments = self.arguments(record, kind, has_returned);
+        let arguments = self.arguments_id(record, kind, has_returned);
         let stack = match record.stack {
             0 if kind == CallKind::Launch => u32::try_from(outcome.result).unwrap_or(0),
             stack => stack,
@@ -97,8 +97,7 @@ impl Reader<'_> {
                 .and_then(|it| it.event)
                 .or(opened)
                 .map(|it| self.event(it)),
-            arguments: (arguments != Arguments::default())
-                .then(|| self.builder().arguments(arguments)),
+            arguments,
             stack: (stack != 0).then(|| self.stack(stack)).flatten(),
             is_open: end.is_none(),
             ..Call::new(
@@ -121,6 +120,25 @@ impl Reader<'_> {
         let last = Call { start: last, end: call.end.max(last), is_open, correlation: 0, ..call };
         self.logged.push(Logged { call: first, depth, is_polling });
         self.logged.push(Logged { call: last, depth, is_polling: false });
+    }
+
+    /// Most calls are launches like an earlier one, whose arguments need not be built and hashed.
+    fn arguments_id(
+        &mut self,
+        record: &format::Call,
+        kind: CallKind,
+        has_returned: bool,
+    ) -> Option<ArgumentsId> {
+        let is_plain =
+            kind == CallKind::Launch && record.outcome.status == 0 && record.arguments.is_none();
+        let key = is_plain.then_some((record.context, record.kernel));
+        if let Some(&known) = key.and_then(|key| self.launches.get(&key)) {
+            return known;
+        }
+        let arguments = self.arguments(record, kind, has_returned);
+        let id = (arguments != Arguments::default()).then(|| self.builder().arguments(arguments));
+        self.launches.extend(key.map(|key| (key, id)));
+        id
     }
 
     fn arguments(

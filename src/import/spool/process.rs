@@ -145,6 +145,8 @@ impl<'a> Reader<'a> {
             kernels: FxHashMap::default(),
             stacks: FxHashMap::default(),
             contexts: FxHashMap::default(),
+            streams: FxHashMap::default(),
+            launches: FxHashMap::default(),
             shared,
             header,
         };
@@ -332,9 +334,15 @@ impl<'a> Reader<'a> {
     }
 
     pub fn stream(&mut self, context: u32, number: u32, device: Option<u32>) -> Option<StreamId> {
-        let kind = self.defined.stream_kinds.get(&(context, number)).copied();
+        let key = (context, number);
+        if let Some(&stream) = self.streams.get(&key) {
+            return Some(stream);
+        }
+        let kind = self.defined.stream_kinds.get(&key).copied().unwrap_or(StreamKind::Unknown);
         let context = self.context(context, device)?;
-        Some(self.builder().stream(context, number, kind.unwrap_or(StreamKind::Unknown)))
+        let stream = self.builder().stream(context, number, kind);
+        self.streams.insert(key, stream);
+        Some(stream)
     }
 
     /// A device's migrations belong to its first context.
