@@ -1,6 +1,6 @@
 //! Turns records into bytes, straight into the spool.
 
-use crate::format::{Outcome, RECORD_HEADER};
+use crate::format::{Opening, Outcome, RECORD_HEADER};
 
 /// Any record must fit the smallest chunk.
 const LONGEST_TEXT: usize = 30_000;
@@ -102,7 +102,18 @@ macro_rules! numbers {
     )*};
 }
 
-numbers!(bool, u32, u64);
+numbers!(u32, u64);
+
+impl Encode for bool {
+    fn most_bytes(&self) -> usize {
+        1
+    }
+
+    #[inline(always)]
+    fn encode(&self, out: &mut Out) {
+        out.put(&[u8::from(*self)]);
+    }
+}
 
 impl Encode for [u32; 3] {
     fn most_bytes(&self) -> usize {
@@ -140,7 +151,7 @@ impl Encode for Vec<u64> {
 impl<T: Encode> Encode for Option<T> {
     #[inline(always)]
     fn most_bytes(&self) -> usize {
-        LONGEST_NUMBER + self.as_ref().map_or(0, T::most_bytes)
+        1 + self.as_ref().map_or(0, T::most_bytes)
     }
 
     #[inline(always)]
@@ -164,6 +175,20 @@ impl Encode for Outcome {
         out.put(&self.result.to_le_bytes());
         out.put(&self.stream.to_le_bytes());
         out.put(&self.repeats.to_le_bytes());
+    }
+}
+
+impl Encode for Opening {
+    fn most_bytes(&self) -> usize {
+        size_of::<Self>()
+    }
+
+    #[inline(always)]
+    fn encode(&self, out: &mut Out) {
+        out.put(&self.start.to_le_bytes());
+        for number in [self.function, self.correlation, self.context, self.stack] {
+            out.put(&number.to_le_bytes());
+        }
     }
 }
 

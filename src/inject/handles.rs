@@ -41,6 +41,8 @@ pub struct Cache {
     context: Context,
     contexts: FastMap<u32, Context>,
     streams: FastMap<usize, u64>,
+    /// The latest answer of `known_stream`, with the handle and the context that it was for.
+    latest: Option<(usize, u32, u64)>,
     /// Default streams last as long as their context, whatever else is destroyed.
     defaults: FastMap<(usize, u32), u64>,
 }
@@ -66,6 +68,7 @@ impl Cache {
         if generation != self.generation {
             self.generation = generation;
             self.streams.clear();
+            self.latest = None;
         }
         let (handle, uid) = (data.context as usize, data.contextUid);
         if handle == 0 {
@@ -108,6 +111,14 @@ impl Cache {
         context: Context,
         handle: usize,
     ) -> Option<u64> {
+        if self.latest.is_none_or(|latest| (latest.0, latest.1) != (handle, context.id)) {
+            self.latest = Some((handle, context.id, self.look_up(session, context, handle)?));
+        }
+        self.latest.map(|latest| latest.2)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, session: &Session, context: Context, handle: usize) -> Option<u64> {
         if handle <= PER_THREAD {
             return self.defaults.get(&(handle, context.id)).copied();
         }

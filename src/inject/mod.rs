@@ -12,6 +12,7 @@ mod activity;
 mod background;
 mod buffers;
 mod calls;
+mod clock;
 mod cupti;
 mod devices;
 mod exchanges;

@@ -267,15 +267,27 @@ pub struct Writer {
     kind: u32,
     current: Option<Arc<Mapping>>,
     used: usize,
+    unfinished: Unfinished,
     /// A ring's other chunks, oldest first.
     retired: Vec<Arc<Mapping>>,
     /// The id and the name of the thread that owns what follows.
     owner: Option<(u32, Vec<u8>)>,
 }
 
+/// The record of `Writer::begin`. It gets a `Place` only if it needs one, since counting a chunk's
+/// users takes two atomic operations, and each of them waits for the record to reach the cache.
+#[derive(Default)]
+enum Unfinished {
+    #[default]
+    None,
+    InCurrentChunk(usize),
+    Elsewhere(Place),
+}
+
 impl Writer {
     pub fn new(kind: u32) -> Self {
-        Self { kind, current: None, used: 0, retired: Vec::new(), owner: None }
+        let (current, used, unfinished, retired, owner) = Default::default();
+        Self { kind, current, used, unfinished, retired, owner }
     }
 
     pub fn set_owner(&mut self, spool: &Spool, thread: &format::Thread) {
@@ -287,6 +299,38 @@ impl Writer {
 
     #[inline(always)]
     pub fn append(&mut self, spool: &Spool, record: &impl Record) -> Option<Place> {
+        let at = self.write(spool, record)?;
+        Some(Place { chunk: self.current.clone()?, at })
+    }
+
+    /// Appends a record that starts with an [`Outcome`], for `finish` or `take_unfinished` to
+    /// follow. Other records may be appended meanwhile.
+    #[inline(always)]
+    pub fn begin(&mut self, spool: &Spool, record: &impl Record) {
+        self.unfinished =
+            self.write(spool, record).map_or(Unfinished::None, Unfinished::InCurrentChunk);
+    }
+
+    #[inline(always)]
+    pub fn finish(&mut self, end: u64) {
+        match (std::mem::take(&mut self.unfinished), &self.current) {
+            (Unfinished::InCurrentChunk(at), Some(chunk)) => chunk.store64(at + Outcome::END, end),
+            (Unfinished::Elsewhere(place), _) => place.set_end(end),
+            _ => {}
+        }
+    }
+
+    pub fn take_unfinished(&mut self) -> Option<Place> {
+        match std::mem::take(&mut self.unfinished) {
+            Unfinished::None => None,
+            Unfinished::InCurrentChunk(at) => Some(Place { chunk: self.current.clone()?, at }),
+            Unfinished::Elsewhere(place) => Some(place),
+        }
+    }
+
+    /// Returns where in the current chunk the record is.
+    #[inline(always)]
+    fn write(&mut self, spool: &Spool, record: &impl Record) -> Option<usize> {
         let needed = self.used + RECORD_HEADER + record.most_bytes();
         if self.current.as_ref().is_none_or(|chunk| needed > chunk.room) {
             self.next_chunk(spool);
@@ -297,11 +341,12 @@ impl Writer {
         };
         let at = self.used;
         self.used += chunk.write(at, record);
-        Some(Place { chunk: chunk.clone(), at })
+        Some(at)
     }
 
     #[cold]
     fn next_chunk(&mut self, spool: &Spool) {
+        self.unfinished = self.take_unfinished().map_or(Unfinished::None, Unfinished::Elsewhere);
         let full = self.current.take();
         self.current = if self.kind == chunk::RING {
             let next = self.next_in_ring(spool);

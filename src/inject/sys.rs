@@ -56,15 +56,14 @@ pub fn clock(id: c_int) -> u64 {
     time[0] as u64 * 1_000_000_000 + time[1] as u64
 }
 
-/// Asks for the cache line at `address`, where the architecture offers a way.
+/// Asks for the cache line at `address` in order to write it, where the architecture offers a way.
 #[inline(always)]
 #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
 pub fn prefetch(address: *const u8) {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: a prefetch never faults, whatever the address.
     unsafe {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        _mm_prefetch::<_MM_HINT_T0>(address.cast());
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
     }
 }
 
@@ -117,10 +116,15 @@ pub fn spawn(name: &str, body: impl FnOnce() + Send + 'static) -> bool {
     thread.is_ok()
 }
 
+/// Where this thread's `errno` is.
+pub fn errno() -> *mut c_int {
+    __errno_location()
+}
+
 /// Runs `body` and leaves `errno` as the program had it.
 #[inline]
 pub fn keeping_errno<T>(body: impl FnOnce() -> T) -> T {
-    let errno = __errno_location();
+    let errno = errno();
     // SAFETY: this thread's errno lives as long as the thread.
     let before = unsafe { *errno };
     let result = body();

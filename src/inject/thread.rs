@@ -1,12 +1,13 @@
 //! What each of the program's threads keeps to itself, so that a call takes no lock.
 
 use std::cell::{Cell, RefCell};
-use std::ffi::{c_uint, c_void};
+use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crate::clock::{self, Clock};
 use crate::encode::Record;
 use crate::format::{self, chunk, header, slot};
 use crate::spool::{Place, Writer};
@@ -20,6 +21,8 @@ thread_local! {
 }
 
 pub struct Thread {
+    /// Where the C library keeps this thread's `errno`.
+    errno: *mut c_int,
     pub log: Log,
     pub calls: calls::State,
     pub handles: handles::Cache,
@@ -30,13 +33,15 @@ pub struct Thread {
 /// A thread's part of the spool. A later thread takes it over when this one ends.
 pub struct Log {
     pub tracer: &'static Tracer,
-    slot: &'static [AtomicU64],
+    clock: Clock,
+    slot: &'static [AtomicU64; slot::WORDS],
     lasting: Writer,
     ring: Writer,
 }
 
 pub struct Pool {
     key: c_uint,
+    has_ticks: bool,
     unused: Mutex<Vec<Log>>,
 }
 
@@ -44,19 +49,24 @@ impl Pool {
     pub fn new() -> Self {
         let mut key = c_uint::MAX;
         sys::pthread_key_create(&mut key, on_thread_exit);
-        Self { key, unused: Mutex::default() }
+        Self { key, has_ticks: clock::has_ticks(), unused: Mutex::default() }
     }
 }
 
-/// Does nothing if the thread is in here already, as it can be under a signal handler.
-#[inline]
+/// Runs `body` and leaves `errno` as the program had it. Does nothing if the thread is in here
+/// already, as it can be under a signal handler.
+#[inline(always)]
 pub fn with<T>(tracer: &'static Tracer, body: impl FnOnce(&mut Thread) -> T) -> Option<T> {
-    sys::keeping_errno(|| {
-        let thread = Some(CURRENT.get()).filter(|thread| !thread.is_null());
-        // SAFETY: made by `adopt` on this thread, and freed only as the thread ends.
-        let thread = unsafe { &*thread.unwrap_or_else(|| adopt(tracer)) };
-        Some(body(&mut *thread.try_borrow_mut().ok()?))
-    })
+    let thread = Some(CURRENT.get()).filter(|thread| !thread.is_null());
+    let thread = thread.unwrap_or_else(|| sys::keeping_errno(|| adopt(tracer)));
+    // SAFETY: made by `adopt` on this thread, and freed only as the thread ends.
+    let thread = &mut *unsafe { &*thread }.try_borrow_mut().ok()?;
+    // SAFETY: this thread's errno lives as long as the thread.
+    let before = unsafe { *thread.errno };
+    let result = body(thread);
+    // SAFETY: as above.
+    unsafe { *thread.errno = before };
+    Some(result)
 }
 
 /// After a fork, the state belongs to the parent.
@@ -70,9 +80,9 @@ fn adopt(tracer: &'static Tracer) -> *const RefCell<Thread> {
     let mut log = unused.unwrap_or_else(|| Log::new(tracer));
     log.set_name(&sys::thread_name());
     log.show_to_sampler();
-    let (calls, handles, stacks, ranges) = Default::default();
-    let thread =
-        Box::into_raw(Box::new(RefCell::new(Thread { log, calls, handles, stacks, ranges })));
+    let (errno, (calls, handles, stacks, ranges)) = (sys::errno(), Default::default());
+    let thread = Thread { errno, log, calls, handles, stacks, ranges };
+    let thread = Box::into_raw(Box::new(RefCell::new(thread)));
     // SAFETY: the value is only handed back to `on_thread_exit`.
     unsafe { sys::pthread_setspecific(tracer.threads.key, thread.cast()) };
     CURRENT.set(thread);
@@ -97,11 +107,16 @@ extern "C" fn on_thread_exit(thread: *mut c_void) {
 impl Log {
     fn new(tracer: &'static Tracer) -> Self {
         let words = tracer.spool.words();
-        let slots = words[header::FIRST_SLOT..].chunks_exact(slot::WORDS);
+        let slots = words[header::FIRST_SLOT..].as_chunks().0;
         // Threads beyond the last slot share it.
         let index = (words[header::SLOTS_USED].fetch_add(1, Relaxed) as usize).min(slots.len() - 1);
-        let slot = &words[header::FIRST_SLOT + index * slot::WORDS..][..slot::WORDS];
-        Self { tracer, slot, lasting: Writer::new(chunk::LOG), ring: Writer::new(chunk::RING) }
+        Self {
+            tracer,
+            clock: Clock::new(tracer.threads.has_ticks),
+            slot: &slots[index],
+            lasting: Writer::new(chunk::LOG),
+            ring: Writer::new(chunk::RING),
+        }
     }
 
     fn show_to_sampler(&self) {
@@ -120,7 +135,8 @@ impl Log {
 
     #[inline]
     pub fn now(&self) -> u64 {
-        self.tracer.spool.now()
+        let spool = &self.tracer.spool;
+        self.clock.now(|| spool.now())
     }
 
     #[inline]
@@ -136,8 +152,13 @@ impl Log {
 
     #[inline(always)]
     pub fn append(&mut self, record: &impl Record, lasts: bool) -> Option<Place> {
-        let writer = if lasts { &mut self.lasting } else { &mut self.ring };
-        writer.append(&self.tracer.spool, record)
+        let spool = &self.tracer.spool;
+        self.writer(lasts).append(spool, record)
+    }
+
+    #[inline(always)]
+    pub fn writer(&mut self, lasts: bool) -> &mut Writer {
+        if lasts { &mut self.lasting } else { &mut self.ring }
     }
 
     /// Owns up to time that the tracer took from the program, where it is enough to show.

@@ -1,6 +1,6 @@
 //! Turns bytes into records. Nothing in them is trusted.
 
-use super::format::{Outcome, RECORD_HEADER};
+use super::format::{Opening, Outcome, RECORD_HEADER};
 
 pub trait Decode<'a>: Sized {
     fn decode(bytes: &mut &'a [u8]) -> Option<Self>;
@@ -88,6 +88,20 @@ impl<'a, T: Decode<'a>> Decode<'a> for Option<T> {
     fn decode(bytes: &mut &'a [u8]) -> Option<Self> {
         let is_some = bool::decode(bytes).unwrap_or(false);
         if is_some { T::decode(bytes).map(Some) } else { Some(None) }
+    }
+}
+
+impl Decode<'_> for Opening {
+    fn decode(bytes: &mut &[u8]) -> Option<Self> {
+        let start = u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?);
+        let mut next = || Some(u32::from_le_bytes(*bytes.split_off(..4)?.first_chunk()?));
+        Some(Self {
+            start,
+            function: next()?,
+            correlation: next()?,
+            context: next()?,
+            stack: next()?,
+        })
     }
 }
 

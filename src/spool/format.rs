@@ -10,7 +10,7 @@ pub const UNTRACED_EXTENSION: &str = "untraced";
 /// Of the folder that holds a flight recorder's chunks, each named by its number.
 pub const RING_EXTENSION: &str = "ring";
 pub const MAGIC: u64 = u64::from_le_bytes(*b"cuwhyspl");
-pub const VERSION: u64 = 2;
+pub const VERSION: u64 = 3;
 /// The largest page size of any platform, so that every chunk can be mapped.
 pub const BLOCK: usize = 64 << 10;
 
@@ -149,6 +149,16 @@ impl Outcome {
     pub const LIMIT: usize = 36;
 }
 
+/// What a call in a loop begins with. Its parts have fixed widths, which are quicker to write.
+#[derive(Clone, Copy, Default)]
+pub struct Opening {
+    pub start: u64,
+    pub function: u32,
+    pub correlation: u32,
+    pub context: u32,
+    pub stack: u32,
+}
+
 // Ids of texts, stacks and contexts are never zero, so zero means "none". Kinds are CUPTI's.
 records! {
     1 Text<'a> { id: u32, bytes: &'a [u8] }
@@ -201,6 +211,9 @@ records! {
         sequence: Option<u64>, member: Option<u32>, size: Option<u32>, peer: Option<u32>,
         bytes: Option<u64>, datatype: &'a [u8]
     }
+    /// These two are a `Call` with no other around it, in the form that costs least to write.
+    24 QuickLaunch { outcome: Outcome, opening: Opening, kernel: u32 }
+    25 QuickCall { outcome: Outcome, opening: Opening, arguments: Option<Arguments> }
 }
 
 parts! {

@@ -93,16 +93,25 @@ pub struct Reader<'a> {
     pub overheads: Vec<format::Overhead>,
     pub graph_nodes: FxHashMap<u64, u32>,
     pub events: FxHashMap<u64, EventId>,
+    /// The arguments of launches that succeeded, by context and kernel.
+    pub launches: FxHashMap<(u32, u32), Option<ArgumentsId>>,
     header: &'a ProcessHeader,
     defined: Definitions,
     apis: FxHashMap<u32, ApiId>,
     kernels: FxHashMap<u32, TextId>,
     stacks: FxHashMap<u32, Option<StackId>>,
     contexts: FxHashMap<u32, ContextId>,
+    streams: FxHashMap<(u32, u32), StreamId>,
 }
 
 fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn outermost(outcome: format::Outcome, opening: format::Opening) -> format::Call {
+    let format::Opening { start, function, correlation, context, stack } = opening;
+    let (depth, kernel, arguments) = Default::default();
+    format::Call { outcome, start, function, depth, correlation, context, stack, kernel, arguments }
 }
 
 pub fn add_once(sentences: &mut Vec<String>, sentence: String) {
@@ -156,6 +165,12 @@ impl<'a> Reader<'a> {
         file.read(false, |record| match record {
             Record::Thread(thread) => reader.switch_thread(&thread),
             Record::Call(call) => reader.log_call(&call),
+            Record::QuickLaunch(it) => reader
+                .log_call(&format::Call { kernel: it.kernel, ..outermost(it.outcome, it.opening) }),
+            Record::QuickCall(it) => reader.log_call(&format::Call {
+                arguments: it.arguments,
+                ..outermost(it.outcome, it.opening)
+            }),
             Record::Range(range) => reader.range(&range),
             Record::Exchange(exchange) => reader.exchange(&exchange),
             other => reader.activity(other),

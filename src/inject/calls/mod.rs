@@ -157,7 +157,10 @@ impl Callback<'_> {
         if function.gate.as_ref().is_some_and(|gate| !gate.enter()) {
             return;
         }
-        thread.calls.open.extend(thread.calls.repeat.take().map(Open::from));
+        thread
+            .calls
+            .open
+            .extend(thread.calls.repeat.take().map(|it| it.into_open(&mut thread.log)));
         let outer = thread.calls.open.last();
         let (outer_lasts, depth) = (outer.is_some_and(|open| open.lasts), thread.calls.open.len());
         let mut open = Open::new(function);
@@ -325,7 +328,10 @@ impl Callback<'_> {
     #[inline(never)]
     fn exit(self, thread: &mut Thread) {
         let end = thread.log.now();
-        thread.calls.open.extend(thread.calls.repeat.take().map(Open::from));
+        thread
+            .calls
+            .open
+            .extend(thread.calls.repeat.take().map(|it| it.into_open(&mut thread.log)));
         // The call during which CUDA started has an exit and no entry, and so may a muted one.
         let is_this = |open: &Open| std::ptr::eq(open.function, self.function);
         let Some(depth) = thread.calls.open.iter().rposition(is_this) else { return };

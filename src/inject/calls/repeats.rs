@@ -4,13 +4,13 @@
 
 use super::uploads::Upload;
 use super::{Callback, Open, Record};
-use crate::format::{self, Outcome, slot};
+use crate::encode;
+use crate::format::{self, Opening, Outcome, slot};
 use crate::functions::{Function, Role};
 use crate::handles::{self, Context};
 use crate::parameters::{Parameters, Parts};
-use crate::spool::Place;
 use crate::sys::{self, FastMap};
-use crate::thread::Thread;
+use crate::thread::{Log, Thread};
 use crate::tracer::{TABLE_LIMIT, Tracer};
 
 /// In each stream, a kernel's first launches get a stack, and then one in so many. The number is
@@ -26,9 +26,20 @@ type Key = (usize, usize, usize, u32);
 #[derive(Default)]
 pub struct Launches {
     generation: u32,
-    kernels: FastMap<Key, Kernel>,
+    kernels: Vec<Entry>,
+    /// Into `kernels`.
+    indexes: FastMap<Key, usize>,
+    last: usize,
     /// A launch that begins after this time does not just continue a run of submissions.
     run_lasts_until: u64,
+}
+
+struct Entry {
+    key: Key,
+    kernel: Kernel,
+    /// What was launched after it the last time. In a loop it will be again, and trying it first
+    /// costs less than to look the key up.
+    next: usize,
 }
 
 /// A kernel in one stream, as one thread launches it.
@@ -46,14 +57,16 @@ pub struct Repeat {
     function: &'static Function,
     start: u64,
     stack: u32,
-    place: Option<Place>,
     lasts: bool,
 }
 
-/// Hands the call over to the long way: it failed, or another call came inside it.
-impl From<Repeat> for Open {
-    fn from(Repeat { function, start, stack, place, lasts }: Repeat) -> Self {
-        Self { start, stack, record: Record::Written(place), lasts, ..Self::new(function) }
+impl Repeat {
+    /// Hands the call over to the long way: it failed, or another call came inside it.
+    #[cold]
+    pub(super) fn into_open(self, log: &mut Log) -> Open {
+        let Self { function, start, stack, lasts } = self;
+        let record = Record::Written(log.writer(lasts).take_unfinished());
+        Open { start, stack, record, lasts, ..Open::new(function) }
     }
 }
 
@@ -83,16 +96,35 @@ impl Launches {
     ) -> Kernel {
         let generation = callback.session.handles.generation();
         if generation != self.generation || self.kernels.len() > TABLE_LIMIT {
-            self.generation = generation;
+            (self.generation, self.last) = (generation, 0);
             self.kernels.clear();
+            self.indexes.clear();
         }
-        let kernel = self.kernels.entry(callback.key(handle)).or_insert_with(|| {
+        let key = callback.key(handle);
+        let index = *self.indexes.entry(key).or_insert_with(|| {
             // SAFETY: CUPTI names the kernel of a launch.
             let name = callback.tracer.text(unsafe { sys::bytes(callback.data.symbolName) });
-            Kernel { name, ..Kernel::default() }
+            self.kernels.push(Entry { key, kernel: Kernel { name, ..Kernel::default() }, next: 0 });
+            self.kernels.len() - 1
         });
+        let kernel = &mut self.kernels[index].kernel;
         (kernel.context, kernel.stream) = (context.id, stream);
         kernel.count()
+    }
+
+    #[inline(always)]
+    fn find(&mut self, key: Key) -> Option<&mut Kernel> {
+        let expected = self.kernels.get(self.last)?.next;
+        self.last =
+            if self.kernels.get(expected)?.key == key { expected } else { self.look_up(key)? };
+        Some(&mut self.kernels.get_mut(self.last)?.kernel)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, key: Key) -> Option<usize> {
+        let index = *self.indexes.get(&key)?;
+        self.kernels[self.last].next = index;
+        Some(index)
     }
 
     /// A wait ends the run at once: the launch after it is the first that can stick.
@@ -137,23 +169,22 @@ impl Callback<'_> {
         let parameters = self.parameters();
         let stream = parameters.stream.filter(|_| matches!(parameters.parts, Parts::None))?;
         let handle = handles::stream_handle(stream, function.is_per_thread);
-        let kernel = launches.kernels.get_mut(&self.key(Some(handle)))?;
+        let kernel = launches.find(self.key(Some(handle)))?;
         let (stream, kernel) = (kernel.stream?, kernel.count());
         // Where a stack is certain, the clock need not be read twice.
         let may_do_without = !kernel.wants_stack(tracer) && launches.run_lasts_until != 0;
         let start = may_do_without.then(|| log.now()).filter(|&now| !launches.begins_run(now));
         let stack = if start.is_none() { stacks.take(log, false) } else { 0 };
-        let call = format::Call {
-            outcome: Outcome { stream, ..Outcome::default() },
+        let opening = Opening {
             start: start.unwrap_or_else(|| log.now()),
             function: function.text,
             correlation: data.correlationId,
             context: kernel.context,
             stack,
-            kernel: kernel.name,
-            ..Default::default()
         };
-        self.begin_repeat(thread, &call);
+        let outcome = Outcome { stream, ..Outcome::default() };
+        let record = format::QuickLaunch { outcome, opening, kernel: kernel.name };
+        self.begin_repeat(thread, opening, &record);
         Some(())
     }
 
@@ -171,27 +202,28 @@ impl Callback<'_> {
         session.handles.classify_copy(sides, &mut arguments);
         Upload::of(&arguments, || self.name()).is_none().then_some(())?;
         let stack = thread.stacks.take(&mut thread.log, function.may_hang);
-        let call = format::Call {
-            outcome: Outcome { stream, ..Outcome::default() },
+        let opening = Opening {
             function: self.name_as_written(&mut thread.stacks),
             start: thread.log.now(),
             correlation: data.correlationId,
             context: context.id,
             stack,
-            arguments: function.reader.map(|_| arguments),
-            ..Default::default()
         };
-        self.begin_repeat(thread, &call);
+        let outcome = Outcome { stream, ..Outcome::default() };
+        // A wait for a stream has nothing but that stream.
+        let has_arguments = arguments.event.or(arguments.address).is_some();
+        let arguments = has_arguments.then_some(arguments);
+        self.begin_repeat(thread, opening, &format::QuickCall { outcome, opening, arguments });
         Some(())
     }
 
     #[inline(always)]
-    fn begin_repeat(self, Thread { log, calls, .. }: &mut Thread, call: &format::Call) {
-        let (function, start, stack) = (self.function, call.start, call.stack);
-        let lasts = self.tracer.is_recording();
-        calls.repeat =
-            Some(Repeat { function, start, stack, place: log.append(call, lasts), lasts });
-        log.mark(slot::OPEN, start);
+    fn begin_repeat(self, thread: &mut Thread, opening: Opening, record: &impl encode::Record) {
+        let (Self { tracer, function, .. }, Opening { start, stack, .. }) = (self, opening);
+        let lasts = tracer.is_recording();
+        thread.log.writer(lasts).begin(&tracer.spool, record);
+        thread.calls.repeat = Some(Repeat { function, start, stack, lasts });
+        thread.log.mark(slot::OPEN, start);
     }
 
     /// Likewise.
@@ -204,7 +236,7 @@ impl Callback<'_> {
         };
         let open = calls.repeat.take_if(is_plain)?;
         let end = log.now();
-        open.place.as_ref().inspect(|place| place.set_end(end));
+        log.writer(open.lasts).finish(end);
         calls.launches.note_return(end, function.ends_work);
         calls.polls.end(log);
         log.mark(slot::RETURNED, end);
