@@ -9,6 +9,7 @@ import argparse
 import gzip
 import json
 import os
+import random
 import re
 import shutil
 import sqlite3
@@ -32,6 +33,10 @@ LEGACY_STREAM = 7
 NO_STREAM = 0xFFFFFFFF
 REPORT, OVERLAP, GAPS = "cuwhy report", "cuwhy overlap", "cuwhy gaps --top 20"
 ANALYZE, STATS = "nsys analyze", "nsys stats"
+JITTER = 0.05
+
+# A copy's number, how much later than the original it begins, and by what its times are multiplied.
+Placing = dict[str, float]
 
 
 @dataclass
@@ -49,36 +54,43 @@ def record_tables(db: sqlite3.Connection) -> list[str]:
     return [n for (n,) in names if n.startswith("CUPTI_ACTIVITY_KIND_") or n == "NVTX_EVENTS"]
 
 
-def repeat_rows(db: sqlite3.Connection, table: str, copies: int, moved: dict[str, str]) -> None:
-    """Append copies 1 and up of a table's rows; `moved` has an expression in :copy per column."""
+def placings(period: int, copies: int) -> list[Placing]:
+    """Copies 1 and up. Each runs at its own pace and after its own pause, so no two are equal."""
+    generator, shift, placed = random.Random(0), period, []
+    for copy in range(1, copies):
+        pace = generator.uniform(1 - JITTER, 1 + JITTER)
+        placed.append({"copy": copy, "shift": shift, "pace": pace})
+        shift += round(period * pace + generator.uniform(0, period * JITTER / 10))
+    return placed
+
+
+def repeat_rows(db: sqlite3.Connection, table: str, copies: list[Placing], moved: dict[str, str]) -> None:
+    """Append copies of a table's rows; `moved` has an expression in a placing's names per column."""
     names = [name for (name,) in db.execute("SELECT name FROM pragma_table_info(?)", [table])]
     values = ", ".join(moved.get(name, f'"{name}"') for name in names)
     rows = scalar(db, f"SELECT max(rowid) FROM {table}")
-    insert = f"INSERT INTO {table} SELECT {values} FROM {table} WHERE rowid <= {rows}"
-    db.executemany(insert, ({"copy": copy} for copy in range(1, copies)))
+    db.executemany(f"INSERT INTO {table} SELECT {values} FROM {table} WHERE rowid <= {rows}", copies)
 
 
-def tile_nsys(target: Path, copies: int, streams: int) -> None:
+def tile_nsys(target: Path, copies: int, streams: int = 0) -> None:
     """With `streams`, successive copies use other streams until there are that many."""
     target.write_bytes(gzip.decompress(NSYS_SEED.read_bytes()))
     with closing(sqlite3.connect(target)) as db, db:
         db.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")
-        period = scalar(db, f"SELECT max(end) - min(start) + 1000 FROM {CALLS}")
+        first = scalar(db, f"SELECT min(start) FROM {CALLS}")
+        placed = placings(scalar(db, f"SELECT max(end) FROM {CALLS}") - first + 1000, copies)
         ids = scalar(db, f"SELECT max(correlationId) + 1 FROM {CALLS}")
-        moved = {
-            "start": f"start + :copy * {period}",
-            "end": f"end + :copy * {period}",
-            "correlationId": f"correlationId + :copy * {ids}",
-        }
+        moved = {it: f"{first} + :shift + CAST(({it} - {first}) * :pace AS INTEGER)" for it in ("start", "end")}
+        moved["correlationId"] = f"correlationId + :copy * {ids}"
         if streams:
             used = "SELECT count(DISTINCT streamId) - 1 FROM CUPTI_ACTIVITY_KIND_KERNEL"
             sets = -(-streams // scalar(db, used))
             stride = scalar(db, f"SELECT max(streamId) FROM {STREAMS}")
             step = f"(streamId NOT IN ({LEGACY_STREAM}, {NO_STREAM})) * {stride}"
             moved["streamId"] = f"streamId + :copy % {sets} * {step}"
-            repeat_rows(db, STREAMS, sets, moved)
+            repeat_rows(db, STREAMS, placed[: sets - 1], moved)
         for table in record_tables(db):
-            repeat_rows(db, table, copies, moved)
+            repeat_rows(db, table, placed, moved)
 
 
 def tile_kineto(target: Path, size: int) -> None:

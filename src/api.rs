@@ -9,7 +9,7 @@ use anyhow::Context;
 use crate::analysis::rounds::{self, Rounds};
 use crate::causes::{Analysis, Removal};
 use crate::import::{self, Capture};
-use crate::report::{Study, ruling, summary};
+use crate::report::{ruling, summary};
 use crate::rulebook::PinnedRates;
 use crate::{Cause, Check, Estimate, Filter, Report, check, trace};
 
@@ -76,15 +76,9 @@ impl Scope<'_> {
     }
 
     pub(crate) fn report_with(&self, top: Option<usize>) -> Report {
-        summary::with_analysis(self.study(), top, |it| Report::new(it, self.capture))
-    }
-
-    pub(crate) fn study(&self) -> Study<'_> {
-        Study {
-            trace: &self.capture.trace,
-            scope: &self.chosen,
-            survey: self.capture.survey.as_ref(),
-        }
+        summary::with_analysis(&self.capture.trace, &self.chosen, top, |it| {
+            Report::new(it, self.capture)
+        })
     }
 
     /// Replays the run without these causes: everywhere, or at one [site](crate::Finding::site).

@@ -1,7 +1,6 @@
 //! Reads an SQLite file of unknown origin: probes its tables, and scans them on all cores.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::sync::mpsc::{Sender, SyncSender, channel, sync_channel};
 
 use anyhow::{Result, ensure};
@@ -10,7 +9,6 @@ use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, Row};
 
 use crate::progress::Task;
-use crate::trace::{Interval, IntervalSet};
 
 /// What a scan gives for a missing column, and for a value that is not an integer.
 pub const NULL: i64 = i64::MIN;
@@ -26,8 +24,6 @@ pub struct Database {
     path: PathBuf,
     connection: Connection,
     tables: Vec<String>,
-    /// Of tables that have a `start`, only the rows that touch this time are read.
-    window: Option<Arc<IntervalSet>>,
 }
 
 impl Database {
@@ -38,25 +34,7 @@ impl Database {
             .prepare("SELECT name FROM sqlite_master WHERE type = 'table' AND rootpage > 0")?
             .query_map([], |row| row.get(0))?
             .collect::<Result<_, _>>()?;
-        Ok(Self { path: path.to_owned(), connection, tables, window: None })
-    }
-
-    pub fn during(&self, window: &IntervalSet) -> Result<Self> {
-        let database = Self { window: Some(Arc::new(window.clone())), ..Self::open(&self.path)? };
-        define_window(&database.connection, &database.window)?;
-        Ok(database)
-    }
-
-    pub fn is_partial(&self) -> bool {
-        self.window.is_some()
-    }
-
-    /// A row whose end is NULL has not ended.
-    fn condition(&self, table: &str) -> Result<String> {
-        let list = |columns: &[&str]| self.column_list(table, columns);
-        let is_timed = self.is_partial() && list(&["start"])?.is_some_and(|it| it != "NULL");
-        let times = list(&["start", "end|start"])?.filter(|_| is_timed);
-        Ok(times.map_or("1".into(), |times| format!("touches({times})")))
+        Ok(Self { path: path.to_owned(), connection, tables })
     }
 
     pub fn pragma(&self, name: &str) -> Result<i64> {
@@ -85,9 +63,7 @@ impl Database {
         mut visit: impl FnMut(Cells) -> Result<()>,
     ) -> Result<()> {
         let Some(list) = self.column_list(table, columns)? else { return Ok(()) };
-        let mut statement = self
-            .connection
-            .prepare(&format!("SELECT {list} FROM \"{table}\" WHERE {}", self.condition(table)?))?;
+        let mut statement = self.connection.prepare(&format!("SELECT {list} FROM \"{table}\""))?;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next()? {
             visit(Cells(row))?;
@@ -114,16 +90,14 @@ impl Database {
             let rows: i64 = self.connection.query_row(&count, [], |row| row.get(0))?;
             ensure!(rows as u64 <= MOST_ROWS, "{table} has {rows} rows; the limit is {MOST_ROWS}");
         }
-        let (path, window, condition) = (&self.path, &self.window, self.condition(table)?);
+        let path = &self.path;
         let width = ROWS_PER_BATCH.max(length.div_ceil(MOST_BATCHES));
         let batches = length.div_ceil(width) as usize;
         let readers = rayon::current_num_threads().min(MOST_READERS);
-        let select = format!(
-            "SELECT collect({list}) FROM \"{table}\" WHERE rowid BETWEEN ?1 AND ?2 AND {condition}"
-        );
+        let select =
+            format!("SELECT collect({list}) FROM \"{table}\" WHERE rowid BETWEEN ?1 AND ?2");
         let read = |reader: usize, sender: &SyncSender<Result<Vec<[i64; N]>>>| -> Result<()> {
             let connection = connect(path)?;
-            define_window(&connection, window)?;
             let (collect, collected) = channel();
             connection.create_aggregate_function(
                 "collect",
@@ -185,21 +159,6 @@ impl Database {
         let list: Vec<_> = columns.iter().map(choose).collect();
         Ok(Some(list.join(", ")))
     }
-}
-
-fn define_window(connection: &Connection, window: &Option<Arc<IntervalSet>>) -> Result<()> {
-    let Some(window) = window.clone() else { return Ok(()) };
-    let touches = move |row: &Context| {
-        let [start, end] = [0, 1].map(|column| row.get_raw(column).as_i64().ok());
-        let time = start.zip(end).map(|(start, end)| Interval::new(start, end));
-        Ok(time.is_none_or(|time| !time.is_possible() || window.touches(time)))
-    };
-    Ok(connection.create_scalar_function(
-        "touches",
-        2,
-        FunctionFlags::SQLITE_DIRECTONLY,
-        touches,
-    )?)
 }
 
 /// An SQL aggregate that hands its rows over. Values reach a function much faster than they can be

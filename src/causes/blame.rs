@@ -3,14 +3,16 @@
 use rustc_hash::FxHashMap;
 
 use super::Cause;
-use super::case::{Case, SLICES};
+use super::background::SLICES;
+use super::case::Case;
+use super::census::Witness;
 use super::host::{Deed, Reason, Sign, Signs, Task};
 use super::loss::{Loss, LossKind};
 use super::sites::SiteId;
 use crate::trace::{Ns, StackId};
 
 /// Where a cause is removed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Target {
     Everywhere,
     Site(SiteId),
@@ -48,7 +50,7 @@ pub struct Tally {
     pub time: Ns,
     /// The same, without the work that ran while it held the path back.
     pub own: Ns,
-    pub worst: Loss,
+    pub worst: Witness,
     pub by_stack: FxHashMap<StackId, Ns>,
     /// The time in which each set of signs was seen.
     by_signs: FxHashMap<Signs, Ns>,
@@ -60,7 +62,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(worst: Loss) -> Self {
+    pub fn new(worst: Witness) -> Self {
         let (by_stack, by_signs, by_slice) = Default::default();
         Self { time: 0, own: 0, worst, by_stack, by_signs, borrowed: 0, by_slice, worst_share: 0 }
     }
@@ -70,13 +72,19 @@ impl Tally {
     }
 
     /// `slices` are those that the loss lasts through, while other work goes on.
-    pub fn add(&mut self, loss: Loss, share: &Share, slices: std::ops::Range<usize>) {
+    pub fn add(
+        &mut self,
+        loss: Loss,
+        witness: impl FnOnce() -> Witness,
+        share: &Share,
+        slices: std::ops::Range<usize>,
+    ) {
         self.time += share.time;
         self.own += if matches!(loss.kind, LossKind::Held(_)) { 0 } else { share.time };
         let size =
             if loss.cause == Cause::HostWork { share.time } else { loss.interval.duration() };
         if size >= self.worst_share {
-            (self.worst, self.worst_share) = (loss, size);
+            (self.worst, self.worst_share) = (witness(), size);
         }
         if let Some(stack) = share.deed.stack {
             *self.by_stack.entry(stack).or_default() += share.time;
@@ -109,8 +117,9 @@ impl Case<'_> {
         let call = self.culprit_of(loss);
         let (site, stack) =
             (self.site_of(loss.node, loss.kind), self.stack_of(loss.node, loss.kind));
-        let is_lent = call.is_some_and(|call| self.sites.is_borrowed(call));
-        let signs = stack.map(|stack| self.host.readings[stack].signs).unwrap_or_default();
+        let is_lent =
+            call.is_some_and(|call| self.whole.sites.is_borrowed(self.graph.whole_call(call)));
+        let signs = stack.map(|stack| self.whole.host.readings[stack].signs).unwrap_or_default();
         let plain = Deed { site, stack, signs, ..Deed::default() };
         if loss.cause != Cause::HostWork {
             return visit(Share { deed: plain, time, is_borrowed: is_lent });
@@ -119,13 +128,13 @@ impl Case<'_> {
         let mut deeds = Vec::new();
         match (pause, call.map(|call| &self.trace.calls[call])) {
             (Some(pause), _) => {
-                self.host.divide(&self.graph, &pause, |it, ns| deeds.push((it, ns)))
+                self.whole.host.divide(&self.graph, &pause, |it, ns| deeds.push((it, ns)))
             }
             (None, Some(call)) => {
-                let starved = self.host.starved_time(call.thread, call.interval());
+                let starved = self.whole.host.starved_time(call.thread, call.interval());
                 let task = Task { reason: Some(Reason::CpuStarved), place: None };
                 let starved = (2 * starved > call.duration()).then_some(Deed { task, ..plain });
-                let deed = self.host.episode_at(call.thread, call.start).or(starved);
+                let deed = self.whole.host.episode_at(call.thread, call.start).or(starved);
                 deeds.extend(deed.map(|deed| (deed, 1)));
             }
             (None, None) => {}

@@ -1,9 +1,10 @@
 //! Why one operation started when it did.
 
 use super::loss::is_hold;
+use super::piece::Piece;
 use super::{Actor, Analysis, Cause, CriticalPath};
-use crate::graph::{Dependency, Node, NodeId};
-use crate::trace::{CallId, Id, Interval, Ns, OpId};
+use crate::graph::{Cuts, Dependency, Node, NodeId};
+use crate::trace::{CallId, Id, Interval, Ns, OpId, Trace};
 
 pub struct Chain {
     /// From when the operation's stream ran dry, or its call began, to its start.
@@ -35,6 +36,31 @@ pub struct Step {
 
 impl Analysis<'_> {
     pub fn chain(&self, op: OpId) -> Chain {
+        let chain = |piece: &Piece| piece.chain(piece.case.own_op(op).expect("it is its own"));
+        if let Some(only) = &self.only {
+            return chain(only);
+        }
+        // However long the delay, one piece must hold all of it.
+        let (trace, submitted) = (self.trace(), self.trace().submitted_at(op));
+        let since = last_before(trace, op).map_or(submitted, |it| trace.ops[it].end.min(submitted));
+        let time = Interval::new(since, submitted.max(trace.ops[op].start));
+        self.in_piece_of(&Cuts::around(&self.whole.outline, time), chain)
+    }
+}
+
+/// The last operation to end before this one starts, of its stream or else of its GPU.
+fn last_before(trace: &Trace, op: OpId) -> Option<OpId> {
+    let this = &trace.ops[op];
+    let earlier =
+        || trace.ops.entries_in(0..op.index()).rev().filter(|(_, it)| it.end <= this.start);
+    let found = earlier().find(|(_, other)| other.stream == this.stream);
+    found
+        .or_else(|| earlier().find(|&(it, _)| trace.device_of(it) == trace.device_of(op)))
+        .map(|it| it.0)
+}
+
+impl Piece<'_> {
+    fn chain(&self, op: OpId) -> Chain {
         let graph = &self.case.graph;
         let (delay, mut path) = (self.delay(op), CriticalPath::default());
         self.charge(graph.op_node(op), delay, &mut path);
@@ -59,29 +85,24 @@ impl Analysis<'_> {
             let Some((from, _)) = next else { break };
             node = from;
         }
-        let called = self.trace().ops[op].call.map(|call| self.trace().calls[call].start);
+        let called = self.case.trace.ops[op].call.map(|call| self.case.trace.calls[call].start);
         Chain { delay, was_starved: called != Some(delay.start), steps, causes: path.causes() }
     }
 
     fn delay(&self, op: OpId) -> Interval {
-        let (trace, graph) = (self.trace(), &self.case.graph);
+        let (trace, graph) = (self.case.trace, &self.case.graph);
         let this = &trace.ops[op];
-        let earlier = || {
-            trace.ops.entries().take(op.index()).rev().filter(|(_, other)| other.end <= this.start)
-        };
-        let ran_dry = (earlier().find(|(_, other)| other.stream == this.stream)).or_else(|| {
-            earlier().find(|&(other, _)| trace.device_of(other) == trace.device_of(op))
-        });
         let called = this.call.map(|call| trace.calls[call].start);
         let is_starved = graph
             .binding(graph.op_node(op))
             .is_some_and(|e| graph.edge(e).kind == Dependency::Submit);
-        let since = ran_dry.map(|(_, other)| other.end).filter(|_| is_starved || called.is_none());
+        let since = last_before(trace, op).map(|other| trace.ops[other].end);
+        let since = since.filter(|_| is_starved || called.is_none());
         Interval::new(since.into_iter().chain(called).fold(this.start, Ns::min), this.start)
     }
 
     fn step(&self, node: NodeId, next: Option<(NodeId, crate::graph::EdgeId)>) -> Step {
-        let (trace, graph) = (self.trace(), &self.case.graph);
+        let (trace, graph) = (self.case.trace, &self.case.graph);
         let (op, call) = (graph.op(node), graph.call(node));
         let edge = next.map(|(_, id)| (id, graph.edge(id)));
         let is_telling =
@@ -91,8 +112,8 @@ impl Analysis<'_> {
         });
         Step {
             what: self.actor(node),
-            op,
-            call,
+            op: op.map(|op| graph.whole_op(op)),
+            call: call.map(|call| graph.whole_call(call)),
             interval: match graph.node(node) {
                 Node::Op(op) | Node::Arrival(op) => trace.ops[op].interval(),
                 _ => call.map_or(graph.interval(node), |call| trace.calls[call].interval()),

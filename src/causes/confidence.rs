@@ -39,14 +39,10 @@ impl Analysis<'_> {
         let (mut lost, mut guessed, mut own_stalls) = (0, 0, 0);
         for (blame, tally) in causes.iter().flat_map(|&cause| path.tallies(cause, target)) {
             let is_unseen = blame.cause == Cause::HostWork && blame.task.reason.is_none();
-            // How long an operation would take after the fix is in no record.
-            let is_resized = tally.worst.kind == LossKind::Cost
-                && self.case.graph.op(tally.worst.node).is_some()
-                && matches!(blame.cause, Cause::PageableCopy | Cause::UnifiedMemory);
-            let is_guess = is_unseen || is_resized || self.is_inferred(&tally.worst);
+            let is_guess = is_unseen || tally.worst.is_guess;
             lost += tally.time;
             guessed += if is_guess { tally.time } else { 0 };
-            own_stalls += if tally.worst.kind == LossKind::Stall { tally.time } else { 0 };
+            own_stalls += if tally.worst.loss.kind == LossKind::Stall { tally.time } else { 0 };
         }
         let activities = path.activities();
         let length = path.length();

@@ -35,12 +35,12 @@ impl Case<'_> {
     pub fn stack_of(&self, node: NodeId, kind: LossKind) -> Option<StackId> {
         match self.graph.sleep(node) {
             Some(sleep) => sleep.stack,
-            None => self.sites.stack(self.culprit(node, kind)?),
+            None => self.whole.sites.stack(self.graph.whole_call(self.culprit(node, kind)?)),
         }
     }
 
     pub fn site_of(&self, node: NodeId, kind: LossKind) -> Option<SiteId> {
-        self.sites.of_stack(self.stack_of(node, kind)?)
+        self.whole.sites.of_stack(self.stack_of(node, kind)?)
     }
 
     pub fn pause_in(&self, loss: &Loss) -> Option<Pause> {

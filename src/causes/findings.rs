@@ -6,9 +6,10 @@ use super::gain::{Edit, Gain, Meter, edits};
 use super::host::Reason;
 use super::part::{Part, Tallies};
 use super::ranking::{Ranking, Trial};
+use super::replays::Replays;
 use super::slow_steps::StepTimes;
 use super::start_up::Chore;
-use super::verdict::{self};
+use super::verdict;
 use super::{Analysis, Cause, CriticalPath, EngineLimit, RequestTimes, Verdict};
 use crate::trace::{Counter, Frame, Interval, Ns};
 
@@ -69,7 +70,6 @@ pub struct Related {
     pub gain: Gain,
     /// What it gains without the finding's own fix, if it is to be made as well.
     pub alone: Option<Gain>,
-    pub(super) edits: Vec<Edit>,
 }
 
 impl Diagnosis {
@@ -86,6 +86,10 @@ impl Finding {
 
     pub fn reason(&self) -> Option<Reason> {
         self.parts.iter().find_map(|part| part.reason)
+    }
+
+    pub(super) fn edits(&self) -> Vec<Edit> {
+        edits(&self.causes, self.target)
     }
 
     pub fn has_fix(&self) -> bool {
@@ -105,18 +109,13 @@ impl Finding {
 }
 
 /// By the gain that reports print. What is paid once comes last.
-pub fn rank(findings: &mut [Finding]) {
+fn rank(findings: &mut [Finding]) {
     findings.sort_by_key(|it| (it.gain.is_once, -it.gain.shown_ns, -it.gain.recorded_ns));
 }
 
 impl Analysis<'_> {
     pub fn diagnosis(&self) -> Diagnosis {
-        self.diagnosis_along(self.critical_path())
-    }
-
-    /// For a caller that has the critical path already.
-    pub fn diagnosis_along(&self, path: CriticalPath) -> Diagnosis {
-        let (scope, rounds, hull) = (self.scope(), self.rounds(), self.scope().span.hull());
+        let scope = self.scope();
         let has_counters = self.trace().quality.count(Counter::CountersOn) > 0;
         if has_counters || scope.ops(self.trace()).next().is_none() {
             let verdict = if has_counters { Verdict::CountersOn } else { Verdict::NoWork };
@@ -126,65 +125,54 @@ impl Analysis<'_> {
                 ..Diagnosis::default()
             };
         }
-        let [first_op, last_op] = match &rounds.steps {
-            Some(steps) => [steps.bounds[0].op, steps.bounds[steps.count()].op],
-            None => [None; 2],
-        };
-        let before = Interval::new(hull.start, rounds.steady.start);
-        let (mut once, mut steady) = (CriticalPath::default(), CriticalPath::default());
-        self.charge_within(before, first_op, &mut once);
-        let start_up = self.start_up(&once);
-        let (requests, tail) = rounds.requests.as_ref().map(|it| self.tail(it)).unzip();
-        let leading = match &tail {
-            Some(tail) => tail,
-            None if rounds.steady == hull => &path,
-            None => {
-                self.charge_within(rounds.steady, last_op, &mut steady);
-                self.charge_within(Interval::new(rounds.steady.end, hull.end), None, &mut once);
-                &steady
-            }
-        };
-        let meter = &Meter::new(self);
-        let ranking = Ranking::new(self, leading, meter.baseline);
-        let outside = if requests.is_some() { &path } else { &once };
+        self.with_replays(|replays| self.diagnose(replays))
+    }
+
+    fn diagnose(&self, replays: &Replays) -> Diagnosis {
+        let (scope, rounds, paths) = (self.scope(), self.rounds(), &self.survey().paths);
+        let (path, leading) = (&paths.span, paths.leading.as_ref().unwrap_or(&paths.span));
+        let is_server = rounds.requests.is_some();
+        let meter = &Meter::new(replays);
+        let ranking = Ranking::new(replays, leading, meter.baseline);
+        let outside = if is_server { path } else { &paths.outside };
         let paid_once = ranking.paid_once(outside);
         let Ranking { unmodelled_ns, trials, .. } = ranking;
         let recurring = trials.into_iter().map(|trial| {
             let is_once = trial.causes[0].has_fix() && !self.recurs(&trial, leading);
-            self.finding(meter, trial, is_once, [leading, &path])
+            self.finding(meter, trial, is_once, [leading, path])
         });
         let paid_once = paid_once.into_iter().map(|it| self.finding(meter, it, true, [outside; 2]));
         let mut findings = Vec::from_iter(recurring.chain(paid_once).flatten());
+        if replays.has_guessed() {
+            return Diagnosis::default();
+        }
         rank(&mut findings);
         // Time between requests that nothing excuses is the news, unless their tail has its own.
-        if requests.is_some()
-            && findings.first().is_some_and(|it| !it.gain.is_at_least(A_TAILS_NEWS))
-        {
+        if is_server && findings.first().is_some_and(|it| !it.gain.is_at_least(A_TAILS_NEWS)) {
             findings.sort_by_key(|it| !it.gain.is_once);
         }
+        let before = Interval::new(scope.span.hull().start, rounds.steady.start);
         let blind_spot = |cause: Cause| Some((cause, self.blind_spot(cause)?));
         Diagnosis {
-            verdict: verdict::of(&findings, requests.is_some(), leading, || {
-                self.bound(leading, meter)
-            }),
+            verdict: verdict::of(&findings, is_server, leading, || self.bound(leading, meter)),
             leading_ns: leading.length(),
             limit: self.limit(&findings, leading),
             replay_ns: meter.baseline.span_ns,
             unmodelled_ns,
             findings,
             steps: rounds.steps.as_ref().map(|steps| self.step_times(steps, meter)),
-            requests,
-            start_up,
-            graph_breaks: self.case.habits().graph_breaks.clone(),
+            requests: rounds.requests.as_ref().map(|requests| self.request_times(requests)),
+            start_up: self.start_up(),
+            graph_breaks: self.whole.habits().graph_breaks.clone(),
             steady_from: (2 * scope.clip(before) > scope.span_ns()).then_some(before.end),
             not_checked: Cause::ALL.into_iter().filter_map(blind_spot).collect(),
-            path,
+            path: path.clone(),
         }
     }
 
     /// Why the trace cannot show a cause, or not all of it.
     pub fn blind_spot(&self, cause: Cause) -> Option<&'static str> {
-        (cause.rule().blind_spot)(&self.case)
+        (cause.rule().blind_spot)(&self.whole)
     }
 
     /// What nearly all falls into one small part of a loop is paid once, unless it is a file's
@@ -197,7 +185,7 @@ impl Analysis<'_> {
         // Two slices, since one burst may lie across a cut.
         let in_pair =
             |slice| tallies.iter().map(|(_, it)| it.by_slice[slice] + it.by_slice[slice + 1]).sum();
-        let peak: Ns = (0..super::case::SLICES - 1).map(in_pair).max().unwrap_or(0);
+        let peak: Ns = (0..super::background::SLICES - 1).map(in_pair).max().unwrap_or(0);
         let all: Ns = tallies.iter().map(|(_, tally)| tally.time).sum();
         let is_wait = blame.cause.rule().holds.is_some() && first.own < first.time / 2;
         self.rounds().steps.as_ref().is_none_or(|steps| steps.unflagged_count < ENOUGH_STEPS)
@@ -219,17 +207,20 @@ impl Analysis<'_> {
             true => meter.gain_once(outcome),
             false => meter.gain_of(edits, outcome),
         };
-        let replay = |edits: &[Edit]| measure(edits, self.outcome(edits));
+        let replay = |edits: &[Edit]| measure(edits, meter.replays.outcome(edits));
         let gain = measure(&edits(&causes, target), outcome);
         let gain = if causes[0].has_fix() { gain } else { Gain { span_ns: 0, ..gain } };
         if causes[0].has_fix() && gain.shown_ns.max(gain.recorded_ns) == 0 {
             return None;
         }
         let part = |&cause: &Cause| {
-            let part = self.part(cause, target, path.tallies(cause, target), outcome.steady_ns)?;
-            Some(Part { alone: (causes.len() > 1).then(|| replay(&[(cause, target)])), ..part })
+            let alone = (causes.len() > 1).then(|| replay(&[(cause, target)]));
+            let tallies = path.tallies(cause, target);
+            Some(Part {
+                alone,
+                ..self.part(meter.replays, (cause, target), tallies, outcome.steady_ns)?
+            })
         };
-        let parts = Vec::from_iter(causes.iter().filter_map(part));
         let related = related.into_iter().map(|other| {
             let alone = edits(&other.causes, other.target);
             let both = [&alone[..], &edits(&causes, target)].concat();
@@ -238,11 +229,13 @@ impl Analysis<'_> {
             Related {
                 gain: replay(&all),
                 alone,
-                edits: all,
                 causes: other.causes,
                 is_alternative: other.is_alternative,
             }
         });
+        let related = Vec::from_iter(related);
+        let everywhere = everywhere.map(|all| measure(&edits(&causes, Target::Everywhere), all));
+        let parts = Vec::from_iter(causes.iter().filter_map(part));
         let lost = causes.iter().flat_map(|&cause| whole.tallies(cause, target));
         // A server's path is that of many requests.
         let on_path = match (is_once, self.rounds().requests.is_some()) {
@@ -254,12 +247,12 @@ impl Analysis<'_> {
         (!parts.is_empty()).then(|| Finding {
             lost_ns: lost.map(|(_, tally)| tally.time).sum(),
             gain,
-            everywhere: everywhere.map(|all| measure(&edits(&causes, Target::Everywhere), all)),
+            everywhere,
             confidence: self.confidence(doubt),
             doubt,
             causes: causes.clone(),
             parts,
-            related: related.collect(),
+            related,
             target,
         })
     }

@@ -3,11 +3,73 @@
 use super::Cause;
 use super::blame::Target;
 use super::case::Case;
+use super::gain::Edit;
 use super::labels::Labels;
 use super::loss::{Loss, LossKind, is_hold};
+use super::piece::Piece;
 use crate::graph::{Dependency, EdgeId, Node, NodeId, Plan};
 use crate::rulebook::Machine;
 use crate::trace::Ns;
+
+/// A run to replay.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Variant {
+    Recorded,
+    /// As the model alone would have it.
+    WithoutStalls,
+    Fixed(Vec<Edit>),
+    /// Also without the tracer, which cost each call so much.
+    Untraced(Vec<Edit>, Ns),
+}
+
+impl Variant {
+    pub fn fixed(edits: &[Edit]) -> Self {
+        Self::Fixed(in_order(edits))
+    }
+
+    pub fn untraced(edits: &[Edit], cost: Option<Ns>) -> Self {
+        Self::Untraced(in_order(edits), cost.unwrap_or(0))
+    }
+}
+
+fn in_order(edits: &[Edit]) -> Vec<Edit> {
+    let mut edits = edits.to_vec();
+    edits.sort_unstable();
+    edits.dedup_by(|next, kept| next == kept || *kept == (next.0, Target::Everywhere));
+    edits
+}
+
+impl Piece<'_> {
+    pub(super) fn plan(&self, variant: &Variant) -> Plan {
+        let graph = &self.case.graph;
+        match variant {
+            Variant::Recorded => graph.plan.clone(),
+            Variant::WithoutStalls => {
+                let mut plan = graph.plan.clone();
+                for (node, _) in self.labels.stalls() {
+                    plan.advance(&graph.shape, node, graph.stall(node));
+                }
+                plan
+            }
+            Variant::Fixed(edits) => self.fixed(edits),
+            Variant::Untraced(edits, cost) => self.without_tracer(self.fixed(edits), *cost),
+        }
+    }
+
+    fn fixed(&self, edits: &[Edit]) -> Plan {
+        let (case, labels, graph) = (&self.case, &self.labels, &self.case.graph);
+        // Requests arrive when they did, unless the fix is to the time between them.
+        let moves_arrivals = edits.contains(&(Cause::HostWork, Target::Once));
+        let mut plan = if moves_arrivals { graph.plan.clone() } else { graph.plan_to_fix() };
+        for &(cause, target) in edits.iter().filter(|it| labels.present[it.0 as usize]) {
+            if let Some(edit) = cause.rule().edit {
+                edit(&Fix { case, labels, cause, target }, &mut plan);
+                graph.keep_teardown(&mut plan);
+            }
+        }
+        plan
+    }
+}
 
 /// One cause, removed at a target.
 pub struct Fix<'a> {
@@ -48,8 +110,8 @@ impl Fix<'_> {
             _ if case.is_background(node) => false,
             Target::Everywhere => true,
             Target::Once => {
-                let (steady, end) = (case.rounds.steady, case.graph.end(node));
-                match (&case.rounds.requests, case.graph.node(node)) {
+                let (steady, end) = (case.whole.rounds.steady, case.graph.end(node));
+                match (&case.whole.rounds.requests, case.graph.node(node)) {
                     (Some(requests), Node::Mark(thread)) => {
                         requests.at(thread, end).is_some_and(|it| it.start == end)
                     }

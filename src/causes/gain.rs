@@ -1,8 +1,10 @@
 //! What a fix is worth. Reports, JSON, `whatif` and the page all take their figures from here.
 
+use super::Cause;
 use super::blame::Target;
+use super::fix::Variant;
 use super::pace::Outcome;
-use super::{Analysis, Cause};
+use super::replays::Replays;
 use crate::trace::Ns;
 
 /// A cause, and where it is removed.
@@ -40,8 +42,8 @@ impl Gain {
 }
 
 /// Turns replays into gains.
-pub struct Meter<'a, 't> {
-    analysis: &'a Analysis<'t>,
+pub struct Meter<'a> {
+    pub replays: &'a Replays<'a>,
     /// The replay with nothing fixed.
     pub baseline: Outcome,
     /// The steps, or else 1.
@@ -56,24 +58,24 @@ pub struct Meter<'a, 't> {
     untraced_replay: Option<Ns>,
 }
 
-impl<'a, 't> Meter<'a, 't> {
-    pub fn new(analysis: &'a Analysis<'t>) -> Self {
-        let rounds = analysis.rounds();
+impl<'a> Meter<'a> {
+    pub fn new(replays: &'a Replays<'a>) -> Self {
+        let (analysis, rounds) = (replays.analysis, replays.analysis.rounds());
         let count = rounds.steps.as_ref().map_or(1, |steps| steps.count() as Ns);
         let recorded_ns = match &rounds.requests {
             Some(requests) => requests.percentile(99),
             None => analysis.scope().clip(rounds.steady) / count,
         };
-        let tracing_ns = rounds.steps.as_ref().and_then(|_| analysis.tracing_cost());
-        let untraced =
-            || rounds.steps.as_ref().map(|_| analysis.run_untraced(&[], tracing_ns).steady_ns);
-        let (baseline, untraced) =
-            rayon::join(|| analysis.run(analysis.case.graph.plan.clone()), untraced);
+        let tracing_ns = analysis.survey().tracing_ns;
+        let untraced = rounds.steps.as_ref().map(|_| Variant::untraced(&[], tracing_ns));
+        let outcomes =
+            replays.outcomes(&Vec::from_iter([Variant::Recorded].into_iter().chain(untraced)));
+        let (baseline, untraced) = (outcomes[0], outcomes.get(1).map(|it| it.steady_ns));
         let added = untraced.map_or(0, |it| (baseline.steady_ns - it).max(0));
-        let untraced_replay =
-            untraced.filter(|_| 100 * added >= baseline.steady_ns || analysis.producers.exist());
+        let untraced_replay = untraced
+            .filter(|_| 100 * added >= baseline.steady_ns || analysis.survey().producers.exist());
         let untraced_ns = (recorded_ns - added / count).max(0);
-        Self { analysis, baseline, count, recorded_ns, untraced_ns, tracing_ns, untraced_replay }
+        Self { replays, baseline, count, recorded_ns, untraced_ns, tracing_ns, untraced_replay }
     }
 
     /// How far the replay with nothing fixed is from the recorded steady state.
@@ -92,21 +94,22 @@ impl<'a, 't> Meter<'a, 't> {
             return Gain { span_ns, of_ns, ..Gain::default() };
         }
         let untraced = self.untraced_replay.map_or(recorded, |before| {
-            (before - self.analysis.run_untraced(edits, self.tracing_ns).steady_ns).max(0)
+            let after = self.replays.outcomes(&[Variant::untraced(edits, self.tracing_ns)])[0];
+            (before - after.steady_ns).max(0)
         });
         let (recorded_ns, shown_ns) = (recorded / self.count, (untraced / self.count).min(of_ns));
         Gain { span_ns, recorded_ns, shown_ns, of_ns, is_once: false }
     }
 
     pub fn gain_once(&self, outcome: Outcome) -> Gain {
-        Gain::once(self.span_gain(outcome), self.analysis.scope().span_ns())
+        Gain::once(self.span_gain(outcome), self.replays.analysis.scope().span_ns())
     }
 
     /// The span less the replay of a fix. Where the replay's own error is too large to ignore, it is
     /// taken out, and must be less than the gain.
     fn span_gain(&self, outcome: Outcome) -> Ns {
         const NEGLIGIBLE_DIVISOR: Ns = 50;
-        let (span, replayed) = (self.analysis.scope().span_ns(), self.baseline.span_ns);
+        let (span, replayed) = (self.replays.analysis.scope().span_ns(), self.baseline.span_ns);
         match ((replayed - span).abs(), replayed - outcome.span_ns) {
             (misfit, _) if misfit <= span / NEGLIGIBLE_DIVISOR => (span - outcome.span_ns).max(0),
             (misfit, gain) if gain > misfit => gain.min(span),

@@ -1,11 +1,18 @@
 //! Gives every nanosecond of a GPU's idle time one cause.
 
+use std::collections::BTreeMap;
+
+use rayon::prelude::*;
+
 use super::cause::PerCause;
 use super::loss::is_hold;
 use super::path::largest_first;
+use super::piece::Piece;
+use super::stream_gaps::StreamGaps;
 use super::{Analysis, Cause, CriticalPath};
-use crate::graph::{Dependency, Leg, Node, NodeId};
-use crate::trace::{DeviceId, Id, IdVec, Interval, IntervalSet, MILLISECOND, Ns, OpId};
+use crate::graph::{Dependency, Leg, Node, NodeId, Record, is_ordered};
+use crate::stats::{self, Gap, Lane};
+use crate::trace::{DeviceId, Id, Interval, MILLISECOND, Ns, OpId};
 
 /// Faults follow each other sooner than this.
 const LONG_GAP: Ns = MILLISECOND;
@@ -18,57 +25,112 @@ pub struct IdleSlice {
     pub cause: Cause,
 }
 
+/// A gap of a GPU, and the record whose path leads through it.
+type Opening = (DeviceId, Interval, Option<Record>);
+
 impl Analysis<'_> {
     /// The idle time of the chosen GPUs, by device and time.
-    pub fn idle(&self, mut visit: impl FnMut(IdleSlice)) {
-        let (trace, scope) = (self.trace(), self.scope());
-        let mut ops: IdVec<DeviceId, Vec<OpId>> =
-            trace.devices.iter().map(|_| Vec::new()).collect();
-        scope.ops(trace).for_each(|(id, _)| ops[trace.device_of(id)].push(id));
-        // A GPU whose work all lies outside the span is idle throughout.
-        let mut is_chosen = vec![false; trace.devices.len()];
-        for op in trace.ops.iter().filter(|op| scope.contains_stream(op.stream)) {
-            is_chosen[trace.context_of(op.stream).device.index()] = true;
+    pub fn idle(&self) -> Vec<IdleSlice> {
+        let mut slices = self.fold_idle(Vec::new, |all, slice| all.push(slice)).concat();
+        slices.sort_by_key(|slice| (slice.device, slice.interval.start));
+        slices
+    }
+
+    /// Idle time by cause over the chosen GPUs, most first.
+    pub fn idle_by_cause(&self) -> Vec<(Cause, Ns)> {
+        let by_piece = self.fold_idle(PerCause::<Ns>::default, |totals, slice| {
+            totals[slice.cause as usize] += slice.interval.duration();
+        });
+        let total = |cause: Cause| (cause, by_piece.iter().map(|it| it[cause as usize]).sum());
+        largest_first(Cause::ALL.into_iter().map(total))
+    }
+
+    /// One result for each piece.
+    fn fold_idle<T: Send>(&self, new: fn() -> T, add: fn(&mut T, IdleSlice)) -> Vec<T> {
+        let mut openings = vec![Vec::<Opening>::new(); self.cuts.pieces().len()];
+        for gap in stats::gaps(self.trace(), self.scope(), &self.whole.observed, false) {
+            let (Lane::Device(device), closer) = (gap.lane, self.closer(&gap)) else { continue };
+            openings[self.owner_of_gap(closer)].push((device, gap.time, closer));
         }
-        let mut slices = Vec::new();
-        for (device, ops) in ops.entries().filter(|(device, _)| is_chosen[device.index()]) {
-            let busy = IntervalSet::from_sorted(ops.iter().map(|&op| trace.ops[op].interval()));
-            let mut later = ops.iter().copied().peekable();
-            for gap in self.case.observed.subtract(&busy).iter() {
-                while later.next_if(|&op| trace.ops[op].start < gap.end).is_some() {}
-                self.tile(later.peek().copied(), gap, &mut slices);
+        self.in_each_piece(|piece| {
+            let (mut result, mut slices) = (new(), Vec::new());
+            for &(device, time, closer) in &openings[piece.index()] {
+                piece.tile(closer, time, &mut slices);
                 slices.dedup_by(|earlier, later| {
                     later.1 == earlier.1 && {
                         later.0.start = earlier.0.start;
                         true
                     }
                 });
-                slices
-                    .drain(..)
-                    .rev()
-                    .for_each(|(interval, cause)| visit(IdleSlice { device, interval, cause }));
+                for (interval, cause) in slices.drain(..).rev() {
+                    add(&mut result, IdleSlice { device, interval, cause });
+                }
             }
-        }
-    }
-
-    /// Idle time by cause over the chosen GPUs, most first.
-    pub fn idle_by_cause(&self) -> Vec<(Cause, Ns)> {
-        let mut totals = PerCause::<Ns>::default();
-        self.idle(|slice| totals[slice.cause as usize] += slice.interval.duration());
-        largest_first(Cause::ALL.into_iter().zip(totals))
-    }
-
-    /// The main cause of a gap that `next` ends. In a stream's gap, other streams may be busy.
-    pub fn gap_cause(&self, next: Option<OpId>, gap: Interval, is_stream: bool) -> Option<Cause> {
-        let own = next.filter(|_| is_stream).map(|op| (self.case.graph.op_node(op), gap));
-        self.dominant_wait(own.as_slice()).or_else(|| {
-            let mut slices = Vec::new();
-            self.tile(next, gap, &mut slices);
-            main_cause(&slices)
+            result
         })
     }
 
-    /// The same for stretches of a stream's gap, each with the node that ends its path.
+    /// The main cause of each gap. In a stream's gap, other streams may be busy.
+    pub fn gap_causes(&self, gaps: &[Gap]) -> Vec<Option<Cause>> {
+        let mut by_piece = BTreeMap::<_, Vec<_>>::new();
+        for (at, gap) in gaps.iter().enumerate() {
+            by_piece.entry(self.owner_of_gap(self.closer(gap))).or_default().push(at);
+        }
+        let found = self.ask_owners(by_piece, |piece, places| {
+            let of_streams =
+                places.iter().map(|&at| &gaps[at]).filter(|it| matches!(it.lane, Lane::Stream(_)));
+            let crowd = StreamGaps::new(piece, of_streams.filter_map(|it| it.before.zip(it.after)));
+            let cause =
+                |at: usize| (at, piece.gap_cause(&gaps[at], self.closer(&gaps[at]), &crowd));
+            places.into_par_iter().map(cause).collect::<Vec<_>>()
+        });
+        let mut causes = vec![None; gaps.len()];
+        found.into_iter().flatten().for_each(|(at, cause)| causes[at] = cause);
+        causes
+    }
+
+    /// The operation that ends a gap, or else the record that ends the gap's stretch of the span.
+    fn closer(&self, gap: &Gap) -> Option<Record> {
+        let (trace, stretches) = (self.trace(), self.scope().span.intervals());
+        let stretch = stretches.partition_point(|stretch| stretch.end < gap.time.end);
+        // A long gap that a migration ends is owed to whatever the next real operation waited for.
+        let is_real = |op: OpId| is_ordered(trace, &trace.ops[op]);
+        let next = match gap.after.filter(|&op| !is_real(op) && gap.time.duration() > LONG_GAP) {
+            Some(migration) => (migration.index()..trace.ops.len())
+                .map(OpId::new)
+                .find(|&op| is_real(op) && trace.device_of(op) == trace.device_of(migration)),
+            None => gap.after,
+        };
+        let is_inside =
+            |&op: &OpId| stretches.get(stretch).is_some_and(|it| trace.ops[op].start <= it.end);
+        next.filter(is_inside).map(Record::Op).or(self.whole.outline.last_record(stretch))
+    }
+
+    fn owner_of_gap(&self, closer: Option<Record>) -> usize {
+        closer.map_or(self.needed[0], |record| self.owner(record))
+    }
+}
+
+impl Piece<'_> {
+    fn gap_cause(&self, gap: &Gap, closer: Option<Record>, crowd: &StreamGaps) -> Option<Cause> {
+        let (graph, mut time) = (&self.case.graph, gap.time);
+        let next = gap.after.filter(|_| matches!(gap.lane, Lane::Stream(_)));
+        let next = next.and_then(|op| graph.node_of(Record::Op(op)));
+        // A stream may rest for longer than a piece lasts. Its gap is then judged by its last part.
+        if next.is_some() && (time.start..time.end).contains(&graph.contents.complete_from) {
+            time.start = graph.contents.complete_from;
+        }
+        let in_full = || {
+            self.dominant_wait(next.map(|node| (node, time)).as_slice()).or_else(|| {
+                let mut slices = Vec::new();
+                self.tile(closer, time, &mut slices);
+                main_cause(&slices)
+            })
+        };
+        next.and_then(|node| crowd.glimpsed_cause(self, node, time)).or_else(in_full)
+    }
+
+    /// The main cause of stretches of a stream's gap, each with the node that ends its path.
     pub(super) fn cause_along(&self, stretches: &[(NodeId, Interval)]) -> Option<Cause> {
         self.dominant_wait(stretches).or_else(|| {
             let mut slices = Vec::new();
@@ -86,24 +148,10 @@ impl Analysis<'_> {
         (cause.rule().holds.is_some() && 2 * time > whole).then_some(cause)
     }
 
-    /// Tiles a gap with causes, latest first. `next` is the operation that comes after it.
-    fn tile(&self, next: Option<OpId>, gap: Interval, slices: &mut Vec<(Interval, Cause)>) {
-        let (graph, pieces) = (&self.case.graph, self.scope().span.intervals());
-        let piece = pieces.partition_point(|piece| piece.end < gap.end);
-        // A long gap that a migration ends is owed to whatever the next real operation waited for.
-        let is_real = |&op: &OpId| graph.binding(graph.op_node(op)).is_some();
-        let next = match next.filter(|op| !is_real(op) && gap.duration() > LONG_GAP) {
-            Some(migration) => {
-                let later = self.trace().ops.ids().skip(migration.index());
-                later
-                    .filter(is_real)
-                    .find(|&op| self.trace().device_of(op) == self.trace().device_of(migration))
-            }
-            None => next,
-        };
-        let is_in_piece =
-            |&op: &OpId| pieces.get(piece).is_some_and(|p| self.trace().ops[op].start <= p.end);
-        match next.filter(is_in_piece).map(|op| graph.op_node(op)).or(graph.last_node(piece)) {
+    /// Tiles a gap with causes, latest first.
+    fn tile(&self, closer: Option<Record>, gap: Interval, slices: &mut Vec<(Interval, Cause)>) {
+        let graph = &self.case.graph;
+        match closer.and_then(|record| graph.node_of(record)) {
             Some(node) if graph.binding(node).is_some() => self.explain_gap(node, gap, slices),
             // Only migrations depend on nothing.
             Some(_) => slices.push((gap, Cause::UnifiedMemory)),

@@ -1,7 +1,8 @@
 //! What happened in one loss, and to whom.
 
+use super::Cause;
 use super::loss::{Loss, LossKind, is_hold};
-use super::{Analysis, Cause};
+use super::piece::Piece;
 use crate::graph::{Dependency, EdgeId, Node, NodeId};
 use crate::trace::{CallId, CallKind, Id, Interval, Ns, OpId};
 
@@ -42,7 +43,8 @@ pub enum Incident {
     Late,
 }
 
-impl Analysis<'_> {
+/// Actors and incidents have the whole trace's ids.
+impl Piece<'_> {
     pub(super) fn incident(&self, loss: &Loss) -> Incident {
         let (graph, node) = (&self.case.graph, loss.node);
         let source = |edge| self.actor(graph.edge(edge).from);
@@ -50,7 +52,7 @@ impl Analysis<'_> {
         let own_work = graph.call(node).filter(|_| graph.op(node).is_none());
         let own_work = own_work.and_then(|call| graph.submitted(call)).map(|op| graph.op_node(op));
         let is_partial =
-            loss.interval.duration() < self.scope().clip(graph.interval(node)) * 9 / 10;
+            loss.interval.duration() < self.case.scope.clip(graph.interval(node)) * 9 / 10;
         match loss.kind {
             LossKind::Held(edge) => self.wait(node, edge),
             LossKind::Gap(edge) => match graph.edge(edge).kind {
@@ -58,9 +60,10 @@ impl Analysis<'_> {
                 Dependency::Submit => Incident::FollowedLaunch,
                 _ => Incident::Followed(source(edge)),
             },
-            LossKind::Stall => {
-                graph.gated.get(&node).map_or(Incident::Late, |&it| Incident::Behind(it))
-            }
+            LossKind::Stall => graph
+                .gated
+                .get(&node)
+                .map_or(Incident::Late, |&it| Incident::Behind(graph.whole_call(it))),
             _ if self.is_latent(loss) => Incident::Latent,
             _ if loss.cause == Cause::OneStream && graph.op(node).is_some() => {
                 Incident::RanAlone(graph.plan.duration(node))
@@ -85,14 +88,14 @@ impl Analysis<'_> {
     }
 
     fn is_library_start(&self, loss: &Loss) -> bool {
-        let is_free = |call| self.trace().api(call).kind == CallKind::Free;
+        let is_free = |call| self.case.trace.api(call).kind == CallKind::Free;
         loss.cause == Cause::ModuleLoad && self.case.graph.call(loss.node).is_some_and(is_free)
     }
 
     /// The operation that ran for most of a wait, where `last` merely ended it.
     pub(super) fn long_blocker(&self, last: OpId, wait: Interval) -> Option<OpId> {
         const MOST_STEPS: usize = 64;
-        let (trace, graph) = (self.trace(), &self.case.graph);
+        let (trace, graph) = (self.case.trace, &self.case.graph);
         let before = |&op: &OpId| graph.op(self.follow(graph.op_node(op))?.0);
         let chain = std::iter::successors(Some(last), before).take(MOST_STEPS);
         chain.take_while(|&op| trace.ops[op].end > wait.start).find(|&op| {
@@ -118,13 +121,14 @@ impl Analysis<'_> {
             _ => None,
         };
         let behind = long.or(root.and_then(|(root, _)| graph.op(root)));
+        let [behind, then] = [behind, then].map(|op| Some(graph.whole_op(op?)));
         Incident::Waited { blocker: self.actor(blocker.unwrap_or(from)), behind, then }
     }
 
     /// The next operation that the call's thread submitted, from the call at `first` on.
     pub(super) fn next_submitted(&self, call: CallId, first: usize) -> Option<OpId> {
         const LATER_CALLS: usize = 512;
-        let (calls, thread) = (&self.trace().calls, self.trace().calls[call].thread);
+        let (calls, thread) = (&self.case.trace.calls, self.case.trace.calls[call].thread);
         let later = (first..calls.len()).take(LATER_CALLS).map(CallId::new);
         later
             .filter(|&later| calls[later].thread == thread)
@@ -134,11 +138,13 @@ impl Analysis<'_> {
     pub(super) fn actor(&self, node: NodeId) -> Actor {
         let graph = &self.case.graph;
         match graph.node(node) {
-            Node::Op(op) | Node::Arrival(op) => Actor::Op(op),
-            Node::Call(call) | Node::Submit(call) => Actor::Call(call),
-            Node::Gate(call) => Actor::Gate(call),
-            Node::Join => graph.last_op(node).map_or(Actor::EarlierWork, Actor::Op),
-            Node::Mark(_) if self.scope().span.contains(graph.end(node)) => Actor::RangeStart,
+            Node::Op(op) | Node::Arrival(op) => Actor::Op(graph.whole_op(op)),
+            Node::Call(call) | Node::Submit(call) => Actor::Call(graph.whole_call(call)),
+            Node::Gate(call) => Actor::Gate(graph.whole_call(call)),
+            Node::Join => {
+                graph.last_op(node).map_or(Actor::EarlierWork, |op| Actor::Op(graph.whole_op(op)))
+            }
+            Node::Mark(_) if self.case.scope.span.contains(graph.end(node)) => Actor::RangeStart,
             Node::Mark(_) => Actor::RangeEnd,
             Node::Sleep(_) => Actor::Sleep,
             Node::Origin => Actor::Origin,

@@ -8,7 +8,7 @@ use super::labels::Labels;
 use super::loss::{Pause, SHORT_PAUSE, is_hold};
 use super::rule::{Delay, Rule, SlowCall, WaitEdge};
 use crate::graph::{Dependency, EdgeId, Node, NodeId};
-use crate::trace::{CallId, CallKind, MICROSECOND, Ns, Op, ThreadId};
+use crate::trace::{CallId, CallKind, MICROSECOND, Ns, ThreadId};
 
 /// Rules are not asked about a call that took this little longer than usual.
 const LEAST_EXCESS: Ns = 15 * MICROSECOND;
@@ -53,8 +53,6 @@ impl Naming {
 struct Labeller<'a, 't> {
     case: &'a Case<'t>,
     naming: Naming,
-    /// After this the GPU waits for nothing that the host does.
-    last_submission: Ns,
     labels: Labels,
     holds: RuleList<fn(&Case, &WaitEdge) -> bool>,
     slow_calls: RuleList<fn(&Case, &SlowCall) -> Option<Ns>>,
@@ -70,12 +68,11 @@ pub fn label(case: &Case, naming: Naming) -> Labels {
         partial_pauses: FxHashMap::default(),
         stalls: FxHashMap::default(),
         present: Default::default(),
-        last_seen: [Ns::MIN; Cause::ALL.len()],
+        last_seen: Default::default(),
     };
     let mut labeller = Labeller {
         case,
         naming,
-        last_submission: last_submission(case),
         labels,
         holds: RuleList::new(|rule| rule.holds),
         slow_calls: RuleList::new(|rule| rule.slow_call),
@@ -99,27 +96,23 @@ pub fn label(case: &Case, naming: Naming) -> Labels {
             // An earlier cause may own the operation's time, and this one's fix still applies.
             labels.present[cause as usize] |= extra > 0;
             let (node, seen) = (graph.op_node(op), &mut labels.last_seen[cause as usize]);
-            *seen = (*seen).max(graph.end(node));
+            *seen = (*seen).max(graph.owns(node).then(|| graph.end(node)));
             if extra > 0 && labels.costs[node.index()].is_none() && is_chosen(case, node) {
                 labels.set_cost(case, node, cause, extra);
             }
         }
     }
-    let mut see = |cause: Cause, node| {
+    let mut see = |cause: Cause, own_end: Option<Ns>| {
         labels.present[cause as usize] = true;
-        labels.last_seen[cause as usize] = labels.last_seen[cause as usize].max(graph.end(node));
+        labels.last_seen[cause as usize] = labels.last_seen[cause as usize].max(own_end);
     };
+    let own_end = |node| graph.owns(node).then(|| graph.end(node));
     for node in shape.nodes() {
-        let waits = graph.edges(node).map(|(id, _)| labels.edges[id.index()]);
-        waits.chain([labels.costs[node.index()]]).flatten().for_each(|cause| see(cause, node));
+        let (waits, end) = (shape.edges(node).map(|id| labels.edges[id.index()]), own_end(node));
+        waits.chain([labels.costs[node.index()]]).flatten().for_each(|cause| see(cause, end));
     }
-    labels.stalls.iter().for_each(|(&node, &cause)| see(cause, node));
+    labels.stalls.iter().for_each(|(&node, &cause)| see(cause, own_end(node)));
     labels
-}
-
-fn last_submission(case: &Case) -> Ns {
-    let submitted = |op: &Op| op.call.map_or(op.start, |call| case.trace.calls[call].end);
-    case.scope.ops(case.trace).map(|(_, op)| submitted(op)).max().unwrap_or(Ns::MAX)
 }
 
 /// Whose time a quick call is, and the short pause before it.
@@ -194,7 +187,7 @@ impl Labeller<'_, '_> {
                     case,
                     node,
                     cause,
-                    case.observed.length_within(graph.interval(node)),
+                    case.whole.observed.length_within(graph.interval(node)),
                 );
             }
             _ => {}
@@ -202,17 +195,17 @@ impl Labeller<'_, '_> {
     }
 
     fn is_in_episode(&self, thread: ThreadId, time: Ns) -> bool {
-        self.naming == Naming::ByFix && self.case.host.episode_at(thread, time).is_some()
+        self.naming == Naming::ByFix && self.case.whole.host.episode_at(thread, time).is_some()
     }
 
     fn pause(&mut self, node: NodeId, id: EdgeId) -> Option<Cause> {
         let (case, graph) = (self.case, &self.case.graph);
         let pause @ Pause { thread, interval } = case.pause_of(node, id)?;
-        let inside = case.observed.length_within(interval);
+        let inside = case.whole.observed.length_within(interval);
         if inside == 0 || !case.scope.contains_process(case.trace.threads[thread].process) {
             return None;
         }
-        if self.naming == Naming::ByFix && interval.start >= self.last_submission {
+        if self.naming == Naming::ByFix && interval.start >= case.whole.last_submission {
             return None;
         }
         let (cause, time) = match interval.duration() {
@@ -247,6 +240,11 @@ impl Labeller<'_, '_> {
         let plain =
             wait.unwrap_or(if kind.is_wait() { Cause::WakeUp } else { ordinary(case, call) });
         let (cause, cost) = claim.unwrap_or((plain, interval.duration()));
-        self.labels.set_cost(case, node, cause, cost.min(case.observed.length_within(interval)));
+        self.labels.set_cost(
+            case,
+            node,
+            cause,
+            cost.min(case.whole.observed.length_within(interval)),
+        );
     }
 }

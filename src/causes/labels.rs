@@ -17,8 +17,8 @@ pub struct Labels {
     pub stalls: FxHashMap<NodeId, Cause>,
     /// Whether anything bears the cause's label.
     pub present: PerCause<bool>,
-    /// When the last node that waits for it, or that it lengthens, ends.
-    pub last_seen: PerCause<Ns>,
+    /// When the last of the piece's own nodes that waits for it, or that it lengthens, ends.
+    pub last_seen: PerCause<Option<Ns>>,
 }
 
 impl Labels {
@@ -58,33 +58,50 @@ impl Labels {
         self.stalls.iter().map(|(&node, &cause)| (node, cause))
     }
 
-    /// Every place where the cause took time, on the critical path or off it.
-    pub fn losses(&self, case: &Case, cause: Cause, mut visit: impl FnMut(Loss)) {
+    /// Every place where the cause took time from one of the piece's own nodes, on the critical
+    /// path or off it.
+    pub fn losses(&self, case: &Case, cause: Cause, visit: impl FnMut(Loss)) {
+        if self.present[cause as usize] {
+            self.each_loss(case, |other| other == cause, visit);
+        }
+    }
+
+    pub fn each_loss(
+        &self,
+        case: &Case,
+        is_wanted: impl Fn(Cause) -> bool,
+        mut visit: impl FnMut(Loss),
+    ) {
         let graph = &case.graph;
-        let mut report = |node, kind, interval: Interval| {
-            if interval.duration() > 0 {
+        let mut report = |cause, node, kind, interval: Interval| {
+            if interval.duration() > 0 && graph.owns(node) {
                 visit(Loss { cause, node, kind, interval });
             }
         };
-        for node in graph.shape.nodes().take_while(|_| self.present[cause as usize]) {
-            if let Some(id) = graph.binding(node).filter(|&edge| self.edge(edge) == Some(cause)) {
+        for node in graph.shape.nodes() {
+            if let Some(id) = graph.binding(node)
+                && let Some(cause) = self.edge(id).filter(|&it| is_wanted(it))
+            {
                 let (edge, ready) = (graph.edge(id), graph.start(node) - graph.stall(node));
                 match self.holds(id, edge.kind) {
-                    true => report(node, LossKind::Held(id), graph.held(node, id)),
-                    false => {
-                        report(node, LossKind::Gap(id), Interval::new(graph.end(edge.from), ready))
-                    }
+                    true => report(cause, node, LossKind::Held(id), graph.held(node, id)),
+                    false => report(
+                        cause,
+                        node,
+                        LossKind::Gap(id),
+                        Interval::new(graph.end(edge.from), ready),
+                    ),
                 }
             }
-            if self.cost_cause(node) == Some(cause) {
+            if let Some(cause) = self.cost_cause(node).filter(|&it| is_wanted(it)) {
                 let (start, cost) = (graph.start(node), self.cost(case, node).map_or(0, |c| c.1));
-                report(node, LossKind::Cost, Interval::new(start, start + cost));
+                report(cause, node, LossKind::Cost, Interval::new(start, start + cost));
             }
         }
-        let mut stalled = Vec::from_iter(self.stalls().filter(|&(_, other)| other == cause));
+        let mut stalled = Vec::from_iter(self.stalls().filter(|&(_, cause)| is_wanted(cause)));
         stalled.sort_unstable();
-        for (node, _) in stalled {
-            report(node, LossKind::Stall, graph.stalled(node));
+        for (node, cause) in stalled {
+            report(cause, node, LossKind::Stall, graph.stalled(node));
         }
     }
 

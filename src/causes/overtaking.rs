@@ -3,18 +3,19 @@
 
 use crate::graph::{Anchor, Dependency, Graph, NodeId, Plan};
 use crate::replay::{Schedule, replay};
+use crate::trace::Ns;
 
 /// Each round frees a request up to its next wait.
 const ROUNDS: usize = 3;
 
 /// Replays with each stream in the order in which the replay itself submits.
-pub fn replay_requests(graph: &Graph, plan: &Plan) -> Schedule {
-    let (mut plan, mut schedule) = (plan.clone(), replay(&graph.shape, plan));
+pub fn replay_requests(graph: &Graph, plan: &Plan, settled: &[(NodeId, Ns)]) -> Schedule {
+    let (mut plan, mut schedule) = (plan.clone(), replay(&graph.shape, plan, settled));
     for _ in 0..ROUNDS {
         if !overtake(graph, &mut plan, &schedule) {
             break;
         }
-        schedule = replay(&graph.shape, &plan);
+        schedule = replay(&graph.shape, &plan, settled);
     }
     schedule
 }

@@ -3,17 +3,20 @@
 use std::collections::BTreeMap;
 
 use super::blame::{Blame, Tally, Target};
-use super::fix::Fix;
+use super::census::{Functions, Losses, Witness};
+use super::gain::Edit;
 use super::host::{self, Reason, Sign};
-use super::loss::{Loss, LossKind, Pause};
+use super::loss::{LossKind, Pause};
 use super::path::largest_first;
+use super::piece::Piece;
 use super::reasons::{self, Evidence};
+use super::replays::Replays;
 use super::rule::Advice;
 use super::rules::launch_bound;
 use super::sites::SiteId;
 use super::{Actor, Analysis, Cause, CriticalPath, Incident};
 use crate::graph::Dependency;
-use crate::trace::{CallId, CallKind, Frame, Id, Interval, Ns, OpId, RangeKind, StackId, ThreadId};
+use crate::trace::{CallId, CallKind, Frame, Interval, Ns, OpId, RangeKind, StackId, ThreadId};
 
 #[derive(Clone, Debug)]
 pub struct Part {
@@ -79,28 +82,88 @@ fn totals<K: Ord + Copy>(times: impl Iterator<Item = (K, Ns)>) -> Vec<(K, Ns)> {
     largest_first(totals.into_iter())
 }
 
+/// Where a cause's time on a path goes, and the loss that stands for it.
+struct Account<'p> {
+    cause: Cause,
+    target: Target,
+    /// Those of the reason, if there is one.
+    tallies: Tallies<'p>,
+    reason: Option<Reason>,
+    sites: Vec<SiteId>,
+    /// The tally of the first line.
+    first: Option<&'p Tally>,
+    typical: Typical,
+    /// The time that the fix would leave of the path.
+    left: Ns,
+}
+
+struct Typical {
+    worst: Witness,
+    /// How many calls of its function lost time, and whether they lost most of it.
+    count: usize,
+    is_most: bool,
+}
+
 impl Analysis<'_> {
     /// `left` is the time that the fix would leave of the path.
     pub(super) fn part(
         &self,
-        cause: Cause,
-        target: Target,
+        replays: &Replays,
+        edit @ (cause, target): Edit,
         mut tallies: Tallies,
         left: Ns,
     ) -> Option<Part> {
-        let (trace, case) = (self.trace(), &self.case);
+        let functions = Some(replays.functions(edit)).filter(|_| !replays.has_guessed())?;
         let all: Ns = tallies.iter().map(|(_, tally)| tally.time).sum();
         let reasons = totals(tallies.iter().map(|(blame, tally)| (blame.task.reason, tally.time)));
         let reason = reasons.first().filter(|(_, time)| 2 * time >= all).and_then(|it| it.0);
         tallies.retain(|(blame, _)| reason.is_none() || blame.task.reason == reason);
-        let lost: Ns = tallies.iter().map(|(_, tally)| tally.time).sum();
         let by_site = totals(tallies.iter().map(|(blame, tally)| (blame.site, tally.time)));
         let notable = by_site.iter().filter(|(_, time)| 10 * time >= by_site[0].1).take(3);
-        let mut sites = Vec::from_iter(notable.filter_map(|&(site, _)| site));
+        let sites = Vec::from_iter(notable.filter_map(|&(site, _)| site));
         let first = tallies.iter().find(|(blame, _)| blame.site == sites.first().copied());
         let first = first.or(tallies.first()).map(|(_, tally)| *tally);
-        let worst = first.map(|tally| tally.worst).or_else(|| self.any_loss(cause))?;
-        let (worst, count, is_most) = self.typical(worst, target);
+        let worst = first.map(|it| it.worst).or(self.survey().census.longest[cause as usize])?;
+        let typical = self.typical(worst, functions);
+        let account = Account { cause, target, tallies, reason, sites, first, typical, left };
+        Some(self.in_piece(account.typical.worst.piece, |piece| piece.part(account)))
+    }
+
+    /// If another function loses several times as much as that of the worst loss, it is the one to
+    /// tell of.
+    fn typical(&self, worst: Witness, Functions(mut functions): Functions) -> Typical {
+        let (own_time, own_count) =
+            functions.get(&worst.api).map_or((0, 0), |it| (it.time, it.count));
+        let total: Ns = functions.values().map(|it| it.time).sum();
+        // Calls and pauses off the critical path cost nothing, however many there are.
+        let is_stall = worst.loss.kind == LossKind::Stall;
+        // Any call may be the slowest among a step's launches, but the finding is about those.
+        // Likewise the longest gap may be before a copy, but a graph closes those between kernels.
+        let is_pace = matches!(worst.loss.cause, Cause::LaunchBound | Cause::Dispatch);
+        let sets_pace = |kind: CallKind| match worst.loss.cause {
+            Cause::Dispatch => kind == CallKind::Launch,
+            _ => kind.submits(),
+        };
+        let apis = &self.trace().apis;
+        functions.retain(|api, _| !is_pace || api.is_some_and(|id| sets_pace(apis[id].kind)));
+        match functions.into_values().max_by_key(|it| it.time) {
+            Some(Losses { time, count, longest })
+                if is_stall && time > 3 * own_time || is_pace && longest.api != worst.api =>
+            {
+                Typical { worst: longest, count, is_most: 2 * time >= total }
+            }
+            _ => Typical { worst, count: own_count.max(1), is_most: 2 * own_time >= total },
+        }
+    }
+}
+
+impl Piece<'_> {
+    /// This is the piece of the account's typical loss.
+    fn part(&self, account: Account) -> Part {
+        let Account { cause, target, tallies, reason, mut sites, first, typical, left } = account;
+        let Typical { worst: Witness { loss: worst, .. }, count, is_most } = typical;
+        let (trace, case, graph) = (self.case.trace, &self.case, &self.case.graph);
+        let lost: Ns = tallies.iter().map(|(_, tally)| tally.time).sum();
         let call = case.culprit_of(&worst);
         if sites.is_empty() {
             sites.extend(case.site_of(worst.node, worst.kind));
@@ -136,12 +199,12 @@ impl Analysis<'_> {
         let stacks = tallies.iter().flat_map(|(blame, tally)| {
             tally.by_stack.iter().map(|(&stack, &time)| (stack, blame.site, time))
         });
-        Some(Part {
+        Part {
             cause,
             reason,
             summary: summary.unwrap_or(cause.summary()),
             under: self.under(stacks, reason.is_some(), lost),
-            sites: sites.into_iter().map(|site| *case.sites.frame(site)).collect(),
+            sites: sites.into_iter().map(|site| *case.whole.sites.frame(site)).collect(),
             is_borrowed,
             function: call.map(|call| trace.api(call).name.clone()),
             count,
@@ -151,8 +214,8 @@ impl Analysis<'_> {
                 && (!has_own_line || is_borrowed),
             instance: Instance {
                 interval: worst.interval,
-                call,
-                op: case.graph.op(worst.node),
+                call: call.map(|call| graph.whole_call(call)),
+                op: graph.op(worst.node).map(|op| graph.whole_op(op)),
                 subject: self.actor(worst.node),
                 incident: self.incident(&worst),
                 operator: around(moment, RangeKind::Operator),
@@ -165,7 +228,7 @@ impl Analysis<'_> {
             fix,
             assumes,
             alone: None,
-        })
+        }
     }
 
     /// The functions that have a tenth of the time or more, at most three.
@@ -175,9 +238,9 @@ impl Analysis<'_> {
         is_sampled: bool,
         lost: Ns,
     ) -> Vec<(String, f64)> {
-        let (trace, mut times) = (self.trace(), BTreeMap::<String, Ns>::new());
+        let (trace, mut times) = (self.case.trace, BTreeMap::<String, Ns>::new());
         for (stack, site, time) in stacks {
-            let site = site.map(|site| self.case.sites.frame(site));
+            let site = site.map(|site| self.case.whole.sites.frame(site));
             if let Some(label) = host::function_under(trace, &trace.stacks[stack], site, is_sampled)
             {
                 *times.entry(label).or_default() += time;
@@ -188,70 +251,15 @@ impl Analysis<'_> {
         notable.map(|(label, time)| (label.clone(), crate::units::share(time, lost))).collect()
     }
 
-    pub(super) fn any_loss(&self, cause: Cause) -> Option<Loss> {
-        let mut worst = None::<Loss>;
-        self.labels.losses(&self.case, cause, |loss| {
-            if worst.is_none_or(|worst| loss.interval.duration() > worst.interval.duration()) {
-                worst = Some(loss);
-            }
-        });
-        worst
-    }
-
-    /// The worst loss, the number of calls of its function that lost time, and whether they lost
-    /// most of it. If another function loses several times as much, it is the one to tell of.
-    fn typical(&self, worst: Loss, target: Target) -> (Loss, usize, bool) {
-        let (trace, case) = (self.trace(), &self.case);
-        let api = |loss: &Loss| case.culprit_of(loss).map(|call| trace.calls[call].api);
-        let fix = Fix { case, labels: &self.labels, cause: worst.cause, target };
-        let mut seen = vec![false; trace.calls.len()];
-        let mut functions = BTreeMap::from([(api(&worst), (0, 0, worst))]);
-        let hull = Some(self.rounds().steady).filter(|_| target != Target::Once);
-        self.labels.losses(case, worst.cause, |loss| {
-            let culprit = case.culprit_of(&loss);
-            let counts = hull.is_none_or(|hull| hull.intersection(loss.interval).duration() > 0);
-            if counts && fix.has_share(&loss) {
-                let (time, count, longest) = functions.entry(api(&loss)).or_insert((0, 0, loss));
-                *time += loss.interval.duration();
-                *count += usize::from(
-                    culprit.is_none_or(|call| !std::mem::replace(&mut seen[call.index()], true)),
-                );
-                if loss.interval.duration() > longest.interval.duration() {
-                    *longest = loss;
-                }
-            }
-        });
-        let (own_time, own_count, _) = functions[&api(&worst)];
-        let total: Ns = functions.values().map(|(time, ..)| time).sum();
-        // Calls and pauses off the critical path cost nothing, however many there are.
-        let is_stall = worst.kind == LossKind::Stall;
-        // Any call may be the slowest among a step's launches, but the finding is about those.
-        // Likewise the longest gap may be before a copy, but a graph closes those between kernels.
-        let is_pace = matches!(worst.cause, Cause::LaunchBound | Cause::Dispatch);
-        let sets_pace = |kind: CallKind| match worst.cause {
-            Cause::Dispatch => kind == CallKind::Launch,
-            _ => kind.submits(),
-        };
-        functions.retain(|api, _| !is_pace || api.is_some_and(|id| sets_pace(trace.apis[id].kind)));
-        match functions.into_values().max_by_key(|(time, ..)| *time) {
-            Some((time, count, longest))
-                if is_stall && time > 3 * own_time || is_pace && api(&longest) != api(&worst) =>
-            {
-                (longest, count, 2 * time >= total)
-            }
-            _ => (worst, own_count.max(1), 2 * own_time >= total),
-        }
-    }
-
     /// The outermost operator, which is the one that the user called, or the innermost annotation.
     fn surrounding(&self, thread: ThreadId, time: Interval, kind: RangeKind) -> Option<String> {
-        let trace = self.trace();
+        let trace = self.case.trace;
         let begun =
             &trace.ranges[..trace.ranges.partition_point(|range| range.start <= time.start)];
         let mut around =
             begun.iter().filter(|r| r.kind == kind && r.thread == thread && r.end >= time.end);
         let range = if kind == RangeKind::Operator { around.next() } else { around.next_back() };
         let name = &*trace.texts[range?.name];
-        (self.scope().filter.range.as_deref() != Some(name)).then(|| name.to_owned())
+        (self.case.scope.filter.range.as_deref() != Some(name)).then(|| name.to_owned())
     }
 }

@@ -2,13 +2,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::blame::{Blame, Tally};
+use super::Cause;
+use super::blame::{Blame, Share, Tally};
 use super::cause::PerCause;
+use super::census::Witness;
 use super::loss::{Loss, LossKind};
-
-use super::{Analysis, Cause};
+use super::piece::Piece;
 use crate::graph::{Dependency, EdgeId, Leg, NodeId};
-use crate::trace::{Direction, Interval, Ns, OpId, Work, WorkId};
+use crate::trace::{Direction, Interval, Ns, Work, WorkId};
 
 /// What the critical path was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,14 +80,6 @@ impl CriticalPath {
         largest_first(Activity::ALL.into_iter().zip(self.by_activity))
     }
 
-    /// Adds to the totals by activity and by cause.
-    pub(super) fn add_times(&mut self, other: &Self, weight: f64) {
-        let own = self.by_activity.iter_mut().chain(&mut self.by_cause);
-        for (time, more) in own.zip(other.by_activity.iter().chain(&other.by_cause)) {
-            *time += (*more as f64 * weight) as Ns;
-        }
-    }
-
     pub fn lost(&self, cause: Cause) -> Ns {
         self.by_cause[cause as usize]
     }
@@ -103,76 +96,69 @@ pub fn largest_first<K: Ord + Copy>(times: impl Iterator<Item = (K, Ns)>) -> Vec
     times
 }
 
-impl Analysis<'_> {
-    pub fn critical_path(&self) -> CriticalPath {
-        let mut path = CriticalPath::default();
-        self.charge_within(self.scope().span.hull(), None, &mut path);
-        path
+/// A wait that holds a path back. It may last beyond the piece that it was found in.
+pub(super) struct Hold {
+    witness: Witness,
+    share: Share,
+}
+
+impl Piece<'_> {
+    /// Adds the path that ends with `last`, as far as this piece knows it.
+    pub(super) fn charge(&self, last: NodeId, window: Interval, path: &mut CriticalPath) {
+        let mut holds = Vec::new();
+        self.case
+            .graph
+            .walk(last, window, |leg, time| self.charge_leg(leg, time, &mut holds, path));
     }
 
-    /// Adds the span's path within a window, which the operation `last` ends if one does.
-    pub(super) fn charge_within(
+    /// Work that ran while a wait held the path back is charged to the innermost such wait.
+    pub(super) fn charge_leg(
         &self,
-        window: Interval,
-        last: Option<OpId>,
+        leg: Leg,
+        time: Interval,
+        holds: &mut Vec<Hold>,
         path: &mut CriticalPath,
     ) {
-        let (graph, pieces) = (&self.case.graph, self.scope().span.intervals());
-        let first = pieces.partition_point(|piece| piece.end <= window.start);
-        let inside = pieces.iter().enumerate().skip(first);
-        for (index, piece) in inside.take_while(|(_, piece)| piece.start < window.end) {
-            let ending = last.filter(|_| window.end < piece.end).map(|op| graph.op_node(op));
-            if let Some(node) = ending.or(graph.path_end(index)) {
-                self.charge(node, piece.intersection(window), path);
-            }
+        let (case, graph) = (&self.case, &self.case.graph);
+        path.by_activity[self.activity(leg, time) as usize] += time.duration();
+        let mut add = |loss: Loss, witness: &dyn Fn() -> Witness, share: Share| {
+            let slices = case.whole.slice_at(time.start)..case.whole.slice_at(time.end) + 1;
+            let tally = path.by_blame.entry(share.blame(loss.cause));
+            tally.or_insert_with(|| Tally::new(witness())).add(loss, witness, &share, slices);
+            path.by_cause[loss.cause as usize] += share.time;
+        };
+        while holds.pop_if(|hold| hold.witness.loss.interval.start >= time.end).is_some() {}
+        // A call that holds a lock is at fault for holding it, not for its own duration.
+        let holds_lock = holds.last().is_some_and(|it| it.witness.loss.cause == Cause::DriverLock);
+        let own = self.own_loss(leg, time).filter(|_| !holds_lock);
+        let lost = own.map_or(0, |loss| loss.interval.duration());
+        if let Some(loss) = own.filter(|_| lost > 0) {
+            case.share_out(&loss, lost, |share| add(loss, &|| self.witness(loss), share));
         }
-    }
-
-    /// Adds the path that ends with `last`. Work that ran while a wait held the path back is
-    /// charged to the innermost such wait.
-    pub(super) fn charge(&self, last: NodeId, window: Interval, path: &mut CriticalPath) {
-        let graph = &self.case.graph;
-        let mut holds = Vec::<Loss>::new();
-        graph.walk(last, window, |leg, time| {
-            path.by_activity[self.activity(leg, time) as usize] += time.duration();
-            let mut add = |loss: Loss, lost: Ns| {
-                path.by_cause[loss.cause as usize] += lost;
-                let slices = self.case.slice_at(time.start)..self.case.slice_at(time.end) + 1;
-                self.case.share_out(&loss, lost, |share| {
-                    let tally = path.by_blame.entry(share.blame(loss.cause));
-                    tally.or_insert_with(|| Tally::new(loss)).add(loss, &share, slices.clone());
-                });
-            };
-            while holds.pop_if(|hold| hold.interval.start >= time.end).is_some() {}
-            // A call that holds a lock is at fault for holding it, not for its own duration.
-            let holds_lock = holds.last().is_some_and(|hold| hold.cause == Cause::DriverLock);
-            let own = self.own_loss(leg, time).filter(|_| !holds_lock);
-            let lost = own.map_or(0, |loss| loss.interval.duration());
-            own.filter(|_| lost > 0).inspect(|&loss| add(loss, lost));
-            match leg {
-                Leg::Running(node) if lost < time.duration() => {
-                    if let Some(op) = graph.op(node) {
-                        *path.by_work.entry(self.trace().ops[op].work).or_default() +=
-                            time.duration();
-                    }
-                    if let Some(&hold) = holds.last() {
-                        add(
-                            hold,
-                            hold.interval.intersection(time).duration().min(time.duration() - lost),
-                        );
-                    }
+        match leg {
+            Leg::Running(node) if lost < time.duration() => {
+                if let Some(&Hold { witness, share }) = holds.last() {
+                    let held = witness.loss.interval.intersection(time).duration();
+                    add(
+                        witness.loss,
+                        &|| witness,
+                        Share { time: held.min(time.duration() - lost), ..share },
+                    );
                 }
-                Leg::Following(node, edge) if self.labels.holds(edge, graph.edge(edge).kind) => {
-                    holds.extend(self.labels.edge(edge).map(|cause| Loss {
-                        cause,
-                        node,
-                        kind: LossKind::Held(edge),
-                        interval: self.held_on_path(node, edge),
-                    }));
+                if let Some(op) = graph.op(node) {
+                    *path.by_work.entry(case.trace.ops[op].work).or_default() += time.duration();
                 }
-                _ => {}
             }
-        });
+            Leg::Following(node, edge) if self.labels.holds(edge, graph.edge(edge).kind) => {
+                if let Some(cause) = self.labels.edge(edge) {
+                    let (kind, interval) = (LossKind::Held(edge), self.held_on_path(node, edge));
+                    let witness = self.witness(Loss { cause, node, kind, interval });
+                    // Only a pause has more than one share.
+                    case.share_out(&witness.loss, 0, |share| holds.push(Hold { witness, share }));
+                }
+            }
+            _ => {}
+        }
     }
 
     /// A path leaves the host at the last of a run of launches that a full queue paced, and that
@@ -224,7 +210,7 @@ impl Analysis<'_> {
     }
 
     fn activity(&self, leg: Leg, time: Interval) -> Activity {
-        let (trace, graph) = (self.trace(), &self.case.graph);
+        let (trace, graph) = (self.case.trace, &self.case.graph);
         match leg {
             Leg::Running(node) => match graph.op(node).map(|op| trace.work(op)) {
                 Some(_) if graph.op(node).is_some_and(|op| self.case.is_collective(op)) => {
@@ -246,7 +232,8 @@ impl Analysis<'_> {
                 _ => Activity::Latency,
             },
             Leg::Beyond(_) => {
-                let is_last = trace.ops.last().is_some_and(|op| op.end <= time.start);
+                let is_last =
+                    self.case.whole.trace.ops.last().is_some_and(|op| op.end <= time.start);
                 match is_last && !trace.is_blind_during(time) {
                     true => Activity::Teardown,
                     false => Activity::HostCode,

@@ -1,18 +1,14 @@
 //! Chooses which fixes to replay, and which of them are findings.
 
-use rayon::prelude::*;
-
 use super::blame::Target;
+use super::fix::Variant;
 use super::gain::edits;
 use super::pace::Outcome;
+use super::replays::Replays;
 use super::rule::Depth;
 use super::{Analysis, Cause, CriticalPath, WORTH_FIXING};
 use crate::trace::Ns;
 
-/// Each replay takes its own copy of the plan, so only so many run at once.
-const AT_ONCE: usize = 2;
-/// Past this many nodes memory matters more than time, and replays take turns.
-const LARGE: usize = 4_000_000;
 const MOST_CAUSES: usize = 8;
 const MOST_PAID_ONCE: usize = 4;
 
@@ -53,8 +49,9 @@ impl Trial {
 }
 
 /// Ranks by the steps' time, by the p99 of requests, or by the span where there is no loop.
-pub struct Ranking<'a, 't> {
-    pub(super) analysis: &'a Analysis<'t>,
+pub struct Ranking<'a> {
+    pub(super) analysis: &'a Analysis<'a>,
+    replays: &'a Replays<'a>,
     pub(super) path: &'a CriticalPath,
     /// What gains are measured against.
     span: Ns,
@@ -64,26 +61,19 @@ pub struct Ranking<'a, 't> {
     pub trials: Vec<Trial>,
 }
 
-impl<'a, 't> Ranking<'a, 't> {
-    pub fn new(analysis: &'a Analysis<'t>, path: &'a CriticalPath, baseline: Outcome) -> Self {
-        let graph = &analysis.case.graph;
-        let without_stalls = || {
-            let mut plan = graph.plan.clone();
-            let stalled = Vec::from_iter(analysis.labels.stalls());
-            stalled
-                .iter()
-                .for_each(|&(node, _)| plan.advance(&graph.shape, node, graph.stall(node)));
-            (!stalled.is_empty()).then(|| analysis.run(plan).span_ns)
-        };
-        let unmodelled_ns =
-            without_stalls().map_or(0, |modelled| (baseline.span_ns - modelled).max(0));
+impl<'a> Ranking<'a> {
+    pub fn new(replays: &'a Replays<'a>, path: &'a CriticalPath, baseline: Outcome) -> Self {
+        let analysis = replays.analysis;
+        let without_stalls = || replays.outcomes(&[Variant::WithoutStalls])[0].span_ns;
+        let modelled = analysis.survey().census.has_stalls.then(without_stalls);
+        let unmodelled_ns = modelled.map_or(0, |modelled| (baseline.span_ns - modelled).max(0));
         // Seconds of start-up must not make the rest's faults look too small to mention.
         let (span, on_path) = match analysis.rounds().requests {
             Some(_) => (baseline.steady_ns, path.length()),
             None => [analysis.scope().clip(analysis.rounds().steady); 2].into(),
         };
         let mut ranking =
-            Self { analysis, path, span, baseline, unmodelled_ns, trials: Vec::new() };
+            Self { analysis, replays, path, span, baseline, unmodelled_ns, trials: Vec::new() };
         // A fix gains at most about the time that its cause has on the critical path.
         let costly = path
             .causes()
@@ -127,6 +117,8 @@ impl<'a, 't> Ranking<'a, 't> {
             path.causes().into_iter().filter(|&(cause, lost)| lost >= least && counts(cause));
         let fixes = costly.take(MOST_PAID_ONCE).map(|(cause, _)| (vec![cause], Target::Once));
         let mut trials = self.run(fixes.collect());
+        // No piece from the steady state can tell what these gain.
+        trials.iter().for_each(|it| self.replays.anticipate_functions((it.causes[0], it.target)));
         trials.retain(|trial| self.baseline.span_ns - trial.outcome.span_ns >= least);
         trials
     }
@@ -137,7 +129,7 @@ impl<'a, 't> Ranking<'a, 't> {
         const TRIED: usize = 2;
         let is_wait = |it: &&Trial| it.causes == [Cause::HostWork];
         let Some(wait) =
-            self.trials.iter().find(is_wait).filter(|_| self.analysis.producers.exist())
+            self.trials.iter().find(is_wait).filter(|_| self.analysis.survey().producers.exist())
         else {
             return;
         };
@@ -148,7 +140,7 @@ impl<'a, 't> Ranking<'a, 't> {
         let hidden =
             self.path.causes().into_iter().filter(is_hidden).take(TRIED).map(|(cause, _)| {
                 let both = self
-                    .analysis
+                    .replays
                     .outcome(&[(Cause::HostWork, wait.target), (cause, Target::Everywhere)]);
                 (wait.outcome.steady_ns - both.steady_ns, cause)
             });
@@ -179,7 +171,7 @@ impl<'a, 't> Ranking<'a, 't> {
     }
 
     fn outcome(&self, causes: &[Cause]) -> Outcome {
-        self.analysis.outcome(&edits(causes, Target::Everywhere))
+        self.replays.outcome(&edits(causes, Target::Everywhere))
     }
 
     fn gain_alone(&self, cause: Cause) -> Ns {
@@ -190,14 +182,13 @@ impl<'a, 't> Ranking<'a, 't> {
     }
 
     pub(super) fn run(&self, fixes: Vec<(Vec<Cause>, Target)>) -> Vec<Trial> {
-        let analysis = self.analysis;
-        let trial = |(causes, target): &(Vec<Cause>, Target)| {
-            Trial::new(causes.clone(), *target, analysis.outcome(&edits(causes, *target)))
-        };
-        let is_large = analysis.case.graph.shape.node_count() > LARGE;
+        let variant =
+            |(causes, target): &(Vec<Cause>, Target)| Variant::fixed(&edits(causes, *target));
+        let outcomes = self.replays.outcomes(&Vec::from_iter(fixes.iter().map(variant)));
         fixes
-            .chunks(if is_large { 1 } else { AT_ONCE })
-            .flat_map(|chunk| chunk.par_iter().map(trial).collect::<Vec<_>>())
+            .into_iter()
+            .zip(outcomes)
+            .map(|((causes, at), it)| Trial::new(causes, at, it))
             .collect()
     }
 
@@ -212,11 +203,12 @@ impl<'a, 't> Ranking<'a, 't> {
     /// Finds the causes that hide each other: together they gain clearly more than one by one.
     fn combine(&mut self) {
         // What is over early in a loop hides nothing in the rest of it.
-        let Analysis { case, labels, .. } = self.analysis;
+        let (whole, census) = (&self.analysis.whole, &self.analysis.survey().census);
         let lasts = |cause: Cause| {
-            let last = labels.last_seen[cause as usize];
-            last > case.rounds.steady.start
-                && (case.rounds.steps.is_none() || case.slice_at(last) > 2)
+            census.last_seen[cause as usize].is_some_and(|last| {
+                last > whole.rounds.steady.start
+                    && (whole.rounds.steps.is_none() || whole.slice_at(last) > 2)
+            })
         };
         let may_hide = |cause: &Cause| {
             let is_structural = cause.rule().depth < Depth::Ordinary || *cause == Cause::OneStream;
@@ -283,7 +275,7 @@ impl<'a, 't> Ranking<'a, 't> {
             let overlaps = |&other: &usize| {
                 let other = &self.trials[other];
                 let both = [general, other].map(|it| edits(&it.causes, it.target)).concat();
-                let both = self.analysis.outcome(&both);
+                let both = self.replays.outcome(&both);
                 general.outcome.steady_ns - both.steady_ns < self.gain(other) / 2
             };
             match rival.filter(overlaps) {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Analysis;
+use super::piece::Piece;
 use super::rules::small_readback::is_small_readback;
 use crate::graph::Dependency;
 use crate::trace::{CallId, Id, Ns, OpId, StreamId};
@@ -28,12 +29,33 @@ impl Readbacks {
     pub fn gap_ns(&self) -> Ns {
         self.wake_up_ns + self.host_ns + self.launch_ns
     }
+
+    fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.followed += other.followed;
+        self.wake_up_ns += other.wake_up_ns;
+        self.host_ns += other.host_ns;
+        self.launch_ns += other.launch_ns;
+    }
 }
 
 impl Analysis<'_> {
     /// Longest total gap first.
     pub fn readbacks(&self) -> Vec<Readbacks> {
-        let (trace, scope, graph) = (self.trace(), self.scope(), &self.case.graph);
+        let mut rows = BTreeMap::<_, Readbacks>::new();
+        for &more in &self.survey().census.readbacks {
+            rows.entry((more.stream, more.bytes)).and_modify(|row| row.add(more)).or_insert(more);
+        }
+        let mut rows = Vec::from_iter(rows.into_values());
+        rows.sort_by_key(|row| -row.gap_ns());
+        rows
+    }
+}
+
+impl Piece<'_> {
+    /// A readback counts in the piece that owns it, and its gap in the one that owns the next work.
+    pub(super) fn readbacks(&self) -> Vec<Readbacks> {
+        let (trace, scope, graph) = (self.case.trace, self.case.scope, &self.case.graph);
         let mut first_wait = vec![None::<CallId>; trace.ops.len()];
         for call in trace.calls.ids().rev() {
             for (_, edge) in
@@ -54,13 +76,14 @@ impl Analysis<'_> {
         let mut rows = BTreeMap::<(StreamId, u64), Readbacks>::new();
         let mut open = vec![None::<(OpId, CallId, u64)>; trace.streams.len()];
         for (id, op) in scope.ops(trace) {
+            let is_own = graph.owns(graph.op_node(id));
             if let Some((copy, wait, bytes)) = open[op.stream.index()].take() {
                 let (ended, row) = (
                     trace.ops[copy].end,
                     rows.get_mut(&(op.stream, bytes)).expect("it was counted"),
                 );
                 let gap = crate::trace::Interval::new(ended, op.start);
-                if scope.clip(gap) == gap.duration() {
+                if is_own && scope.clip(gap) == gap.duration() {
                     let within = |time: Ns| time.min(op.start).max(ended);
                     let returned = within(trace.calls[wait].end);
                     let called = within(op.call.map_or(op.start, |call| trace.calls[call].start))
@@ -83,12 +106,10 @@ impl Analysis<'_> {
                     host_ns: 0,
                     launch_ns: 0,
                 };
-                rows.entry((stream, bytes)).or_insert(empty).count += 1;
+                rows.entry((stream, bytes)).or_insert(empty).count += usize::from(is_own);
                 open[stream.index()] = Some((id, wait, bytes));
             }
         }
-        let mut rows = Vec::from_iter(rows.into_values());
-        rows.sort_by_key(|row| -row.gap_ns());
-        rows
+        rows.into_values().filter(|row| row.count + row.followed > 0).collect()
     }
 }

@@ -1,6 +1,7 @@
 //! What a cause's file provides. A rule is shown each thing that cost time, and says whether it
 //! has the evidence to claim it.
 
+use super::background::Background;
 use super::case::Case;
 use super::fix::Fix;
 use super::loss::{Loss, Pause};
@@ -30,7 +31,7 @@ pub struct Rule {
     pub advice: fn(&Case, &Loss) -> Advice,
     pub remedy: Remedy,
     /// Why this trace cannot show the cause, or not all of it.
-    pub blind_spot: fn(&Case) -> Option<&'static str>,
+    pub blind_spot: fn(&Background) -> Option<&'static str>,
     pub explanation: Explanation,
 }
 

@@ -4,9 +4,13 @@
 use rustc_hash::FxHashMap;
 
 use super::loss::{Loss, LossKind};
+use super::piece::Piece;
+use super::sites::SiteId;
 use super::{Analysis, Cause};
 use crate::graph::{Dependency, Node};
-use crate::trace::{CallId, Id, Interval, MICROSECOND, Ns, OpId, StreamKind, Work};
+use crate::trace::{
+    ApiId, CallId, Id, Interval, MICROSECOND, Ns, OpId, StreamId, StreamKind, Work, WorkId,
+};
 
 /// Shorter waits are lost in the latencies around them.
 const LEAST_WAIT: Ns = 20 * MICROSECOND;
@@ -35,55 +39,70 @@ pub struct Serialization {
     pub total_ns: Ns,
 }
 
+/// The cause, the function and its line, its own work, and the stream that waited.
+type Kind = (Cause, ApiId, Option<SiteId>, Option<WorkId>, StreamId);
+
+#[derive(Default)]
+pub struct Serializations(FxHashMap<Kind, Serialization>);
+
+impl Serializations {
+    /// The others are of an earlier piece.
+    pub fn add(&mut self, earlier: Self) {
+        let later = std::mem::replace(self, earlier);
+        later.0.into_iter().for_each(|(kind, row)| self.count(kind, row));
+    }
+
+    /// Of equally bad cases, the first stays the worst.
+    fn count(&mut self, kind: Kind, more: Serialization) {
+        let row = self.0.entry(kind).or_insert(Serialization { count: 0, total_ns: 0, ..more });
+        let worst = if more.worst.duration() > row.worst.duration() { more } else { *row };
+        *row = Serialization {
+            count: row.count + more.count,
+            total_ns: row.total_ns + more.total_ns,
+            ..worst
+        };
+    }
+}
+
 impl Analysis<'_> {
     /// Longest total first.
     pub fn serializations(&self) -> Vec<Serialization> {
-        let trace = self.trace();
-        let mut cases = Vec::new();
-        for cause in IMPLICIT {
-            self.labels.losses(&self.case, cause, |loss| cases.extend(self.serialization(&loss)));
-        }
+        let mut rows = Vec::from_iter(self.survey().census.serializations.0.values().copied());
+        rows.sort_by_key(|row| (-row.total_ns, row.worst, row.waited));
+        rows
+    }
+}
+
+impl Piece<'_> {
+    /// Groups single cases, and gives them the whole trace's ids.
+    pub(super) fn serializations(&self, mut cases: Vec<Serialization>) -> Serializations {
+        let (trace, graph) = (self.case.trace, &self.case.graph);
         // A legacy operation's own wait is part of the wait of the work behind it.
         let holds_others = |case: &&Serialization| case.op != Some(case.waited);
         let told = rustc_hash::FxHashSet::from_iter(
             cases.iter().filter(holds_others).map(|case| case.call),
         );
         cases.retain(|case| holds_others(&case) || !told.contains(&case.call));
-        let mut rows = FxHashMap::<_, Serialization>::default();
+        let mut rows = Serializations::default();
         for case in cases {
-            let (own, waited) = (case.op.map(|op| trace.ops[op].work), &trace.ops[case.waited]);
-            let key = (
-                case.cause,
-                trace.calls[case.call].api,
-                self.case.sites.of(case.call),
-                own,
-                waited.stream,
-            );
-            rows.entry(key)
-                .and_modify(|row| {
-                    let worst = if case.total_ns > row.worst.duration() { case } else { *row };
-                    *row = Serialization {
-                        count: row.count + 1,
-                        total_ns: row.total_ns + case.total_ns,
-                        ..worst
-                    };
-                })
-                .or_insert(case);
+            let (api, site) = (trace.calls[case.call].api, self.case.site_of_call(case.call));
+            let own = case.op.map(|op| trace.ops[op].work);
+            rows.count((case.cause, api, site, own, trace.ops[case.waited].stream), case);
         }
-        let mut rows = Vec::from_iter(rows.into_values());
-        for row in &mut rows {
+        for row in rows.0.values_mut() {
             let is_elsewhere = |&op: &OpId| trace.ops[op].stream != trace.ops[row.waited].stream;
             let long = self.long_blocker(row.behind, row.worst).filter(is_elsewhere);
-            row.behind = long.unwrap_or(row.behind);
+            row.behind = graph.whole_op(long.unwrap_or(row.behind));
+            (row.call, row.waited) = (graph.whole_call(row.call), graph.whole_op(row.waited));
+            row.op = row.op.map(|op| graph.whole_op(op));
         }
-        rows.sort_by_key(|row| (-row.total_ns, row.worst, row.waited));
         rows
     }
 
-    fn serialization(&self, loss: &Loss) -> Option<Serialization> {
-        let (trace, graph) = (self.trace(), &self.case.graph);
+    pub(super) fn serialization(&self, loss: &Loss) -> Option<Serialization> {
+        let (trace, graph) = (self.case.trace, &self.case.graph);
         let LossKind::Held(edge) = loss.kind else { return None };
-        if loss.interval.duration() < LEAST_WAIT {
+        if loss.interval.duration() < LEAST_WAIT || !IMPLICIT.contains(&loss.cause) {
             return None;
         }
         let (call, edge) = (self.case.culprit_of(loss)?, graph.edge(edge));

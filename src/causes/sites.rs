@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::graph::Graph;
+use crate::graph::Outline;
 use crate::trace::{CallId, ForwardLines, Frame, Id, IdVec, StackId, Trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -20,8 +20,8 @@ pub struct Sites<'t> {
 }
 
 impl<'t> Sites<'t> {
-    pub fn new(graph: &Graph<'t>) -> Self {
-        let (trace, (by_call, by_stack, frames, ids)) = (graph.trace, Default::default());
+    pub fn new(outline: &Outline<'t>) -> Self {
+        let (trace, (by_call, by_stack, frames, ids)) = (outline.trace, Default::default());
         let mut sites =
             Self { trace, forward: ForwardLines::new(trace), by_call, by_stack, frames, ids };
         let lines = trace.stacks.ids().map(|id| {
@@ -36,7 +36,7 @@ impl<'t> Sites<'t> {
         let mut before = vec![None; trace.threads.len()];
         let mut samples = FxHashMap::default();
         for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
-            let deed = (call.api, graph.submitted(id).map(|op| trace.ops[op].work));
+            let deed = (call.api, outline.submitted(id).map(|op| trace.ops[op].work));
             let previous = before[call.thread.index()].replace(deed);
             let keys = [(deed, previous), (deed, None)];
             sites.by_call[id] = match call.stack {

@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use super::gain::Meter;
 use super::host::Reason;
 use super::path::largest_first;
+use super::route::Route;
 use super::sites::SiteId;
-use super::{Analysis, Cause, CriticalPath};
+use super::{Analysis, Cause};
 use crate::analysis::rounds::{Source, Steps};
 use crate::quantile::quantile;
 use crate::trace::{Frame, Interval, Ns, WorkId};
@@ -49,33 +50,51 @@ pub enum Extra {
     Work(WorkId),
 }
 
+/// The paths of slow and of typical steps or requests, each with how many it is of.
+pub struct Contrast<T> {
+    pub slow: (T, usize),
+    pub typical: (T, usize),
+}
+
+/// The steps from the quickest to the slowest, and how many of them are not slow.
+fn by_duration(durations: &[Ns]) -> (Vec<usize>, usize) {
+    let mut order = Vec::from_iter(0..durations.len());
+    order.sort_by_key(|&step| durations[step]);
+    let median = quantile(durations.iter().copied(), 50).unwrap_or(0);
+    let usual = order.partition_point(|&step| 100 * durations[step] <= SLOW_PERCENT * median);
+    (order, usual)
+}
+
 impl Analysis<'_> {
+    /// `None` where no step is slow.
+    pub(super) fn routes_of_steps(&self, steps: &Steps) -> Option<Contrast<Route>> {
+        let (order, usual) = by_duration(&steps.durations(self.scope()));
+        let (count, middle) = (order.len(), (order.len() - 1) / 2);
+        let route = |chosen: &[usize]| {
+            let windows = chosen.iter().map(|&step| {
+                let (from, to) = (steps.bounds[step], steps.bounds[step + 1]);
+                (Interval::new(from.time, to.time), to.op)
+            });
+            (self.route_within(windows), chosen.len())
+        };
+        (usual < count).then(|| Contrast {
+            slow: route(&order[usual.max(count.saturating_sub(COMPARED))..]),
+            typical: route(&order[middle.saturating_sub(COMPARED / 2).max(middle / 2)..=middle]),
+        })
+    }
+
     pub(super) fn step_times(&self, steps: &Steps, meter: &Meter) -> StepTimes {
         let durations = steps.durations(self.scope());
-        let mut order = Vec::from_iter(0..durations.len());
-        order.sort_by_key(|&step| durations[step]);
-        let times = Vec::from_iter(order.iter().map(|&step| durations[step]));
-        let (count, middle) = (order.len(), (order.len() - 1) / 2);
-        let [median_ns, p99_ns] =
-            [50, 99].map(|it| quantile(durations.iter().copied(), it).unwrap_or(0));
-        let usual = times.partition_point(|&time| 100 * time <= SLOW_PERCENT * median_ns);
-        let slow = &order[usual.max(count.saturating_sub(COMPARED))..];
-        let typical = &order[middle.saturating_sub(COMPARED / 2).max(middle / 2)..=middle];
-        let path = |chosen: &[usize]| {
-            let mut path = CriticalPath::default();
-            for &step in chosen {
-                let (from, to) = (steps.bounds[step], steps.bounds[step + 1]);
-                self.charge_within(Interval::new(from.time, to.time), to.op, &mut path);
-            }
-            (path, chosen.len())
-        };
+        let (count, (_, usual)) = (durations.len(), by_duration(&durations));
+        let [median_ns, p99_ns, worst_ns] =
+            [50, 99, 100].map(|it| quantile(durations.iter().copied(), it).unwrap_or(0));
         StepTimes {
             count,
             hull: steps.hull(),
             mean_ns: meter.recorded_ns,
             median_ns,
             p99_ns,
-            worst_ns: times[count - 1],
+            worst_ns,
             untraced_ns: meter.untraced_ns,
             tracing_ns: meter.tracing_ns,
             source: steps.source,
@@ -83,23 +102,18 @@ impl Analysis<'_> {
             nest: steps.nest.clone(),
             annotation: steps.annotation.clone(),
             slow_count: count - usual,
-            extras: if slow.is_empty() {
-                Vec::new()
-            } else {
-                self.extras(path(slow), path(typical))
-            },
+            extras: self.extras(),
         }
     }
 
-    /// Each path is that of so many steps or requests.
-    pub(super) fn extras(
-        &self,
-        slow: (CriticalPath, usize),
-        typical: (CriticalPath, usize),
-    ) -> Vec<(Extra, Ns)> {
+    /// What slow steps or requests spend more time on than typical ones, most first.
+    pub(super) fn extras(&self) -> Vec<(Extra, Ns)> {
+        let Some(Contrast { slow, typical }) = &self.survey().paths.contrast else {
+            return Vec::new();
+        };
         let mut lost = BTreeMap::<_, BTreeMap<Option<SiteId>, Ns>>::new();
         let (mut work, mut excess) = (BTreeMap::<WorkId, Ns>::new(), 0);
-        for (path, divisor) in [(slow.0, slow.1 as Ns), (typical.0, -(typical.1 as Ns))] {
+        for (path, divisor) in [(&slow.0, slow.1 as Ns), (&typical.0, -(typical.1 as Ns))] {
             excess += path.length() / divisor;
             for (blame, tally) in path.by_blame.iter().filter(|it| it.0.cause != Cause::NoRequest) {
                 let sites = lost.entry((blame.cause, blame.task.reason)).or_default();
@@ -113,7 +127,7 @@ impl Analysis<'_> {
         }
         let lost = lost.into_iter().map(|((cause, reason), sites)| {
             let site = largest_first(sites.iter().filter_map(|(site, &ns)| Some(((*site)?, ns))));
-            let site = site.first().map(|&(site, _)| *self.case.sites.frame(site));
+            let site = site.first().map(|&(site, _)| *self.whole.sites.frame(site));
             (Extra::Lost { cause, reason, site }, sites.values().sum::<Ns>())
         });
         let most = work.iter().max_by_key(|(_, time)| **time);

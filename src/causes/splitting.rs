@@ -14,7 +14,7 @@ const MOST_PARTS: usize = 4;
 /// A line that launches each of its kernels this often in a step loops over tensors.
 const LOOPS: usize = 8;
 
-impl Ranking<'_, '_> {
+impl Ranking<'_> {
     /// Each task of the host, and each call site, is a finding of its own, unless they hide each
     /// other.
     pub fn split(&mut self, chosen: impl Fn(&Trial) -> bool) {
@@ -73,8 +73,8 @@ impl Ranking<'_, '_> {
     /// Whether the line launches a few kernels for each of many tensors, as an optimizer may, in
     /// a step that also runs a model. That has a fix of its own.
     fn loops_beside_model(&self, site: SiteId) -> bool {
-        let case = &self.analysis.case;
-        let (trace, Some(steps)) = (case.trace, &case.rounds.steps) else { return false };
+        let whole = &self.analysis.whole;
+        let (trace, Some(steps)) = (whole.trace, &whole.rounds.steps) else { return false };
         let launches = self.path.by_blame.iter().filter(|(it, _)| it.cause == Cause::LaunchBound);
         let (own, others): (Vec<_>, Vec<_>) = launches.partition(|(it, _)| it.site == Some(site));
         let is_model = |(_, tally): &(_, &super::blame::Tally)| {
@@ -88,7 +88,7 @@ impl Ranking<'_, '_> {
             .ops
             .iter()
             .filter(|op| (steps.hull().start..steps.hull().end).contains(&op.start));
-        let here = steady.filter(|op| op.call.and_then(|call| case.sites.of(call)) == Some(site));
+        let here = steady.filter(|op| op.call.and_then(|call| whole.sites.of(call)) == Some(site));
         let (mut count, mut names) = (0, BTreeSet::new());
         for op in here {
             count += 1;

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use super::host::{Deed, Reason, Sign};
 use super::loss::Pause;
 use super::path::largest_first;
-use super::{Analysis, Cause, CriticalPath};
+use super::piece::Piece;
+use super::{Analysis, Cause};
 use crate::trace::{CallKind, Interval, Ns};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,9 +44,10 @@ impl Chore {
 }
 
 impl Analysis<'_> {
-    /// `path` is the span's, up to the steady state. Most first.
-    pub(super) fn start_up(&self, path: &CriticalPath) -> Vec<(Chore, Ns)> {
-        let mut times = BTreeMap::<Chore, Ns>::new();
+    /// Most first.
+    pub(super) fn start_up(&self) -> Vec<(Chore, Ns)> {
+        let path = &self.survey().paths.start_up;
+        let mut times = BTreeMap::from_iter(self.survey().preparations.iter().copied());
         let mut add = |chore, time| *times.entry(chore).or_default() += time;
         let mut rest: Ns = path.length();
         for (blame, tally) in &path.by_blame {
@@ -63,17 +65,25 @@ impl Analysis<'_> {
             rest -= tally.own;
         }
         add(Chore::FirstSteps, rest);
-        let filter = &self.scope().filter;
-        if filter.range.is_none() && filter.from.is_none() {
-            self.before_span(add);
-        }
         largest_first(times.into_iter())
+    }
+}
+
+impl Piece<'_> {
+    /// What came before the span, unless the user chose its start. This is the piece where it starts.
+    pub(super) fn preparations(&self) -> Vec<(Chore, Ns)> {
+        let (mut times, filter) = (BTreeMap::<Chore, Ns>::new(), &self.case.scope.filter);
+        if filter.range.is_none() && filter.from.is_none() {
+            self.before_span(|chore, time| *times.entry(chore).or_default() += time);
+        }
+        times.into_iter().collect()
     }
 
     /// Follows the thread that started CUDA.
     fn before_span(&self, mut add: impl FnMut(Chore, Ns)) {
-        let (trace, until) = (self.trace(), self.scope().span.hull().start);
-        let is_chosen = |thread| self.scope().contains_process(trace.threads[thread].process);
+        let (trace, scope) = (self.case.whole.trace, self.case.scope);
+        let until = scope.span.hull().start;
+        let is_chosen = |thread| scope.contains_process(trace.threads[thread].process);
         let early = trace.calls.iter().take_while(|call| call.start < until);
         let mut calls = early.filter(|call| !call.is_nested && is_chosen(call.thread)).peekable();
         let Some(&first) = calls.peek() else { return };
@@ -83,7 +93,7 @@ impl Analysis<'_> {
         }
         for call in calls.filter(|call| call.thread == thread).map(Some).chain([None]) {
             let interval = Interval::new(now, call.map_or(until, |call| call.start));
-            self.case.host.divide(
+            self.case.whole.host.divide(
                 &self.case.graph,
                 &Pause { thread, interval },
                 |deed: Deed, time| {

@@ -1,8 +1,9 @@
 //! The causes of all gaps of all streams. Each stream's gaps cover the work of the others, so
 //! following every one in full would take the number of streams times the length of the trace.
 
+use super::Cause;
 use super::loss::is_hold;
-use super::{Analysis, Cause};
+use super::piece::Piece;
 use crate::graph::{Leg, NodeId, Shortcuts};
 use crate::trace::{Id, Interval, Ns, OpId};
 
@@ -17,53 +18,48 @@ pub struct StreamGaps {
 }
 
 impl StreamGaps {
-    /// `gaps` are those that will be asked about, as the operations around each.
-    pub fn new(analysis: &Analysis, gaps: impl Iterator<Item = (OpId, OpId)>) -> Self {
-        let covered: usize = gaps.map(|(before, after)| after.index() - before.index()).sum();
-        let is_crowded = covered > LAPS * analysis.trace().ops.len();
-        Self { shortcuts: is_crowded.then(|| Shortcuts::new(&analysis.case.graph)) }
+    /// `gaps` are those that will be asked about, as the whole trace's operations around each.
+    pub fn new(piece: &Piece, gaps: impl Iterator<Item = (OpId, OpId)>) -> Self {
+        let ops = piece.case.trace.ops.len();
+        let covered: usize =
+            gaps.map(|(before, after)| (after.index() - before.index()).min(ops)).sum();
+        Self { shortcuts: (covered > LAPS * ops).then(|| Shortcuts::new(&piece.case.graph)) }
     }
 
-    /// Like `Analysis::gap_cause`, but among many gaps, one with many records in it is judged from
-    /// evenly spread glimpses of its path.
-    pub fn cause(&self, analysis: &Analysis, next: OpId, gap: Interval) -> Option<Cause> {
-        let (trace, graph) = (analysis.trace(), &analysis.case.graph);
+    /// Among many gaps, one with many records in it is judged from evenly spread glimpses of its
+    /// path. `None` for one that is to be followed in full.
+    pub fn glimpsed_cause(&self, piece: &Piece, node: NodeId, gap: Interval) -> Option<Cause> {
+        let (trace, graph, shortcuts) =
+            (piece.case.trace, &piece.case.graph, self.shortcuts.as_ref()?);
         let before = |time| {
             trace.ops.partition_point(|op| op.start < time)
                 + trace.calls.partition_point(|call| call.start < time)
         };
         let records = (before(gap.end) - before(gap.start)) as Ns;
         let length = gap.duration() / records.max(1) * GLIMPSED;
-        let node = graph.op_node(next);
-        let is_long = records > GLIMPSES * GLIMPSED && length > 0 && graph.binding(node).is_some();
-        let Some(shortcuts) = self.shortcuts.as_ref().filter(|_| is_long) else {
-            return analysis.gap_cause(Some(next), gap, true);
-        };
+        (records > GLIMPSES * GLIMPSED && length > 0 && graph.binding(node).is_some())
+            .then_some(())?;
         let glimpses = (0..GLIMPSES).map(|index| {
             let end = gap.end - gap.duration() / GLIMPSES * index;
             (shortcuts.reaching(graph, node, end), Interval::new(end - length, end))
         });
         let glimpses = Vec::from_iter(glimpses);
-        analysis
+        piece
             .cause_along(&glimpses)
             .filter(|&cause| cause != Cause::Unexplained)
-            .or_else(|| Self::long_wait(analysis, glimpses[0], gap))
+            .or_else(|| Self::long_wait(piece, glimpses[0], gap))
     }
 
     /// Behind one long wait, the glimpses show only the work that is waited for.
-    fn long_wait(
-        analysis: &Analysis,
-        (node, last): (NodeId, Interval),
-        gap: Interval,
-    ) -> Option<Cause> {
-        let graph = &analysis.case.graph;
+    fn long_wait(piece: &Piece, (node, last): (NodeId, Interval), gap: Interval) -> Option<Cause> {
+        let graph = &piece.case.graph;
         let mut found = Cause::Unexplained;
         graph.walk(node, last, |leg, _| {
             if let Leg::Following(node, edge) = leg
                 && is_hold(graph.edge(edge).kind)
                 && 2 * graph.held(node, edge).intersection(gap).duration() > gap.duration()
             {
-                found = analysis.labels.edge(edge).unwrap_or(found);
+                found = piece.labels.edge(edge).unwrap_or(found);
             }
         });
         Some(found)

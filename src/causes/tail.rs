@@ -1,7 +1,8 @@
 //! How long requests take, and what the slow ones waited for that a typical one did not.
 
-use super::slow_steps::{COMPARED, SLOW_PERCENT};
-use super::{Analysis, CriticalPath, Extra};
+use super::route::Route;
+use super::slow_steps::{COMPARED, Contrast, SLOW_PERCENT};
+use super::{Analysis, Extra};
 use crate::analysis::rounds::Requests;
 use crate::trace::{Interval, Ns};
 
@@ -22,27 +23,37 @@ pub struct RequestTimes {
 }
 
 impl Analysis<'_> {
-    /// Also the critical paths of the slowest twentieth: p99 falls only if those behind it are quick.
-    pub(super) fn tail(&self, requests: &Requests) -> (RequestTimes, CriticalPath) {
+    /// That of the slowest twentieth, since p99 falls only if those behind it are quick. Where the
+    /// tail is slow, also those of the requests from p99 up and of typical ones.
+    pub(super) fn routes_of_requests(
+        &self,
+        requests: &Requests,
+    ) -> (Option<Route>, Option<Contrast<Route>>) {
+        let duration = |&index: &usize| requests.all[index].1.duration();
         let mut order = Vec::from_iter(0..requests.all.len());
-        order.sort_by_key(|&index| requests.all[index].1.duration());
-        let times = Vec::from_iter(order.iter().map(|&index| requests.all[index].1.duration()));
-        let [p50_ns, p99_ns, worst_ns] = [50, 99, 100].map(|percent| requests.percentile(percent));
-        let path = |chosen: &[usize]| {
-            let mut path = CriticalPath::default();
+        order.sort_by_key(duration);
+        let route = |chosen: &[usize]| {
+            let mut route = Route::default();
             for &index in chosen {
-                self.charge(self.case.graph.requests[index][1], requests.all[index].1, &mut path);
+                route.add(self, self.whole.outline.requests[index][1], requests.all[index].1);
             }
-            (path, chosen.len())
+            (route, chosen.len())
         };
-        let (count, tail) = (order.len(), times.partition_point(|&time| time < p99_ns));
-        let extras = || {
-            let typical =
-                &order[(count / 2).saturating_sub(COMPARED / 2).max(count / 4)..=count / 2];
-            self.extras(path(&order[tail..]), path(typical))
-        };
-        let times = RequestTimes {
-            count,
+        let [p50_ns, p99_ns] = [50, 99].map(|percent| requests.percentile(percent));
+        let (count, tail) = (order.len(), order.partition_point(|it| duration(it) < p99_ns));
+        let contrast = (100 * p99_ns > SLOW_PERCENT * p50_ns).then(|| Contrast {
+            slow: route(&order[tail..]),
+            typical: route(
+                &order[(count / 2).saturating_sub(COMPARED / 2).max(count / 4)..=count / 2],
+            ),
+        });
+        (Some(route(&order[tail.min(count - count / 20)..]).0), contrast)
+    }
+
+    pub(super) fn request_times(&self, requests: &Requests) -> RequestTimes {
+        let [p50_ns, p99_ns, worst_ns] = [50, 99, 100].map(|percent| requests.percentile(percent));
+        RequestTimes {
+            count: requests.all.len(),
             hull: requests.hull,
             p50_ns,
             p99_ns,
@@ -51,8 +62,7 @@ impl Analysis<'_> {
             annotation: requests.annotation.clone(),
             come_from_outside: requests.come_from_outside,
             batching_ns: requests.timer.map(|timer| timer.length),
-            extras: if 100 * p99_ns > SLOW_PERCENT * p50_ns { extras() } else { Vec::new() },
-        };
-        (times, path(&order[tail.min(count - count / 20)..]).0)
+            extras: self.extras(),
+        }
     }
 }

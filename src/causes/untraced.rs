@@ -2,10 +2,9 @@
 
 use super::blame::Target;
 use super::fix::Fix;
-use super::gain::Edit;
-use super::pace::Outcome;
+use super::piece::Piece;
 use super::{Analysis, Cause};
-use crate::graph::{Dependency, Node};
+use crate::graph::{Dependency, Node, Plan};
 use crate::trace::{CallKind, Ns, Recorder, ThreadState};
 
 /// The least part of a traced launch that is the tracer's and CUPTI's, in percent. Like the next
@@ -26,7 +25,7 @@ impl Analysis<'_> {
         let tracing = trace.samples.iter().filter(|sample| sample.state == ThreadState::Tracing);
         let sampled = tracing.map(|sample| {
             let time = sample.interval().intersection(steady);
-            (scope.clip(time) - self.case.profiler_time(Some(sample.thread), time)).max(0)
+            (scope.clip(time) - self.whole.profiler_time(Some(sample.thread), time)).max(0)
         });
         let (seen, sampled) = (sampled.filter(|&time| time > 0))
             .fold((0, 0), |(seen, all), time| (seen + 1, all + time));
@@ -41,11 +40,12 @@ impl Analysis<'_> {
         let least = usual.min(LONGEST_LAUNCH) * launches.count() as Ns * OF_A_LAUNCH / 100;
         sampled.max(least).checked_div(calls.count() as Ns).filter(|&cost| cost > 0)
     }
+}
 
-    /// Replays a fix without the tracer's recorded stalls, and with `cost` out of each call that is left.
-    pub(super) fn run_untraced(&self, edits: &[Edit], cost: Option<Ns>) -> Outcome {
-        let (case, graph, cost) = (&self.case, &self.case.graph, cost.unwrap_or(0));
-        let mut plan = self.fixed(edits);
+impl Piece<'_> {
+    /// Takes out the tracer's recorded stalls, and `cost` out of each call that is left.
+    pub(super) fn without_tracer(&self, mut plan: Plan, cost: Ns) -> Plan {
+        let (case, graph) = (&self.case, &self.case.graph);
         if self.labels.present[Cause::Profiler as usize] {
             let (cause, target) = (Cause::Profiler, Target::Everywhere);
             Fix { case, labels: &self.labels, cause, target }.remove_all(&mut plan);
@@ -62,6 +62,6 @@ impl Analysis<'_> {
                 plan.shorten(node, (cost - outside).min(plan.duration(node) / 2));
             }
         }
-        self.run(plan)
+        plan
     }
 }

@@ -6,6 +6,7 @@ use super::loss::LossKind;
 use super::path::largest_first;
 use super::{Activity, Analysis, Cause, CriticalPath, Finding, Gain};
 use crate::rulebook::Machine;
+use crate::stats;
 use crate::trace::{ApiId, Direction, Id, Interval, IntervalSet, Ns, Work, WorkId};
 
 /// A gain under so many percent is no reason to change a program.
@@ -120,7 +121,7 @@ impl Analysis<'_> {
         match (self.scope().within(window).blind_ns(trace), path.lost(Cause::Unexplained)) {
             (blind, _) if blind > self.scope().clip(window) / 10 => return Verdict::Blind(blind),
             (_, time) if time >= span / 10 => {
-                let function = self.slow_function(path, window);
+                let function = self.slow_function(path);
                 return Verdict::Unexplained { time, function };
             }
             _ if meter.misfit_ns() >= meter.baseline.steady_ns / 10 => {
@@ -132,9 +133,8 @@ impl Analysis<'_> {
         }
         let Some(&(by, time)) = path.activities().first() else { return Verdict::NoPath };
         let idle = || {
-            let mut idle = 0;
-            self.idle(|slice| idle += slice.interval.intersection(window).duration());
-            idle
+            let gaps = stats::gaps(trace, self.scope(), &self.whole.observed, false);
+            gaps.map(|gap| gap.time.intersection(window).duration()).sum::<Ns>()
         };
         let chief = || {
             let mut by_label = std::collections::BTreeMap::<String, (Ns, WorkId)>::new();
@@ -146,7 +146,7 @@ impl Analysis<'_> {
         };
         let named = (self.bound_by_transfers(path))
             .or_else(|| self.bound_by_turns(path, window))
-            .or_else(|| self.bound_within_gpu(path, window));
+            .or_else(|| self.bound_within_gpu(path));
         named.unwrap_or_else(|| {
             let detail = match by {
                 _ if self.rounds().requests.is_none()
@@ -163,18 +163,11 @@ impl Analysis<'_> {
     }
 
     /// The function whose calls take most of the path's unexplained time.
-    fn slow_function(&self, path: &CriticalPath, window: Interval) -> Option<ApiId> {
-        let function = |loss: &super::loss::Loss| {
-            let call = self.case.culprit_of(loss).filter(|_| loss.kind == LossKind::Cost)?;
-            Some(self.trace().calls[call].api)
-        };
+    fn slow_function(&self, path: &CriticalPath) -> Option<ApiId> {
         let (_, costliest) = *path.tallies(Cause::Unexplained, Target::Everywhere).first()?;
-        let (slowest, mut time) = (function(&costliest.worst)?, 0);
-        self.labels.losses(&self.case, Cause::Unexplained, |loss| {
-            if function(&loss) == Some(slowest) {
-                time += loss.interval.intersection(window).duration();
-            }
-        });
+        let slowest =
+            costliest.worst.api.filter(|_| costliest.worst.loss.kind == LossKind::Cost)?;
+        let time = self.survey().census.unexplained.get(&slowest)?;
         (2 * time > path.lost(Cause::Unexplained)).then_some(slowest)
     }
 
@@ -202,8 +195,8 @@ impl Analysis<'_> {
     }
 
     /// Time on the GPU that goes into no kernel.
-    fn bound_within_gpu(&self, path: &CriticalPath, window: Interval) -> Option<Verdict> {
-        let (trace, graph, activities) = (self.trace(), &self.case.graph, path.activities());
+    fn bound_within_gpu(&self, path: &CriticalPath) -> Option<Verdict> {
+        let (trace, activities) = (self.trace(), path.activities());
         let time_in = |activity| activities.iter().find(|it| it.0 == activity).map_or(0, |it| it.1);
         let (copying, gaps) = (time_in(Activity::OtherCopies), path.lost(Cause::Dispatch));
         let on_host = time_in(Activity::HostCode) + time_in(Activity::Calls);
@@ -221,20 +214,9 @@ impl Analysis<'_> {
             let (most, _) = works.into_iter().find(|&(work, _)| stays_on_gpus(work))?;
             return Some(Verdict::DeviceCopies { time: copying, most });
         }
-        let is_copy = |node| {
-            let work = graph.last_op(node).map(|op| trace.work(op));
-            matches!(work, Some(Work::Copy(_) | Work::Memset { .. }))
-        };
-        let (mut all, mut around_copies) = (0, 0);
-        self.labels.losses(&self.case, Cause::Dispatch, |loss| {
-            let LossKind::Gap(edge) = loss.kind else { return };
-            let time = loss.interval.intersection(window).duration();
-            all += time;
-            if is_copy(loss.node) || is_copy(graph.edge(edge).from) {
-                around_copies += time;
-            }
-        });
-        Some(Verdict::Gaps { time: gaps, are_around_copies: 2 * around_copies > all })
+        let census = &self.survey().census;
+        let are_around_copies = 2 * census.gaps_around_copies_ns > census.gaps_ns;
+        Some(Verdict::Gaps { time: gaps, are_around_copies })
     }
 
     /// Moving data is no fault of the order of things, but it is what to change.

@@ -5,8 +5,12 @@ use std::str::FromStr;
 use anyhow::{Result, bail};
 
 use super::blame::Target;
-use super::gain::{Edit, Gain, Meter};
+use super::fix::Variant;
+use super::gain::{Edit, Gain, Meter, edits};
+use super::piece::Piece;
+use super::replays::Replays;
 use super::sites::SiteId;
+use super::survey::Survey;
 use super::{Analysis, Cause, Reason};
 use crate::trace::Ns;
 
@@ -61,36 +65,48 @@ impl Analysis<'_> {
             Ok((removal.cause, target))
         };
         let edits: Vec<Edit> = removals.iter().map(edit).collect::<Result<_>>()?;
-        let (meter, outcome) = rayon::join(|| Meter::new(self), || self.outcome(&edits));
-        let assumes = |&(cause, target): &Edit| {
-            let loss = self.any_loss(cause).filter(|_| cause.has_fix())?;
-            match target {
-                Target::Reason(..) => self.assumption_of(target),
-                _ => Some((cause.rule().advice)(&self.case, &loss).assumes),
+        Ok(self.with_replays(|replays| {
+            let variants = [Variant::Recorded, Variant::fixed(&edits)];
+            let (outcome, meter) = (replays.outcomes(&variants)[1], Meter::new(replays));
+            let gain = meter.gain_of(&edits, outcome);
+            let assumptions = edits.iter().map(|&edit| self.assumption_of(replays, edit));
+            Whatif {
+                gain,
+                replay_ns: [meter.baseline.span_ns, meter.baseline.steady_ns],
+                recorded_ns: meter.recorded_ns,
+                assumptions: removals.iter().map(|it| it.0).zip(assumptions).collect(),
             }
-        };
-        Ok(Whatif {
-            gain: meter.gain_of(&edits, outcome),
-            replay_ns: [meter.baseline.span_ns, meter.baseline.steady_ns],
-            recorded_ns: meter.recorded_ns,
-            assumptions: removals.iter().map(|it| it.0).zip(edits.iter().map(assumes)).collect(),
-        })
+        }))
     }
 
     /// The span of a replay with these causes removed everywhere.
     pub fn span_without(&self, causes: &[Cause]) -> Ns {
-        self.outcome(&super::gain::edits(causes, Target::Everywhere)).span_ns
+        self.with_replays(|replays| replays.outcome(&edits(causes, Target::Everywhere)).span_ns)
     }
 
-    fn assumption_of(&self, target: Target) -> Option<String> {
-        let path = self.critical_path();
-        let tallies = Some(path.tallies(Cause::HostWork, target)).filter(|it| !it.is_empty())?;
-        Some(self.part(Cause::HostWork, target, tallies, path.length())?.assumes)
+    /// The same for each of them by itself.
+    pub fn spans_without_each(&self, causes: &[Cause]) -> Vec<Ns> {
+        let variants =
+            Vec::from_iter(causes.iter().map(|&it| Variant::fixed(&[(it, Target::Everywhere)])));
+        self.with_replays(|replays| {
+            replays.outcomes(&variants).iter().map(|it| it.span_ns).collect()
+        })
+    }
+
+    fn assumption_of(&self, replays: &Replays, edit @ (cause, target): Edit) -> Option<String> {
+        let Survey { census, paths, .. } = self.survey();
+        let longest = census.longest[cause as usize].filter(|_| cause.has_fix())?;
+        if let Target::Reason(..) = target {
+            let tallies = Some(paths.span.tallies(cause, target)).filter(|it| !it.is_empty())?;
+            return Some(self.part(replays, edit, tallies, paths.span.length())?.assumes);
+        }
+        let advise = |piece: &Piece| (cause.rule().advice)(&piece.case, &longest.loss).assumes;
+        (!replays.has_guessed()).then(|| self.in_piece(longest.piece, advise))
     }
 
     fn site_named(&self, name: &str) -> Result<SiteId> {
-        let is_named = |&id: &SiteId| self.trace().frame_site(self.case.sites.frame(id)) == name;
-        match self.case.sites.all().find(is_named) {
+        let is_named = |&id: &SiteId| self.trace().frame_site(self.whole.sites.frame(id)) == name;
+        match self.whole.sites.all().find(is_named) {
             Some(site) => Ok(site),
             None => {
                 bail!("no call in the trace comes from {name:?}; `report` names the call sites")

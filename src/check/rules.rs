@@ -8,7 +8,7 @@ use super::exceptions::Exceptions;
 use super::places::{self, Offence};
 use super::{Grounds, Judgement, Lack, Limit, Place, Rules, Ruling, Status};
 use crate::analysis::rounds::Rounds;
-use crate::causes::{Analysis, Cause, Diagnosis, Instance, RequestTimes};
+use crate::causes::{Analysis, Cause, Diagnosis, Instance, Occurrence, RequestTimes};
 use crate::diff::{Basis, Diff, Run};
 use crate::stats::{self, DeviceUsage, HostIndex, Lane, Usage};
 use crate::trace::{IdVec, Ns, Scope, Trace};
@@ -76,8 +76,8 @@ impl Judge<'_> {
     }
 
     fn denials(&self) -> Vec<Ruling> {
-        let deny = |&cause: &Cause| {
-            let (places, excuses) = self.unexcused(cause.name(), self.offences_of(cause));
+        let deny = |(cause, offences): (Cause, Vec<Offence>)| {
+            let (places, excuses) = self.unexcused(cause.name(), offences.into_iter());
             let rule = format!("deny {cause}");
             let total = places.iter().map(|place| place.total_ns).fold(0, Ns::saturating_add);
             let is_slight = |limit: &Limit| total > 0 && total < limit.of(self.scope.span_ns());
@@ -95,7 +95,7 @@ impl Judge<'_> {
             };
             ruling(&rule, places.is_empty(), grounds, || places)
         };
-        self.rules.deny.iter().map(deny).collect()
+        self.offences_of(self.rules.deny.iter().copied()).map(deny).collect()
     }
 
     fn blocking_async(&self) -> Ruling {
@@ -193,23 +193,31 @@ impl Judge<'_> {
         self.diagnosis.get_or_init(|| self.analysis.diagnosis())
     }
 
+    fn offences_of(
+        &self,
+        causes: impl Iterator<Item = Cause>,
+    ) -> impl Iterator<Item = (Cause, Vec<Offence>)> {
+        let causes = Vec::from_iter(causes);
+        let found = if causes.is_empty() { Vec::new() } else { self.analysis.occurrences(&causes) };
+        causes.into_iter().zip(found).map(|(cause, found)| (cause, self.offences(cause, found)))
+    }
+
     /// A cause whose delays are each too short to count is caught by what they add up to.
-    fn offences_of(&self, cause: Cause) -> impl Iterator<Item = Offence> + use<> {
-        let mut offences =
-            Vec::from_iter(self.analysis.all_occurrences(cause).into_iter().map(|it| Offence {
-                call: it.call,
-                op: it.op,
-                host_line: it.host_line,
-                at: it.interval.start,
-                ns: it.interval.duration(),
-            }));
+    fn offences(&self, cause: Cause, occurrences: Vec<Occurrence>) -> Vec<Offence> {
+        let mut offences = Vec::from_iter(occurrences.into_iter().map(|it| Offence {
+            call: it.call,
+            op: it.op,
+            host_line: it.host_line,
+            at: it.interval.start,
+            ns: it.interval.duration(),
+        }));
         // The wait that ends the warm-up returns just after the steps have begun.
         let from = self.scope.span.hull().start;
         offences.retain(|it| !self.rules.steady || 2 * (from - it.at) < it.ns);
         // One call can hold up several things at once, so only its longest offence counts.
         offences.sort_by_key(|offence| (offence.call, -offence.ns));
         offences.dedup_by(|next, kept| next.call.is_some() && next.call == kept.call);
-        if offences.is_empty() {
+        if offences.is_empty() && self.analysis.has_seen(cause) {
             let findings =
                 self.diagnosis().findings.iter().filter(|finding| finding.causes == [cause]);
             offences.extend(findings.filter_map(|finding| {
@@ -217,7 +225,7 @@ impl Judge<'_> {
                 Some(Offence { call, op, host_line: None, at: interval.start, ns: finding.lost_ns })
             }));
         }
-        offences.into_iter()
+        offences
     }
 
     fn places(
@@ -230,7 +238,9 @@ impl Judge<'_> {
 
     /// Where the causes behind a broken limit are.
     fn places_of(&self, causes: impl Iterator<Item = Cause>) -> Vec<Place> {
-        causes.flat_map(|cause| self.places(self.offences_of(cause), Some(cause.name()))).collect()
+        let places =
+            |(cause, all): (Cause, Vec<_>)| self.places(all.into_iter(), Some(cause.name()));
+        self.offences_of(causes).flat_map(places).collect()
     }
 
     /// The places that no exception covers, and whether any offence was excused.

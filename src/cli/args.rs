@@ -1,6 +1,7 @@
 //! Arguments that several commands share.
 
 use std::io;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
@@ -11,7 +12,7 @@ use crate::doctor::Checkup;
 use crate::ranks::{REPORT_FORMAT, has_format};
 use crate::report::rows::{self, Row};
 use crate::report::{self, Page, Section};
-use crate::trace::{Filter, Ns, Scope, Severity, Trace};
+use crate::trace::{Cutting, Filter, Ns, Scope, Severity, Trace};
 use crate::{import, units};
 
 /// A trace and the part of it to look at.
@@ -82,6 +83,12 @@ pub struct FilterArgs {
     process: Vec<u32>,
     #[command(flatten)]
     rounds: RoundArgs,
+    /// Analyse a long trace in one piece, which takes more time and memory
+    #[arg(long)]
+    exact: bool,
+    /// Cut any trace into pieces of about this many calls and operations
+    #[arg(long, hide = true, value_name = "N", conflicts_with = "exact")]
+    piece_size: Option<NonZeroUsize>,
 }
 
 /// What repeats, where cuwhy's own answer is not the wanted one.
@@ -110,6 +117,10 @@ impl FilterArgs {
             devices: self.device.clone(),
             streams: self.stream.clone(),
             pids: self.process.clone(),
+            cutting: match (self.exact, self.piece_size) {
+                (true, _) => Cutting::NEVER,
+                (false, size) => size.map_or_else(Cutting::default, |it| Cutting::every(it.get())),
+            },
             ..self.rounds.to_filter()
         }
     }

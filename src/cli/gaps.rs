@@ -36,11 +36,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let measure = || (Usage::new(trace, scope), HostIndex::new(trace));
     let (analysis, (usage, host)) = &rayon::join(|| Analysis::new(trace, scope), measure);
     let list = |of_streams| GapList::new(analysis, host, of_streams, top);
-    let waits = || (ReadbackTable::new(analysis, top), SerializationTable::new(analysis, top));
-    let (((readbacks, serialization), devices), (idle, streams)) = rayon::join(
-        || (waits(), list(false)),
-        || (IdleByCause(analysis.idle_by_cause()), list(true)),
+    let (idle, (devices, streams)) = rayon::join(
+        || IdleByCause(analysis.idle_by_cause()),
+        || rayon::join(|| list(false), || list(true)),
     );
+    let (readbacks, serialization) =
+        (ReadbackTable::new(analysis, top), SerializationTable::new(analysis, top));
     drop(bar);
     let (headline, quality) = (Headline { trace, scope, usage }, DataQuality::new(trace, scope));
     let tables = UsageTables { trace, usage, span_ns: scope.span_ns(), top };

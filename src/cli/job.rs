@@ -8,7 +8,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::output;
-use crate::import::long::Budget;
 use crate::import::{self, Capture, Source};
 use crate::progress::Task;
 use crate::ranks::{self, Job, MERGED_FORMAT, REPORT_FORMAT, Summary};
@@ -33,18 +32,18 @@ pub struct Merged {
     pub unreadable: Vec<String>,
 }
 
-pub fn read(arguments: &[PathBuf], filter: &Filter, budget: Option<Budget>) -> Result<Given> {
+pub fn read(arguments: &[PathBuf], filter: &Filter) -> Result<Given> {
     let (sources, unlisted) = expand(arguments);
     let outcomes = match (&sources[..], &unlisted[..]) {
         ([source], []) if !ranks::has_format(source, REPORT_FORMAT) => {
-            let captures = import::read_within(source, budget)
-                .map_err(|it| super::args::explain(&source.name, it))?;
+            let captures =
+                import::read(source).map_err(|it| super::args::explain(&source.name, it))?;
             match <[_; 1]>::try_from(captures) {
                 Ok([capture]) => return Ok(Given::One(Box::new(Trace(capture)))),
                 Err(captures) => summarise_captures(captures, filter),
             }
         }
-        _ => summarise_all(&sources, filter, budget),
+        _ => summarise_all(&sources, filter),
     };
     Merged::new(unlisted.into_iter().map(Err).chain(outcomes)).map(Given::Several)
 }
@@ -68,7 +67,7 @@ impl Merged {
 
     /// The job in one trace, unless it has a single rank or the user has chosen a part of it.
     pub fn within(trace: &Trace, filter: &Filter) -> Result<Option<Self>> {
-        let is_job = trace.0.survey.is_none() && !ranks_in(&trace.0.trace, filter).is_empty();
+        let is_job = !ranks_in(&trace.0.trace, filter).is_empty();
         is_job.then(|| Self::new(summarise_trace(trace, filter))).transpose()
     }
 
@@ -105,8 +104,7 @@ pub fn summarise_trace(trace: &Trace, filter: &Filter) -> Vec<Outcome> {
         let report = trace.scope(filter).with_context(|| name.clone())?.report();
         Ok(serde_json::from_value(serde_json::to_value(report)?)?)
     };
-    let ranks =
-        trace.0.survey.as_ref().map_or_else(|| ranks_in(&trace.0.trace, filter), |_| Vec::new());
+    let ranks = ranks_in(&trace.0.trace, filter);
     if ranks.is_empty() {
         return vec![summary(filter).map(|it| (name.clone(), it))];
     }
@@ -174,14 +172,14 @@ fn without_own_output(mut sources: Vec<Source>) -> Vec<Source> {
 }
 
 /// On threads of its own: in a work-stealing pool, a waiting worker would open one more trace.
-fn summarise_all(sources: &[Source], filter: &Filter, budget: Option<Budget>) -> Vec<Outcome> {
+fn summarise_all(sources: &[Source], filter: &Filter) -> Vec<Outcome> {
     let bar = Task::new("Analysing", sources.len() as u64);
     let outcomes = Vec::from_iter(sources.iter().map(|_| OnceLock::new()));
     let next = AtomicUsize::new(0);
     let work = || {
         let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
         for place in places.take_while(|&place| place < sources.len()) {
-            outcomes[place].get_or_init(|| summarise(&sources[place], filter, budget));
+            outcomes[place].get_or_init(|| summarise(&sources[place], filter));
             bar.advance(1);
         }
     };
@@ -193,11 +191,11 @@ fn summarise_all(sources: &[Source], filter: &Filter, budget: Option<Budget>) ->
     outcomes.into_iter().filter_map(OnceLock::into_inner).flatten().collect()
 }
 
-fn summarise(source: &Source, filter: &Filter, budget: Option<Budget>) -> Vec<Outcome> {
+fn summarise(source: &Source, filter: &Filter) -> Vec<Outcome> {
     if ranks::has_format(source, REPORT_FORMAT) {
         return vec![read_summary(source, filter)];
     }
-    match import::read_within(source, budget) {
+    match import::read(source) {
         Ok(captures) => summarise_captures(captures, filter),
         Err(error) => vec![Err(error)],
     }
@@ -205,9 +203,10 @@ fn summarise(source: &Source, filter: &Filter, budget: Option<Budget>) -> Vec<Ou
 
 fn read_summary(source: &Source, filter: &Filter) -> Outcome {
     let (summary, name) = (Summary::read(source)?, source.name.display());
-    let its_own = Filter { range: summary.range.clone(), ..Filter::default() };
+    let none = Filter { cutting: filter.cutting, ..Filter::default() };
+    let its_own = Filter { range: summary.range.clone(), ..none.clone() };
     ensure!(
-        *filter == Filter::default() || *filter == its_own,
+        *filter == none || *filter == its_own,
         "{name} is a summary, which cannot be filtered; give the filters when making it"
     );
     Ok((name.to_string(), summary))

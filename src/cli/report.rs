@@ -8,7 +8,6 @@ use anyhow::Result;
 use super::args::{self, FilterArgs, TableFormat};
 use super::job::{self, Given, Merged};
 use super::output;
-use crate::import::long::Budget;
 use crate::report::ranks::{RankRow, Ranks};
 use crate::report::{self, Page, rows, summary};
 use crate::{Filter, Trace};
@@ -33,12 +32,6 @@ pub struct Args {
     /// Print every table, not only what fits one screen; --top implies it
     #[arg(long)]
     full: bool,
-    /// Analyse every record of a long trace, however long that takes
-    #[arg(long)]
-    exact: bool,
-    /// About how many operations of a long trace are analysed
-    #[arg(long, hide = true, default_value_t = Budget::USUAL.0)]
-    excerpt_ops: usize,
     #[command(flatten)]
     output: TableFormat,
     #[command(flatten)]
@@ -47,9 +40,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let filter = args.filter.to_filter();
-    let budget =
-        (!args.exact && filter == Filter::default()).then_some(Budget(args.excerpt_ops.max(100)));
-    match job::read(&args.traces, &filter, budget)? {
+    match job::read(&args.traces, &filter)? {
         Given::One(trace) => print(&trace, &filter, args.full, &args.output),
         Given::Several(merged) => print_job(&merged, &args.output),
     }
@@ -89,10 +80,10 @@ pub fn print(
             job.iter().try_for_each(|job| {
                 report::write_text(out, page.clone(), &[job]).and(writeln!(out))
             })?;
-            summary::write(out, page, scope.study(), top)
+            summary::write(out, page, &trace.0.trace, &scope.chosen, top)
         }
         (_, _, Some(job)) => report::write_text(out, page, &[job]),
-        _ => report::brief::write(out, page, scope.study()),
+        _ => report::brief::write(out, page, &trace.0.trace, &scope.chosen),
     })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -45,7 +45,7 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
         source.force,
         &Vec::from_iter(inputs.iter().map(PathBuf::as_path)),
     )?;
-    let trace = match job::read(&inputs, &filter, None)? {
+    let trace = match job::read(&inputs, &filter)? {
         Given::One(trace) if source.redact => trace.0,
         Given::One(trace) => match Merged::within(&trace, &filter)? {
             Some(merged) => return view_job(&merged, file, &path, &source),

@@ -49,16 +49,19 @@ pub struct Run<'a> {
 impl<'a> Run<'a> {
     pub fn new(analysis: &Analysis<'a>) -> Self {
         let (trace, scope, diagnosis) = (analysis.trace(), analysis.scope(), analysis.diagnosis());
-        let mut causes = BTreeMap::new();
-        for (cause, lost_ns) in diagnosis.path.causes() {
-            // A server's span is as long as its clients make it, whatever is fixed.
-            let is_costly = units::share(lost_ns, scope.span_ns()) >= MIN_REPLAYED_SHARE
-                && diagnosis.requests.is_none();
-            let gain = || (diagnosis.replay_ns - analysis.span_without(&[cause])).max(0);
-            causes.insert(
-                cause,
-                CauseTime { lost_ns, gain_ns: (cause.has_fix() && is_costly).then(gain) },
-            );
+        let lost = diagnosis.path.causes();
+        // A server's span is as long as its clients make it, whatever is fixed.
+        let is_replayed = |&&(cause, lost_ns): &&(Cause, Ns)| {
+            cause.has_fix()
+                && units::share(lost_ns, scope.span_ns()) >= MIN_REPLAYED_SHARE
+                && diagnosis.requests.is_none()
+        };
+        let replayed = Vec::from_iter(lost.iter().filter(is_replayed).map(|it| it.0));
+        let mut causes = BTreeMap::from_iter(
+            lost.iter().map(|&(it, lost_ns)| (it, CauseTime { lost_ns, gain_ns: None })),
+        );
+        for (&cause, span_ns) in replayed.iter().zip(analysis.spans_without_each(&replayed)) {
+            causes.entry(cause).or_default().gain_ns = Some((diagnosis.replay_ns - span_ns).max(0));
         }
         for joint in diagnosis
             .findings
@@ -71,7 +74,7 @@ impl<'a> Run<'a> {
         }
         let findings = diagnosis.findings.iter().flat_map(|it| it.causes.iter().copied()).collect();
         let (usage, ranges) = (Usage::new(trace, scope), occurrences(trace, scope));
-        let holdups = Cause::ALL.map(|cause| analysis.occurrences(cause).len() as Ns);
+        let holdups = Cause::ALL.map(|cause| analysis.holdups(cause) as Ns);
         let own = trace.stacks.iter().flat_map(|it| &it.frames).filter(|frame| frame.is_user);
         let files = own.filter_map(|frame| Some(file_name(&trace.texts[frame.file?]))).collect();
         Self { trace, scope, usage, ranges, files, findings, causes, holdups }

@@ -1,19 +1,16 @@
 //! A trace with its analysis, in the terms that the exports need.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::OnceLock;
 
 use super::tracks::Record;
 use crate::analysis::rounds::Rounds;
-use crate::causes::{Analysis, Cause, Diagnosis, Finding, IdleSlice, LastWait, StreamGaps};
-use crate::graph::{Dependency, Node, NodeId};
+use crate::causes::{Analysis, Cause, Diagnosis, Finding, IdleSlice, LastWait, Links};
+use crate::graph::{self, Dependency};
 use crate::report::findings::Findings;
 use crate::report::hang::{self, Hang};
-use crate::stats;
-use crate::trace::{
-    CallId, Frame, IdVec, Interval, MICROSECOND, Ns, OpId, Scope, StackId, StreamId, Trace,
-};
-
-const NOTABLE_COST: Ns = 20 * MICROSECOND;
+use crate::stats::{self, Gap};
+use crate::trace::{CallId, Frame, IdVec, Interval, Ns, OpId, Scope, StackId, StreamId, Trace};
 
 pub struct Subject<'a> {
     pub trace: &'a Trace,
@@ -28,9 +25,10 @@ pub struct Subject<'a> {
     pub phases: Vec<(Phase, Interval)>,
     /// By GPU, then by time.
     pub idle: Vec<IdleSlice>,
-    /// The operation after which each one's stream ran dry, where that gap is to be explained.
-    ran_dry_after: IdVec<OpId, Option<OpId>>,
-    stream_gaps: StreamGaps,
+    /// Where an operation's stream ran dry before it: after which one, and the gap's main cause.
+    gaps: IdVec<OpId, Option<(OpId, Cause)>>,
+    /// Not every export shows these.
+    links: OnceLock<Links>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -43,14 +41,14 @@ pub enum Phase {
 pub struct Wait {
     pub awaited: Record,
     pub reason: Reason,
-    submission: Option<NodeId>,
+    is_for_submission: bool,
 }
 
 impl Wait {
     fn new(link: LastWait, is_of_call: bool) -> Option<Self> {
         let awaited = match link.from {
-            Node::Op(op) => Record::Op(op),
-            Node::Call(call) => Record::Call(call),
+            graph::Record::Op(op) => Record::Op(op),
+            graph::Record::Call(call) => Record::Call(call),
             _ => return None,
         };
         let reason = Reason {
@@ -59,7 +57,7 @@ impl Wait {
             is_inferred: link.is_inferred,
             holds_end: is_of_call && !matches!(link.kind, Dependency::Pause | Dependency::Handoff),
         };
-        Some(Self { awaited, reason, submission: link.first_half })
+        Some(Self { awaited, reason, is_for_submission: link.is_for_submission })
     }
 }
 
@@ -84,12 +82,9 @@ pub struct Place {
 impl<'a> Subject<'a> {
     pub fn new(trace: &'a Trace, scope: &'a Scope) -> Self {
         let analysis = Analysis::new(trace, scope);
-        let mut idle = Vec::new();
-        let (diagnosis, ()) =
-            rayon::join(|| analysis.diagnosis(), || analysis.idle(|slice| idle.push(slice)));
-        let (hang, ran_dry_after) = (hang::tell(trace), stream_gaps(trace, scope));
-        let gaps = ran_dry_after.entries().filter_map(|(after, &before)| Some((before?, after)));
-        let stream_gaps = StreamGaps::new(&analysis, gaps);
+        let mut idle = analysis.idle();
+        let (diagnosis, gaps) = rayon::join(|| analysis.diagnosis(), || stream_gaps(&analysis));
+        let hang = hang::tell(trace);
         let phases = phases(analysis.rounds(), scope);
         // The analysis sees only work that ran, so a final stall is the hang's to explain.
         let root = hang.as_ref().and_then(|hang| hang.causes.first().copied());
@@ -108,8 +103,8 @@ impl<'a> Subject<'a> {
             unfinished,
             phases,
             idle,
-            ran_dry_after,
-            stream_gaps,
+            gaps,
+            links: OnceLock::new(),
         }
     }
 
@@ -128,12 +123,17 @@ impl<'a> Subject<'a> {
         Findings { trace: self.trace, span_ns, diagnosis: &self.diagnosis, told: 0 }
     }
 
+    fn links(&self) -> &Links {
+        self.links.get_or_init(|| self.analysis.links())
+    }
+
     /// The one thing that the record waited for last.
     pub fn wait(&self, record: Record) -> Option<Wait> {
         match record {
-            Record::Op(op) => Wait::new(self.analysis.op_link(op)?, false),
-            Record::Call(call) => Wait::new(self.analysis.call_link(call)?, true)
-                .map(|it| self.as_in_idle_row(it, call)),
+            Record::Op(op) => Wait::new(self.links().ops[op]?, false),
+            Record::Call(call) => {
+                Wait::new(self.links().calls[call]?, true).map(|it| self.as_in_idle_row(it, call))
+            }
             _ => None,
         }
     }
@@ -155,23 +155,22 @@ impl<'a> Subject<'a> {
 
     /// What a long call that waits for nothing loses its time to.
     pub fn cost_of(&self, call: CallId) -> Option<Cause> {
-        self.analysis
-            .own_cost(call)
-            .filter(|&(_, ns)| ns >= NOTABLE_COST && 2 * ns > self.trace.calls[call].duration())
-            .map(|it| it.0)
+        self.links().costs[call]
     }
 
     /// A call can submit work and then block on it. Where a wait is only for the submission, this
     /// is what the submission waited for.
     pub fn wait_of_submission(&self, wait: &Wait) -> Option<Wait> {
-        Wait::new(self.analysis.link(wait.submission?)?, false)
+        let (Record::Call(call), true) = (wait.awaited, wait.is_for_submission) else {
+            return None;
+        };
+        Wait::new(*self.links().submissions.get(&call)?, false)
     }
 
     /// The gap in the operation's stream just before it, with its main cause.
     pub fn gap_before(&self, op: OpId) -> Option<(Interval, Cause)> {
-        let gap =
-            Interval::new(self.trace.ops[self.ran_dry_after[op]?].end, self.trace.ops[op].start);
-        Some((gap, self.stream_gaps.cause(&self.analysis, op, gap)?))
+        let (before, cause) = self.gaps[op]?;
+        Some((Interval::new(self.trace.ops[before].end, self.trace.ops[op].start), cause))
     }
 
     pub fn place(&self, record: Record) -> Option<Place> {
@@ -230,15 +229,19 @@ fn phases(Rounds { steady, steps, .. }: &Rounds, scope: &Scope) -> Vec<(Phase, I
 }
 
 /// A gap that is cut by missing records or by a hole in the span has no one cause.
-fn stream_gaps(trace: &Trace, scope: &Scope) -> IdVec<OpId, Option<OpId>> {
-    let mut ran_dry_after: IdVec<OpId, Option<OpId>> = vec![None; trace.ops.len()].into();
-    let observed = scope.observed(trace);
-    for gap in stats::gaps(trace, scope, &observed, true) {
-        if let Some((before, after)) = gap.before.zip(gap.after)
-            && gap.time == Interval::new(trace.ops[before].end, trace.ops[after].start)
-        {
-            ran_dry_after[after] = Some(before);
-        }
+fn stream_gaps(analysis: &Analysis) -> IdVec<OpId, Option<(OpId, Cause)>> {
+    let (trace, scope) = (analysis.trace(), analysis.scope());
+    let is_whole = |gap: &Gap| {
+        let between = |(before, after): (OpId, OpId)| {
+            Interval::new(trace.ops[before].end, trace.ops[after].start)
+        };
+        gap.before.zip(gap.after).map(between) == Some(gap.time)
+    };
+    let gaps =
+        Vec::from_iter(stats::gaps(trace, scope, &scope.observed(trace), true).filter(is_whole));
+    let mut found = IdVec::from(vec![None; trace.ops.len()]);
+    for (gap, cause) in gaps.iter().zip(analysis.gap_causes(&gaps)) {
+        gap.after.inspect(|&after| found[after] = gap.before.zip(cause));
     }
-    ran_dry_after
+    found
 }

@@ -3,13 +3,16 @@
 use std::sync::Arc;
 
 use super::lengths::Lengths;
-use super::{Edge, EdgeId, Extra, Graph, Node, NodeId, Plan, Shape, UNBOUND, lookup};
-use crate::rulebook::Rulebook;
+use super::{Contents, Edge, EdgeId, Extra, Graph, Node, NodeId, Outline, Plan, Shape, UNBOUND};
 use crate::trace::{Ns, Trace};
 
 impl<'t> Graph<'t> {
     /// A node for every operation and call, and no edge yet.
-    pub(super) fn unconnected(trace: &'t Trace, rules: Arc<Rulebook<'t>>) -> Self {
+    pub(super) fn unconnected(
+        trace: &'t Trace,
+        contents: Arc<Contents>,
+        outline: &Outline<'t>,
+    ) -> Self {
         let count = trace.ops.len() + trace.calls.len();
         let mut shape = Shape::default();
         (shape.first_edge, shape.edge_count) = (vec![0; count], vec![0; count]);
@@ -20,17 +23,19 @@ impl<'t> Graph<'t> {
         }
         Self {
             trace,
-            rules,
+            rules: Arc::new(outline.rules.for_extract(trace, &contents.calls)),
+            contents,
             shape,
             plan,
             stalls: Default::default(),
             loading_launches: Default::default(),
             serving_copies: Default::default(),
             gated: Default::default(),
-            oversubscribed: Default::default(),
-            usual: lookup::usual_durations(trace),
+            oversubscribed: outline.oversubscribed.clone(),
+            usual: outline.usual.clone(),
             first_op: vec![None; trace.calls.len()].into(),
-            requests: Vec::new(),
+            arrivals: Vec::new(),
+            marks: Vec::new(),
             sleeps: Vec::new(),
             teardown: None,
             kinds: Vec::new(),

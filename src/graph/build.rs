@@ -8,13 +8,12 @@ use super::handoffs::RecentSteps;
 use super::lookup::{Lookup, is_ordered};
 use super::polling::QueryRun;
 use super::slow_calls::SlowCalls;
-use super::span::{self, Mark};
+use super::span::Mark;
 use super::streams::{ContextState, StreamState};
-use super::{Dependency, Edge, Graph, Node, NodeId, collectives, settle, sleeps, teardown};
+use super::{Dependency, Edge, Graph, Node, NodeId, Outline, collectives, settle, sleeps};
 use crate::rulebook::{LegacyBarrier, Rulebook};
 use crate::trace::{
-    CallId, CallKind, ContextId, EventId, IdVec, Interval, Ns, OpId, Scope, StreamId, ThreadId,
-    Trace,
+    CallId, CallKind, ContextId, EventId, IdVec, Interval, Ns, OpId, StreamId, ThreadId, Trace,
 };
 
 pub struct Builder<'t> {
@@ -65,16 +64,12 @@ pub struct ThreadState {
     pub callback: Option<(CallId, NodeId)>,
 }
 
-pub fn build<'t>(
-    unconnected: Graph<'t>,
-    scope: &Scope,
-    requests: &[(ThreadId, Interval)],
-) -> Graph<'t> {
-    let (trace, mut builder) = (unconnected.trace, Builder::new(unconnected, scope));
-    let mut marks = span::marks(trace, scope, requests);
-    builder.graph.requests = vec![[builder.origin; 2]; requests.len()];
-    let mut unplaced = marks.iter_mut().peekable();
-    let mut sleeps = sleeps::candidates(trace, &builder.lookup).into_iter().peekable();
+pub fn build<'t>(unconnected: Graph<'t>, outline: &Outline) -> Graph<'t> {
+    let (trace, contents) = (unconnected.trace, unconnected.contents.clone());
+    let mut builder = Builder::new(unconnected, outline);
+    let mut unplaced = contents.marks.iter().map(|&it| &outline.marks[it as usize]).peekable();
+    let sleeps = sleeps::candidates(trace, &builder.lookup, &outline.naps, &contents.known);
+    let mut sleeps = sleeps.into_iter().peekable();
     let mut orphans = trace.ops.entries().filter(|(_, op)| op.call.is_none()).peekable();
     for next in trace.calls.entries().map(Some).chain([None]) {
         next.inspect(|&(id, _)| builder.slow.loads.see(trace, id));
@@ -99,24 +94,20 @@ pub fn build<'t>(
             builder.add_call(id);
         }
     }
-    let Builder { mut graph, lookup, possible_waits, origin, .. } = builder;
-    settle::settle(&mut graph, scope, &lookup, &possible_waits);
+    let Builder { mut graph, lookup, possible_waits, .. } = builder;
+    settle::settle(&mut graph, outline.scope, &lookup, &possible_waits);
     collectives::join_peers(&mut graph);
-    marks.retain(|mark| mark.request.is_none());
-    graph.shape.pieces = span::pieces(&graph, scope, &marks, origin);
-    graph.teardown = teardown::find(&mut graph, scope);
+    outline.teardown.iter().for_each(|teardown| graph.connect_teardown(teardown));
     graph
 }
 
 impl<'t> Builder<'t> {
-    fn new(mut graph: Graph<'t>, scope: &Scope) -> Self {
+    fn new(mut graph: Graph<'t>, outline: &Outline) -> Self {
         let trace = graph.trace;
         let lookup = Lookup::new(trace, &mut graph.first_op);
-        let firsts = [trace.calls.first().map(|c| c.start), trace.ops.first().map(|op| op.start)];
-        let earliest = firsts.into_iter().flatten().fold(scope.span.hull().start, Ns::min);
         Self {
             trace,
-            origin: graph.add_node(Node::Origin, earliest),
+            origin: graph.add_node(Node::Origin, outline.origin),
             threads: vec![ThreadState::default(); trace.threads.len()].into(),
             streams: vec![StreamState::default(); trace.streams.len()].into(),
             contexts: vec![ContextState::default(); trace.contexts.len()].into(),
@@ -126,7 +117,7 @@ impl<'t> Builder<'t> {
             rules: graph.rules.clone(),
             barrier: LegacyBarrier::new(trace),
             recent: RecentSteps::new(trace),
-            slow: SlowCalls::new(&graph),
+            slow: SlowCalls::new(&graph, outline.launches_block.clone()),
 
             possible_waits: FxHashMap::default(),
             lookup,
@@ -134,7 +125,7 @@ impl<'t> Builder<'t> {
         }
     }
 
-    fn place(&mut self, mark: &mut Mark) {
+    fn place(&mut self, mark: &Mark) {
         let node = self.graph.add_node(Node::Mark(mark.thread), mark.time);
         match self.threads[mark.thread].last.filter(|_| mark.request.is_some() && !mark.is_end) {
             // No other thread woke it: the request did.
@@ -144,12 +135,10 @@ impl<'t> Builder<'t> {
             }
             None => self.enter(node, mark.thread, mark.time),
         }
-        if let Some(request) = mark.request {
-            self.graph.requests[request][usize::from(mark.is_end)] = node;
-        }
+        self.graph.arrivals.extend(mark.request.filter(|_| !mark.is_end).map(|_| node));
         self.graph.close(node);
         self.leave(node, mark.thread, true);
-        mark.node = Some(node);
+        self.graph.marks.push(node);
     }
 
     fn add_call(&mut self, id: CallId) {

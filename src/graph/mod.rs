@@ -4,13 +4,16 @@
 mod assemble;
 mod build;
 mod collectives;
+mod contents;
 mod contexts;
+mod cuts;
 mod handoffs;
 mod hardware;
 mod latency;
 mod lengths;
 mod lookup;
 mod model;
+mod outline;
 mod polling;
 mod pool;
 mod settle;
@@ -25,16 +28,20 @@ mod walk;
 
 use std::sync::Arc;
 
-pub use lookup::NEARBY;
-pub use model::{Anchor, EdgeId, NodeId, Plan, Shape, SpanPiece};
+pub use contents::Contents;
+pub use cuts::Cuts;
+pub use lookup::{NEARBY, is_ordered};
+pub use model::{Anchor, EdgeId, NodeId, Plan, Shape};
+pub use outline::{Outline, Record};
 pub use pool::Pool;
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use shortcuts::Shortcuts;
+pub use span::Moment;
 pub use walk::Leg;
 
-use crate::rulebook::{PinnedRates, Rulebook};
+use crate::rulebook::Rulebook;
 use crate::trace::{
-    ApiId, CallId, ContextId, Id, IdVec, Interval, Ns, OpId, Scope, StreamId, ThreadId, Trace,
+    ApiId, CallId, ContextId, Id, IdVec, Interval, Ns, OpId, StreamId, ThreadId, Trace,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,8 +131,10 @@ struct Extra {
 
 const UNBOUND: u16 = u16::MAX;
 
+/// That of one piece of a trace. Its ids of operations and calls are those of the piece's extract.
 pub struct Graph<'t> {
     pub trace: &'t Trace,
+    pub contents: Arc<Contents>,
     pub rules: Arc<Rulebook<'t>>,
     pub shape: Shape,
     /// The run as it was recorded.
@@ -143,11 +152,14 @@ pub struct Graph<'t> {
     pub oversubscribed: IdVec<ContextId, bool>,
     /// What each function takes when nothing holds it up.
     pub usual: IdVec<ApiId, Ns>,
-    /// The marks at which each request starts and ends.
-    pub requests: Vec<[NodeId; 2]>,
+    /// The marks at which requests start.
+    pub arrivals: Vec<NodeId>,
+    /// The node of each of the contents' marks.
+    marks: Vec<NodeId>,
     /// By the time of waking.
     sleeps: Vec<sleeps::Sleep>,
-    teardown: Option<teardown::Teardown>,
+    /// The wait that ends the span, and how long after the last operation it began.
+    teardown: Option<(NodeId, Ns)>,
     first_op: IdVec<CallId, Option<OpId>>,
     kinds: Vec<(Dependency, bool)>,
     /// The position of each node's binding edge among its edges.
@@ -156,29 +168,87 @@ pub struct Graph<'t> {
 }
 
 impl<'t> Graph<'t> {
-    /// The graph covers the whole trace; the scope only places the ends of the span in it.
-    pub fn new(
-        trace: &'t Trace,
-        scope: &Scope,
-        rates: Option<PinnedRates>,
-        requests: &[(ThreadId, Interval)],
-    ) -> Self {
-        build::build(
-            Self::unconnected(trace, Arc::new(Rulebook::new(trace, rates))),
-            scope,
-            requests,
-        )
+    /// `trace` has just the contents' records.
+    pub fn new(trace: &'t Trace, contents: Arc<Contents>, outline: &Outline<'t>) -> Self {
+        build::build(Self::unconnected(trace, contents, outline), outline)
+    }
+
+    #[cfg(test)]
+    pub fn whole(trace: &'t Trace, scope: &'t crate::trace::Scope) -> Self {
+        let outline = Outline::new(trace, scope, None, &[]);
+        Self::new(trace, Arc::new(Contents::whole(&outline)), &outline)
     }
 
     /// A plan to edit. A request arrives when it did, however soon its thread is ready for it.
     pub fn plan_to_fix(&self) -> Plan {
-        let mut plan = self.plan.clone();
-        let node = NodeId::new(self.trace.ops.len() + self.trace.calls.len());
-        for &[start, _] in &self.requests {
+        let (mut plan, node) = (self.plan.clone(), self.origin());
+        for &start in &self.arrivals {
             self.shape.edges(start).for_each(|edge| plan.limit_lag(edge, 0));
             plan.connect(start, Anchor { node, offset: self.end(start) - self.end(node) });
         }
         plan
+    }
+
+    /// It ends at a replay's time 0.
+    pub fn origin(&self) -> NodeId {
+        NodeId::new(self.trace.ops.len() + self.trace.calls.len())
+    }
+
+    /// `None` for a record that the piece lacks.
+    pub fn node_of(&self, record: Record) -> Option<NodeId> {
+        let Contents { ops, calls, marks, .. } = &*self.contents;
+        Some(match record {
+            Record::Op(op) => self.op_node(ops.in_extract(op)?),
+            Record::Call(call) => self.call_node(calls.in_extract(call)?),
+            Record::Mark(place) => self.marks[marks.binary_search(&place).ok()?],
+            Record::Origin => self.origin(),
+        })
+    }
+
+    /// `None` for a node that only this graph has.
+    pub fn record(&self, id: NodeId) -> Option<Record> {
+        match self.node(id) {
+            Node::Op(op) => Some(Record::Op(self.whole_op(op))),
+            Node::Call(call) => Some(Record::Call(self.whole_call(call))),
+            Node::Mark(_) => {
+                Some(Record::Mark(self.contents.marks[self.marks.binary_search(&id).ok()?]))
+            }
+            _ => None,
+        }
+    }
+
+    /// Its id in the whole trace.
+    #[inline]
+    pub fn whole_op(&self, op: OpId) -> OpId {
+        self.contents.ops.in_whole(op)
+    }
+
+    #[inline]
+    pub fn whole_call(&self, call: CallId) -> CallId {
+        self.contents.calls.in_whole(call)
+    }
+
+    /// Whether the node is the piece's own, and so counts here and in no other.
+    #[inline]
+    pub fn owns(&self, id: NodeId) -> bool {
+        self.contents.own.contains(&self.submitted_at(id))
+    }
+
+    /// Whether an earlier piece owns it.
+    #[inline]
+    pub fn is_earlier(&self, id: NodeId) -> bool {
+        self.submitted_at(id) < self.contents.own.start
+    }
+
+    #[inline]
+    fn submitted_at(&self, id: NodeId) -> Ns {
+        match self.node(id) {
+            Node::Op(op) | Node::Arrival(op) => self.trace.submitted_at(op),
+            Node::Call(call) | Node::Submit(call) | Node::Gate(call) => {
+                self.trace.calls[call].start
+            }
+            _ => self.end(id),
+        }
     }
 
     pub fn op_node(&self, op: OpId) -> NodeId {

@@ -39,14 +39,6 @@ pub struct Anchor {
     pub offset: Ns,
 }
 
-/// One piece of the span: from its start to the latest of its ends.
-#[derive(Clone, Debug)]
-pub struct SpanPiece {
-    pub start: Anchor,
-    /// In the order of the recording.
-    pub ends: Vec<Anchor>,
-}
-
 /// The part of the model that no fix changes.
 #[derive(Debug, Default)]
 pub struct Shape {
@@ -54,7 +46,6 @@ pub struct Shape {
     pub(super) edge_count: Vec<u16>,
     pub(super) sources: Vec<NodeId>,
     pub pool_count: usize,
-    pub pieces: Vec<SpanPiece>,
 }
 
 impl Shape {

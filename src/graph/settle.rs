@@ -7,8 +7,10 @@ use super::hardware::{Contention, Hardware};
 use super::latency::{Class, Latencies, Samples};
 use super::lookup::{Lookup, is_ordered};
 use super::{Dependency, Edge, Graph, NodeId};
-use crate::rulebook::Machine;
-use crate::trace::{ContextId, Direction, Id, IdVec, Interval, Ns, OpId, Recorder, Scope, Work};
+use crate::rulebook::{Machine, Rulebook};
+use crate::trace::{
+    ContextId, Direction, Id, IdVec, Interval, Ns, OpId, Recorder, Scope, Trace, Work,
+};
 
 type PossibleWaitsByOp = FxHashMap<OpId, PossibleWaits>;
 
@@ -20,7 +22,6 @@ pub fn settle(
 ) {
     let trace = graph.trace;
     let ops = || trace.ops.entries().filter(|(_, op)| is_ordered(trace, op));
-    graph.oversubscribed = oversubscribed(graph, scope);
     let (mut hardware, mut samples, mut elsewhere) =
         (Hardware::new(graph), Samples::new(), Samples::new());
     let mut contended = Vec::new();
@@ -172,8 +173,7 @@ fn follows_earlier_call(graph: &Graph, id: OpId, ahead: OpId, late: Interval) ->
         && (0..=Machine::PROMPT_START).contains(&(op.start - other.end))
 }
 
-fn oversubscribed(graph: &Graph, scope: &Scope) -> IdVec<ContextId, bool> {
-    let trace = graph.trace;
+pub fn oversubscribed(trace: &Trace, scope: &Scope, rules: &Rulebook) -> IdVec<ContextId, bool> {
     let mut is_used = IdVec::from(vec![false; trace.streams.len()]);
     let mut counts = IdVec::<ContextId, usize>::from(vec![0; trace.contexts.len()]);
     for (_, op) in scope.ops(trace).filter(|(_, op)| is_ordered(trace, op)) {
@@ -181,7 +181,7 @@ fn oversubscribed(graph: &Graph, scope: &Scope) -> IdVec<ContextId, bool> {
             counts[trace.streams[op.stream].context] += 1;
         }
     }
-    let queues = |id: ContextId| graph.rules.settings[trace.contexts[id].process].hardware_queues;
+    let queues = |id: ContextId| rules.settings[trace.contexts[id].process].hardware_queues;
     counts.entries().map(|(id, &count)| count > queues(id)).collect()
 }
 

@@ -2,6 +2,8 @@
 //! does in `float(loss)` and CUDA.jl's in `synchronize()`. Samples show them, or else the thread's
 //! own host function does.
 
+use std::ops::Range;
+
 use super::build::Builder;
 use super::lookup::Lookup;
 use super::{Dependency, Edge, Node, NodeId};
@@ -24,8 +26,15 @@ pub struct Sleep {
     awaited: OpId,
 }
 
-/// The sleeps of the user's code that the end of GPU work seems to have ended, by that time.
-pub fn candidates(trace: &Trace, lookup: &Lookup) -> Vec<Sleep> {
+/// A time in which samples show the user's code asleep, perhaps until the GPU has done something.
+#[derive(Clone, Copy, Debug)]
+pub struct Nap {
+    thread: ThreadId,
+    stack: StackId,
+    interval: Interval,
+}
+
+pub fn naps(trace: &Trace) -> Vec<Nap> {
     let has_callbacks = trace.apis.iter().any(|api| api.kind == CallKind::HostFunction);
     // Each of its samples is a whole wait, and has only the function that waits.
     let is_xla = trace.origin.recorder == Recorder::Xla;
@@ -37,7 +46,7 @@ pub fn candidates(trace: &Trace, lookup: &Lookup) -> Vec<Sleep> {
             && line(a) == line(b)
     };
     let runs = trace.samples.chunk_by(continues).filter(|run| run[0].state == ThreadState::Waiting);
-    let sleeps = runs.filter_map(|run| {
+    let naps = runs.filter_map(|run| {
         let stack = run[run.len() / 2].stack?;
         let frames = &trace.stacks[stack].frames;
         let is_possible = match frames.first().filter(|frame| frame.is_python) {
@@ -45,9 +54,16 @@ pub fn candidates(trace: &Trace, lookup: &Lookup) -> Vec<Sleep> {
             None => has_callbacks,
         };
         (is_possible && (is_xla || trace.stacks[stack].user_frame().is_some())).then_some(())?;
-        sleep(trace, lookup, run[0].thread, stack, run[0].interval().hull(run.last()?.interval()))
+        let interval = run[0].interval().hull(run.last()?.interval());
+        Some(Nap { thread: run[0].thread, stack, interval })
     });
-    let mut sleeps = Vec::from_iter(sleeps);
+    naps.collect()
+}
+
+/// Of the naps that end in this time, those that the end of GPU work seems to have ended, by when.
+pub fn candidates(trace: &Trace, lookup: &Lookup, naps: &[Nap], time: &Range<Ns>) -> Vec<Sleep> {
+    let naps = naps.iter().filter(|nap| time.contains(&nap.interval.end));
+    let mut sleeps = Vec::from_iter(naps.filter_map(|&nap| sleep(trace, lookup, nap)));
     sleeps.sort_by_key(|sleep| sleep.woken);
     sleeps
 }
@@ -62,13 +78,7 @@ fn wakes_with(work_end: Ns, sleep: Interval) -> bool {
     sleep.end - work_end <= SLACK.max(sleep.duration() / 10)
 }
 
-fn sleep(
-    trace: &Trace,
-    lookup: &Lookup,
-    thread: ThreadId,
-    stack: StackId,
-    interval: Interval,
-) -> Option<Sleep> {
+fn sleep(trace: &Trace, lookup: &Lookup, Nap { thread, stack, interval }: Nap) -> Option<Sleep> {
     let (process, middle) = (trace.threads[thread].process, interval.start.midpoint(interval.end));
     let calls_from = |time: Ns| {
         let later = trace.calls_from(time).iter();

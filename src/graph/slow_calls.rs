@@ -5,10 +5,10 @@ use rustc_hash::FxHashSet;
 use super::build::Builder;
 use super::lookup::NEARBY;
 use super::{Dependency, Edge, Graph, NodeId};
-use crate::rulebook::{Loads, Machine};
+use crate::rulebook::{Loads, Machine, Rulebook};
 use crate::trace::{
     CallId, CallKind, ContextId, IdVec, Interval, MICROSECOND, MILLISECOND, Ns, OpId, OverheadKind,
-    ProcessId, ThreadId, ThreadState, Work,
+    ProcessId, ThreadId, ThreadState, Trace, Work,
 };
 
 /// A call this long may have been held up; a shorter one was only slow.
@@ -40,7 +40,7 @@ struct Setup {
 }
 
 impl SlowCalls {
-    pub fn new(graph: &Graph) -> Self {
+    pub fn new(graph: &Graph, launches_block: IdVec<ProcessId, bool>) -> Self {
         let trace = graph.trace;
         let full = trace.overheads.iter().filter(|it| it.kind == OverheadKind::CommandBufferFull);
         let loads = Loads::new(trace);
@@ -51,7 +51,7 @@ impl SlowCalls {
             }
         }
         Self {
-            launches_block: blocking_processes(graph),
+            launches_block,
             lock_holders,
             loads,
             recorded_full_queues: full.filter_map(|overhead| overhead.call).collect(),
@@ -77,8 +77,7 @@ fn holds_locks(graph: &Graph, id: CallId) -> bool {
 }
 
 /// The processes whose launches return only when their kernels have ended.
-fn blocking_processes(graph: &Graph) -> IdVec<ProcessId, bool> {
-    let trace = graph.trace;
+pub fn blocking_processes(trace: &Trace, rules: &Rulebook) -> IdVec<ProcessId, bool> {
     let mut counts = IdVec::from(vec![(0, 0); trace.processes.len()]);
     for op in trace.ops.iter().filter(|op| op.duration() > Machine::SKEW) {
         if let Some(id) = op.call.filter(|&id| trace.api(id).kind == CallKind::Launch) {
@@ -88,7 +87,7 @@ fn blocking_processes(graph: &Graph) -> IdVec<ProcessId, bool> {
         }
     }
     let blocks = |(id, &(all, outlasted)): (ProcessId, &(u64, u64))| {
-        graph.rules.settings[id].launches_block || (all >= 2 && 10 * outlasted >= 9 * all)
+        rules.settings[id].launches_block || (all >= 2 && 10 * outlasted >= 9 * all)
     };
     counts.entries().map(blocks).collect()
 }

@@ -1,7 +1,7 @@
-//! Ties the ends of the span to nodes, so that a replay can tell where they move.
+//! Ties the ends of the span to records, so that a replay can tell where they move.
 
+use super::Record;
 use super::lookup::is_ordered;
-use super::{Anchor, Graph, NodeId, SpanPiece};
 use crate::trace::{Id, Interval, Ns, RangeKind, Scope, ThreadId, Trace};
 
 /// A thread enters or leaves the chosen range, or a request.
@@ -9,9 +9,23 @@ use crate::trace::{Id, Interval, Ns, RangeKind, Scope, ThreadId, Trace};
 pub struct Mark {
     pub time: Ns,
     pub thread: ThreadId,
-    pub node: Option<NodeId>,
     pub is_end: bool,
     pub request: Option<usize>,
+}
+
+/// A time, given as a distance from a record's end.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    pub record: Record,
+    pub offset: Ns,
+}
+
+/// One interval of the span: from its start to the latest of its ends.
+#[derive(Clone, Debug)]
+pub struct Stretch {
+    pub start: Moment,
+    /// In the order of the recording.
+    pub ends: Vec<Moment>,
 }
 
 pub fn marks(trace: &Trace, scope: &Scope, requests: &[(ThreadId, Interval)]) -> Vec<Mark> {
@@ -25,7 +39,7 @@ pub fn marks(trace: &Trace, scope: &Scope, requests: &[(ThreadId, Interval)]) ->
     let chosen = chosen.map(|range| ((range.thread, Interval::new(range.start, range.end)), None));
     let all = chosen.chain(requests.iter().copied().zip((0..).map(Some)));
     let mut marks = Vec::from_iter(all.flat_map(|((thread, time), request)| {
-        let mark = |time, is_end| Mark { time, thread, node: None, is_end, request };
+        let mark = |time, is_end| Mark { time, thread, is_end, request };
         [mark(time.start, false), mark(time.end, true)]
     }));
     // A request ends before the next begins at the same time.
@@ -33,73 +47,78 @@ pub fn marks(trace: &Trace, scope: &Scope, requests: &[(ThreadId, Interval)]) ->
     marks
 }
 
-/// A piece ends when its range does and the work that ended in it has ended too, so that no fix
+pub fn end_of(trace: &Trace, marks: &[Mark], origin: Ns, record: Record) -> Ns {
+    match record {
+        Record::Op(op) => trace.ops[op].end,
+        Record::Call(call) => trace.calls[call].end,
+        Record::Mark(place) => marks[place as usize].time,
+        Record::Origin => origin,
+    }
+}
+
+/// A stretch ends when its range does and the work that ended in it has ended too, so that no fix
 /// gains by leaving work unfinished.
-pub fn pieces(graph: &Graph, scope: &Scope, marks: &[Mark], origin: NodeId) -> Vec<SpanPiece> {
-    let pieces = scope.span.intervals();
-    let mut last = last_steps(graph, scope).into_iter();
-    let anchored = |piece: &Interval| {
-        let first = marks.partition_point(|mark| mark.time < piece.start);
-        let inside = marks[first..].iter().take_while(|mark| mark.time <= piece.end);
-        let opening =
-            inside.clone().find(|mark| mark.time == piece.start).and_then(|mark| mark.node);
-        let closing =
-            Vec::from_iter(inside.filter(|mark| mark.is_end).filter_map(|mark| mark.node));
-        let node = opening.unwrap_or_else(|| call_before(graph, piece.start).unwrap_or(origin));
-        let start = Anchor { node, offset: piece.start - graph.end(node) };
-        let is_closed = closing.iter().any(|&mark| graph.end(mark) == piece.end);
-        let mut nodes = last.next().unwrap_or_default();
-        nodes.retain(|&node| {
-            !is_closed || (graph.op(node).is_some() && graph.end(node) <= piece.end)
-        });
-        nodes.extend(closing);
-        let latest = nodes.iter().map(|&node| graph.end(node)).max().unwrap_or(piece.start);
-        let tail = (piece.end - latest).max(0);
-        let end = |node| Anchor { node, offset: tail.min(piece.end - graph.end(node)) };
-        let mut ends = Vec::from_iter(nodes.into_iter().map(end));
+pub fn stretches(trace: &Trace, scope: &Scope, marks: &[Mark], origin: Ns) -> Vec<Stretch> {
+    let end = |record| end_of(trace, marks, origin, record);
+    let anchored = |(time, last): (Interval, Vec<(Record, Ns)>)| {
+        let first = marks.partition_point(|mark| mark.time < time.start);
+        let later = (first as u32..).map(Record::Mark).zip(&marks[first..]);
+        let inside = later.take_while(|(_, mark)| mark.time <= time.end);
+        let inside = inside.filter(|(_, mark)| mark.request.is_none());
+        let opening = inside.clone().find(|(_, mark)| mark.time == time.start).map(|it| it.0);
+        let closing = Vec::from_iter(inside.filter(|(_, mark)| mark.is_end).map(|it| it.0));
+        let record = opening.or_else(|| call_before(trace, time.start)).unwrap_or(Record::Origin);
+        let start = Moment { record, offset: time.start - end(record) };
+        let is_closed = closing.iter().any(|&mark| end(mark) == time.end);
+        let counts = |&record: &Record| {
+            !is_closed || (matches!(record, Record::Op(_)) && end(record) <= time.end)
+        };
+        let records = Vec::from_iter(last.into_iter().map(|it| it.0).filter(counts).chain(closing));
+        let latest = records.iter().map(|&record| end(record)).max().unwrap_or(time.start);
+        let tail = (time.end - latest).max(0);
+        let moment = |record| Moment { record, offset: tail.min(time.end - end(record)) };
+        let mut ends = Vec::from_iter(records.into_iter().map(moment));
         if ends.is_empty() {
-            ends.push(Anchor { offset: start.offset + piece.duration(), ..start });
+            ends.push(Moment { offset: start.offset + time.duration(), ..start });
         }
-        ends.sort_by_key(|end| (graph.end(end.node) + end.offset, end.offset));
-        SpanPiece { start, ends }
+        ends.sort_by_key(|it| (end(it.record) + it.offset, it.offset));
+        Stretch { start, ends }
     };
-    pieces.iter().map(anchored).collect()
+    scope.span.iter().zip(last_steps(trace, scope)).map(anchored).collect()
 }
 
-fn call_before(graph: &Graph, time: Ns) -> Option<NodeId> {
-    let calls = &graph.trace.calls;
-    let begun = calls.ids().take(calls.partition_point(|call| call.start < time));
-    let mut ended = begun.rev().filter(|&id| !calls[id].is_nested && calls[id].end <= time);
-    ended.next().map(|id| graph.call_node(id))
+fn call_before(trace: &Trace, time: Ns) -> Option<Record> {
+    let begun = trace.calls.entries_in(0..trace.calls.partition_point(|call| call.start < time));
+    begun.rev().find(|(_, call)| !call.is_nested && call.end <= time).map(|it| Record::Call(it.0))
 }
 
-/// For each piece, every stream's last operation and every thread's last wait in it.
-fn last_steps(graph: &Graph, scope: &Scope) -> Vec<Vec<NodeId>> {
-    let (trace, pieces) = (graph.trace, scope.span.intervals());
-    let mut steps = vec![Vec::new(); pieces.len()];
+/// For each stretch, every stream's last operation and every thread's last wait in it, with its end.
+fn last_steps(trace: &Trace, scope: &Scope) -> Vec<Vec<(Record, Ns)>> {
+    let stretches = scope.span.intervals();
+    let mut steps = vec![Vec::<(Record, Ns)>::new(); stretches.len()];
     let mut slots = vec![None::<(usize, usize)>; trace.streams.len() + trace.threads.len()];
-    let mut note = |lane: usize, node: NodeId, record: Interval| {
-        let Some(piece) = pieces.partition_point(|piece| piece.start < record.end).checked_sub(1)
+    let mut note = |lane: usize, record: Record, time: Interval| {
+        let Some(stretch) = stretches.partition_point(|it| it.start < time.end).checked_sub(1)
         else {
             return;
         };
-        let (steps, end) = (&mut steps[piece], pieces[piece].end);
+        let (steps, end) = (&mut steps[stretch], stretches[stretch].end);
         match slots[lane] {
-            _ if record.start > end => {}
-            Some((at, slot)) if at == piece && record.end <= end => {
-                if record.end >= graph.end(steps[slot]) {
-                    steps[slot] = node;
+            _ if time.start > end => {}
+            Some((at, slot)) if at == stretch && time.end <= end => {
+                if time.end >= steps[slot].1 {
+                    steps[slot] = (record, time.end);
                 }
             }
             _ => {
-                slots[lane] = Some((piece, steps.len()));
-                steps.push(node);
+                slots[lane] = Some((stretch, steps.len()));
+                steps.push((record, time.end));
             }
         }
     };
     for (id, op) in trace.ops.entries() {
         if is_ordered(trace, op) && scope.contains_process(trace.context_of(op.stream).process) {
-            note(op.stream.index(), graph.op_node(id), op.interval());
+            note(op.stream.index(), Record::Op(id), op.interval());
         }
     }
     for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
@@ -107,7 +126,7 @@ fn last_steps(graph: &Graph, scope: &Scope) -> Vec<Vec<NodeId>> {
         if (kind.awaits_work() || call.is_open)
             && scope.contains_process(trace.threads[call.thread].process)
         {
-            note(trace.streams.len() + call.thread.index(), graph.call_node(id), call.interval());
+            note(trace.streams.len() + call.thread.index(), Record::Call(id), call.interval());
         }
     }
     steps

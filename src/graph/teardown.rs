@@ -2,51 +2,55 @@
 //! its results and frees its buffers, and then stops a timer. No GPU work waits for any of that.
 
 use super::lookup::is_ordered;
-use super::{Dependency, Edge, Graph, Node, NodeId, Plan};
-use crate::trace::Scope;
+use super::span::Stretch;
+use super::{Dependency, Edge, Graph, Plan, Record};
+use crate::trace::{CallId, Op, OpId, Scope, Trace};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Teardown {
-    pub last_op: NodeId,
     /// The wait that ends the span.
-    pub wait: NodeId,
+    pub wait: CallId,
+    /// The last operation of each stream, and of all.
+    ops: Vec<OpId>,
+    pub last_op: OpId,
 }
 
-/// Also gives that wait an edge from each stream's last operation, which only `keep_teardown` uses.
-pub fn find(graph: &mut Graph, scope: &Scope) -> Option<Teardown> {
-    let (trace, ends) = (graph.trace, &graph.shape.pieces.last()?.ends);
-    let wait = ends.last()?.node;
-    let Node::Call(call) = graph.node(wait) else { return None };
-    let is_outstanding = |op: &crate::trace::Op| {
-        op.end >= trace.calls[call].start
+pub fn find(trace: &Trace, scope: &Scope, stretches: &[Stretch]) -> Option<Teardown> {
+    let ends = &stretches.last()?.ends;
+    let Record::Call(wait) = ends.last()?.record else { return None };
+    let is_outstanding = |op: &Op| {
+        op.end >= trace.calls[wait].start
             && is_ordered(trace, op)
             && scope.contains_process(trace.context_of(op.stream).process)
     };
-    if trace.calls[call].is_open || trace.ops.iter().rev().any(is_outstanding) {
+    if trace.calls[wait].is_open || trace.ops.iter().rev().any(is_outstanding) {
         return None;
     }
-    let ops = ends.iter().map(|end| end.node).filter(|&node| graph.op(node).is_some());
-    let ops = Vec::from_iter(ops);
-    let last_op = ops.iter().copied().max_by_key(|&op| graph.end(op))?;
-    for op in ops {
-        graph.connect(wait, Edge::inferred(op, Dependency::Member), None);
-    }
-    Some(Teardown { last_op, wait })
+    let op = |record| if let Record::Op(op) = record { Some(op) } else { None };
+    let ops = Vec::from_iter(ends.iter().filter_map(|end| op(end.record)));
+    let last_op = ops.iter().copied().max_by_key(|&op| trace.ops[op].end)?;
+    Some(Teardown { wait, ops, last_op })
 }
 
 impl Graph<'_> {
-    /// Where the critical path of a piece of the span ends. Teardown lies beyond it.
-    pub fn path_end(&self, piece: usize) -> Option<NodeId> {
-        let node = self.last_node(piece)?;
-        Some(self.teardown.filter(|it| it.wait == node).map_or(node, |it| it.last_op))
+    /// Gives the wait an edge from each stream's last operation, which only `keep_teardown` uses.
+    pub(super) fn connect_teardown(&mut self, teardown: &Teardown) {
+        let records = [Record::Call(teardown.wait), Record::Op(teardown.last_op)];
+        let [Some(wait), Some(last_op)] = records.map(|it| self.node_of(it)) else { return };
+        for &op in &teardown.ops {
+            if let Some(op) = self.node_of(Record::Op(op)) {
+                self.connect(wait, Edge::inferred(op, Dependency::Member), None);
+            }
+        }
+        self.teardown = Some((wait, self.start(wait) - self.end(last_op)));
     }
 
     /// Makes teardown last as long as it did, so that no fix gains by shortening it or by hiding
     /// it behind the GPU's work.
     pub fn keep_teardown(&self, plan: &mut Plan) {
-        let Some(Teardown { last_op, wait }) = self.teardown else { return };
+        let Some((wait, length)) = self.teardown else { return };
         for (id, _) in self.edges(wait).filter(|(_, edge)| edge.kind == Dependency::Member) {
-            plan.lags.set(id.index(), self.start(wait) - self.end(last_op));
+            plan.lags.set(id.index(), length);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{EdgeId, Graph, NodeId};
+use super::{EdgeId, Graph, NodeId, Record};
 use crate::trace::{Interval, Ns};
 
 /// What a path was doing for some time.
@@ -19,7 +19,30 @@ pub enum Leg {
 
 impl Graph<'_> {
     /// Reports the legs of the path that ends with `node`, latest first. They tile the window.
-    pub fn walk(&self, mut node: NodeId, window: Interval, mut visit: impl FnMut(Leg, Interval)) {
+    pub fn walk(&self, node: NodeId, window: Interval, visit: impl FnMut(Leg, Interval)) {
+        self.walk_until(node, window, visit, |_| None);
+    }
+
+    /// The same, as far as the first record that an earlier piece owns. Gives that record, and the
+    /// part of the window that is left for its piece to tile.
+    pub fn walk_own(
+        &self,
+        node: NodeId,
+        window: Interval,
+        visit: impl FnMut(Leg, Interval),
+    ) -> Option<(Record, Interval)> {
+        self.walk_until(node, window, visit, |node| {
+            self.is_earlier(node).then(|| self.record(node))?
+        })
+    }
+
+    fn walk_until(
+        &self,
+        mut node: NodeId,
+        window: Interval,
+        mut visit: impl FnMut(Leg, Interval),
+        leaves_at: impl Fn(NodeId) -> Option<Record>,
+    ) -> Option<(Record, Interval)> {
         let mut cursor = window.end;
         let mut reach = |leg: Leg, time: Ns| {
             let time = time.clamp(window.start, cursor);
@@ -43,23 +66,22 @@ impl Graph<'_> {
             let Some(edge) = edge.filter(|_| ready >= window.start) else { break };
             let from = self.shape.source(edge);
             match reach(Leg::Following(node, edge), self.end(from)) {
-                time if time == window.start => return,
+                time if time == window.start => return None,
                 time if time == reached => _ = met.insert(node),
                 time => (reached, met) = (time, FxHashSet::default()),
+            }
+            if let Some(record) = leaves_at(from) {
+                return Some((record, Interval::new(window.start, reached)));
             }
             node = from;
         }
         reach(Leg::Beyond(node), window.start);
+        None
     }
 
     fn latest_edge_from_outside(&self, node: NodeId, nodes: &FxHashSet<NodeId>) -> Option<EdgeId> {
         let outside = self.edges(node).filter(|(_, edge)| !nodes.contains(&edge.from));
         outside.max_by_key(|(_, edge)| self.end(edge.from)).map(|(id, _)| id)
-    }
-
-    /// The node whose end decided the end of a piece of the span.
-    pub fn last_node(&self, piece: usize) -> Option<NodeId> {
-        Some(self.shape.pieces.get(piece)?.ends.last()?.node)
     }
 }
 
@@ -76,7 +98,8 @@ mod tests {
         sketch.call_on("cudaMalloc", 0..9000, None, None);
         sketch.kernel("k", 13, 9000..9500, 9400..9450);
         let trace = sketch.finish();
-        let mut graph = Graph::new(&trace, &Scope::whole(&trace), None, &[]);
+        let scope = Scope::whole(&trace);
+        let mut graph = Graph::whole(&trace, &scope);
         let [malloc, launch] = [0, 1].map(|index| graph.call_node(CallId::new(index)));
         let kernel = graph.op_node(OpId::new(0));
         graph.bind_to(launch, Edge::inferred(kernel, Dependency::Lock), Some(0));

@@ -72,7 +72,8 @@ proptest! {
     #[test]
     fn both_graphs_agree_on_who_waits_for_whom(program in prop::collection::vec((0..6_u8, 1..5_u32, 1..4_u32), 1..16)) {
         let (ran, stuck, stall) = (trace(&program, true), trace(&program, false), Stall::default());
-        let finished = graph::Graph::new(&ran, &Scope::whole(&ran), None, &[]);
+        let scope = Scope::whole(&ran);
+        let finished = graph::Graph::whole(&ran, &scope);
         let run = StalledRun::new(&stuck, &stall);
         let (hung, _) = Graph::build(&run, &backlog::unfinished(&run), Vec::new());
 

@@ -10,7 +10,6 @@ mod kind;
 mod kineto;
 mod legacy;
 mod listing;
-pub mod long;
 mod nsys;
 mod source;
 pub mod spool;
@@ -25,7 +24,6 @@ use rusqlite::ErrorCode;
 use self::foreign::Foreign;
 use self::kind::Kind;
 pub use self::listing::list;
-use self::long::{Budget, Spill, Survey};
 pub use self::source::Source;
 use crate::sqlite::Database;
 use crate::store;
@@ -42,13 +40,11 @@ pub struct Capture {
     pub trace: Trace,
     /// The trace's time 0 on the wall clock, where the source says.
     pub began: Option<Ns>,
-    /// Present if `trace` is only an excerpt.
-    pub survey: Option<Survey>,
 }
 
 impl From<Trace> for Capture {
     fn from(trace: Trace) -> Self {
-        Self { name: PathBuf::new(), trace, began: None, survey: None }
+        Self { name: PathBuf::new(), trace, began: None }
     }
 }
 
@@ -73,15 +69,10 @@ pub fn open(path: &Path) -> Result<Capture> {
 
 /// Recognises the source by its content, and gives at least one trace.
 pub fn read(source: &Source) -> Result<Vec<Capture>> {
-    read_within(source, None)
-}
-
-/// With a budget, a long SQLite file gives an excerpt.
-pub fn read_within(source: &Source, budget: Option<Budget>) -> Result<Vec<Capture>> {
     let read = || {
         let mut captures = match source.is_folder() {
             true => vec![read_spool(&source.name)?.into()],
-            false => read_file(source, budget)?,
+            false => read_file(source)?,
         };
         let has_several = captures.len() > 1;
         for Capture { name, .. } in &mut captures {
@@ -110,7 +101,7 @@ fn read_spool(folder: &Path) -> Result<Trace> {
     spool::read(folder)
 }
 
-fn read_file(source: &Source, budget: Option<Budget>) -> Result<Vec<Capture>> {
+fn read_file(source: &Source) -> Result<Vec<Capture>> {
     let input = source.open()?;
     let capture = match (Kind::of(&input.head), source.plain_file(&input)) {
         (Kind::Json, _) => {
@@ -119,14 +110,12 @@ fn read_file(source: &Source, budget: Option<Budget>) -> Result<Vec<Capture>> {
         }
         (Kind::Sqlite, Some(path)) => {
             drop(input);
-            open_database(path, budget)?
+            open_database(path)?
         }
-        (Kind::Sqlite, None) => {
-            open_database(input.into_temporary_file(".sqlite")?.path(), budget)?
-        }
+        (Kind::Sqlite, None) => open_database(input.into_temporary_file(".sqlite")?.path())?,
         (Kind::NsysReport, _) => {
             let folder = nsys::export(source, input)?;
-            open_database(&folder.path().join(nsys::EXPORT_NAME), budget)?
+            open_database(&folder.path().join(nsys::EXPORT_NAME))?
         }
         (Kind::Tar, _) => bail!("it is an archive; unpack it first"),
         (Kind::Foreign(foreign), _) => bail!(foreign),
@@ -135,30 +124,13 @@ fn read_file(source: &Source, budget: Option<Budget>) -> Result<Vec<Capture>> {
     Ok(vec![capture])
 }
 
-fn read_stored_excerpt(database: &Database, budget: Budget) -> Result<Option<(Trace, Survey)>> {
-    if !budget.is_exceeded_by(store::Parts::op_count(database)) {
-        return Ok(None);
-    }
-    let mut spill = Spill::new()?;
-    let parts = store::Parts::open(database, |op| spill.push(op).context(long::NO_ROOM))?;
-    long::read(spill, budget, |window, spill| parts.read(window, spill.ops()))
-}
-
-fn open_database(path: &Path, budget: Option<Budget>) -> Result<Capture> {
-    type Excerpt = fn(&Database, Budget) -> Result<Option<(Trace, Survey)>>;
+fn open_database(path: &Path) -> Result<Capture> {
     let read = || {
         let database = Database::open(path)?;
-        let read = |excerpt: Excerpt, whole: fn(&Database) -> Result<Trace>| match budget
-            .map_or(Ok(None), |it| excerpt(&database, it))?
-        {
-            Some((trace, survey)) => Ok(Capture { survey: Some(survey), ..trace.into() }),
-            None => whole(&database).map(Capture::from),
-        };
         if store::is_ours(&database)? {
-            read(read_stored_excerpt, store::read)
+            store::read(&database).map(Capture::from)
         } else if database.has("StringIds") {
-            let capture = read(nsys::read_excerpt, nsys::read)?;
-            Ok(Capture { began: nsys::session_start(&database), ..capture })
+            Ok(Capture { began: nsys::session_start(&database), ..nsys::read(&database)?.into() })
         } else if let Some(foreign) = Foreign::of_database(&database) {
             bail!(foreign)
         } else {

@@ -5,11 +5,11 @@ mod floor;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-pub use floor::Floor;
+pub use floor::{Floor, Load};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::graph::{Anchor, NodeId, Plan, Pool, Shape};
-use crate::trace::{Interval, IntervalSet, Ns};
+use crate::graph::{NodeId, Plan, Pool, Shape};
+use crate::trace::Ns;
 
 /// When each node ends, counted from the first moment of the trace.
 pub struct Schedule {
@@ -20,22 +20,10 @@ impl Schedule {
     pub fn end(&self, node: NodeId) -> Ns {
         self.ends[node.index()].0
     }
-
-    pub fn at(&self, anchor: Anchor) -> Ns {
-        self.end(anchor.node) + anchor.offset
-    }
-
-    /// The span in this run.
-    pub fn span(&self, shape: &Shape) -> IntervalSet {
-        let pieces = shape.pieces.iter().map(|piece| {
-            let start = self.at(piece.start);
-            Interval::new(start, piece.ends.iter().map(|&end| self.at(end)).fold(start, Ns::max))
-        });
-        IntervalSet::from_iter(pieces)
-    }
 }
 
-pub fn replay(shape: &Shape, plan: &Plan) -> Schedule {
+/// `settled` are the nodes whose ends the replay of an earlier piece has decided.
+pub fn replay(shape: &Shape, plan: &Plan, settled: &[(NodeId, Ns)]) -> Schedule {
     let count = shape.node_count();
     let mut run = Run {
         shape,
@@ -46,8 +34,12 @@ pub fn replay(shape: &Shape, plan: &Plan) -> Schedule {
         ready: BinaryHeap::new(),
         pools: vec![Pool::default(); shape.pool_count],
     };
+    for &(node, end) in settled {
+        run.slots[node.index()] = Slot(end);
+        run.ready.extend(plan.claim(node).map(|_| Reverse((end - plan.duration(node), node))));
+    }
     for node in shape.nodes() {
-        run.woken.push(node);
+        run.woken.extend(run.slots[node.index()].end().is_none().then_some(node));
         run.examine_woken();
     }
     run.dispatch();
@@ -136,11 +128,16 @@ impl Run<'_> {
         while let Some(Reverse((ready, node))) = self.ready.pop() {
             let Some(claim) = self.plan.claim(node) else { continue };
             let asks = (ready, self.plan.duration(node));
+            // One that is settled only keeps its hardware from others.
+            let is_open = self.slots[node.index()].end().is_none();
             let start = self.pools[usize::from(claim.pool)].admit(node, claim, asks, |room| {
+                let room = room.filter(|_| is_open);
                 room.map_or(ready, |(free, _)| ready.max(free + Ns::from(claim.handover)))
             });
-            self.finish(node, start);
-            self.examine_woken();
+            if is_open {
+                self.finish(node, start);
+                self.examine_woken();
+            }
         }
     }
 

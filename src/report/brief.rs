@@ -6,7 +6,7 @@ use super::findings::Findings;
 use super::hang::Trouble;
 use super::steps::StepSpread;
 use super::timeline::Timeline;
-use super::{DataQuality, Headline, Page, Section, Study};
+use super::{DataQuality, Headline, Page, Section};
 use crate::causes::{Analysis, Diagnosis};
 use crate::progress::Task;
 use crate::stats::{self, Usage};
@@ -35,14 +35,15 @@ pub fn rounds(trace: &Trace, diagnosis: &Diagnosis) -> Option<String> {
     steps.or(diagnosis.requests.as_ref().map(|it| count(it.count, "request")))
 }
 
-pub fn write(out: &mut dyn Write, mut page: Page, study: Study) -> io::Result<()> {
-    let (Study { trace, scope, .. }, analysed) = (study, &study.analysed());
+pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) -> io::Result<()> {
     let bar = Task::new("Analysing", None);
-    let analysis = &Analysis::new(trace, analysed);
+    let analysis = &Analysis::new(trace, scope);
     let window = steady_window(analysis, scope);
     let steady = &scope.within(window);
-    let ((diagnosis, _), usage) =
-        &rayon::join(|| study.diagnose(analysis, false), || study.usage(steady));
+    let (diagnosis, (usage, gaps)) = &rayon::join(
+        || analysis.diagnosis(),
+        || (Usage::new(trace, steady), gaps(analysis, steady)),
+    );
     drop(bar);
     page.heading(&Headline { trace, scope: steady, usage }.sentence_of(rounds(trace, diagnosis)));
     let length = page.as_str().len();
@@ -61,15 +62,12 @@ pub fn write(out: &mut dyn Write, mut page: Page, study: Study) -> io::Result<()
         if !diagnosis.repeats() {
             page.blank();
         }
-        page.paragraph(&overlap(analysis, usage, study.survey.is_none()));
-        gaps(analysis, steady)
-            .filter(|_| study.survey.is_none())
-            .inspect(|text| page.paragraph(text));
-        study.text(&mut page);
+        page.paragraph(&overlap(analysis, usage));
+        gaps.iter().for_each(|text| page.paragraph(text));
         doubt(diagnosis, scope.span_ns()).inspect(|text| page.paragraph(text));
         let (drawn, title) =
             typical_steps(analysis, diagnosis).unwrap_or((window, "Timeline".into()));
-        let scope = &analysed.within(drawn);
+        let scope = &scope.within(drawn);
         Timeline { trace, scope, usage: &Usage::new(trace, scope), top: STREAMS, title: &title }
             .text(&mut page);
         page.blank();
@@ -78,7 +76,7 @@ pub fn write(out: &mut dyn Write, mut page: Page, study: Study) -> io::Result<()
     super::write_text(out, page, &[])
 }
 
-fn overlap(analysis: &Analysis, usage: &Usage, is_whole: bool) -> String {
+fn overlap(analysis: &Analysis, usage: &Usage) -> String {
     let sum = |figure: fn(&stats::DeviceUsage) -> Ns| usage.total(figure);
     let (busy, overlap) = (sum(|gpu| gpu.busy_ns), sum(|gpu| gpu.concurrency.overlap_ns()));
     let (copies, hidden) =
@@ -96,7 +94,7 @@ fn overlap(analysis: &Analysis, usage: &Usage, is_whole: bool) -> String {
     }
     let serializations = analysis.serializations();
     let worst = serializations.first().filter(|row| 20 * row.total_ns >= busy);
-    if let Some(row) = worst.filter(|_| usage.streams.len() > 1 && is_whole) {
+    if let Some(row) = worst.filter(|_| usage.streams.len() > 1) {
         let name = &analysis.trace().api(row.call).name;
         text += &format!(". {name} holds streams back for {}", duration(row.total_ns));
     }
@@ -109,7 +107,7 @@ fn gaps(analysis: &Analysis, steady: &Scope) -> Option<String> {
     let all = stats::gaps(trace, steady, &observed, false);
     let counted = all.inspect(|gap| (number, idle) = (number + 1, idle + gap.time.duration()));
     let longest = counted.max_by_key(|gap| gap.time.duration())?;
-    let cause = analysis.gap_cause(longest.after, longest.time, false);
+    let cause = analysis.gap_causes(&[longest])[0];
     Some(format!(
         "Idle: {} in {}, the longest {}{}.",
         duration(idle),

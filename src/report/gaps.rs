@@ -7,7 +7,7 @@ use super::accounts::{CauseIdle, IdleByCause};
 use super::usage::{Span, UsageResult};
 use super::waits::{ReadbackTable, SerializationTable, Waits};
 use super::{Headline, Page, Quality, Section, Table, each};
-use crate::causes::{Analysis, Cause, StreamGaps};
+use crate::causes::{Analysis, Cause};
 use crate::stats::{self, Gap, HostActivity, HostIndex, Lane};
 use crate::trace::{Ns, OpId, Trace};
 use crate::units;
@@ -16,13 +16,13 @@ const BATCH: usize = 4096;
 
 pub struct GapList<'a> {
     trace: &'a Trace,
-    analysis: &'a Analysis<'a>,
     host: &'a HostIndex<'a>,
     of_streams: bool,
     /// The longest first.
     gaps: Vec<Gap>,
+    /// One for each.
+    causes: Vec<Option<Cause>>,
     total: usize,
-    in_bulk: Option<StreamGaps>,
 }
 
 impl<'a> GapList<'a> {
@@ -37,23 +37,13 @@ impl<'a> GapList<'a> {
         let mut total = 0;
         let all = stats::gaps(trace, scope, &observed, of_streams).inspect(|_| total += 1);
         let gaps = stats::largest(all, top, |gap| gap.time.duration());
-        let in_bulk = of_streams.then(|| {
-            StreamGaps::new(analysis, gaps.iter().filter_map(|gap| gap.before.zip(gap.after)))
-        });
-        Self { trace, analysis, host, of_streams, gaps, total, in_bulk }
+        Self { trace, host, of_streams, causes: analysis.gap_causes(&gaps), gaps, total }
     }
 
     pub fn rows(&self) -> impl Iterator<Item = GapRow> {
-        let row = |gap| GapRow::new(self, gap);
-        self.gaps.chunks(BATCH).flat_map(move |gaps| gaps.par_iter().map(row).collect::<Vec<_>>())
-    }
-
-    fn cause(&self, gap: &Gap) -> Option<&'static str> {
-        let cause = match self.in_bulk.as_ref().zip(gap.after) {
-            Some((in_bulk, next)) => in_bulk.cause(self.analysis, next, gap.time),
-            None => self.analysis.gap_cause(gap.after, gap.time, self.of_streams),
-        };
-        cause.map(Cause::name)
+        let row = |(gap, cause): (&Gap, &Option<Cause>)| GapRow::new(self, gap, *cause);
+        let batches = self.gaps.chunks(BATCH).zip(self.causes.chunks(BATCH));
+        batches.flat_map(move |it| it.into_par_iter().map(row).collect::<Vec<_>>())
     }
 
     fn host_text(&self, gap: &Gap) -> String {
@@ -80,7 +70,7 @@ impl<'a> GapList<'a> {
             Name("before / after"),
         ]);
         let tags = trace.stream_tags();
-        for gap in &self.gaps {
+        for (gap, cause) in self.gaps.iter().zip(&self.causes) {
             let lane = match gap.lane {
                 Lane::Stream(stream) => tags.of(stream),
                 Lane::Device(_) if trace.devices.len() == 1 => String::new(),
@@ -92,7 +82,7 @@ impl<'a> GapList<'a> {
             };
             let (length, at) =
                 (units::duration(gap.time.duration()), units::instant(gap.time.start));
-            let cause = self.cause(gap).unwrap_or_default().into();
+            let cause = cause.map(Cause::name).unwrap_or_default().into();
             table.row([lane, length, at, cause].into_iter().chain(op(gap.before, "(start)")));
             let indent = [String::new(), String::new(), String::new(), self.host_text(gap)];
             table.row(indent.into_iter().chain(op(gap.after, "(end)")));
@@ -115,7 +105,7 @@ impl Section for GapList<'_> {
 }
 
 row! {
-    pub struct GapRow(list: &GapList, gap: &Gap)
+    pub struct GapRow(list: &GapList, gap: &Gap, cause: Option<Cause>)
     with trace = list.trace;
     with (device, stream) = match gap.lane {
         Lane::Device(device) => (device, None),
@@ -135,7 +125,7 @@ row! {
         stream: Option<u32> = stream.map(|stream| trace.streams[stream].number),
         start_ns: Ns = gap.time.start,
         duration_ns: Ns = gap.time.duration(),
-        cause: Option<&'static str> = list.cause(gap),
+        cause: Option<&'static str> = cause.map(Cause::name),
         before_op: Option<usize> = gap.before.map(OpId::number),
         before_name: Option<String> = gap.before.map(name),
         after_op: Option<usize> = gap.after.map(OpId::number),

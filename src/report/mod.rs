@@ -28,7 +28,6 @@ pub mod ruling;
 #[cfg(test)]
 mod schema;
 pub mod steps;
-mod study;
 pub mod summary;
 mod table;
 mod timeline;
@@ -44,7 +43,6 @@ pub use page::{Page, WIDTH, sanitise, truncate};
 pub use quality::{DataQuality, Quality, why_no_gpu_records};
 use results::each;
 use serde::Serialize;
-pub use study::Study;
 pub use table::{Column, Table, markdown};
 pub use usage::{Headline, UsageTables, with_share};
 

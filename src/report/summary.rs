@@ -11,7 +11,6 @@ use super::hang::Trouble;
 use super::hang::results::{Fault, Hang};
 use super::hang::silence::Idleness;
 use super::steps::{Requests, StepSpread, Steps};
-use super::study::{Excerpt, Study};
 use super::timeline::Timeline;
 use super::usage::{Span, UsageResult};
 use super::waits::{ReadbackTable, SerializationTable, Waits};
@@ -21,8 +20,8 @@ use crate::causes::{Analysis, Diagnosis};
 use crate::import::Capture;
 use crate::progress::Task;
 use crate::ranks::{REPORT_FORMAT, VERSION};
-use crate::stats::HostIndex;
-use crate::trace::{self, Ns};
+use crate::stats::{self, HostIndex, Usage};
+use crate::trace::{self, Ns, Scope, Trace};
 use crate::units;
 
 /// Rows of each table, unless the user chooses.
@@ -39,33 +38,35 @@ pub struct FullReport<'a> {
     work: WorkTables<'a>,
     gaps: GapList<'a>,
     analysis: &'a Analysis<'a>,
-    study: Study<'a>,
 }
 
-pub fn write(out: &mut dyn Write, page: Page, study: Study, top: Option<usize>) -> io::Result<()> {
-    with_analysis(study, top, |report| super::write_text(out, page, &[report]))
+pub fn write(
+    out: &mut dyn Write,
+    page: Page,
+    trace: &Trace,
+    scope: &Scope,
+    top: Option<usize>,
+) -> io::Result<()> {
+    with_analysis(trace, scope, top, |report| super::write_text(out, page, &[report]))
 }
 
 pub fn with_analysis<T>(
-    study: Study,
+    trace: &Trace,
+    scope: &Scope,
     top: Option<usize>,
     consume: impl FnOnce(&FullReport) -> T,
 ) -> T {
     let (streams, rows) = (top.unwrap_or(DEFAULT_STREAMS), top.unwrap_or(DEFAULT_TOP));
-    let (Study { trace, scope, .. }, analysed) = (study, &study.analysed());
     let bar = Task::new("Analysing", None);
     let measure = || {
-        (
-            (study.usage(scope), HostIndex::new(trace)),
-            WorkTables::new(trace, study.work_totals(), rows),
-        )
+        let work = WorkTables::new(trace, stats::work_totals(trace, scope), rows);
+        (Usage::new(trace, scope), work)
     };
-    let (analysis, ((usage, host), work)) = rayon::join(|| Analysis::new(trace, analysed), measure);
-    let tabulate =
-        || (ReadbackTable::new(&analysis, streams), SerializationTable::new(&analysis, rows));
-    let (waits, gaps) = rayon::join(tabulate, || GapList::new(&analysis, &host, false, rows));
-    // The replays take the most memory, so nothing else runs beside them.
-    let (diagnosis, idle) = study.diagnose(&analysis, true);
+    let (analysis, (usage, work)) = rayon::join(|| Analysis::new(trace, scope), measure);
+    let (idle, host) = rayon::join(|| analysis.idle_by_cause(), || HostIndex::new(trace));
+    let waits = (ReadbackTable::new(&analysis, streams), SerializationTable::new(&analysis, rows));
+    let (diagnosis, gaps) =
+        rayon::join(|| analysis.diagnosis(), || GapList::new(&analysis, &host, false, rows));
     drop(bar);
     let (head, trouble, idle) =
         (Headline { trace, scope, usage: &usage }, Trouble::new(trace), IdleByCause(idle));
@@ -79,7 +80,6 @@ pub fn with_analysis<T>(
         work,
         gaps,
         analysis: &analysis,
-        study,
     })
 }
 
@@ -93,12 +93,11 @@ impl Section for FullReport<'_> {
         if self.trouble.verdict(scope).is_some() {
             return quality.text(page);
         }
-        let sections: [&dyn Section; 13] = [
+        let sections: [&dyn Section; 12] = [
             &Findings { trace, span_ns, diagnosis, told: self.top.unwrap_or(DEFAULT_TOLD) },
             &quality,
             &StepSpread { trace, diagnosis },
-            &self.study,
-            &Timeline { trace, scope: self.analysis.scope(), usage, top, title: "Timeline" },
+            &Timeline { trace, scope, usage, top, title: "Timeline" },
             &UsageTables { trace, usage, span_ns, top },
             &self.waits.0,
             &self.waits.1,
@@ -146,8 +145,8 @@ results! {
         steady_ns: Ns = scope.clip(full.analysis.rounds().steady),
         graph_breaks: Vec<String> = each(&diagnosis.graph_breaks, |frame| trace.frame_site(frame)),
         start_up: Vec<KindTime> = each(&diagnosis.start_up, |&(it, ns)| KindTime::new(it.names().0, ns)),
-        /// Present if the trace is so long that only a part of it was analysed.
-        excerpt: Option<Excerpt> = full.study.survey.map(|it| Excerpt::new(&full.study, it)),
+        /// Always null: every record is analysed.
+        excerpt: () = (),
         /// What the trace lacks.
         pub quality: Quality = Quality::new(trace, scope),
         /// Absent where nothing repeats.
@@ -207,7 +206,7 @@ mod tests {
         sketch.kernel("b", 13, 8_990..8_995, 9_000..11_000);
         sketch.builder.trace.blind.push(Interval::new(3_000, 9_000));
         let (trace, mut text) = (sketch.finish(), Vec::new());
-        write(&mut text, Page::default(), Study::new(&trace, &Scope::whole(&trace)), None).unwrap();
+        write(&mut text, Page::default(), &trace, &Scope::whole(&trace), None).unwrap();
         let text = String::from_utf8(text).unwrap();
         for expected in ["busy 100% where known", "missing for 6.00 µs", "????", "0 ns (0%)"] {
             assert!(text.contains(expected), "{expected}\n{text}");

@@ -6,6 +6,8 @@ mod loads;
 mod machine;
 pub mod settings;
 
+use std::sync::Arc;
+
 pub use legacy::LegacyBarrier;
 pub use loads::Loads;
 pub use machine::{Machine, PinnedRates};
@@ -15,7 +17,7 @@ pub use settings::Settings;
 use crate::trace::*;
 
 pub struct Rulebook<'t> {
-    pub machine: Machine<'t>,
+    pub machine: Arc<Machine<'t>>,
     pub settings: IdVec<ProcessId, Settings>,
     trace: &'t Trace,
     /// Each context, and after it its green ones.
@@ -34,7 +36,7 @@ impl<'t> Rulebook<'t> {
             it.primary.and_then(|number| numbered.get(&(it.process, number)).copied()).unwrap_or(id)
         };
         let mut rules = Self {
-            machine: Machine::new(trace, rates),
+            machine: Arc::new(Machine::new(trace, rates)),
             settings: trace.processes.iter().map(|process| Settings::of(Some(process))).collect(),
             trace,
             covered: trace.contexts.ids().map(|id| vec![id]).collect(),
@@ -52,7 +54,8 @@ impl<'t> Rulebook<'t> {
                 CallKind::AllocateAsync if !call.is_nested => pooled.extend(place()),
                 CallKind::Free | CallKind::FreeAsync if !call.is_nested => {
                     let is_pooled = place().is_some_and(|place| pooled.remove(&place));
-                    rules.pool_frees.extend(is_pooled.then_some(id));
+                    let is_asked = trace.apis[call.api].kind == CallKind::Free;
+                    rules.pool_frees.extend((is_pooled && is_asked).then_some(id));
                 }
                 CallKind::ShareEvent => {
                     rules.shared_events.insert((trace.process_of(id), call.event));
@@ -61,6 +64,19 @@ impl<'t> Rulebook<'t> {
             }
         }
         rules
+    }
+
+    /// The same findings, for asking about the calls of an extract by their ids there.
+    pub fn for_extract(&self, trace: &'t Trace, calls: &Rows<CallId>) -> Self {
+        Self {
+            machine: self.machine.clone(),
+            settings: self.settings.clone(),
+            trace,
+            covered: self.covered.clone(),
+            primaries: self.primaries.clone(),
+            pool_frees: self.pool_frees.iter().filter_map(|&it| calls.in_extract(it)).collect(),
+            shared_events: self.shared_events.clone(),
+        }
     }
 
     pub fn settings_of(&self, call: CallId) -> &Settings {

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::concurrency::{Class, Concurrency, Sweep};
 use crate::trace::{
-    DeviceId, IdVec, Interval, IntervalSet, Ns, Op, Scope, StreamId, Trace, Work, WorkId,
+    DeviceId, IdVec, Interval, IntervalSet, Ns, Scope, StreamId, Trace, Work, WorkId,
 };
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -83,11 +83,6 @@ impl Tally {
 
 impl Usage {
     pub fn new(trace: &Trace, scope: &Scope) -> Self {
-        Self::of(trace, scope, trace.ops.iter().copied())
-    }
-
-    /// For operations that are not all in the trace. They come by start.
-    pub fn of(trace: &Trace, scope: &Scope, ops: impl Iterator<Item = Op>) -> Self {
         let observed = scope.observed(trace);
         let classes: IdVec<WorkId, _> =
             trace.works.iter().map(|work| Class::of(trace, work)).collect();
@@ -95,10 +90,10 @@ impl Usage {
             trace.streams.ids().map(|_| Tally::default()).collect();
         let mut devices: IdVec<DeviceId, Option<(Tally, Sweep)>> =
             trace.devices.ids().map(|_| None).collect();
-        for op in ops.filter(|op| scope.contains_stream(op.stream)) {
+        for op in trace.ops.iter().filter(|op| scope.contains_stream(op.stream)) {
             let (device, sweep) =
                 devices[trace.context_of(op.stream).device].get_or_insert_default();
-            if scope.contains_op(&op) {
+            if scope.contains_op(op) {
                 let work = &trace.works[op.work];
                 streams[op.stream].add(scope, &observed, op.interval(), work);
                 device.add(scope, &observed, op.interval(), work);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::trace::{IdVec, Kernel, Memory, Ns, Op, Scope, Trace, Transfer, Work, WorkId};
+use crate::trace::{IdVec, Kernel, Memory, Ns, Scope, Trace, Transfer, Work, WorkId};
 
 /// All executions of one kernel name, one kind of copy, one graph, or of memsets.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,10 +31,6 @@ impl WorkTotal {
 
 /// The most time first.
 pub fn work_totals(trace: &Trace, scope: &Scope) -> Vec<WorkTotal> {
-    totals_of(trace, scope.ops(trace).map(|(_, op)| *op))
-}
-
-pub fn totals_of(trace: &Trace, ops: impl Iterator<Item = Op>) -> Vec<WorkTotal> {
     let mut totals = Vec::new();
     let mut places = FxHashMap::default();
     let place = |work: &Work| {
@@ -50,7 +46,7 @@ pub fn totals_of(trace: &Trace, ops: impl Iterator<Item = Op>) -> Vec<WorkTotal>
         })
     };
     let place_of: IdVec<WorkId, usize> = trace.works.iter().map(place).collect();
-    for op in ops {
+    for (_, op) in scope.ops(trace) {
         let total = &mut totals[place_of[op.work]];
         total.count += 1;
         total.total_ns = total.total_ns.saturating_add(op.duration());

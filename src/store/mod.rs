@@ -9,7 +9,7 @@ mod tables;
 mod tests;
 mod write;
 
-pub use read::{Parts, is_ours, read};
+pub use read::{is_ours, read};
 pub use write::{write, write_with};
 
 /// "cuwy", in the place that SQLite keeps for naming a file's format.

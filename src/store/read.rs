@@ -2,7 +2,6 @@
 
 use anyhow::{Result, anyhow, ensure};
 use rusqlite::types::ValueRef;
-use rustc_hash::FxHashMap;
 
 use super::stacks::Tree;
 use super::tables::*;
@@ -16,7 +15,7 @@ pub fn is_ours(database: &Database) -> Result<bool> {
 }
 
 pub fn read(database: &Database) -> Result<Trace> {
-    let mut from = Reader::with_names(database, &[Op::TABLE, Call::TABLE])?;
+    let mut from = Reader::with_names(database)?;
     from.trace.calls = in_order(from.integer_rows()?, Call::interval)?.into();
     from.trace.ops = in_order(from.integer_rows()?, Op::interval)?.into();
     from.trace.overheads =
@@ -27,60 +26,6 @@ pub fn read(database: &Database) -> Result<Trace> {
         false => settle_exchanges(&mut from.trace),
     }
     Ok(from.trace)
-}
-
-/// A trace without collectives, of which any part can be read.
-pub struct Parts<'a> {
-    database: &'a Database,
-    names: Trace,
-}
-
-impl<'a> Parts<'a> {
-    pub fn op_count(database: &Database) -> u64 {
-        if database.length(Exchange::TABLE) > 0 { 0 } else { database.length(Op::TABLE) }
-    }
-
-    /// Visits every operation. Its call is a row of the file.
-    pub fn open(database: &'a Database, mut visit: impl FnMut(Op) -> Result<()>) -> Result<Self> {
-        let from = Reader::with_names(database, &[Op::TABLE])?;
-        from.scan_unlinked(|op: Op, call| {
-            ensure!(op.interval().is_possible(), damaged(Op::TABLE, "impossible times"));
-            visit(Op { call, ..op })
-        })?;
-        Ok(Self { database, names: from.trace })
-    }
-
-    /// The calls that touch the window, and those of `ops` that they launched.
-    pub fn read(&self, window: &IntervalSet, ops: impl Iterator<Item = Op>) -> Result<Trace> {
-        let database = &self.database.during(window)?;
-        let (bar, version) =
-            (Task::new("Reading", database.length(Call::TABLE)), database.pragma("user_version")?);
-        let (mut from, mut ids) =
-            (Reader { database, version, bar, trace: self.names.clone() }, FxHashMap::default());
-        database.scan(Call::TABLE, ["rowid"], &from.bar, |[row]| {
-            ids.insert(row - 1, CallId::new(ids.len()));
-            Ok(())
-        })?;
-        let id = |row: CallId| ids.get(&(row.index() as i64)).copied();
-        from.trace.calls = in_order(from.integer_rows()?, Call::interval)?.into();
-        let kept = |op: Op| match op.call {
-            Some(row) => id(row).map(|call| Op { call: Some(call), ..op }),
-            None => window.touches(op.interval()).then_some(op),
-        };
-        from.trace.ops = ops.filter_map(kept).collect();
-        let mut overheads = Vec::new();
-        database.each(Overhead::TABLE, &Overhead::COLUMNS, |cells| {
-            let (it, call) = from.unlinked(std::array::from_fn(|column| cells.value(column)))?;
-            overheads.push(Overhead { call: call.and_then(id), ..it });
-            Ok(())
-        })?;
-        from.trace.overheads = in_order(overheads, |row| Interval::new(row.start, row.end))?;
-        from.read_rest()?;
-        if !database.has(Exchange::TABLE) {
-            settle_exchanges(&mut from.trace);
-        }
-        Ok(from.trace)
-    }
 }
 
 fn damaged(table: &str, what: &str) -> anyhow::Error {
@@ -96,45 +41,22 @@ struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    /// With all but the records. The bar counts the rows of `tables`.
-    fn with_names(database: &'a Database, tables: &[&str]) -> Result<Self> {
+    /// With all but the records.
+    fn with_names(database: &'a Database) -> Result<Self> {
         let version = database.pragma("user_version")?;
         ensure!(
             version <= FORMAT_VERSION,
             "it has format {version}, from a newer cuwhy; this one reads up to format \
              {FORMAT_VERSION}, so upgrade it"
         );
-        let bar = Task::new(
-            "Reading",
-            tables.iter().map(|it| database.length(it)).fold(0, u64::saturating_add),
-        );
+        let rows = database.length(Op::TABLE).saturating_add(database.length(Call::TABLE));
+        let bar = Task::new("Reading", rows);
         let mut from = Self { database, version, bar, trace: Trace::default() };
         from.read_run()?;
         from.read_names()?;
         from.read_blind()?;
         settle_peers(&mut from.trace);
         Ok(from)
-    }
-
-    /// A row without its call, and that call's row.
-    fn unlinked<const N: usize, R: Record<N>>(
-        &self,
-        mut values: [ValueRef; N],
-    ) -> Result<(R, Option<CallId>)> {
-        let column = R::COLUMNS.iter().position(|&name| name == "call");
-        let row =
-            column.and_then(|at| std::mem::replace(&mut values[at], ValueRef::Null).as_i64().ok());
-        let row = row.filter(|row| (1..u32::MAX.into()).contains(row));
-        Ok((self.load(values)?, row.map(|row| CallId::new(row as usize - 1))))
-    }
-
-    fn scan_unlinked<const N: usize, R: Record<N>>(
-        &self,
-        mut visit: impl FnMut(R, Option<CallId>) -> Result<()>,
-    ) -> Result<()> {
-        self.database.scan(R::TABLE, R::COLUMNS, &self.bar, |row| {
-            self.unlinked(row.map(value)).and_then(|(it, call)| visit(it, call))
-        })
     }
 
     fn read_run(&mut self) -> Result<()> {
@@ -198,13 +120,13 @@ impl<'a> Reader<'a> {
         let is_sound = samples.iter().all(|sample| sample.interval().is_possible())
             && samples.is_sorted_by(|a, b| (a.thread, a.end) <= (b.thread, b.start));
         ensure!(is_sound, damaged(Sample::TABLE, "impossible or unsorted times"));
-        self.trace.samples = samples;
+        self.trace.samples = samples.into();
         Ok(())
     }
 
     fn read_rest(&mut self) -> Result<()> {
         self.trace.ranges =
-            in_order(self.rows()?, |range: &Range| Interval::new(range.start, range.end))?;
+            in_order(self.rows()?, |range: &Range| Interval::new(range.start, range.end))?.into();
         if self.version >= 2 {
             self.read_samples()?;
         }
@@ -252,10 +174,7 @@ impl<'a> Reader<'a> {
             damaged("the file", &format!("no table {}", R::TABLE))
         );
         let expected = (!rows.is_empty()).then_some((1, rows.len() as i64));
-        ensure!(
-            self.database.is_partial() || self.database.rowids(R::TABLE) == expected,
-            damaged(R::TABLE, "rows missing")
-        );
+        ensure!(self.database.rowids(R::TABLE) == expected, damaged(R::TABLE, "rows missing"));
         Ok(rows)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::num::NonZeroU32;
-use std::ops::{Deref, DerefMut, Index, IndexMut};
+use std::ops::{Deref, DerefMut, Index, IndexMut, Range};
 
 pub trait Id: Copy {
     fn new(index: usize) -> Self;
@@ -67,7 +67,15 @@ impl<I: Id, T> IdVec<I, T> {
     }
 
     pub fn entries(&self) -> impl DoubleEndedIterator<Item = (I, &T)> + ExactSizeIterator {
-        self.ids().zip(&self.0)
+        self.entries_in(0..self.0.len())
+    }
+
+    /// Unlike skipping through `entries`, this takes no time to reach the first.
+    pub fn entries_in(
+        &self,
+        range: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = (I, &T)> + ExactSizeIterator {
+        range.clone().map(I::new).zip(&self.0[range])
     }
 }
 

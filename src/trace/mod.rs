@@ -5,6 +5,7 @@ mod backward;
 mod builder;
 mod conditional;
 mod exchanges;
+mod extract;
 pub mod frames;
 mod gpu;
 mod host;
@@ -18,6 +19,7 @@ mod quality;
 mod recording;
 mod samples;
 mod scope;
+mod shared;
 #[cfg(test)]
 pub mod sketch;
 mod time;
@@ -27,6 +29,7 @@ pub use backward::*;
 pub use builder::*;
 pub use conditional::*;
 pub use exchanges::*;
+pub use extract::*;
 pub use gpu::*;
 pub use host::*;
 pub use ids::*;
@@ -38,6 +41,7 @@ pub use quality::*;
 pub use recording::*;
 pub use samples::*;
 pub use scope::*;
+pub use shared::*;
 pub use time::*;
 
 /// A whole trace. No record ends before it starts, and the order of records does not depend on
@@ -47,29 +51,29 @@ pub struct Trace {
     pub origin: Origin,
     pub recording: Option<Recording>,
     pub quality: Quality,
-    pub texts: IdVec<TextId, Box<str>>,
+    pub texts: Shared<IdVec<TextId, Box<str>>>,
     pub processes: IdVec<ProcessId, Process>,
     pub threads: IdVec<ThreadId, Thread>,
     pub devices: IdVec<DeviceId, Device>,
     pub contexts: IdVec<ContextId, Context>,
     pub streams: IdVec<StreamId, Stream>,
-    pub events: IdVec<EventId, Event>,
-    pub works: IdVec<WorkId, Work>,
+    pub events: Shared<IdVec<EventId, Event>>,
+    pub works: Shared<IdVec<WorkId, Work>>,
     pub apis: IdVec<ApiId, Api>,
-    pub arguments: IdVec<ArgumentsId, Arguments>,
-    pub stacks: IdVec<StackId, Stack>,
+    pub arguments: Shared<IdVec<ArgumentsId, Arguments>>,
+    pub stacks: Shared<IdVec<StackId, Stack>>,
     /// Sorted by start.
     pub ops: IdVec<OpId, Op>,
     /// Sorted by start, an outer call before those inside it.
     pub calls: IdVec<CallId, Call>,
     /// Sorted by start, an outer range before those inside it.
-    pub ranges: Vec<Range>,
+    pub ranges: Shared<Vec<Range>>,
     /// Sorted by start.
     pub overheads: Vec<Overhead>,
     /// Sorted by start.
     pub exchanges: Vec<Exchange>,
     /// Sorted by thread, then by start.
-    pub samples: Vec<Sample>,
+    pub samples: Shared<Vec<Sample>>,
     /// Sorted, disjoint stretches whose GPU records are missing. They are never idle time.
     pub blind: Vec<Interval>,
     /// Something in the trace shows that the program works with more than one GPU.
@@ -137,6 +141,13 @@ impl Trace {
 
     pub fn api(&self, call: CallId) -> &Api {
         &self.apis[self.calls[call].api]
+    }
+
+    /// When an operation's call began, or else the operation itself.
+    #[inline]
+    pub fn submitted_at(&self, op: OpId) -> Ns {
+        let op = &self.ops[op];
+        op.call.map_or(op.start, |call| self.calls[call].start)
     }
 
     /// The calls that start at `time` or later.

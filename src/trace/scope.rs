@@ -31,6 +31,33 @@ pub struct Filter {
     pub step: Option<String>,
     /// The name of the ranges that are a server's requests.
     pub requests: Option<String>,
+    pub(crate) cutting: Cutting,
+}
+
+/// How a trace is cut into pieces for its analysis. The sizes count calls and operations.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Cutting {
+    /// A trace of up to so many stays in one piece.
+    pub longest_whole: usize,
+    pub piece: usize,
+    /// What a piece also holds on either side. It must have room for a full launch queue.
+    pub margin: usize,
+}
+
+impl Cutting {
+    pub const NEVER: Self = Self { longest_whole: usize::MAX, ..Self::USUAL };
+    /// Such a piece and its graph take about 15 MB, and its margins a tenth of its time.
+    const USUAL: Self = Self { longest_whole: 600_000, piece: 160_000, margin: 8192 };
+
+    pub fn every(records: usize) -> Self {
+        Self { longest_whole: records, piece: records, ..Self::USUAL }
+    }
+}
+
+impl Default for Cutting {
+    fn default() -> Self {
+        Self::USUAL
+    }
 }
 
 impl Filter {

@@ -276,10 +276,10 @@ impl<'t> Host<'t> {
     }
 
     fn precedes_upload(&self, graph: &Graph, pause: &Pause) -> bool {
-        let (trace, calls) = (self.trace, &self.trace.calls);
+        let (trace, calls) = (graph.trace, &graph.trace.calls);
         let first = calls.partition_point(|call| call.start < pause.interval.end);
         let process = trace.threads[pause.thread].process;
-        let later = calls.ids().skip(first).take(CALLS_AHEAD);
+        let later = (first..calls.len()).take(CALLS_AHEAD).map(crate::trace::CallId::new);
         let next = later.filter(|&id| trace.process_of(id) == process);
         let copy =
             next.filter_map(|id| graph.submitted(id)).next().and_then(|op| trace.transfer(op));

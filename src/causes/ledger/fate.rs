@@ -6,7 +6,7 @@ use crate::trace::{Awaiting, CallId, Ending, Exchange, ThreadId, ThreadState};
 
 impl Analysis<'_> {
     pub(super) fn fate(&self, last: Option<&Exchange>, fatal: Option<CallId>) -> Fate {
-        let (trace, sites) = (self.trace(), &self.case.sites);
+        let (trace, sites) = (self.trace(), &self.whole.sites);
         let Some(recording) = &trace.recording else { return Fate::default() };
         let is_own =
             |thread: ThreadId| self.scope().contains_process(trace.threads[thread].process);

@@ -2,10 +2,13 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::causes::Analysis;
+use crate::causes::case::Case;
+use crate::causes::relay::Seam;
 use crate::graph::{Dependency, Graph, Node, NodeId};
-use crate::trace::{Ns, OpId};
+use crate::trace::{Interval, Ns, OpId};
 
-pub struct Sources<'g> {
+struct Sources<'g> {
     graph: &'g Graph<'g>,
     visits: FxHashMap<NodeId, u32>,
     /// For each node, the latest visit that it depends on. The program's order decides that, not
@@ -13,8 +16,10 @@ pub struct Sources<'g> {
     latest: Vec<Option<Option<u32>>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub struct Source {
+    /// The piece whose nodes these are.
+    pub piece: usize,
     /// The kernel itself, or what stands for it until its peers have come.
     pub entry: Option<NodeId>,
     pub feeder: Option<u32>,
@@ -29,9 +34,17 @@ fn is_order(kind: Dependency) -> bool {
 }
 
 impl<'g> Sources<'g> {
-    pub fn new(graph: &'g Graph<'g>, visits: impl Iterator<Item = (u32, OpId)>) -> Self {
-        let visits = visits.map(|(visit, op)| (graph.op_node(op), visit)).collect();
-        Self { graph, visits, latest: vec![None; graph.shape.node_count()] }
+    /// `visits` are by the whole trace's operations, and `settled` is what earlier pieces found.
+    pub fn new(
+        graph: &'g Graph<'g>,
+        visits: &FxHashMap<OpId, u32>,
+        settled: impl Iterator<Item = (NodeId, Option<Option<u32>>)>,
+    ) -> Self {
+        let visit = |op| Some((graph.op_node(op), *visits.get(&graph.whole_op(op))?));
+        let visits = graph.trace.ops.ids().filter_map(visit).collect();
+        let mut latest = vec![None; graph.shape.node_count()];
+        settled.for_each(|(node, visit)| latest[node.index()] = visit);
+        Self { graph, visits, latest }
     }
 
     pub fn of(&mut self, op: OpId) -> Source {
@@ -40,7 +53,11 @@ impl<'g> Sources<'g> {
             .edges(node)
             .map(|(_, edge)| edge.from)
             .find(|&it| graph.node(it) == Node::Arrival(op));
-        let mut source = Source { entry: arrival.or(Some(node)), ..Source::default() };
+        let mut source = Source {
+            piece: graph.contents.index,
+            entry: arrival.or(Some(node)),
+            ..Source::default()
+        };
         let mut in_stream = source.entry;
         while let Some(node) = in_stream.take() {
             for (_, edge) in graph.edges(node).filter(|(_, edge)| is_order(edge.kind)) {
@@ -61,7 +78,7 @@ impl<'g> Sources<'g> {
         source
     }
 
-    fn latest(&mut self, root: NodeId) -> Option<u32> {
+    pub fn latest(&mut self, root: NodeId) -> Option<u32> {
         let mut stack = vec![(root, false)];
         while let Some((node, is_back)) = stack.pop() {
             let earlier = self.graph.edges(node).filter(|(_, edge)| is_order(edge.kind));
@@ -80,4 +97,44 @@ impl<'g> Sources<'g> {
         }
         self.latest[root.index()].flatten()
     }
+}
+
+/// What a ledger needs of the graphs.
+#[derive(Default)]
+pub struct Dependencies {
+    /// By the visit that a kernel stands for.
+    pub sources: FxHashMap<u32, Source>,
+    /// When the host waited for the chosen streams.
+    pub waits: Vec<Interval>,
+}
+
+impl Dependencies {
+    pub fn new(analysis: &Analysis, visits: &FxHashMap<OpId, u32>) -> Self {
+        let (mut found, mut handed, count) =
+            (Self::default(), Vec::new(), analysis.cuts.pieces().len());
+        analysis.in_batches(&Vec::from_iter(0..count), |pieces| {
+            for piece in pieces {
+                let (graph, next) =
+                    (&piece.case.graph, Some(piece.index() + 1).filter(|&it| it < count));
+                let seam = Seam::new(analysis, piece, next);
+                let mut sources = Sources::new(graph, visits, seam.receive(&handed));
+                for op in graph.trace.ops.ids().filter(|&op| graph.owns(graph.op_node(op))) {
+                    let visit = visits.get(&graph.whole_op(op));
+                    found.sources.extend(visit.map(|&visit| (visit, sources.of(op))));
+                }
+                handed = seam.hand_on(|node| sources.latest(node));
+                found
+                    .waits
+                    .extend(graph.shape.nodes().filter_map(|node| host_wait(&piece.case, node)));
+            }
+        });
+        found
+    }
+}
+
+fn host_wait(Case { trace, scope, graph, .. }: &Case, node: NodeId) -> Option<Interval> {
+    let id = graph.binding(node)?;
+    matches!(graph.edge(id).kind, Dependency::HostWait | Dependency::QueueFull).then_some(())?;
+    let op = &trace.ops[graph.last_op(graph.edge(id).from)?];
+    (graph.owns(node) && scope.contains_stream(op.stream)).then(|| graph.held(node, id))
 }

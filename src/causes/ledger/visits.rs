@@ -6,10 +6,9 @@ use indexmap::{IndexMap, IndexSet};
 use rustc_hash::FxHashMap;
 
 use super::burdens::Scales;
-use super::sources::Sources;
+use super::sources::{Dependencies, Source};
 use super::{Ledger, Request, State, Visit};
 use crate::causes::Analysis;
-use crate::graph::Dependency;
 use crate::trace::{CallId, Exchange, Interval, IntervalSet, Ns, Pattern};
 use crate::units::share;
 
@@ -40,16 +39,23 @@ impl Analysis<'_> {
             }
         }
         let mut scales = Scales::new(self);
-        self.trace_kernels(&groups, &mut visits, &mut scales, (steady.hull(), step_ns));
+        let kernels = (0..).zip(&groups).filter_map(|(at, group)| Some((group[0].op?, at)));
+        let Dependencies { sources, waits } = Dependencies::new(self, &kernels.collect());
+        self.trace_kernels(&groups, &sources, &mut visits, &mut scales, (steady.hull(), step_ns));
         self.trace_threads(&groups, &mut visits, &mut scales, steady.hull());
+        let burdens = scales.weigh(&mut visits);
         let in_mpi =
             IntervalSet::from_iter(own.iter().filter(|it| it.is_on_host()).map(|it| it.interval()));
         Some(Ledger {
-            host_share: self.host_share(&groups, &visits, &in_mpi),
+            host_share: host_share(
+                &groups,
+                &visits,
+                waits.into_iter().chain(in_mpi.iter()).collect(),
+            ),
             mpi_ns: scope.span.intersect(&in_mpi).length(),
             visits,
             requests: requests.into_iter().collect(),
-            burdens: scales.burdens(),
+            burdens,
             step_ns,
             zero_ns: zero_ns
                 .or(trace.recording.as_ref().and_then(|it| it.zero))
@@ -79,7 +85,7 @@ impl Analysis<'_> {
 
     fn request(&self, exchange: &Exchange) -> Request {
         let &Exchange { communicator, member, size, peer, bytes, is_inferred, .. } = exchange;
-        let sites = &self.case.sites;
+        let sites = &self.whole.sites;
         let site = exchange.stack.and_then(|it| sites.of_stack(it));
         let site = site.or(exchange.call.and_then(|call| sites.of(call)));
         Request {
@@ -134,17 +140,17 @@ impl Analysis<'_> {
     fn trace_kernels(
         &self,
         groups: &[Vec<&Exchange>],
+        sources: &FxHashMap<u32, Source>,
         visits: &mut [Visit],
         scales: &mut Scales,
         (steady, step_ns): (Interval, Option<Ns>),
     ) {
-        let (trace, case) = (self.trace(), &self.case);
-        let kernels = || (0..).zip(groups).filter_map(|(at, group)| Some((at, group[0].op?)));
-        let mut sources = Sources::new(&case.graph, kernels());
-        let others = self.scope().ops(trace).filter(|&(op, _)| !case.is_collective(op));
+        let others =
+            self.scope().ops(self.trace()).filter(|&(op, _)| !self.whole.is_collective(op));
         let computing = IntervalSet::from_iter(others.map(|(_, op)| op.interval()));
-        for (at, op) in kernels() {
-            let (source, (earlier, later)) = (sources.of(op), visits.split_at_mut(at as usize));
+        for (at, _) in (0..).zip(groups).filter(|(_, group)| group[0].op.is_some()) {
+            let (source, (earlier, later)) =
+                (sources.get(&at).copied().unwrap_or_default(), visits.split_at_mut(at as usize));
             let (visit, end_of) = (&mut later[0], |it: u32| earlier[it as usize].end());
             let input_ready = source.input.map_or(visit.start, |(time, _)| time.min(visit.start));
             visit.follows =
@@ -161,7 +167,7 @@ impl Analysis<'_> {
             visit.exposed_ns = visit.duration - computing.length_within(visit.interval());
             let last = source.input.filter(|_| visit.queued_ns() > 0).map(|(_, node)| node);
             if let Some(last) = last.or(source.entry).filter(|_| visit.state == State::Steady) {
-                scales.weigh_path(last, window, visit);
+                scales.add_path(at, (source.piece, last), window);
             }
         }
     }
@@ -185,29 +191,22 @@ impl Analysis<'_> {
                 (visit.feeder, visit.own_ns) = (feeder, window.duration());
                 visit.exposed_ns = visit.duration - busy.length_within(visit.interval());
                 if visit.state == State::Steady {
-                    scales.weigh_thread(group[0].thread, window, visit);
+                    scales.add_thread(at, group[0].thread, window);
                 }
             }
         }
     }
+}
 
-    fn host_share(&self, groups: &[Vec<&Exchange>], visits: &[Visit], in_mpi: &IntervalSet) -> f32 {
-        let (trace, graph) = (self.trace(), &self.case.graph);
-        let mut steady = groups.iter().zip(visits).filter(|(_, it)| it.state == State::Steady);
-        let Some(((first, from), (last, to))) = steady.next().zip(steady.next_back()) else {
-            return 0.0;
-        };
-        let waits = graph.shape.nodes().filter_map(|node| {
-            let edge = graph.binding(node)?;
-            matches!(graph.edge(edge).kind, Dependency::HostWait | Dependency::QueueFull)
-                .then_some(())?;
-            let op = &trace.ops[graph.last_op(graph.edge(edge).from)?];
-            self.scope().contains_stream(op.stream).then(|| graph.held(node, edge))
-        });
-        let calling = Interval::new(first[0].start, last[0].start.max(first[0].start));
-        let waited = IntervalSet::from_iter(waits.chain(in_mpi.iter())).length_within(calling);
-        share(calling.duration() - waited, (to.start - from.start).max(calling.duration())) as f32
-    }
+/// `waiting` is when the host waited for the GPU or for MPI.
+fn host_share(groups: &[Vec<&Exchange>], visits: &[Visit], waiting: IntervalSet) -> f32 {
+    let mut steady = groups.iter().zip(visits).filter(|(_, it)| it.state == State::Steady);
+    let Some(((first, from), (last, to))) = steady.next().zip(steady.next_back()) else {
+        return 0.0;
+    };
+    let calling = Interval::new(first[0].start, last[0].start.max(first[0].start));
+    let own = calling.duration() - waiting.length_within(calling);
+    share(own, (to.start - from.start).max(calling.duration())) as f32
 }
 
 /// The calls that one kernel carries stay together. MPI's calls that meet no known peer are part

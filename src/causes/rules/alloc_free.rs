@@ -71,9 +71,9 @@ fn stall(case: &Case, stall: &Delay) -> bool {
 
 /// Whether pool allocations are slow again after waits that followed frees.
 fn pools_trim(case: &Case) -> bool {
-    *case.memo(Cause::AllocFree, || {
+    *case.whole.memos.get(Cause::AllocFree, || {
         let (mut has_freed, mut has_waited, mut regrown, mut chances) = (false, false, 0, 0);
-        for call in case.trace.calls.iter() {
+        for call in case.whole.trace.calls.iter() {
             match case.trace.apis[call.api].kind {
                 CallKind::FreeAsync => has_freed = true,
                 CallKind::StreamSync | CallKind::EventSync | CallKind::DeviceSync => {

@@ -82,7 +82,7 @@ fn serves_exchange(case: &Case, call: CallId) -> bool {
         });
         FxHashSet::from_iter(waits.filter_map(|node| graph.call(node)))
     };
-    case.memo(Cause::EventWait, find).contains(&call)
+    case.memos.get(Cause::EventWait, find).contains(&call)
 }
 
 /// Where GPUs cannot reach each other, the driver makes it a download and an upload.
@@ -125,11 +125,12 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
     Advice::new(fix, "none of these waits is needed, which a trace cannot show")
 }
 
-fn blind_spot(case: &Case) -> Option<&'static str> {
+fn blind_spot(whole: &Background) -> Option<&'static str> {
     let is_unnamed = |call: &Call| {
-        case.trace.apis[call.api].kind == CallKind::StreamWaitEvent && call.event.is_none()
+        whole.trace.apis[call.api].kind == CallKind::StreamWaitEvent && call.event.is_none()
     };
-    case.trace
+    whole
+        .trace
         .calls
         .iter()
         .any(is_unnamed)

@@ -35,7 +35,7 @@ pub fn holds(case: &Case, hold: &WaitEdge) -> bool {
     let is_removable =
         |call| !case.is_closing(call) && !super::unified_memory::host_reads_after(case, call);
     let is_followed = |woken: Ns| {
-        let last = case.trace.ops.last();
+        let last = case.whole.trace.ops.last();
         last.is_some_and(|op| op.start > woken)
     };
     hold.edge.kind == Dependency::HostWait

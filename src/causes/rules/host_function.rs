@@ -30,7 +30,7 @@ pub static RULE: Rule = Rule {
 
 fn stall(case: &Case, stall: &Delay) -> bool {
     case.gate_kind(stall.node) == Some(CallKind::HostFunction)
-        || 2 * case.host_nodes.length_within(stall.interval) > stall.interval.duration()
+        || 2 * case.whole.host_nodes.length_within(stall.interval) > stall.interval.duration()
         || may_follow_host_node(case, stall.node)
 }
 
@@ -41,7 +41,8 @@ fn may_follow_host_node(case: &Case, node: NodeId) -> bool {
     let Some(launch) = launch.filter(|&id| trace.api(id).kind == CallKind::GraphLaunch) else {
         return false;
     };
-    let first_made = case.memo(Cause::HostFunction, || {
+    let first_made = case.whole.memos.get(Cause::HostFunction, || {
+        let trace = case.whole.trace;
         let mut first = vec![None; trace.processes.len()];
         let adds =
             Vec::from_iter(trace.apis.iter().map(|api| api.name.contains("GraphAddHostNode")));
@@ -53,8 +54,9 @@ fn may_follow_host_node(case: &Case, node: NodeId) -> bool {
         }
         first
     });
-    case.host_nodes.length() == 0
-        && first_made[trace.process_of(launch).index()].is_some_and(|id| id < launch)
+    case.whole.host_nodes.length() == 0
+        && first_made[trace.process_of(launch).index()]
+            .is_some_and(|id| id < case.graph.whole_call(launch))
 }
 
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {

@@ -39,7 +39,7 @@ pub static RULE: Rule = Rule {
 
 fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
     let mut own = 0;
-    case.host.divide(&case.graph, pause, |_, time| own += time);
+    case.whole.host.divide(&case.graph, pause, |_, time| own += time);
     let most = pause.interval.duration() - super::launch_bound::dispatching(case);
     Some(own.min(most)).filter(|&own| own > 0)
 }
@@ -47,7 +47,7 @@ fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
 /// Calls that only set things up are the host's work too, as is a call's wait for a core.
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     use CallKind::*;
-    let starved = case.host.starved_time(case.trace.calls[slow.call].thread, slow.interval);
+    let starved = case.whole.host.starved_time(case.trace.calls[slow.call].thread, slow.interval);
     if 2 * starved > slow.interval.duration() {
         return Some(slow.excess);
     }
@@ -67,13 +67,13 @@ pub fn creates_context(case: &Case, slow: &SlowCall) -> bool {
         return false;
     }
     let (trace, call) = (case.trace, &case.trace.calls[slow.call]);
-    let later = trace.calls.entries().skip(slow.call.index() + 1);
+    let later = trace.calls.entries_in(slow.call.index() + 1..trace.calls.len());
     let mut during = later.take_while(|(_, other)| other.start < call.end);
     let is_shown = during.any(|(id, inner)| {
         let fills_it = inner.thread == call.thread && 2 * inner.duration() > call.duration();
         fills_it && trace.api(id).kind == Context
     });
-    let earlier = trace.calls.ids().take(slow.call.index()).rev();
+    let earlier = (0..slow.call.index()).rev().map(CallId::new);
     let mut own = earlier.filter(|&id| trace.process_of(id) == trace.process_of(slow.call));
     let last_use = own.find(|&id| {
         let kind = trace.api(id).kind;

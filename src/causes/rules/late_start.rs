@@ -31,7 +31,7 @@ pub static RULE: Rule = Rule {
 fn stall(case: &Case, stall: &Delay) -> bool {
     let (trace, graph) = (case.trace, &case.graph);
     let is_submitted = |edge| graph.edge(edge).kind == Dependency::Submit;
-    let busy = case.gpu_use.load(trace.device_of(stall.op)).length_within(stall.interval);
+    let busy = case.whole.gpu_use.load(trace.device_of(stall.op)).length_within(stall.interval);
     trace.ops[stall.op].call.is_some()
         && (graph.binding(stall.node).is_some_and(is_submitted) || is_batched(case))
         && 10 * busy < stall.interval.duration()

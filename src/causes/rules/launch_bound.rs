@@ -81,7 +81,7 @@ fn edit(fix: &Fix, plan: &mut Plan) {
         };
         for (node, edge) in long_pauses.edges().filter(is_covered) {
             let Some(pause) = case.pause_of(node, edge) else { continue };
-            let inside = case.observed.length_within(pause.interval);
+            let inside = case.whole.observed.length_within(pause.interval);
             plan.reduce_lag(edge, (inside - fix.labels.pause(case, edge)).max(0));
         }
     }
@@ -91,7 +91,7 @@ pub fn advice(case: &Case, loss: &Loss) -> Advice {
     if let Some(advice) = advise_on_other_calls(case, loss) {
         return advice;
     }
-    let habits = case.habits();
+    let habits = case.whole.habits();
     let fix = match case.trace.origin.framework {
         Some(Framework::PyTorch) if habits.launches_graphs => {
             "Part of the step runs as CUDA graphs already. Bring these launches into them too, \
@@ -146,11 +146,13 @@ fn advise_on_other_calls(case: &Case, loss: &Loss) -> Option<Advice> {
 /// Whether merging would save most of the time that the host spends on submitting. It saves each
 /// copy that comes straight after one in the same direction.
 fn issues_runs_of_copies(case: &Case) -> bool {
-    let (trace, graph, steady) = (case.trace, &case.graph, case.rounds.steady);
+    let (trace, graph, steady) = (case.trace, &case.graph, case.whole.rounds.steady);
     let (mut mergeable, mut all) = (0, 0);
     let mut latest = vec![None; trace.threads.len()];
     let first = trace.calls.partition_point(|call| call.start < steady.start);
-    for (id, call) in trace.calls.entries().skip(first).take_while(|it| it.1.start < steady.end) {
+    for (id, call) in
+        trace.calls.entries_in(first..trace.calls.len()).take_while(|it| it.1.start < steady.end)
+    {
         let Some(op) = graph.submitted(id) else { continue };
         let direction = trace.transfer(op).map(|copy| copy.direction);
         let before = std::mem::replace(&mut latest[call.thread.index()], direction);

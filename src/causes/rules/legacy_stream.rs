@@ -48,10 +48,10 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
     Advice::new(fix, "the work on the two sides of the barrier is independent")
 }
 
-fn blind_spot(case: &Case) -> Option<&'static str> {
+fn blind_spot(whole: &Background) -> Option<&'static str> {
     let is_unknown =
-        |(_, op): (OpId, &Op)| case.trace.streams[op.stream].kind == StreamKind::Unknown;
-    let has_unknown = case.trace.streams.iter().any(|stream| stream.kind == StreamKind::Unknown);
-    (has_unknown && case.scope.ops(case.trace).any(is_unknown))
+        |(_, op): (OpId, &Op)| whole.trace.streams[op.stream].kind == StreamKind::Unknown;
+    let has_unknown = whole.trace.streams.iter().any(|stream| stream.kind == StreamKind::Unknown);
+    (has_unknown && whole.scope.ops(whole.trace).any(is_unknown))
         .then_some("the streams' flags are not recorded")
 }

@@ -32,6 +32,7 @@ pub mod wake_up;
 /// What rules are written with.
 mod prelude {
     pub(super) use crate::causes::Cause;
+    pub(super) use crate::causes::background::Background;
     pub(super) use crate::causes::blame::Target;
     pub(super) use crate::causes::case::Case;
     pub(super) use crate::causes::fix::Fix;

@@ -32,7 +32,7 @@ fn holds(_: &Case, hold: &WaitEdge) -> bool {
 }
 
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
-    let recorded = case.loading_time(case.trace.calls[slow.call].thread, slow.interval);
+    let recorded = case.whole.loading_time(case.trace.calls[slow.call].thread, slow.interval);
     match slow.kind {
         CallKind::Load | CallKind::KernelLookup => Some(slow.interval.duration()),
         _ if super::host_work::creates_context(case, slow) => None,
@@ -56,7 +56,7 @@ fn starts_library(case: &Case, slow: &SlowCall) -> bool {
 
 /// Loads inside calls that the profiler left out.
 fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
-    Some(case.loading_time(pause.thread, pause.interval))
+    Some(case.whole.loading_time(pause.thread, pause.interval))
         .filter(|time| 2 * time > pause.interval.duration())
 }
 
@@ -85,9 +85,9 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
     Advice::new(fix, "the loading is done before this part begins")
 }
 
-fn blind_spot(case: &Case) -> Option<&'static str> {
+fn blind_spot(whole: &Background) -> Option<&'static str> {
     let has_records =
-        case.trace.overheads.iter().any(|overhead| overhead.kind == OverheadKind::FunctionLoad);
-    (case.trace.origin.recorder == Recorder::Nsys && !has_records)
+        whole.trace.overheads.iter().any(|overhead| overhead.kind == OverheadKind::FunctionLoad);
+    (whole.trace.origin.recorder == Recorder::Nsys && !has_records)
         .then_some("no load records; inferred from first launches")
 }

@@ -61,64 +61,83 @@ impl Round {
     }
 }
 
-/// Calls `visit` with each round, and up to three before it in its stream, the latest first.
-fn rounds(case: &Case, mut visit: impl FnMut(&Round, &[Round])) {
+/// What the whole trace shows, with its ids.
+struct Turns {
+    /// By stream, in order.
+    rounds: Vec<Vec<Round>>,
+    /// In a program of one round: the operations that chunks would hide, and for how long.
+    hidden_by_chunks: Vec<(OpId, Ns)>,
+}
+
+fn turns<'a>(case: &'a Case) -> &'a Turns {
+    case.whole.memos.get(Cause::OneStream, || {
+        let rounds = all_rounds(case.whole.trace, case.scope);
+        let mut all = rounds.iter().flatten();
+        let only = all.next().filter(|_| all.next().is_none());
+        let hidden = only.map(|round| hidden_by_chunks(case.whole.trace, case.scope, round));
+        Turns { hidden_by_chunks: hidden.unwrap_or_default(), rounds }
+    })
+}
+
+/// Calls `visit` with the piece's id of each upload that begins a round, with that round, and with
+/// the earlier rounds of its stream.
+fn rounds(case: &Case, mut visit: impl FnMut(OpId, &Round, &[Round])) {
+    let (trace, all) = (case.trace, &turns(case).rounds);
+    for (id, op) in trace.ops.entries().filter(|&(id, _)| trace.transfer(id).is_some()) {
+        let rounds = &all[op.stream.index()];
+        if let Ok(at) = rounds.binary_search_by_key(&case.graph.whole_op(id), |it| it.upload) {
+            visit(id, &rounds[at], &rounds[..at]);
+        }
+    }
+}
+
+/// Those of `hidden_by_chunks` that the piece has.
+fn own_hidden(case: &Case) -> impl Iterator<Item = (OpId, Ns)> {
+    turns(case).hidden_by_chunks.iter().filter_map(|&(op, ns)| Some((case.own_op(op)?, ns)))
+}
+
+fn all_rounds(trace: &Trace, scope: &Scope) -> Vec<Vec<Round>> {
     const WORTH_HIDING: Ns = 15 * MICROSECOND;
-    let mut streams = vec![Vec::<Round>::new(); case.trace.streams.len()];
-    for (id, op) in case.scope.ops(case.trace) {
-        let copy = case
-            .trace
-            .transfer(id)
-            .filter(|copy| !copy.is_migration && op.duration() >= WORTH_HIDING);
+    let mut streams = vec![Vec::<Round>::new(); trace.streams.len()];
+    for (id, op) in scope.ops(trace) {
+        let copy =
+            trace.transfer(id).filter(|copy| !copy.is_migration && op.duration() >= WORTH_HIDING);
         let (direction, rounds) =
             (copy.map(|copy| copy.direction), &mut streams[op.stream.index()]);
         let is_upload = direction == Some(Direction::HostToDevice);
-        if is_upload && rounds.first().is_none_or(|round| round.first_kernel.is_some()) {
-            rounds.split_first().inspect(|(round, earlier)| visit(round, earlier));
-            rounds.truncate(3);
-            rounds.insert(
-                0,
-                Round {
-                    upload: id,
-                    first_kernel: None,
-                    last: id,
-                    copying: 0,
-                    total: 0,
-                    downloads: false,
-                },
-            );
+        if is_upload && rounds.last().is_none_or(|round| round.first_kernel.is_some()) {
+            rounds.push(Round {
+                upload: id,
+                first_kernel: None,
+                last: id,
+                copying: 0,
+                total: 0,
+                downloads: false,
+            });
         }
-        if let Some(round) = rounds.first_mut() {
+        if let Some(round) = rounds.last_mut() {
             let is_download = direction == Some(Direction::DeviceToHost);
-            round.first_kernel =
-                round.first_kernel.or(case.trace.transfer(id).is_none().then_some(id));
+            round.first_kernel = round.first_kernel.or(trace.transfer(id).is_none().then_some(id));
             (round.last, round.total) = (id, round.total + op.duration());
             round.copying += if is_upload || is_download { op.duration() } else { 0 };
             round.downloads |= is_download;
         }
     }
     streams
-        .iter()
-        .filter_map(|rounds| rounds.split_first())
-        .for_each(|(round, earlier)| visit(round, earlier));
 }
 
-/// The operations that chunks would hide in a program of one round, and for how long. Its longest
-/// stage stays; of the other two, only the first or last chunk's share is left.
-fn hidden_by_chunks(case: &Case) -> Vec<(OpId, Ns)> {
+/// The round's longest stage stays; of the other two, only the first or last chunk's share is left.
+fn hidden_by_chunks(trace: &Trace, scope: &Scope, round: &Round) -> Vec<(OpId, Ns)> {
     const CHUNKS: Ns = 8;
     /// Smaller chunks cost more in calls than they gain.
     const SHORTEST_CHUNK: Ns = 50 * MICROSECOND;
-    let (trace, mut count, mut only) = (case.trace, 0, None);
-    rounds(case, |round, _| (count, only) = (count + 1, Some(*round)));
-    let Some(round) = only.filter(|it| count == 1 && it.is_chunk() && it.first_kernel.is_some())
-    else {
+    if !round.is_chunk() || round.first_kernel.is_none() {
         return Vec::new();
-    };
+    }
     let is_in_round = |&(id, op): &(OpId, &Op)| {
         (round.upload..=round.last).contains(&id) && op.stream == trace.ops[round.upload].stream
     };
-    let ops = Vec::from_iter(case.scope.ops(trace).filter(is_in_round));
+    let ops = Vec::from_iter(scope.ops(trace).filter(is_in_round));
     let stage = |id: OpId| match trace.transfer(id).map(|copy| copy.direction) {
         Some(Direction::HostToDevice) => 0,
         Some(Direction::DeviceToHost) => 2,
@@ -141,11 +160,9 @@ fn hidden_by_chunks(case: &Case) -> Vec<(OpId, Ns)> {
 
 /// Not longer, but in the way: the time of the uploads that could run beside kernels.
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
-    let mut uploads = hidden_by_chunks(case);
-    rounds(case, |round, earlier| {
-        uploads.extend(
-            earlier.first().map(|_| (round.upload, case.trace.ops[round.upload].duration())),
-        );
+    let mut uploads = Vec::from_iter(own_hidden(case));
+    rounds(case, |upload, _, earlier| {
+        uploads.extend(earlier.last().map(|_| (upload, case.trace.ops[upload].duration())));
     });
     uploads
 }
@@ -153,35 +170,38 @@ fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
 fn edit(fix: &Fix, plan: &mut Plan) {
     let graph = &fix.case.graph;
     leave_background(fix, plan);
-    for (op, hidden) in hidden_by_chunks(fix.case) {
+    for (op, hidden) in own_hidden(fix.case) {
         if fix.covers(graph.op_node(op), LossKind::Cost) {
             plan.shorten(graph.op_node(op), hidden);
         }
     }
+    let node = |op: OpId| graph.node_of(crate::graph::Record::Op(op));
     let after =
-        |round: &Round, offset| crate::graph::Anchor { node: graph.op_node(round.last), offset };
-    rounds(fix.case, |round, earlier| {
-        let upload = graph.op_node(round.upload);
+        |round: &Round, offset| Some(crate::graph::Anchor { node: node(round.last)?, offset });
+    rounds(fix.case, |upload, round, earlier| {
+        let upload = graph.op_node(upload);
         let mut order = graph.edges(upload).filter(|(_, edge)| edge.kind == Dependency::Stream);
-        let (Some(previous), Some((edge, _))) = (earlier.first(), order.next()) else { return };
+        let (Some(previous), Some((edge, _))) = (earlier.last(), order.next()) else { return };
         if !fix.covers(upload, LossKind::Cost) {
             return;
         }
         let latency = plan.lag(edge).unwrap_or(0);
         plan.cut(edge);
         let is_chunk = round.is_chunk() && previous.is_chunk();
-        if let Some(freed) = earlier.get(if is_chunk { 2 } else { 1 }) {
-            plan.connect(upload, after(freed, latency));
+        let freed = earlier.iter().rev().nth(if is_chunk { 2 } else { 1 });
+        if let Some(freed) = freed.and_then(|it| after(it, latency)) {
+            plan.connect(upload, freed);
         }
-        if let Some(kernel) = round.first_kernel.filter(|_| !is_chunk) {
-            plan.connect(graph.op_node(kernel), after(previous, Machine::BETWEEN_KERNELS));
+        let kernel = round.first_kernel.filter(|_| !is_chunk).and_then(node);
+        if let Some((kernel, previous)) = kernel.zip(after(previous, Machine::BETWEEN_KERNELS)) {
+            plan.connect(kernel, previous);
         }
     });
 }
 
 /// Requests get a stream of their own, in which each thread's work keeps its order.
 fn leave_background(fix: &Fix, plan: &mut Plan) {
-    if fix.case.rounds.requests.is_none() {
+    if fix.case.whole.rounds.requests.is_none() {
         return;
     }
     let (Case { trace, graph, .. }, mut last) =
@@ -215,14 +235,14 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
         return Advice::new(fix, "requests need nothing of that thread's work")
             .summarised("requests wait behind another thread's work in their stream");
     }
-    if !hidden_by_chunks(case).is_empty() {
+    if !turns(case).hidden_by_chunks.is_empty() {
         let fix = "Cut the data into about eight chunks, and give each its own stream for its \
             cudaMemcpyAsync up, its kernel and its cudaMemcpyAsync down.";
         return Advice::new(fix, "each part of the output needs only its own part of the input")
             .summarised("the upload, the kernel and the download run one after the other");
     }
-    let mut streams = BTreeSet::new();
-    rounds(case, |round, _| streams.extend([case.trace.ops[round.upload].stream]));
+    let streams = case.trace.streams.ids().filter(|id| !turns(case).rounds[id.index()].is_empty());
+    let streams = Vec::from_iter(streams);
     let contexts =
         BTreeSet::from_iter(streams.iter().map(|&stream| case.trace.streams[stream].context));
     let more = "Each stream still alternates between uploads and kernels. Use more streams and buffers, up to three for each one now.";

@@ -28,8 +28,8 @@ pub static RULE: Rule = Rule {
 /// How long the device's other contexts had work running.
 fn elsewhere(case: &Case, op: OpId, interval: Interval) -> Ns {
     let (trace, own) = (case.trace, case.trace.streams[case.trace.ops[op].stream].context);
-    let all = case.gpu_use.load(trace.contexts[own].device).length_within(interval);
-    (all - case.gpu_use.activity(own).length_within(interval)).min(interval.duration())
+    let all = case.whole.gpu_use.load(trace.contexts[own].device).length_within(interval);
+    (all - case.whole.gpu_use.activity(own).length_within(interval)).min(interval.duration())
 }
 
 fn is_kernel(case: &Case, op: OpId) -> bool {

@@ -82,15 +82,15 @@ pub fn yields(case: &Case, call: CallId) -> bool {
         }
         found
     };
-    case.memo(Cause::PageableCopy, find).contains(&call)
+    case.memos.get(Cause::PageableCopy, find).contains(&call)
 }
 
 /// Staging, before an upload and after a download. A call that takes longer than staging its bytes
 /// can is slow for another reason, which pinning does not remove.
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
-    let is_profiler = 2 * case
-        .profiler_time(Some(case.trace.calls[slow.call].thread), slow.interval)
-        > slow.excess;
+    let is_profiler =
+        2 * case.whole.profiler_time(Some(case.trace.calls[slow.call].thread), slow.interval)
+            > slow.excess;
     let bytes = case.graph.submitted(slow.call).and_then(|op| case.trace.work(op).bytes());
     let is_staging = bytes.is_none_or(|bytes| slow.excess <= Machine::longest_staging(bytes));
 
@@ -138,7 +138,8 @@ fn pins_batches(case: &Case) -> bool {
 /// A program seldom needs this much on the host, and what it then does with it is slow too.
 fn reduce_first(case: &Case, loss: &Loss, bytes: u64) -> String {
     let stack = case.stack_of(loss.node, loss.kind);
-    let how = match stack.is_some_and(|it| case.host.readings[it].signs.has(Sign::Evaluation)) {
+    let how = match stack.is_some_and(|it| case.whole.host.readings[it].signs.has(Sign::Evaluation))
+    {
         true => "the Trainer's preprocess_logits_for_metrics",
         false => "argmax, top-k, a sum",
     };
@@ -166,7 +167,7 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
             "Copy into a tensor made with pin_memory=True, using copy_(x, \
             non_blocking=True) in place of .cpu(), and wait only before you read it."
         }
-        (Some(Framework::PyTorch), _) if case.habits().has_loader && !pins_batches(case) => {
+        (Some(Framework::PyTorch), _) if case.whole.habits().has_loader && !pins_batches(case) => {
             "Give the DataLoader pin_memory=True, and move its batches with .to(device, \
             non_blocking=True). Make constants on the GPU, once."
         }

@@ -35,8 +35,8 @@ fn holds(_: &Case, hold: &WaitEdge) -> bool {
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     let has_drained =
         case.graph.edges(slow.node).any(|(_, edge)| edge.kind == Dependency::Reconfigure);
-    let is_loading =
-        2 * case.loading_time(case.trace.calls[slow.call].thread, slow.interval) > slow.excess;
+    let is_loading = 2 * case.whole.loading_time(case.trace.calls[slow.call].thread, slow.interval)
+        > slow.excess;
     (has_drained || (slow.kind == CallKind::Configure && !is_loading)).then_some(slow.excess)
 }
 
@@ -55,7 +55,7 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
     Advice::new(fix, "the configuration no longer changes here")
 }
 
-fn blind_spot(case: &Case) -> Option<&'static str> {
-    (case.trace.origin.recorder == Recorder::Nsys)
+fn blind_spot(whole: &Background) -> Option<&'static str> {
+    (whole.trace.origin.recorder == Recorder::Nsys)
         .then_some("nsys leaves out the calls that set limits; they look like host-work")
 }

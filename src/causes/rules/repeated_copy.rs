@@ -41,7 +41,7 @@ const TINY: u64 = 4 << 10;
 /// About the fastest that a core rewrites memory.
 const REWORKED_BYTES_PER_NS: u64 = 16;
 
-/// The uploads that need not have been made.
+/// The uploads that need not have been made. The ids are the whole trace's.
 pub type Repeats = FxHashMap<OpId, Evidence>;
 
 #[derive(Clone, Copy)]
@@ -55,8 +55,8 @@ pub enum Evidence {
 }
 
 fn repeats<'a>(case: &'a Case) -> &'a Repeats {
-    case.memo(Cause::RepeatedCopy, || {
-        let uploads = uploads(case);
+    case.whole.memos.get(Cause::RepeatedCopy, || {
+        let uploads = uploads(&case.whole);
         let mut repeats = equal_uploads(&uploads);
         repeats.extend(
             uploads.iter().filter_map(|it| Some((it.op, Evidence::RoundTrip(it.returns?)))),
@@ -71,7 +71,7 @@ pub fn is_inferred(case: &Case, loss: &Loss) -> bool {
 }
 
 fn evidence(case: &Case, loss: &Loss) -> Option<Evidence> {
-    repeats(case).get(&case.graph.op(loss.node)?).copied()
+    repeats(case).get(&case.graph.whole_op(case.graph.op(loss.node)?)).copied()
 }
 
 /// The context, the size, and the file and line of the user's code.
@@ -96,8 +96,8 @@ struct Download {
     changes: usize,
 }
 
-fn uploads(case: &Case) -> Vec<Upload> {
-    let trace = case.trace;
+fn uploads(whole: &Background) -> Vec<Upload> {
+    let trace = whole.trace;
     let mut uploads = Vec::new();
     let mut downloads = FxHashMap::<(ProcessId, u64), Download>::default();
     let mut counts = vec![(0, 0); trace.processes.len()];
@@ -108,7 +108,7 @@ fn uploads(case: &Case) -> Vec<Upload> {
             CallKind::Launch | CallKind::GraphLaunch => *launches += 1,
             CallKind::HostFunction => *host_functions += 1,
             CallKind::Copy | CallKind::CopyAsync => {
-                let Some((op, direction, bytes, host)) = large_copy(case, id) else { continue };
+                let Some((op, direction, bytes, host)) = large_copy(whole, id) else { continue };
                 let changes = *launches + *host_functions;
                 if direction == Direction::DeviceToHost {
                     downloads.insert((process, host), Download { op, call: id, changes });
@@ -130,7 +130,7 @@ fn uploads(case: &Case) -> Vec<Upload> {
                     launches: *launches,
                     returns: download
                         .filter(|it| {
-                            it.changes == changes && comes_straight_back(case, *it, id, op)
+                            it.changes == changes && comes_straight_back(whole, *it, id, op)
                         })
                         .map(|it| it.op),
                 });
@@ -142,10 +142,10 @@ fn uploads(case: &Case) -> Vec<Upload> {
 }
 
 /// A call's copy between the host and a GPU, with its direction, size and host address.
-fn large_copy(case: &Case, call: CallId) -> Option<(OpId, Direction, u64, u64)> {
-    let arguments = &case.trace.arguments[case.trace.calls[call].arguments?];
-    let op = case.graph.submitted(call)?;
-    let copy = case.trace.transfer(op)?;
+fn large_copy(whole: &Background, call: CallId) -> Option<(OpId, Direction, u64, u64)> {
+    let arguments = &whole.trace.arguments[whole.trace.calls[call].arguments?];
+    let op = whole.outline.submitted(call)?;
+    let copy = whole.trace.transfer(op)?;
     let host = match copy.direction {
         Direction::HostToDevice => arguments.source?,
         Direction::DeviceToHost => arguments.address?,
@@ -155,9 +155,9 @@ fn large_copy(case: &Case, call: CallId) -> Option<(OpId, Direction, u64, u64)> 
 }
 
 /// Whether one thread fetched the data and sent it back with no time to rework it.
-fn comes_straight_back(case: &Case, download: Download, call: CallId, upload: OpId) -> bool {
+fn comes_straight_back(whole: &Background, download: Download, call: CallId, upload: OpId) -> bool {
     const MOST_CALLS_BETWEEN: usize = 1024;
-    let trace = case.trace;
+    let trace = whole.trace;
     let (down, up, thread) =
         (&trace.ops[download.op], &trace.ops[upload], trace.calls[call].thread);
     let size = |op| trace.transfer(op).and_then(|copy| copy.bytes).unwrap_or(0);
@@ -174,7 +174,7 @@ fn comes_straight_back(case: &Case, download: Download, call: CallId, upload: Op
             .map(|(before, after)| {
                 Interval::new(before.end.max(down.end).min(after.start), after.start)
             })
-            .map(|pause| pause.duration() - case.profiler_time(Some(thread), pause))
+            .map(|pause| pause.duration() - whole.profiler_time(Some(thread), pause))
             .sum::<Ns>()
     };
     is_pair && host_time() < (size(upload) / REWORKED_BYTES_PER_NS) as Ns
@@ -219,8 +219,9 @@ fn equal_uploads(uploads: &[Upload]) -> Repeats {
 }
 
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
-    let uploads = repeats(case).keys().map(|&op| (op, &case.trace.ops[op]));
-    let chosen = uploads.filter(|(_, op)| case.scope.contains_op(op));
+    let repeats = repeats(case);
+    let ops = case.scope.ops(case.trace).take_while(|_| !repeats.is_empty());
+    let chosen = ops.filter(|&(id, _)| repeats.contains_key(&case.graph.whole_op(id)));
     chosen.map(|(id, op)| (id, op.duration())).collect()
 }
 
@@ -229,7 +230,9 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     for node in fix.costly_nodes() {
         let Some(upload) = graph.op(node) else { continue };
         remove(fix.case, upload, plan);
-        if let Some(&Evidence::RoundTrip(download)) = repeats(fix.case).get(&upload) {
+        if let Some(&Evidence::RoundTrip(download)) = repeats(fix.case).get(&graph.whole_op(upload))
+            && let Some(download) = fix.case.own_op(download)
+        {
             remove(fix.case, download, plan);
             // The host no longer stands between the data's producer and its consumer.
             plan.connect(node, crate::graph::Anchor { node: graph.op_node(download), offset: 0 });

@@ -48,7 +48,7 @@ pub fn holds(case: &Case, hold: &WaitEdge) -> bool {
 fn stall(case: &Case, stall: &Delay) -> bool {
     let context = case.trace.streams[case.trace.ops[stall.op].stream].context;
     case.graph.oversubscribed[context]
-        && 2 * case.gpu_use.activity(context).length_within(stall.interval)
+        && 2 * case.whole.gpu_use.activity(context).length_within(stall.interval)
             > stall.interval.duration()
 }
 
@@ -65,8 +65,8 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
     Advice::new(fix, "every stream has a queue to itself")
 }
 
-fn blind_spot(case: &Case) -> Option<&'static str> {
-    let may_share = case.graph.oversubscribed.contains(&true);
-    (may_share && case.trace.ops.iter().all(|op| op.channel.is_none()))
+fn blind_spot(whole: &Background) -> Option<&'static str> {
+    let may_share = whole.outline.oversubscribed.contains(&true);
+    (may_share && whole.trace.ops.iter().all(|op| op.channel.is_none()))
         .then_some("hardware queues are not recorded; inferred from stalls")
 }

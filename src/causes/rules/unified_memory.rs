@@ -38,15 +38,15 @@ pub struct Faults {
 }
 
 fn faults<'a>(case: &'a Case) -> &'a Faults {
-    case.memo(Cause::UnifiedMemory, || {
-        let trace = case.trace;
+    case.whole.memos.get(Cause::UnifiedMemory, || {
+        let trace = case.whole.trace;
         let mut faults = Faults {
             to_gpu: vec![Vec::new(); trace.devices.len()],
             to_host: vec![Vec::new(); trace.processes.len()],
             returns: vec![Vec::new(); trace.processes.len()],
         };
         for (id, op) in trace.ops.entries() {
-            let Some(copy) = case.trace.transfer(id).filter(|copy| copy.is_migration) else {
+            let Some(copy) = trace.transfer(id).filter(|copy| copy.is_migration) else {
                 continue;
             };
             let context = trace.context_of(op.stream);
@@ -119,6 +119,6 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
     Advice::new(fix, "the same bytes are prefetched, and the faults hid no other work")
 }
 
-fn blind_spot(case: &Case) -> Option<&'static str> {
-    (case.trace.origin.recorder == Recorder::Kineto).then_some("migrations are not recorded")
+fn blind_spot(whole: &Background) -> Option<&'static str> {
+    (whole.trace.origin.recorder == Recorder::Kineto).then_some("migrations are not recorded")
 }

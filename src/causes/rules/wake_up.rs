@@ -32,7 +32,7 @@ fn has_blocked(case: &Case, call: CallId) -> bool {
 const SLEPT: Ns = 15 * MICROSECOND;
 
 fn waits_sleep(case: &Case) -> bool {
-    *case.memo(Cause::WakeUp, || {
+    *case.memos.get(Cause::WakeUp, || {
         let blocked = case.trace.calls.ids().filter(|&call| has_blocked(case, call));
         let lateness = blocked.map(|call| case.graph.plan.duration(case.graph.call_node(call)));
         let (all, late) =

@@ -1,6 +1,6 @@
 //! Healthy programs with damaged records, and crowded or cut traces.
 
-use crate::causes::{Analysis, Cause, StreamGaps};
+use crate::causes::{Analysis, Cause};
 use crate::stats::{self, Usage};
 use crate::trace::sketch::Sketch;
 use crate::trace::*;
@@ -119,12 +119,10 @@ fn glimpses_of_a_long_gap_find_the_cause_that_all_of_it_has() {
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
         let gaps = Vec::from_iter(stats::gaps(&trace, &scope, &scope.span, true));
-        let in_bulk =
-            StreamGaps::new(&analysis, gaps.iter().filter_map(|it| it.before.zip(it.after)));
         assert_eq!(gaps.len(), 300);
-        for gap in gaps {
-            assert_eq!(analysis.gap_cause(gap.after, gap.time, true), Some(cause));
-            assert_eq!(in_bulk.cause(&analysis, gap.after.unwrap(), gap.time), Some(cause));
+        assert_eq!(analysis.gap_causes(&gaps), [Some(cause); 300]);
+        for gap in gaps.chunks(1) {
+            assert_eq!(analysis.gap_causes(gap), [Some(cause)]);
         }
     }
 }

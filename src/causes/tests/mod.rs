@@ -7,6 +7,7 @@ mod damage;
 mod host;
 mod ordering;
 mod peers;
+mod pieces;
 mod programs;
 mod properties;
 mod queues;

@@ -5,6 +5,8 @@ use proptest::test_runner::{Config, RngSeed};
 
 use super::programs::{Statement, programs, simulate, trace};
 use crate::causes::blame::Target;
+use crate::causes::fix::Variant;
+use crate::causes::gain::edits;
 use crate::causes::{Analysis, Cause};
 use crate::replay::replay;
 use crate::trace::{IntervalSet, MICROSECOND, Ns, Scope, Trace};
@@ -35,11 +37,10 @@ proptest! {
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
         let idle = scope.span.subtract(&trace.ops.iter().map(|op| op.interval()).collect());
-        let mut slices = Vec::new();
-        analysis.idle(|slice| slices.push(slice.interval));
+        let slices = Vec::from_iter(analysis.idle().iter().map(|slice| slice.interval));
         prop_assert_eq!(slices.iter().map(|slice| slice.duration()).sum::<Ns>(), idle.length());
         prop_assert_eq!(IntervalSet::from_iter(slices), idle);
-        let path = analysis.critical_path().activities();
+        let path = analysis.survey().paths.span.activities();
         prop_assert_eq!(path.iter().map(|(_, time)| time).sum::<Ns>(), scope.span_ns());
     }
 
@@ -48,7 +49,7 @@ proptest! {
         let trace = recorded(&program);
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
-        prop_assert!(analysis.case.graph.stalls.is_empty());
+        prop_assert!(analysis.only.as_ref().unwrap().case.graph.stalls.is_empty());
         let error = (analysis.span_without(&[]) - scope.span_ns()).abs();
         prop_assert!(error <= scope.span_ns() / 50 + 10 * MICROSECOND, "{error} of {}", scope.span_ns());
     }
@@ -59,8 +60,9 @@ proptest! {
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
         let causes = Vec::from_iter(Cause::ALL.into_iter().filter(|&cause| chosen >> cause as u32 & 1 == 1));
-        let (shape, plan) = (&analysis.case.graph.shape, analysis.fixed(&crate::causes::gain::edits(&causes, Target::Everywhere)));
-        let schedule = replay(shape, &plan);
+        let piece = analysis.only.as_ref().unwrap();
+        let (shape, plan) = (&piece.case.graph.shape, piece.plan(&Variant::fixed(&edits(&causes, Target::Everywhere))));
+        let schedule = replay(shape, &plan, &[]);
         let start = |node| schedule.end(node) - plan.duration(node);
         for node in shape.nodes() {
             for (edge, lag) in shape.edges(node).filter_map(|edge| Some((edge, plan.lag(edge)?))) {
@@ -70,7 +72,7 @@ proptest! {
         // No fix here may reorder a stream, whatever the edges say.
         let mut ends = vec![0; trace.streams.len()];
         for (id, op) in trace.ops.entries() {
-            let (node, end) = (analysis.case.graph.op_node(id), &mut ends[crate::trace::Id::index(op.stream)]);
+            let (node, end) = (piece.case.graph.op_node(id), &mut ends[crate::trace::Id::index(op.stream)]);
             prop_assert!(start(node) >= std::mem::replace(end, schedule.end(node)));
         }
     }
@@ -105,7 +107,8 @@ proptest! {
     fn the_replay_is_given_no_moment_in_time(program in programs(), offset in 1..1i64 << 60) {
         let model = |offset| {
             let trace = trace(&simulate(&program), 0..program.len(), offset);
-            let graph = crate::graph::Graph::new(&trace, &Scope::whole(&trace), None, &[]);
+            let scope = Scope::whole(&trace);
+            let graph = crate::graph::Graph::whole(&trace, &scope);
             format!("{:?}", (graph.shape, graph.plan))
         };
         prop_assert_eq!(model(offset), model(0));
@@ -121,10 +124,12 @@ proptest! {
         };
         let measured = Scope::whole(&recorded(&Vec::from_iter(program.iter().map(halve)))).span_ns();
         let trace = recorded(&program);
-        let graph = crate::graph::Graph::new(&trace, &Scope::whole(&trace), None, &[]);
+        let scope = Scope::whole(&trace);
+        let graph = crate::graph::Graph::whole(&trace, &scope);
         let mut plan = graph.plan.clone();
         trace.ops.entries().for_each(|(id, op)| plan.limit_duration(graph.op_node(id), op.duration() / 2));
-        let predicted = replay(&graph.shape, &plan).span(&graph.shape).length();
+        let schedule = replay(&graph.shape, &plan, &[]);
+        let predicted = graph.shape.nodes().map(|node| schedule.end(node)).max().unwrap();
         prop_assert!((predicted - measured).abs() <= measured / 25 + 20 * MICROSECOND, "{predicted} for {measured}");
     }
 }

@@ -72,7 +72,7 @@ fn first(trace: &Trace) -> Finding {
 }
 
 fn count(trace: &Trace) -> usize {
-    Analysis::new(trace, &Scope::whole(trace)).occurrences(Cause::RepeatedCopy).len()
+    Analysis::new(trace, &Scope::whole(trace)).holdups(Cause::RepeatedCopy)
 }
 
 #[track_caller]
@@ -136,7 +136,7 @@ fn a_constant_is_told_from_the_batch_that_shares_its_staging_buffer() {
     });
     let scope = Scope::whole(&trace);
     let analysis = Analysis::new(&trace, &scope);
-    let found = analysis.occurrences(Cause::RepeatedCopy);
+    let found = analysis.occurrences(&[Cause::RepeatedCopy]).remove(0);
     let lines =
         Vec::from_iter(found.iter().map(|it| analysis.site(it.call.unwrap()).unwrap().line));
     assert_eq!(lines, [Some(10); 19]);
@@ -182,7 +182,7 @@ fn pinning_is_judged_as_it_is_without_hashes() {
         let trace = uploading(|_| (BUFFER, content));
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
-        assert!(!analysis.occurrences(Cause::PageableCopy).is_empty());
+        assert!(analysis.holdups(Cause::PageableCopy) > 0);
         analysis.span_without(&[Cause::PageableCopy])
     });
     assert_eq!(with, without);

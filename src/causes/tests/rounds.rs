@@ -278,9 +278,11 @@ fn a_replay_that_misses_by_more_than_the_gain_promises_nothing() {
     let analysis = Analysis::new(&trace, &scope);
     let edits = [(Cause::HostWork, crate::causes::blame::Target::Everywhere)];
     let gain_with_recorded = |percent: Ns| {
-        let mut meter = crate::causes::gain::Meter::new(&analysis);
-        meter.recorded_ns = meter.recorded_ns * percent / 100;
-        meter.gain_of(&edits, analysis.outcome(&edits)).shown_ns
+        analysis.with_replays(|replays| {
+            let mut meter = crate::causes::gain::Meter::new(replays);
+            meter.recorded_ns = meter.recorded_ns * percent / 100;
+            meter.gain_of(&edits, replays.outcome(&edits)).shown_ns
+        })
     };
     assert!(gain_with_recorded(120) > 3 * MS);
     assert_eq!(gain_with_recorded(150), 0);

@@ -126,8 +126,8 @@ fn a_few_awaited_bytes_are_no_pageable_copy_but_check_still_denies_them() {
     let scope = Scope::whole(&trace);
     let analysis = Analysis::new(&trace, &scope);
     assert_eq!(leading(&trace), [Cause::SmallReadback]);
-    assert!(analysis.occurrences(Cause::PageableCopy).is_empty());
-    assert!(analysis.all_occurrences(Cause::PageableCopy).len() >= 49);
+    assert_eq!(analysis.holdups(Cause::PageableCopy), 0);
+    assert!(analysis.occurrences(&[Cause::PageableCopy])[0].len() >= 49);
 }
 
 #[test]
@@ -192,7 +192,7 @@ fn a_thread_sleeps_while_another_launches_and_ends_with_an_event() {
     sketch.on_thread(1);
     launch(&mut sketch, 23 * MS);
     let trace = sketch.finish();
-    let pauses = Analysis::new(&trace, &Scope::whole(&trace)).occurrences(Cause::HostWork);
+    let pauses = Analysis::new(&trace, &Scope::whole(&trace)).occurrences(&[Cause::HostWork]).remove(0);
     assert_eq!(Vec::from_iter(pauses.iter().map(|it| (it.interval.duration() + MS / 2) / MS)), [3]);
 }
 

@@ -10,12 +10,11 @@ use super::Args;
 use crate::cli::check::Gate;
 use crate::cli::job::{self, Merged, Outcome};
 use crate::cli::output::note;
-use crate::import::long::Budget;
+use crate::import::Capture;
 use crate::import::spool::headers::ProcessHeader;
 use crate::import::spool::{self, Supervision};
-use crate::import::{self, Capture, Source};
 use crate::record::{self, Naming};
-use crate::report::{self, Page, Study};
+use crate::report::{self, Page};
 use crate::trace::{Filter, Scope, Trace};
 use crate::{Check, progress, store};
 
@@ -74,9 +73,6 @@ pub fn conclude(
         let bar = progress::Task::new("Writing the trace", None);
         let trace = named(spool::read_processes(headers, supervision)?, &file);
         let force = args.force && args.output.is_some();
-        let is_long = args.filter() == Filter::default()
-            && trace.0.trace.exchanges.is_empty()
-            && Budget::USUAL.is_exceeded_by(trace.0.trace.ops.len() as u64);
         let wants_text = !is_job || args.full;
         let analyse = || {
             ranks.extend(match (is_job, rank) {
@@ -84,14 +80,10 @@ pub fn conclude(
                 (true, Some(_)) => summarise(&trace, &args.filter()),
                 (true, None) => summaries(&groups, supervision, &file, &args.filter()),
             });
-            (wants_text && !is_long).then(|| text_of(&trace.0, args, page()))
+            wants_text.then(|| text_of(&trace.0, args, page()))
         };
         let (stored, text) = rayon::join(|| store::write(&trace.0.trace, &file, force), analyse);
         drop(bar);
-        let from_file = || stored.as_ref().ok().and_then(|()| text_of_long(&file, args));
-        let text = text.or_else(|| {
-            wants_text.then(|| from_file().unwrap_or_else(|| text_of(&trace.0, args, page())))
-        });
         if let Some(text) = text {
             rank.filter(|_| is_job).inspect(|rank| note(&format!("rank {rank}:")));
             _ = stderr().write_all(&text);
@@ -123,18 +115,11 @@ fn scope_of(trace: &Trace, filter: &Filter) -> Scope {
 /// In one piece, so that the reports of several ranks do not mix.
 pub fn text_of(capture: &Capture, args: &Args, page: Page) -> Vec<u8> {
     let (scope, mut text) = (&scope_of(&capture.trace, &args.filter()), Vec::new());
-    let study = Study { trace: &capture.trace, scope, survey: capture.survey.as_ref() };
     _ = match args.full {
-        true => report::summary::write(&mut text, page, study, None),
-        false => report::brief::write(&mut text, page, study),
+        true => report::summary::write(&mut text, page, &capture.trace, scope, None),
+        false => report::brief::write(&mut text, page, &capture.trace, scope),
     };
     text
-}
-
-/// A long trace is analysed sooner from an excerpt of its file.
-fn text_of_long(file: &Path, args: &Args) -> Option<Vec<u8>> {
-    let captures = import::read_within(&Source::at(file), Some(Budget::USUAL)).ok()?;
-    Some(text_of(captures.first()?, args, page()))
 }
 
 /// A launcher inside the run, such as `torchrun`, gives its processes ranks of their own.

@@ -3,16 +3,15 @@
 use std::hash::Hash;
 
 use prost::encoding::encode_varint;
-use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::items::Layout;
-use crate::causes::{Cause, Finding};
+use crate::causes::Cause;
 use crate::export::Subject;
 use crate::export::labels::Labels;
 use crate::export::subject::{Place, Reason};
 use crate::export::tracks::{Record, TrackKind};
-use crate::trace::Interval;
+use crate::trace::{IdVec, Interval, OpId};
 
 /// The page's name for a target that it does not hold.
 const LEFT_OUT: i64 = -2;
@@ -66,8 +65,6 @@ impl Column {
 }
 
 pub fn encode(subject: &Subject, layout: &Layout, causes: &[Cause]) -> (Vec<u8>, Tables) {
-    let gap_causes: Vec<_> =
-        (layout.items.par_iter()).map(|item| Some(subject.gap_before(item.op()?)?.1)).collect();
     let mut tables = Tables::default();
     let mut columns: [Column; 10] = Default::default();
     let [start, duration, label, place, gap_cause, merged, hollow, number, waits, onward_waits] =
@@ -81,7 +78,8 @@ pub fn encode(subject: &Subject, layout: &Layout, causes: &[Cause]) -> (Vec<u8>,
         duration.unsigned(item.time.duration() as u64);
         label.unsigned(tables.labels.position(subject, item.record));
         place.unsigned(tables.places.number(record.and_then(|record| subject.place(record))));
-        let rank = causes.iter().position(|&known| Some(known) == gap_causes[position]);
+        let gap = item.op().and_then(|op| subject.gap_before(op));
+        let rank = gap.and_then(|(_, cause)| causes.iter().position(|&known| known == cause));
         gap_cause.unsigned(rank.map_or(0, |rank| rank as u64 + 1));
         merged.unsigned(item.merged);
         hollow.unsigned(item.hollow as u64);
@@ -102,10 +100,9 @@ pub fn encode(subject: &Subject, layout: &Layout, causes: &[Cause]) -> (Vec<u8>,
 }
 
 /// When the items of the streams would run once a finding is fixed.
-pub fn prediction(subject: &Subject, layout: &Layout, finding: &Finding) -> Vec<u8> {
-    let prediction = subject.analysis.predict(finding);
+pub fn prediction(subject: &Subject, layout: &Layout, ops: &IdVec<OpId, Interval>) -> Vec<u8> {
     let predicted = |record| match record {
-        Record::Op(op) => prediction.op(op),
+        Record::Op(op) => ops[op],
         _ => record.time(subject),
     };
     let (mut column, mut last_end) = (Column::default(), 0);

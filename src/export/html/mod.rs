@@ -48,11 +48,11 @@ pub fn write(out: &mut dyn Write, subject: &Subject, title: &str) -> Result<bool
     let mut blocks =
         vec![("story".to_owned(), serde_json::to_vec(&story)?), ("columns".into(), columns)];
     blocks.push(("samples".into(), serde_json::to_vec(&samples::tell(subject))?));
-    for (index, finding) in subject.diagnosis.findings.iter().enumerate() {
-        if story::has_prediction(&layout, index, finding) {
-            let times = columns::prediction(subject, &layout, finding);
-            blocks.push((format!("prediction-{index}"), times));
-        }
+    let findings = subject.diagnosis.findings.iter().enumerate();
+    let (indices, findings): (Vec<_>, Vec<_>) =
+        findings.filter(|&(index, finding)| story::has_prediction(&layout, index, finding)).unzip();
+    for (index, ops) in indices.into_iter().zip(subject.analysis.predict(&findings)) {
+        blocks.push((format!("prediction-{index}"), columns::prediction(subject, &layout, &ops)));
     }
     let blocks: Vec<_> = blocks.into_par_iter().map(data_block).collect::<Result<_>>()?;
 

@@ -11,7 +11,7 @@ use super::*;
 const ON_HOST: i64 = i32::MAX as i64;
 
 /// Resolves the per-process numbers of devices, contexts and streams.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Places {
     /// The machine's number for each process's CUDA ordinal.
     gpus: FxHashMap<(u32, u32), u32>,
@@ -109,13 +109,7 @@ macro_rules! op_columns {
     };
 }
 
-/// `take` gets each operation that has its times.
-pub fn read_ops(
-    source: &Source,
-    places: &mut Places,
-    builder: &mut Builder,
-    mut take: impl FnMut(&mut Builder, Op),
-) -> Result<()> {
+pub fn read_ops(source: &Source, places: &mut Places, builder: &mut Builder) -> Result<()> {
     let mut works = FxHashMap::default();
     let columns = op_columns![
         "demangledName|shortName|name",
@@ -135,19 +129,19 @@ pub fn read_ops(
     source.scan(KERNELS, columns, |row| {
         let [_, _, _, _, _, _, _, _, own @ ..] = row;
         let work = *works.entry(own).or_insert_with(|| kernel(source, builder, own));
-        add(builder, places, &row, work, &mut take);
+        add(builder, places, &row, work);
     })?;
     source.scan(MEMSETS, op_columns!["bytes", "memKind"], |row| {
         let [.., bytes, kind] = row;
         let work = builder.work(Work::Memset { bytes: bytes.max(0) as u64, memory: memory(kind) });
-        add(builder, places, &row, work, &mut take);
+        add(builder, places, &row, work);
     })?;
     source.scan(GRAPHS, op_columns!["graphId"], |mut row| {
         if row[1..3].contains(&ON_HOST) {
             [row[1], row[2]] = places.owner(pid_of(row[0]), small(row[3])).map(i64::from);
         }
         let work = builder.work(Work::Graph { id: small(row[8]) });
-        add(builder, places, &row, work, &mut take);
+        add(builder, places, &row, work);
     })?;
     source.scan(COPIES, op_columns!["bytes", "copyKind", "srcKind", "dstKind"], |row| {
         let [.., bytes, kind, from, to] = row;
@@ -158,7 +152,7 @@ pub fn read_ops(
             to: memory(to),
             is_migration: (11..=13).contains(&kind),
         }));
-        add(builder, places, &row, work, &mut take);
+        add(builder, places, &row, work);
     })
 }
 
@@ -179,13 +173,7 @@ fn kernel(source: &Source, builder: &mut Builder, row: [i64; 13]) -> WorkId {
     }))
 }
 
-fn add(
-    builder: &mut Builder,
-    places: &mut Places,
-    row: &[i64],
-    work: WorkId,
-    take: &mut impl FnMut(&mut Builder, Op),
-) {
+fn add(builder: &mut Builder, places: &mut Places, row: &[i64], work: WorkId) {
     let &[pid, device, context, stream, start, end, correlation, node, ..] = row else { return };
     let stream = match builder.trace.works[work] {
         Work::Copy(copy) if copy.is_migration => {
@@ -197,7 +185,7 @@ fn add(
     let graph_node = if node > 0 { small(node).saturating_add(1) } else { 0 };
     let op = Op { graph_node, ..Op::new(start, end, stream, work, small(correlation)) };
     builder.graph_id(&op, small(node.max(0) >> 32));
-    if is_lost(start, end) { builder.untimed_op(op) } else { take(builder, op) }
+    if is_lost(start, end) { builder.untimed_op(op) } else { builder.op(op) }
 }
 
 fn direction(copy_kind: i64) -> Direction {
@@ -252,12 +240,7 @@ pub fn read_peers(source: &Source, places: &mut Places, builder: &mut Builder) -
 
 /// Synchronization and event rows. `syncType` is left unread: its meaning changes between
 /// releases, and the call's name or the ids that are set say the same.
-pub fn read_details(
-    source: &Source,
-    places: &mut Places,
-    builder: &mut Builder,
-    is_wanted: impl Fn(u32, u32) -> bool,
-) -> Result<()> {
+pub fn read_details(source: &Source, places: &mut Places, builder: &mut Builder) -> Result<()> {
     let columns = [
         "globalPid",
         "deviceId",
@@ -276,9 +259,6 @@ pub fn read_details(
             |[global, device, number, stream, start, end, correlation, event, pair]| {
                 // These rows say device 0 whatever their context's device is.
                 let pid = pid_of(global);
-                if table == EVENTS && !is_wanted(pid, small(correlation)) {
-                    return;
-                }
                 let ordinal =
                     places.contexts.get(&(pid, small(number))).copied().unwrap_or(small(device));
                 let context = places.context(builder, pid, ordinal, small(number));

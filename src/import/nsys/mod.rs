@@ -12,10 +12,8 @@ mod silence;
 #[cfg(test)]
 mod tests;
 
-use anyhow::{Context as _, Result};
-use rustc_hash::{FxHashMap, FxHashSet};
-
-use super::long::{self, Budget, Spill, Survey};
+use anyhow::Result;
+use rustc_hash::FxHashMap;
 
 pub use self::report::{EXPORT_NAME, export};
 use super::legacy;
@@ -50,56 +48,23 @@ const TABLES: [&str; 12] = [
     LOOK_CHAINS,
     SWITCHES,
 ];
-const OP_TABLES: &[&str] = TABLES.split_at(4).0;
 
 pub fn read(database: &Database) -> Result<Trace> {
-    let (source, mut builder) = (Source::new(database, &TABLES)?, Builder::new(Recorder::Nsys));
-    let mut places = gpu::Places::read(&source)?;
-    gpu::read_ops(&source, &mut places, &mut builder, Builder::op)?;
-    let has_per_thread_streams = host::read_calls(&source, &mut builder)?;
-    read_rest(&source, &mut places, &mut builder, |_, _| true)?;
+    let (source, mut builder) = (&Source::new(database)?, Builder::new(Recorder::Nsys));
+    let mut places = gpu::Places::read(source)?;
+    gpu::read_ops(source, &mut places, &mut builder)?;
+    let has_per_thread_streams = host::read_calls(source, &mut builder)?;
+    gpu::read_details(source, &mut places, &mut builder)?;
+    gpu::read_peers(source, &mut places, &mut builder)?;
+    host::read_ranges(source, &mut builder)?;
+    collectives::read(source, &mut builder)?;
+    host::read_overheads(source, &mut builder)?;
+    samples::read(source, &mut builder);
+    machine::describe(source, &mut builder)?;
+    silence::mark(source, &mut builder)?;
     let mut trace = builder.finish_renumbered();
     legacy::infer(&mut trace, has_per_thread_streams);
     Ok(trace)
-}
-
-/// `None` for a trace that is to be read whole.
-pub fn read_excerpt(database: &Database, budget: Budget) -> Result<Option<(Trace, Survey)>> {
-    if !budget.is_exceeded_by(rows(database, OP_TABLES)) {
-        return Ok(None);
-    }
-    let (source, mut names) = (Source::new(database, OP_TABLES)?, Builder::new(Recorder::Nsys));
-    let (mut places, mut spill, mut spilled) = (gpu::Places::read(&source)?, Spill::new()?, Ok(()));
-    gpu::read_ops(&source, &mut places, &mut names, |builder, op| {
-        match op.interval().is_possible() {
-            true if spilled.is_ok() => spilled = spill.push(op),
-            true => {}
-            false => builder.op(op),
-        }
-    })?;
-    spilled.context(long::NO_ROOM)?;
-    drop(source);
-    long::read(spill, budget, |window, spill| {
-        let (database, mut builder) = (database.during(window)?, names.clone());
-        let source = Source::new(&database, &TABLES[OP_TABLES.len()..])?;
-        let has_per_thread_streams = host::read_calls(&source, &mut builder)?;
-        let trace = &builder.trace;
-        let pid = |thread: ThreadId| trace.processes[trace.threads[thread].process].pid;
-        let called =
-            FxHashSet::from_iter(trace.calls.iter().map(|it| (pid(it.thread), it.correlation)));
-        let pids: IdVec<StreamId, _> = trace.streams.ids().map(|it| trace.pid_of(it)).collect();
-        let is_wanted = |op: &Op| match op.correlation {
-            0 => window.touches(op.interval()),
-            number => called.contains(&(pids[op.stream], number)),
-        };
-        spill.ops().filter(is_wanted).for_each(|op| builder.op(op));
-        read_rest(&source, &mut places.clone(), &mut builder, |pid, number| {
-            called.contains(&(pid, number))
-        })?;
-        let mut trace = builder.finish();
-        legacy::infer(&mut trace, has_per_thread_streams);
-        Ok(trace)
-    })
 }
 
 /// The trace's time 0 in Unix time. The records stand without it, so damage there is no error.
@@ -112,27 +77,6 @@ pub fn session_start(database: &Database) -> Option<Ns> {
     start.filter(|time| read.is_ok() && (1..1 << 62).contains(time))
 }
 
-/// `has_call` says whether a process's call with that correlation has been read.
-fn read_rest(
-    source: &Source,
-    places: &mut gpu::Places,
-    builder: &mut Builder,
-    has_call: impl Fn(u32, u32) -> bool,
-) -> Result<()> {
-    gpu::read_details(source, places, builder, has_call)?;
-    gpu::read_peers(source, places, builder)?;
-    host::read_ranges(source, builder)?;
-    collectives::read(source, builder)?;
-    host::read_overheads(source, builder)?;
-    samples::read(source, builder);
-    machine::describe(source, builder)?;
-    silence::mark(source, builder)
-}
-
-fn rows(database: &Database, tables: &[&str]) -> u64 {
-    tables.iter().map(|table| database.length(table)).fold(0, u64::saturating_add)
-}
-
 struct Source<'a> {
     database: &'a Database,
     strings: Strings,
@@ -140,9 +84,9 @@ struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    /// The bar counts the rows of these tables.
-    fn new(database: &'a Database, tables: &[&str]) -> Result<Self> {
-        let (bar, mut strings) = (Task::new("Reading", rows(database, tables)), Strings::default());
+    fn new(database: &'a Database) -> Result<Self> {
+        let rows = TABLES.iter().map(|table| database.length(table)).fold(0, u64::saturating_add);
+        let (bar, mut strings) = (Task::new("Reading", rows), Strings::default());
         database.each("StringIds", &["id", "value"], |row| {
             strings.0.extend(row.get(0).zip(row.text(1).map(Into::into)));
             Ok(())

@@ -26,7 +26,7 @@ use super::*;
 const UNNAMED_CALL: &str = "(unnamed call)";
 
 /// Methods that return an id intern: the same key gives the same id.
-#[derive(Clone, Default)]
+#[derive(Default)]
 pub struct Builder {
     /// For origin, recording, quality, blind stretches, and the properties of what is interned.
     pub trace: Trace,

@@ -79,7 +79,7 @@ impl Builder {
             arguments.set_some(&mut call.arguments);
             stacks.set_some(&mut call.stack);
         }
-        for range in &mut trace.ranges {
+        for range in trace.ranges.iter_mut() {
             threads.set(&mut range.thread);
             texts.set(&mut range.name);
         }
@@ -87,7 +87,7 @@ impl Builder {
             threads.set(&mut exchange.thread);
             stacks.set_some(&mut exchange.stack);
         }
-        for sample in &mut trace.samples {
+        for sample in trace.samples.iter_mut() {
             threads.set(&mut sample.thread);
             stacks.set_some(&mut sample.stack);
             stacks.set_some(&mut sample.holder);
