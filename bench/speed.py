@@ -114,7 +114,8 @@ def tile_kineto(target: Path, size: int) -> None:
 def made(path: Path, make: Callable[[Path], None]) -> Path:
     if not path.exists():
         print(f"making {path}", file=sys.stderr)
-        draft = path.with_suffix(".draft")
+        draft = path.with_stem("draft")
+        draft.unlink(missing_ok=True)
         make(draft)
         draft.rename(path)
     return path

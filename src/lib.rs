@@ -23,6 +23,7 @@ mod replay;
 mod report;
 mod rulebook;
 mod scratch;
+mod search;
 mod spool;
 mod sqlite;
 mod stats;

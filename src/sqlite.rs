@@ -217,7 +217,7 @@ impl<'a> Cells<'a> {
 
 /// `immutable` keeps SQLite from locking the file or making files beside it. It would also ignore
 /// a write-ahead log, which only a database that is still open elsewhere has.
-fn connect(path: &Path) -> Result<Connection> {
+pub fn connect(path: &Path) -> Result<Connection> {
     let mut uri = uri(path);
     let mut log = path.as_os_str().to_owned();
     log.push("-wal");

@@ -82,11 +82,15 @@ pub struct Fix<'a> {
 impl Fix<'_> {
     /// The edges that bear the cause's label, with the nodes that they lead to.
     pub fn edges(&self) -> impl Iterator<Item = (NodeId, EdgeId)> {
-        let shape = &self.case.graph.shape;
-        let all = shape.nodes().flat_map(|node| shape.edges(node).map(move |edge| (node, edge)));
-        all.filter(|&(node, edge)| {
-            self.labels.edge(edge) == Some(self.cause) && self.covers(node, LossKind::Held(edge))
-        })
+        let (shape, mut found) = (&self.case.graph.shape, Vec::new());
+        for node in shape.nodes() {
+            for edge in shape.edges(node) {
+                if self.labels.edge(edge) == Some(self.cause) {
+                    found.push((node, edge));
+                }
+            }
+        }
+        found.into_iter().filter(|&(node, edge)| self.covers(node, LossKind::Held(edge)))
     }
 
     /// The nodes whose durations bear the cause's label.

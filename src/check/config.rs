@@ -8,7 +8,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
 use crate::causes::Cause;
-use crate::trace::{Filter, Ns};
+use crate::trace::{Cutting, Filter, Ns};
 use crate::units;
 
 pub const FILE_NAME: &str = "cuwhy.toml";
@@ -34,6 +34,9 @@ pub struct Rules {
     pub tolerance: Option<Limit>,
     pub allow: Vec<Exception>,
     pub allow_incomplete: bool,
+    /// Only flags set it.
+    #[serde(skip)]
+    pub cutting: Cutting,
 }
 
 /// With both a site and a range, a place must match both.
@@ -99,6 +102,7 @@ impl Rules {
             baseline: flags.baseline.or(self.baseline),
             tolerance: flags.tolerance.or(self.tolerance),
             allow_incomplete: flags.allow_incomplete || self.allow_incomplete,
+            cutting: flags.cutting,
             ..self
         }
     }
@@ -122,8 +126,8 @@ impl Rules {
     }
 
     pub fn filter(&self) -> Filter {
-        let Self { range, step, requests, .. } = self.clone();
-        Filter { range, step, requests, ..Filter::default() }
+        let Self { range, step, requests, cutting, .. } = self.clone();
+        Filter { range, step, requests, cutting, ..Filter::default() }
     }
 
     pub fn parse(text: &str) -> Result<Self> {

@@ -83,12 +83,27 @@ pub struct FilterArgs {
     process: Vec<u32>,
     #[command(flatten)]
     rounds: RoundArgs,
+    #[command(flatten)]
+    cutting: CuttingArgs,
+}
+
+#[derive(Debug, Default, clap::Args)]
+pub struct CuttingArgs {
     /// Analyse a long trace in one piece, which takes more time and memory
     #[arg(long)]
     exact: bool,
     /// Cut any trace into pieces of about this many calls and operations
     #[arg(long, hide = true, value_name = "N", conflicts_with = "exact")]
     piece_size: Option<NonZeroUsize>,
+}
+
+impl CuttingArgs {
+    pub fn to_cutting(&self) -> Cutting {
+        match (self.exact, self.piece_size) {
+            (true, _) => Cutting::NEVER,
+            (false, size) => size.map_or_else(Cutting::default, |it| Cutting::every(it.get())),
+        }
+    }
 }
 
 /// What repeats, where cuwhy's own answer is not the wanted one.
@@ -117,10 +132,7 @@ impl FilterArgs {
             devices: self.device.clone(),
             streams: self.stream.clone(),
             pids: self.process.clone(),
-            cutting: match (self.exact, self.piece_size) {
-                (true, _) => Cutting::NEVER,
-                (false, size) => size.map_or_else(Cutting::default, |it| Cutting::every(it.get())),
-            },
+            cutting: self.cutting.to_cutting(),
             ..self.rounds.to_filter()
         }
     }

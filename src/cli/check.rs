@@ -31,6 +31,8 @@ pub struct Args {
     #[command(flatten)]
     rounds: args::RoundArgs,
     #[command(flatten)]
+    cutting: args::CuttingArgs,
+    #[command(flatten)]
     format: Format,
     /// Replace the files of --junit and --markdown if they exist
     #[arg(long)]
@@ -101,7 +103,8 @@ pub struct Gate {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let filter = Filter { range: args.range, ..args.rounds.to_filter() };
+    let cutting = args.cutting.to_cutting();
+    let filter = Filter { range: args.range, cutting, ..args.rounds.to_filter() };
     let mut gate = Gate::new(&args.rules, filter, &args.trace, args.force)?;
     gate.judge(&args::load(&args.trace)?, &args.trace)?;
     Ok(gate.finish(|check| args.format.print(&[check], || check))?.into())
@@ -154,7 +157,7 @@ impl Gate {
 }
 
 impl RuleArgs {
-    fn to_rules(&self, Filter { range, step, requests, .. }: Filter) -> check::Rules {
+    fn to_rules(&self, Filter { range, step, requests, cutting, .. }: Filter) -> check::Rules {
         let sites = self
             .allow_site
             .iter()
@@ -167,6 +170,7 @@ impl RuleArgs {
             range,
             step,
             requests,
+            cutting,
             steady: self.steady,
             deny: self.deny.clone(),
             ignore_below: self.ignore_below,

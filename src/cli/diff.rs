@@ -42,6 +42,8 @@ pub struct Args {
     #[command(flatten)]
     rounds: RoundArgs,
     #[command(flatten)]
+    cutting: args::CuttingArgs,
+    #[command(flatten)]
     format: Format,
     #[command(flatten)]
     top: Top,
@@ -70,6 +72,7 @@ fn compare_traces(args: &Args) -> Result<()> {
     let filter = Filter {
         range: args.range.clone(),
         devices: args.device.clone(),
+        cutting: args.cutting.to_cutting(),
         ..args.rounds.to_filter()
     };
     let (a, b) = (load(&args.a, &filter)?, load(&args.b, &filter)?);

@@ -4,18 +4,21 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use parquet::basic::Compression;
+use anyhow::{Context, Result, bail, ensure};
+use parquet::basic::{Compression, Encoding};
 use parquet::data_type::{ByteArray, ByteArrayType, Int64Type};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
+use rayon::prelude::*;
 use rusqlite::Connection;
 use rusqlite::types::ValueRef;
+use rustc_hash::FxHashMap;
 
 use super::{Subject, sqlite};
+use crate::sqlite::connect;
 
-const GROUP_ROWS: usize = 1 << 17;
+const GROUP_ROWS: usize = 1 << 16;
 /// Readers take it for null.
 const NO_RANK: &str = "__HIVE_DEFAULT_PARTITION__";
 /// SQLite knows no type for a view's computed column. All but these are numbers.
@@ -30,12 +33,41 @@ pub struct Target<'a> {
     pub rank: Option<u32>,
 }
 
+/// One rank's rows of a table.
+struct Part<'a> {
+    table: &'a str,
+    /// In SQL.
+    condition: String,
+    draft: PathBuf,
+    place: PathBuf,
+}
+
+#[derive(Default)]
 struct Column {
     name: String,
     is_text: bool,
     is_present: Vec<i16>,
     numbers: Vec<i64>,
     texts: Vec<ByteArray>,
+    /// Names are long and repeat, so rows share them.
+    known: FxHashMap<Box<[u8]>, ByteArray>,
+}
+
+impl Column {
+    fn push(&mut self, value: ValueRef) -> Result<()> {
+        self.is_present.push(i16::from(value != ValueRef::Null));
+        match value {
+            ValueRef::Null => {}
+            ValueRef::Integer(number) if !self.is_text => self.numbers.push(number),
+            ValueRef::Text(text) if self.is_text => {
+                let known = self.known.get(text).cloned();
+                let add = || self.known.entry(text.into()).or_insert(text.to_vec().into()).clone();
+                self.texts.push(known.unwrap_or_else(add));
+            }
+            _ => bail!("{} has a value of type {}", self.name, value.data_type()),
+        }
+        Ok(())
+    }
 }
 
 /// Other ranks may be writing into the same folder.
@@ -45,12 +77,12 @@ pub fn write(target: &Target, subject: &Subject) -> Result<()> {
     let drafts = tempfile::Builder::new().prefix(".cuwhy-").tempdir_in(target.folder)?;
     let copy = drafts.path().join("trace.sqlite");
     sqlite::write(&copy, false, subject)?;
-    let database = Connection::open(&copy)?;
+    let database = connect(&copy)?;
     let listing =
         "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'raw_*'";
     let tables: Vec<String> =
         database.prepare(listing)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-    let mut moves = Vec::new();
+    let mut parts = Vec::new();
     for table in &tables {
         let has_pid =
             database.prepare(&format!("SELECT * FROM {table}"))?.column_index("pid").is_ok();
@@ -58,25 +90,25 @@ pub fn write(target: &Target, subject: &Subject) -> Result<()> {
         let list = |pids: &mut dyn Iterator<Item = &u32>| {
             Vec::from_iter(pids.map(u32::to_string)).join(",")
         };
-        let parts = ranks
+        let of_ranks = ranks
             .iter()
             .map(|(rank, pids)| (Some(*rank), format!("pid IN ({})", list(&mut pids.iter()))));
         let rest = format!("pid NOT IN ({})", list(&mut ranks.iter().flat_map(|it| &it.1)));
         for (rank, condition) in
-            parts.chain([(target.rank, if has_pid { rest } else { "1".into() })])
+            of_ranks.chain([(target.rank, if has_pid { rest } else { "1".into() })])
         {
             let (draft, place) =
-                (drafts.path().join(moves.len().to_string()), place(target.folder, table, rank));
+                (drafts.path().join(parts.len().to_string()), place(target.folder, table, rank));
             ensure!(
                 target.force || !place.exists(),
                 "{} exists; choose another folder, or pass --force to replace it",
                 place.display()
             );
-            write_table(&database, table, &condition, File::create(&draft)?)?;
-            moves.push((draft, place));
+            parts.push(Part { table, condition, draft, place });
         }
     }
-    for (draft, place) in moves {
+    parts.par_iter().with_max_len(1).try_for_each(|part| write_part(&connect(&copy)?, part))?;
+    for Part { draft, place, .. } in parts {
         place.parent().map(fs::create_dir_all).transpose()?;
         fs::rename(draft, &place).with_context(|| format!("cannot write {}", place.display()))?;
     }
@@ -88,19 +120,17 @@ fn place(folder: &Path, table: &str, rank: Option<u32>) -> PathBuf {
     folder.join(table).join(format!("rank={rank}")).join("data.parquet")
 }
 
-fn write_table(database: &Connection, table: &str, condition: &str, file: File) -> Result<()> {
+fn write_part(database: &Connection, Part { table, condition, draft, .. }: &Part) -> Result<()> {
     let mut query = database.prepare(&format!("SELECT * FROM {table} WHERE {condition}"))?;
     let column = |it: &rusqlite::Column| Column {
         // The partition has that name.
-        name: match (table, it.name()) {
+        name: match (*table, it.name()) {
             ("findings", "rank") => "position".into(),
             (_, "rank") => "recorded_rank".into(),
             (_, name) => name.into(),
         },
         is_text: it.decl_type().map_or(COMPUTED_TEXTS.contains(&it.name()), |kind| kind == "TEXT"),
-        is_present: Vec::new(),
-        numbers: Vec::new(),
-        texts: Vec::new(),
+        ..Column::default()
     };
     let mut columns = Vec::from_iter(query.columns().iter().map(column));
     let fields = String::from_iter(columns.iter().map(|it| match it.is_text {
@@ -108,20 +138,19 @@ fn write_table(database: &Connection, table: &str, condition: &str, file: File) 
         false => format!("OPTIONAL INT64 {};", it.name),
     }));
     let schema = Arc::new(parse_message_type(&format!("message {table} {{{fields}}}"))?);
-    let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();
-    let mut writer = SerializedFileWriter::new(file, schema, Arc::new(properties))?;
+    let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
+    // Times and ids rise in small steps, and would only overflow a dictionary.
+    for name in columns.iter().filter(|it| !it.is_text).map(|it| it.name.as_str()) {
+        properties = properties
+            .set_column_dictionary_enabled(name.into(), false)
+            .set_column_encoding(name.into(), Encoding::DELTA_BINARY_PACKED);
+    }
+    let (file, properties) = (File::create(draft)?, Arc::new(properties.build()));
+    let mut writer = SerializedFileWriter::new(file, schema, properties)?;
     let mut rows = query.query([])?;
     while let Some(row) = rows.next()? {
         for (at, column) in columns.iter_mut().enumerate() {
-            let value = row.get_ref(at)?;
-            column.is_present.push(i16::from(value != ValueRef::Null));
-            let wrong = || format!("in {table}.{}", column.name);
-            match column.is_text {
-                true => column
-                    .texts
-                    .extend(value.as_str_or_null().with_context(wrong)?.map(ByteArray::from)),
-                false => column.numbers.extend(value.as_i64_or_null().with_context(wrong)?),
-            }
+            column.push(row.get_ref(at)?)?;
         }
         if columns[0].is_present.len() == GROUP_ROWS {
             write_group(&mut writer, &mut columns)?;
@@ -142,7 +171,9 @@ fn write_group(writer: &mut SerializedFileWriter<File>, columns: &mut [Column]) 
             false => out.typed::<Int64Type>().write_batch(numbers, Some(is_present), None)?,
         };
         out.close()?;
-        (*is_present, *numbers, *texts) = Default::default();
+        is_present.clear();
+        numbers.clear();
+        texts.clear();
     }
     Ok(group.close().map(drop)?)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::lengths::Lengths;
-use super::{Contents, Edge, EdgeId, Extra, Graph, Node, NodeId, Outline, Plan, Shape, UNBOUND};
+use super::{Contents, Edge, Extra, Graph, Node, NodeId, Outline, Plan, Shape, UNBOUND};
 use crate::trace::{Ns, Trace};
 
 impl<'t> Graph<'t> {
@@ -91,11 +91,14 @@ impl<'t> Graph<'t> {
 
     /// Binds the node to the edge that lets it start last, the first of equals. Gives that time.
     pub(super) fn bind_latest(&mut self, node: NodeId) -> Option<Ns> {
-        let ready = |edge: EdgeId| Some(self.end(self.shape.source(edge)) + self.plan.lag(edge)?);
-        let edges = self.shape.edges(node).rev();
-        let (time, edge) = edges.filter_map(|id| Some((ready(id)?, id))).max_by_key(|e| e.0)?;
-        self.binding[node.index()] = (edge.0 - self.shape.first_edge[node.index()]) as u16;
-        Some(time)
+        let mut latest = None;
+        for (place, edge) in (0..).zip(self.shape.edges(node)) {
+            let ready = self.plan.lag(edge).map(|lag| self.end(self.shape.source(edge)) + lag);
+            if ready > latest {
+                (latest, self.binding[node.index()]) = (ready, place);
+            }
+        }
+        latest
     }
 
     /// Completes a node: it lasts from the last thing that it waited for to its recorded end.

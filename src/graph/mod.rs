@@ -1,6 +1,7 @@
 //! Who waited for whom. Every call and every operation is a node; an edge says what a node had to
 //! wait for, and the binding edge says which of those waits decided when it started.
 
+mod adjacency;
 mod assemble;
 mod build;
 mod collectives;
@@ -28,6 +29,7 @@ mod walk;
 
 use std::sync::Arc;
 
+pub use adjacency::Adjacency;
 pub use contents::Contents;
 pub use cuts::Cuts;
 pub use lookup::{NEARBY, is_ordered};

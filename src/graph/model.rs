@@ -1,10 +1,9 @@
 //! What a replay is given: dependencies, durations and claims on hardware. It holds no moment in
 //! time, so a replay cannot copy the recording.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use rustc_hash::FxHashMap;
-
+use super::Adjacency;
 use super::lengths::Lengths;
 use super::pool::Claim;
 use crate::trace::Ns;
@@ -46,6 +45,7 @@ pub struct Shape {
     pub(super) edge_count: Vec<u16>,
     pub(super) sources: Vec<NodeId>,
     pub pool_count: usize,
+    followers: OnceLock<Adjacency<EdgeId>>,
 }
 
 impl Shape {
@@ -72,6 +72,13 @@ impl Shape {
     pub fn source(&self, edge: EdgeId) -> NodeId {
         self.sources[edge.index()]
     }
+
+    /// The edges out of each node, with the nodes that they lead to. Ask only once it is complete.
+    pub fn followers(&self) -> &Adjacency<EdgeId> {
+        let into = |node| self.edges(node).map(move |edge| (self.source(edge), node, edge));
+        self.followers
+            .get_or_init(|| Adjacency::new(self.node_count(), || self.nodes().flat_map(into)))
+    }
 }
 
 /// The part of the model that fixes edit. A node starts at the latest `source's end + lag` of its
@@ -82,7 +89,7 @@ pub struct Plan {
     pub(super) durations: Lengths,
     /// By operation. Most fixes leave them alone, so copies of a plan share them.
     pub(super) claims: Arc<Vec<Claim>>,
-    added: FxHashMap<NodeId, Vec<Anchor>>,
+    added: Vec<(NodeId, Anchor)>,
 }
 
 impl Plan {
@@ -102,12 +109,9 @@ impl Plan {
         self.claims.get(node.index()).copied().filter(|claim| claim.share > 0)
     }
 
-    #[inline]
-    pub fn added_edges(&self, node: NodeId) -> &[Anchor] {
-        match self.added.is_empty() {
-            true => &[],
-            false => self.added.get(&node).map_or(&[], Vec::as_slice),
-        }
+    /// Each with the node that it leads to.
+    pub fn added_edges(&self) -> &[(NodeId, Anchor)] {
+        &self.added
     }
 
     pub fn cut(&mut self, edge: EdgeId) {
@@ -115,7 +119,7 @@ impl Plan {
     }
 
     pub fn connect(&mut self, node: NodeId, after: Anchor) {
-        self.added.entry(node).or_default().push(after);
+        self.added.push((node, after));
     }
 
     pub fn reduce_lag(&mut self, edge: EdgeId, by: Ns) {

@@ -1,7 +1,6 @@
 //! Hardware that operations take turns on: a GPU's SMs, or a copy engine.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::VecDeque;
 
 use super::NodeId;
 use crate::trace::{MICROSECOND, Ns};
@@ -28,18 +27,22 @@ impl Claim {
     }
 }
 
+/// When it ends, its node, and its share.
+type Holder = (Ns, NodeId, u8);
+
 #[derive(Clone, Debug, Default)]
 pub struct Pool {
-    holders: BinaryHeap<Reverse<(Ns, NodeId, u8)>>,
+    /// In order.
+    holders: VecDeque<Holder>,
     used: u32,
     /// The end that last made room. A large claim cannot pass the one that waited for it.
     last_room: Option<(Ns, NodeId)>,
-    leaving: Vec<Reverse<(Ns, NodeId, u8)>>,
 }
 
 impl Pool {
     /// Admits a node that asks at `now`. `start_after` is given the end that makes room for it, if
     /// it needs one, and answers when the node starts.
+    #[inline]
     pub fn admit(
         &mut self,
         node: NodeId,
@@ -47,32 +50,31 @@ impl Pool {
         (now, duration): (Ns, Ns),
         start_after: impl FnOnce(Option<(Ns, NodeId)>) -> Ns,
     ) -> Ns {
-        while self.holders.peek().is_some_and(|holder| holder.0.0 < now - FORGOTTEN) {
-            self.release();
+        while let Some(&(_, _, share)) = self.holders.front().filter(|it| it.0 < now - FORGOTTEN) {
+            self.holders.pop_front();
+            self.used -= u32::from(share);
         }
-        self.leaving.clear();
         let mut room = self.last_room.filter(|_| claim.is_large());
-        while self.used + u32::from(claim.share) > WHOLE.into() {
-            let Some(holder @ Reverse((end, node, _))) = self.release() else { break };
+        let (mut leaving, mut used) = (0, self.used + u32::from(claim.share));
+        while used > WHOLE.into() {
+            let Some(&(end, node, share)) = self.holders.get(leaving) else { break };
             room = room.max(Some((end, node)));
-            self.leaving.push(holder);
+            (leaving, used) = (leaving + 1, used - u32::from(share));
         }
         let start = start_after(room);
-        if room.is_some_and(|(free, _)| start + duration < free) {
-            // It ran wholly beside the holders, so it displaces none of them.
-            self.used += self.leaving.iter().map(|holder| u32::from(holder.0.2)).sum::<u32>();
-            self.holders.extend(self.leaving.drain(..));
-        } else {
-            self.last_room = self.last_room.max(room);
-            self.holders.push(Reverse((start + duration, node, claim.share)));
-            self.used += u32::from(claim.share);
+        // One that runs wholly beside the holders displaces none of them.
+        if room.is_none_or(|(free, _)| start + duration >= free) {
+            (0..leaving).for_each(|_| _ = self.holders.pop_front());
+            (self.last_room, self.used) = (self.last_room.max(room), used);
+            let holder = (start + duration, node, claim.share);
+            // Mostly it is the last to end.
+            match self.holders.back().is_none_or(|last| *last < holder) {
+                true => self.holders.push_back(holder),
+                false => {
+                    self.holders.insert(self.holders.partition_point(|it| *it < holder), holder)
+                }
+            }
         }
         start
-    }
-
-    fn release(&mut self) -> Option<Reverse<(Ns, NodeId, u8)>> {
-        let holder = self.holders.pop()?;
-        self.used -= u32::from(holder.0.2);
-        Some(holder)
     }
 }

@@ -2,169 +2,181 @@
 
 mod floor;
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 pub use floor::{Floor, Load};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use crate::graph::{NodeId, Plan, Pool, Shape};
+use crate::graph::{Adjacency, EdgeId, NodeId, Plan, Pool, Shape};
 use crate::trace::Ns;
 
 /// When each node ends, counted from the first moment of the trace.
 pub struct Schedule {
-    ends: Vec<Slot>,
+    ends: Vec<Ns>,
 }
 
 impl Schedule {
     pub fn end(&self, node: NodeId) -> Ns {
-        self.ends[node.index()].0
+        self.ends[node.index()]
     }
 }
 
 /// `settled` are the nodes whose ends the replay of an earlier piece has decided.
 pub fn replay(shape: &Shape, plan: &Plan, settled: &[(NodeId, Ns)]) -> Schedule {
-    let count = shape.node_count();
-    let mut run = Run {
-        shape,
-        plan,
-        slots: vec![Slot::pending(NOBODY, NOBODY); count],
-        forced: FxHashMap::default(),
-        woken: Vec::new(),
-        ready: BinaryHeap::new(),
-        pools: vec![Pool::default(); shape.pool_count],
-    };
+    let mut run = Run::new(shape, plan);
+    settled.iter().for_each(|(node, _)| run.awaited[node.index()] = ENDED);
+    run.woken.extend(shape.nodes().filter(|node| run.awaited[node.index()] == 0));
     for &(node, end) in settled {
-        run.slots[node.index()] = Slot(end);
-        run.ready.extend(plan.claim(node).map(|_| Reverse((end - plan.duration(node), node))));
+        run.end_at(node, end);
+        run.ready.extend(plan.claim(node).map(|_| Turn::new(end - plan.duration(node), node)));
     }
-    for node in shape.nodes() {
-        run.woken.extend(run.slots[node.index()].end().is_none().then_some(node));
-        run.examine_woken();
-    }
+    run.start_woken();
     run.dispatch();
+    let added = || plan.added_edges().iter().map(|&(node, from)| (node, from.node, ()));
+    let added_sources = LazyCell::new(|| Adjacency::new(shape.node_count(), added));
     for node in shape.nodes() {
-        while run.slots[node.index()].end().is_none() {
-            run.break_cycle(node);
+        while !run.has_ended(node) {
+            run.break_cycle(node, &added_sources);
         }
     }
-    Schedule { ends: run.slots }
+    Schedule { ends: run.times }
 }
 
-const NOBODY: u32 = (1 << 31) - 1;
+/// In place of a count of awaited sources.
+const ENDED: u32 = u32::MAX;
 
-/// A node's end or, while that is unknown, two links of 31 bits: the first node that waits for it,
-/// and the next that waits for the same node as it does. So a replay needs one word for each node.
-#[derive(Clone, Copy)]
-struct Slot(Ns);
+/// An operation and the time at which it asks for its hardware, packed so that one comparison
+/// orders them. The earliest is the greatest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Turn(Reverse<i128>);
 
-impl Slot {
-    fn pending(waiter: u32, next: u32) -> Self {
-        Self(Ns::MIN + (Ns::from(next) << 31) + Ns::from(waiter))
+impl Turn {
+    fn new(ready: Ns, node: NodeId) -> Self {
+        Self(Reverse(i128::from(ready) << 64 | node.index() as i128))
     }
 
-    fn end(self) -> Option<Ns> {
-        (self.0 >= Ns::MIN / 2).then_some(self.0)
-    }
-
-    fn waiter(self) -> u32 {
-        self.0 as u32 & NOBODY
-    }
-
-    fn next(self) -> u32 {
-        (self.0 >> 31) as u32 & NOBODY
+    fn unpack(self) -> (Ns, NodeId) {
+        ((self.0.0 >> 64) as Ns, NodeId::new(self.0.0 as u32 as usize))
     }
 }
 
 struct Run<'a> {
     shape: &'a Shape,
     plan: &'a Plan,
-    slots: Vec<Slot>,
-    /// The `next` links of nodes that were made to go first while they still waited.
-    forced: FxHashMap<u32, u32>,
+    followers: &'a Adjacency<EdgeId>,
+    /// Along the edges that a fix has added, each with its lag.
+    added: Option<Adjacency<Ns>>,
+    /// A node's end. Until that is known, the time at which its ended sources let it start.
+    times: Vec<Ns>,
+    /// How many of each node's sources have yet to end.
+    awaited: Vec<u32>,
+    /// Nodes that await no more.
     woken: Vec<NodeId>,
     /// Only operations that need hardware must be taken in the order of time.
-    ready: BinaryHeap<Reverse<(Ns, NodeId)>>,
+    ready: BinaryHeap<Turn>,
     pools: Vec<Pool>,
 }
 
-impl Run<'_> {
-    /// When the node's finished sources let it start, and the newest of the unfinished ones.
-    #[inline]
-    fn readiness(&self, node: NodeId) -> (Ns, Option<NodeId>) {
-        let (mut ready, mut missing) = (0, None);
-        let mut follow = |source: NodeId, lag: Ns| match self.slots[source.index()].end() {
-            Some(end) => ready = end.saturating_add(lag).max(ready),
-            None => missing = missing.max(Some(source)),
-        };
-        for edge in self.shape.edges(node) {
-            if let Some(lag) = self.plan.lag(edge) {
-                follow(self.shape.source(edge), lag);
-            }
+impl<'a> Run<'a> {
+    fn new(shape: &'a Shape, plan: &'a Plan) -> Self {
+        let (count, followers) = (shape.node_count(), shape.followers());
+        let added =
+            || plan.added_edges().iter().map(|&(node, from)| (from.node, node, from.offset));
+        let mut awaited = vec![0; count];
+        for &(node, edge) in followers.all() {
+            awaited[node.index()] += u32::from(plan.lag(edge).is_some());
         }
-        self.plan.added_edges(node).iter().for_each(|added| follow(added.node, added.offset));
-        (ready, missing)
+        added().for_each(|(_, node, _)| awaited[node.index()] += 1);
+        Self {
+            shape,
+            plan,
+            followers,
+            added: added().next().map(|_| Adjacency::new(count, added)),
+            times: vec![0; count],
+            awaited,
+            woken: Vec::new(),
+            ready: BinaryHeap::new(),
+            pools: vec![Pool::default(); shape.pool_count],
+        }
     }
 
-    fn examine_woken(&mut self) {
+    fn has_ended(&self, node: NodeId) -> bool {
+        self.awaited[node.index()] == ENDED
+    }
+
+    fn start_woken(&mut self) {
         while let Some(node) = self.woken.pop() {
-            match self.readiness(node) {
-                (_, Some(missing)) => {
-                    let awaited = self.slots[missing.index()];
-                    self.slots[missing.index()] =
-                        Slot::pending(node.index() as u32, awaited.next());
-                    let own = &mut self.slots[node.index()];
-                    *own = Slot::pending(own.waiter(), awaited.waiter());
-                }
-                (ready, None) if self.plan.claim(node).is_some() => {
-                    self.ready.push(Reverse((ready, node)));
-                }
-                (ready, None) => self.finish(node, ready),
+            let ready = self.times[node.index()];
+            match self.plan.claim(node) {
+                Some(_) => self.ready.push(Turn::new(ready, node)),
+                None => self.start_at(node, ready),
             }
         }
     }
 
     fn dispatch(&mut self) {
-        while let Some(Reverse((ready, node))) = self.ready.pop() {
+        while let Some((ready, node)) = self.ready.pop().map(Turn::unpack) {
             let Some(claim) = self.plan.claim(node) else { continue };
             let asks = (ready, self.plan.duration(node));
             // One that is settled only keeps its hardware from others.
-            let is_open = self.slots[node.index()].end().is_none();
+            let is_open = !self.has_ended(node);
             let start = self.pools[usize::from(claim.pool)].admit(node, claim, asks, |room| {
                 let room = room.filter(|_| is_open);
                 room.map_or(ready, |(free, _)| ready.max(free + Ns::from(claim.handover)))
             });
             if is_open {
-                self.finish(node, start);
-                self.examine_woken();
+                self.start_at(node, start);
+                self.start_woken();
             }
         }
     }
 
-    fn finish(&mut self, node: NodeId, start: Ns) {
-        let end = Slot(start.saturating_add(self.plan.duration(node)));
-        let mut waiter = std::mem::replace(&mut self.slots[node.index()], end).waiter();
-        while waiter != NOBODY {
-            let slot = self.slots[waiter as usize];
-            waiter = match slot.end() {
-                Some(_) => self.forced[&waiter],
-                None => {
-                    self.woken.push(NodeId::new(waiter as usize));
-                    slot.next()
+    #[inline]
+    fn start_at(&mut self, node: NodeId, start: Ns) {
+        self.end_at(node, start.saturating_add(self.plan.duration(node)));
+    }
+
+    #[inline]
+    fn end_at(&mut self, node: NodeId, end: Ns) {
+        let Self { times, awaited, woken, .. } = self;
+        (times[node.index()], awaited[node.index()]) = (end, ENDED);
+        let mut release = |follower: NodeId, lag: Ns| {
+            let (time, awaited) = (&mut times[follower.index()], &mut awaited[follower.index()]);
+            if *awaited != ENDED {
+                (*time, *awaited) = (end.saturating_add(lag).max(*time), *awaited - 1);
+                if *awaited == 0 {
+                    woken.push(follower);
                 }
-            };
+            }
+        };
+        for &(follower, edge) in self.followers.of(node) {
+            if let Some(lag) = self.plan.lag(edge) {
+                release(follower, lag);
+            }
+        }
+        for &(follower, lag) in self.added.as_ref().map_or(&[][..], |added| added.of(node)) {
+            release(follower, lag);
         }
     }
 
     /// Doubtful records can make nodes wait for each other. One of them then goes first.
-    fn break_cycle(&mut self, mut node: NodeId) {
+    fn break_cycle(&mut self, mut node: NodeId, added: &Adjacency<()>) {
+        let newest_awaited = |node: NodeId| {
+            let edges = self.shape.edges(node).filter(|&edge| self.plan.lag(edge).is_some());
+            let sources = edges.map(|edge| self.shape.source(edge));
+            sources
+                .chain(added.of(node).iter().map(|it| it.0))
+                .filter(|&it| !self.has_ended(it))
+                .max()
+        };
         let mut seen = FxHashSet::default();
-        while let (true, (_, Some(missing))) = (seen.insert(node), self.readiness(node)) {
-            node = missing;
+        while let (true, Some(source)) = (seen.insert(node), newest_awaited(node)) {
+            node = source;
         }
-        self.forced.insert(node.index() as u32, self.slots[node.index()].next());
-        self.finish(node, self.readiness(node).0);
-        self.examine_woken();
+        self.start_at(node, self.times[node.index()]);
+        self.start_woken();
         self.dispatch();
     }
 }

@@ -3,12 +3,16 @@
 use std::borrow::Cow;
 use std::io::{self, Write};
 
+use rayon::prelude::*;
 use serde::Serialize;
 
 use super::sanitise;
 
+/// One core turns so many rows into text at a time.
+const BATCH: usize = 1024;
+
 /// See `row!`.
-pub trait Row: Serialize {
+pub trait Row: Serialize + Sync {
     const FIELDS: &'static [&'static str];
 
     fn cells(&self) -> impl Serialize;
@@ -53,17 +57,12 @@ fn inert(text: &str) -> Cell<'_> {
 }
 
 pub fn write_csv<R: Row>(out: &mut dyn Write, rows: impl Iterator<Item = R>) -> io::Result<()> {
-    // The crate's own conversion would hide a closed pipe.
-    let plain = |error: csv::Error| match error.into_kind() {
-        csv::ErrorKind::Io(error) => error,
-        other => io::Error::other(format!("{other:?}")),
-    };
-    let mut csv = csv::Writer::from_writer(out);
-    csv.write_record(R::FIELDS).map_err(plain)?;
-    for row in rows {
-        csv.serialize(row.cells()).map_err(plain)?;
-    }
-    csv.flush()
+    writeln!(out, "{}", R::FIELDS.join(","))?;
+    write_batches(out, rows, |_, rows, text| {
+        let mut csv = csv::WriterBuilder::new().has_headers(false).from_writer(text);
+        rows.iter().try_for_each(|row| csv.serialize(row.cells()))?;
+        csv.flush()
+    })
 }
 
 /// `head` ends with an empty list, which is filled with the rows, one to a line.
@@ -73,14 +72,36 @@ pub fn write_json(
     rows: impl Iterator<Item = impl Row>,
 ) -> io::Result<()> {
     write!(out, "{}", serde_json::to_string_pretty(head)?.trim_end_matches([']', '\n', '}']))?;
-    let mut line = Vec::new();
-    for (number, row) in rows.enumerate() {
-        line.clear();
-        line.extend_from_slice(if number == 0 { b"\n    " } else { b",\n    " });
-        serde_json::to_writer(&mut line, &row)?;
-        out.write_all(&line)?;
-    }
+    write_batches(out, rows, |first, rows, text| {
+        for (row, number) in rows.iter().zip(first..) {
+            text.extend_from_slice(if number == 0 { b"\n    " } else { b",\n    " });
+            serde_json::to_writer(&mut *text, row)?;
+        }
+        Ok(())
+    })?;
     writeln!(out, "\n  ]\n}}")
+}
+
+/// Has all cores turn rows into text. `render` is also given the number of its first row.
+fn write_batches<R: Row>(
+    out: &mut dyn Write,
+    mut rows: impl Iterator<Item = R>,
+    render: impl Fn(usize, &[R], &mut Vec<u8>) -> io::Result<()> + Sync,
+) -> io::Result<()> {
+    let (mut texts, mut written) = (vec![Vec::new(); 4 * rayon::current_num_threads()], 0);
+    loop {
+        let next = Vec::from_iter(rows.by_ref().take(BATCH * texts.len()));
+        if next.is_empty() {
+            return Ok(());
+        }
+        let batches = next.par_chunks(BATCH).zip(&mut texts).enumerate();
+        batches.try_for_each(|(at, (rows, text))| render(written + at * BATCH, rows, text))?;
+        for text in &mut texts {
+            out.write_all(text)?;
+            text.clear();
+        }
+        written += next.len();
+    }
 }
 
 #[cfg(test)]

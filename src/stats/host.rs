@@ -1,6 +1,7 @@
 //! What the host was doing during a gap.
 
 use super::Gap;
+use crate::search::gallop;
 use crate::trace::{ApiId, CallId, Id, IdVec, Interval, Ns, TextId, ThreadId, Trace};
 
 /// How the thread that ended a gap spent most of it.
@@ -66,7 +67,8 @@ impl<'a> HostIndex<'a> {
 
     /// `None` if the trace does not say which thread to look at.
     pub fn during(&self, gap: &Gap) -> Option<HostActivity> {
-        let call = &self.trace.calls[self.trace.ops[gap.after.or(gap.before)?].call?];
+        let id = self.trace.ops[gap.after.or(gap.before)?].call?;
+        let call = &self.trace.calls[id];
         let mut window = gap.time;
         if gap.after.is_some() {
             if call.end <= window.start {
@@ -75,7 +77,7 @@ impl<'a> HostIndex<'a> {
             window.end = window.end.min(call.end);
         }
         let thread = &self.threads[call.thread];
-        let spent = self.time_in_apis(thread, window);
+        let spent = self.time_in_apis(thread, window, id);
         let outside = spent.iter().fold(window.duration(), |rest, &ns| rest.saturating_sub(ns));
         Some(match spent.into_iter().zip(self.trace.apis.ids()).max() {
             Some((ns, api)) if ns > outside => HostActivity::InCalls(api),
@@ -92,9 +94,11 @@ impl<'a> HostIndex<'a> {
         )
     }
 
-    fn time_in_apis(&self, thread: &ThreadIndex, window: Interval) -> Vec<Ns> {
+    /// `near` is a call of the thread at one end of the window.
+    fn time_in_apis(&self, thread: &ThreadIndex, window: Interval, near: CallId) -> Vec<Ns> {
         let calls = &self.trace.calls;
-        let begun = |time| thread.calls.partition_point(|&call| calls[call].start < time);
+        let hint = thread.calls.partition_point(|&call| call < near);
+        let begun = |time| gallop(&thread.calls, hint, |&call| calls[call].start < time);
         let (first, end) = (begun(window.start).saturating_sub(1), begun(window.end));
         let mut totals = vec![0; self.trace.apis.len()];
         // The first and the last call may stick out, so no checkpoint may stand for them.

@@ -282,5 +282,5 @@ fn updates(sequence: &Sequence, lines: &Lines, annotated: &[usize]) -> Vec<usize
         matches!(work, Work::Kernel(kernel) if is_update.is_empty() && names_optimizer(&trace.texts[kernel.name]))
     }));
     let is_known = |&at: &usize| is_named[key(at).1.index()] || is_update.contains_key(&key(at));
-    (0..items.len()).filter(is_known).collect()
+    (0..items.len()).into_par_iter().filter(is_known).collect()
 }

@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 use std::ops::Range as Positions;
 
 use indexmap::IndexSet;
+use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Boundary;
@@ -97,7 +98,7 @@ impl<'a> Sequence<'a> {
         // Work that was queued before the recording began has no place among the calls.
         if 2 * order.iter().filter(|(call, _)| call.is_some()).count() > order.len() {
             order.retain(|(call, _)| call.is_some());
-            order.sort();
+            order.par_sort_unstable();
         }
         let (first, end) = (order[0].1, |op: &OpId| trace.ops[*op].end);
         let earlier = ops.iter().copied().take_while(|&op| op < first);
@@ -113,7 +114,7 @@ impl<'a> Sequence<'a> {
         let symbol_of = |op: OpId| of_work[trace.ops[op].work];
         let mut waits = waits.iter().peekable();
         let mut has_waited = FxHashSet::default();
-        let (mut items, mut latest) = (Vec::new(), first);
+        let (mut items, mut latest) = (Vec::with_capacity(order.len()), first);
         for group in order.chunk_by(|a, b| a.0.is_some() && a.0 == b.0) {
             let (call, nodes) = (group[0].0, group.iter().map(|&(_, op)| op));
             let mut wait = Wait::None;
@@ -180,6 +181,7 @@ impl<'a> Sequence<'a> {
     pub fn stacks(&self, positions: Positions<usize>) -> impl Iterator<Item = StackId> {
         self.items[positions]
             .iter()
+            .take_while(|_| !self.trace.stacks.is_empty())
             .filter_map(|it| self.trace.calls[self.trace.ops[it.op].call?].stack)
     }
 

@@ -27,14 +27,17 @@ fn cut(trace: &Trace, cutting: Cutting) -> Scope {
 fn figures(analysis: &Analysis) -> Vec<Ns> {
     let spans = FIXES.map(|causes| analysis.span_without(causes));
     let blamed = [analysis.survey().paths.span.causes(), analysis.idle_by_cause()];
-    let of_cause = |cause| blamed.each_ref().map(|all| all.iter().find(|it| it.0 == cause).map_or(0, |it| it.1));
+    let of_cause = |cause| {
+        blamed.each_ref().map(|all| all.iter().find(|it| it.0 == cause).map_or(0, |it| it.1))
+    };
     spans.into_iter().chain(Cause::ALL.into_iter().flat_map(of_cause)).collect()
 }
 
 /// The largest difference in any figure, as a share of the span.
 fn error_of_cutting(program: &[Statement], piece: usize, margin: usize) -> f64 {
     let trace = recorded(program);
-    let scopes = [Cutting::NEVER, Cutting { longest_whole: piece, piece, margin }].map(|it| cut(&trace, it));
+    let scopes =
+        [Cutting::NEVER, Cutting { longest_whole: piece, piece, margin }].map(|it| cut(&trace, it));
     let [whole, pieces] = scopes.each_ref().map(|scope| Analysis::new(&trace, scope));
     assert!(pieces.cuts.pieces().len() > 2);
     let errors = figures(&whole).into_iter().zip(figures(&pieces)).map(|(a, b)| (a - b).abs());

@@ -192,7 +192,8 @@ fn a_thread_sleeps_while_another_launches_and_ends_with_an_event() {
     sketch.on_thread(1);
     launch(&mut sketch, 23 * MS);
     let trace = sketch.finish();
-    let pauses = Analysis::new(&trace, &Scope::whole(&trace)).occurrences(&[Cause::HostWork]).remove(0);
+    let pauses =
+        Analysis::new(&trace, &Scope::whole(&trace)).occurrences(&[Cause::HostWork]).remove(0);
     assert_eq!(Vec::from_iter(pauses.iter().map(|it| (it.interval.duration() + MS / 2) / MS)), [3]);
 }
 

@@ -1,7 +1,12 @@
 //! The arrows between slices: from each launch to its work, and from work to what waited for it.
 
+use std::cell::Cell;
+
+use rayon::prelude::*;
+
 use crate::export::Subject;
 use crate::export::tracks::{Group, Record};
+use crate::search::gallop;
 use crate::trace::{CallId, IdVec, OpId};
 
 /// Where an arrow touches a record.
@@ -13,7 +18,12 @@ pub enum Tip {
     ReachesEnd,
 }
 
-pub struct Arrows(Vec<(Record, Tip, u32)>);
+pub struct Arrows {
+    /// In order, each with its arrow's id.
+    tips: Vec<(Record, Tip, u32)>,
+    /// Where the last search for a call ended, and that for an operation. They come nearly in order.
+    hints: [Cell<usize>; 2],
+}
 
 impl Arrows {
     pub fn new(subject: &Subject, groups: &[Group]) -> Self {
@@ -59,13 +69,15 @@ impl Arrows {
                 add(wait.awaited, record, tip);
             }
         }
-        tips.sort_unstable();
-        Self(tips)
+        tips.par_sort_unstable();
+        Self { tips, hints: Default::default() }
     }
 
     pub fn at(&self, record: Record, tip: Tip) -> impl Iterator<Item = u64> {
-        let first = self.0.partition_point(|&(other, end, _)| (other, end) < (record, tip));
-        let tips = self.0[first..].iter().take_while(move |it| (it.0, it.1) == (record, tip));
+        let hint = &self.hints[usize::from(matches!(record, Record::Op(_)))];
+        hint.set(gallop(&self.tips, hint.get(), |&(other, end, _)| (other, end) < (record, tip)));
+        let tips =
+            self.tips[hint.get()..].iter().take_while(move |it| (it.0, it.1) == (record, tip));
         tips.map(|&(.., id)| id.into())
     }
 }

@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{Builder, CallDetail, census, graphs, overlong, repair, skew};
+use crate::search::gallop;
 use crate::trace::*;
 
 impl Builder {
@@ -218,19 +219,5 @@ impl CallIndex {
         let at = same.partition_point(|&(_, id)| trace.calls[id].start <= near);
         let candidates = same[at.saturating_sub(1)..].iter().take(2).map(|&(_, id)| id);
         candidates.min_by_key(|&id| trace.calls[id].start.abs_diff(near))
-    }
-}
-
-/// `partition_point`, in time that grows with the answer's distance from `hint`.
-fn gallop<T>(rows: &[T], hint: usize, is_before: impl Fn(&T) -> bool) -> usize {
-    let mut reach = 2;
-    loop {
-        let (low, high) = (hint.saturating_sub(reach), rows.len().min(hint + reach));
-        if (low == 0 || is_before(&rows[low - 1]))
-            && (high == rows.len() || !is_before(&rows[high]))
-        {
-            return low + rows[low..high].partition_point(&is_before);
-        }
-        reach *= 8;
     }
 }
