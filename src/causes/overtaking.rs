@@ -2,14 +2,13 @@
 //! lets it go before work that, in the replay, has not been submitted yet.
 
 use crate::graph::{Anchor, Dependency, Graph, NodeId, Plan};
-use crate::replay::{Schedule, replay};
-use crate::trace::Ns;
+use crate::replay::{Schedule, Settled, replay};
 
 /// Each round frees a request up to its next wait.
 const ROUNDS: usize = 3;
 
 /// Replays with each stream in the order in which the replay itself submits.
-pub fn replay_requests(graph: &Graph, plan: &Plan, settled: &[(NodeId, Ns)]) -> Schedule {
+pub fn replay_requests(graph: &Graph, plan: &Plan, settled: &[(NodeId, Settled)]) -> Schedule {
     let (mut plan, mut schedule) = (plan.clone(), replay(&graph.shape, plan, settled));
     for _ in 0..ROUNDS {
         if !overtake(graph, &mut plan, &schedule) {

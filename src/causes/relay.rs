@@ -9,7 +9,7 @@ use super::pace::{Gauge, Loads, Readings};
 use super::piece::Piece;
 use super::{Analysis, Finding};
 use crate::graph::{NodeId, Plan, Record, is_ordered};
-use crate::replay::{Schedule, replay};
+use crate::replay::{Schedule, Settled, replay};
 use crate::trace::{IdVec, Interval, Ns, OpId};
 
 /// Each replay takes its own copy of the plan. Together those that run at once have at most so
@@ -68,8 +68,8 @@ impl Seam {
 pub struct Runner<'v> {
     variant: &'v Variant,
     pub readings: Readings,
-    /// The ends of the next piece's history, where the last piece had them.
-    ends: Vec<Option<Ns>>,
+    /// The next piece's history, where the last piece had it.
+    history: Vec<Option<Settled>>,
     /// How much later than recorded the run has come to be. That places the rest of the history.
     shift: Ns,
     /// When the last waits for producers ended, by piece and node.
@@ -80,8 +80,8 @@ pub struct Runner<'v> {
 
 impl<'v> Runner<'v> {
     pub fn new(variant: &'v Variant, gauge: &Gauge) -> Self {
-        let (ends, deliveries) = Default::default();
-        Self { variant, readings: gauge.readings(), ends, shift: 0, deliveries, ops: None }
+        let (history, deliveries) = Default::default();
+        Self { variant, readings: gauge.readings(), history, shift: 0, deliveries, ops: None }
     }
 
     pub fn run(
@@ -93,17 +93,18 @@ impl<'v> Runner<'v> {
         let (graph, producers) = (&piece.case.graph, &analysis.survey().producers);
         let mut plan = piece.plan(self.variant);
         producers.keep_pace(graph, &mut plan, &self.deliveries);
-        let settled = seam.receive(&self.ends).zip(&seam.history);
+        let shifted = |recorded: Ns| Settled { end: recorded + self.shift, asked: None };
+        let handed = seam.receive(&self.history).zip(&seam.history);
         let settled = Vec::from_iter(
-            settled
-                .map(|((node, end), &(_, recorded))| (node, end.unwrap_or(recorded + self.shift))),
+            handed
+                .map(|((node, known), &(_, recorded))| (node, known.unwrap_or(shifted(recorded)))),
         );
         let schedule = match analysis.rounds().requests {
             Some(_) => replay_requests(graph, &plan, &settled),
             None => replay(&graph.shape, &plan, &settled),
         };
         analysis.gauge().read((piece, loads), (&plan, &schedule), &mut self.readings);
-        self.ends = seam.hand_on(|node| schedule.end(node));
+        self.history = seam.hand_on(|node| schedule.settled(&plan, node));
         self.shift =
             seam.last_op.map_or(self.shift, |(node, recorded)| schedule.end(node) - recorded);
         let start = |node| schedule.end(node) - plan.duration(node);

@@ -92,16 +92,17 @@ pub struct CuttingArgs {
     /// Analyse a long trace in one piece, which takes more time and memory
     #[arg(long)]
     exact: bool,
-    /// Cut any trace into pieces of about this many calls and operations
+    /// Cut even a short trace into about this many pieces, to test them against --exact
     #[arg(long, hide = true, value_name = "N", conflicts_with = "exact")]
-    piece_size: Option<NonZeroUsize>,
+    pieces: Option<NonZeroUsize>,
 }
 
 impl CuttingArgs {
     pub fn to_cutting(&self) -> Cutting {
-        match (self.exact, self.piece_size) {
+        match (self.exact, self.pieces) {
             (true, _) => Cutting::NEVER,
-            (false, size) => size.map_or_else(Cutting::default, |it| Cutting::every(it.get())),
+            (false, Some(count)) => Cutting::into_about(count.get()),
+            (false, None) => Cutting::default(),
         }
     }
 }

@@ -39,16 +39,18 @@ impl Position {
 impl Cuts {
     pub fn new(outline: &Outline) -> Self {
         let (trace, cutting) = (outline.trace, outline.scope.filter.cutting);
-        if trace.calls.len() + trace.ops.len() <= cutting.longest_whole {
+        let records = trace.calls.len() + trace.ops.len();
+        if records <= cutting.longest_whole {
             return Self { pieces: vec![Arc::new(Contents::whole(outline))] };
         }
+        let piece = cutting.longest_piece.min(records.div_ceil(cutting.fewest_pieces));
         let (mut cuts, mut best) = (vec![Position::FIRST], None::<Position>);
         let milestones = Milestones::new(trace, cutting, |position| {
             let beyond = position.records - cuts[cuts.len() - 1].records;
-            if beyond >= cutting.piece {
+            if beyond >= piece {
                 let found = best.filter(|it| it.in_flight_ns() <= position.in_flight_ns());
                 best = found.or(Some(position));
-                let is_due = beyond >= cutting.piece + cutting.piece / LEEWAY_DIVISOR;
+                let is_due = beyond >= piece + piece / LEEWAY_DIVISOR;
                 cuts.extend(best.take_if(|it| is_due || it.in_flight_ns() == 0));
             }
         });

@@ -109,6 +109,11 @@ impl Plan {
         self.claims.get(node.index()).copied().filter(|claim| claim.share > 0)
     }
 
+    /// Only operations have claims, and they are the first nodes.
+    pub fn op_count(&self) -> usize {
+        self.claims.len()
+    }
+
     /// Each with the node that it leads to.
     pub fn added_edges(&self) -> &[(NodeId, Anchor)] {
         &self.added

@@ -15,22 +15,36 @@ use crate::trace::Ns;
 /// When each node ends, counted from the first moment of the trace.
 pub struct Schedule {
     ends: Vec<Ns>,
+    /// When each operation that needs hardware asked for it.
+    asked: Vec<Ns>,
+}
+
+/// What one piece's replay has decided about a node, and the next piece's must keep.
+#[derive(Clone, Copy, Debug)]
+pub struct Settled {
+    pub end: Ns,
+    /// This keeps its place in the queue for its hardware. `None` puts it there as it starts.
+    pub asked: Option<Ns>,
 }
 
 impl Schedule {
     pub fn end(&self, node: NodeId) -> Ns {
         self.ends[node.index()]
     }
+
+    pub fn settled(&self, plan: &Plan, node: NodeId) -> Settled {
+        Settled { end: self.end(node), asked: plan.claim(node).map(|_| self.asked[node.index()]) }
+    }
 }
 
-/// `settled` are the nodes whose ends the replay of an earlier piece has decided.
-pub fn replay(shape: &Shape, plan: &Plan, settled: &[(NodeId, Ns)]) -> Schedule {
+pub fn replay(shape: &Shape, plan: &Plan, settled: &[(NodeId, Settled)]) -> Schedule {
     let mut run = Run::new(shape, plan);
     settled.iter().for_each(|(node, _)| run.awaited[node.index()] = ENDED);
     run.woken.extend(shape.nodes().filter(|node| run.awaited[node.index()] == 0));
-    for &(node, end) in settled {
+    for &(node, Settled { end, asked }) in settled {
         run.end_at(node, end);
-        run.ready.extend(plan.claim(node).map(|_| Turn::new(end - plan.duration(node), node)));
+        let asked = asked.unwrap_or(end - plan.duration(node));
+        run.ready.extend(plan.claim(node).map(|_| Turn::new(asked, node)));
     }
     run.start_woken();
     run.dispatch();
@@ -41,7 +55,7 @@ pub fn replay(shape: &Shape, plan: &Plan, settled: &[(NodeId, Ns)]) -> Schedule 
             run.break_cycle(node, &added_sources);
         }
     }
-    Schedule { ends: run.times }
+    Schedule { ends: run.times, asked: run.asked }
 }
 
 /// In place of a count of awaited sources.
@@ -76,6 +90,7 @@ struct Run<'a> {
     woken: Vec<NodeId>,
     /// Only operations that need hardware must be taken in the order of time.
     ready: BinaryHeap<Turn>,
+    asked: Vec<Ns>,
     pools: Vec<Pool>,
 }
 
@@ -98,6 +113,7 @@ impl<'a> Run<'a> {
             awaited,
             woken: Vec::new(),
             ready: BinaryHeap::new(),
+            asked: vec![0; plan.op_count()],
             pools: vec![Pool::default(); shape.pool_count],
         }
     }
@@ -119,14 +135,16 @@ impl<'a> Run<'a> {
     fn dispatch(&mut self) {
         while let Some((ready, node)) = self.ready.pop().map(Turn::unpack) {
             let Some(claim) = self.plan.claim(node) else { continue };
-            let asks = (ready, self.plan.duration(node));
+            let duration = self.plan.duration(node);
+            self.asked[node.index()] = ready;
             // One that is settled only keeps its hardware from others.
-            let is_open = !self.has_ended(node);
-            let start = self.pools[usize::from(claim.pool)].admit(node, claim, asks, |room| {
-                let room = room.filter(|_| is_open);
-                room.map_or(ready, |(free, _)| ready.max(free + Ns::from(claim.handover)))
+            let settled = self.has_ended(node).then(|| self.times[node.index()] - duration);
+            let pool = &mut self.pools[usize::from(claim.pool)];
+            let start = pool.admit(node, claim, (ready, duration), |room| {
+                let admitted = room.map(|(free, _)| ready.max(free + Ns::from(claim.handover)));
+                settled.or(admitted).unwrap_or(ready)
             });
-            if is_open {
+            if settled.is_none() {
                 self.start_at(node, start);
                 self.start_woken();
             }

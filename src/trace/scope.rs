@@ -39,7 +39,9 @@ pub struct Filter {
 pub struct Cutting {
     /// A trace of up to so many stays in one piece.
     pub longest_whole: usize,
-    pub piece: usize,
+    pub longest_piece: usize,
+    /// Pieces are shorter where a trace would otherwise have fewer.
+    pub fewest_pieces: usize,
     /// What a piece also holds on either side. It must have room for a full launch queue.
     pub margin: usize,
 }
@@ -47,10 +49,12 @@ pub struct Cutting {
 impl Cutting {
     pub const NEVER: Self = Self { longest_whole: usize::MAX, ..Self::USUAL };
     /// Such a piece and its graph take about 15 MB, and its margins a tenth of its time.
-    const USUAL: Self = Self { longest_whole: 600_000, piece: 160_000, margin: 8192 };
+    const USUAL: Self =
+        Self { longest_whole: 600_000, longest_piece: 160_000, fewest_pieces: 1, margin: 8192 };
 
-    pub fn every(records: usize) -> Self {
-        Self { longest_whole: records, piece: records, ..Self::USUAL }
+    /// For a trace of any length.
+    pub fn into_about(pieces: usize) -> Self {
+        Self { longest_whole: 0, fewest_pieces: pieces, ..Self::USUAL }
     }
 }
 

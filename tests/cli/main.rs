@@ -15,6 +15,7 @@ mod help;
 mod inputs;
 mod library;
 mod ordering;
+mod pieces;
 #[cfg(target_os = "linux")]
 mod python_frames;
 mod ranks;

@@ -6,6 +6,7 @@ use crate::trace::sketch::Sketch;
 use crate::trace::{MICROSECOND, MILLISECOND, Memory, Ns};
 
 /// What each word of a program takes.
+const TICK: Ns = 10 * MICROSECOND;
 
 /// A host-bound program, written as words.
 struct Program {
@@ -27,6 +28,7 @@ impl Program {
     fn run(&mut self, words: &str) -> &mut Self {
         for word in words.split_whitespace() {
             let (now, stream) = (self.now, self.stream);
+            let (call, runs) = (now..now + TICK / 4, now + TICK / 2..now + TICK);
             match word {
                 "up" => {
                     self.sketch.copy((Memory::Pinned, Memory::Device), 1 << 20, stream, call, runs)
@@ -42,6 +44,7 @@ impl Program {
                 let stack = self.sketch.stack(&self.stack);
                 self.sketch.builder.trace.calls.last_mut().unwrap().stack = Some(stack);
             }
+            self.now += TICK;
         }
         self
     }
@@ -89,6 +92,7 @@ impl Program {
         let mean = |time: Interval, count: usize| time.duration() as f64 / count as f64;
         let ratio = mean(steps.hull(), steps.count()) / mean(timed, count);
         assert!((ratio - 1.0).abs() < 0.1, "{} steps of {count}, {ratio}× as long", steps.count());
+        assert!(steps.hull().start >= timed.start - 3 * TICK && steps.hull().end <= timed.end);
     }
 }
 
@@ -122,6 +126,7 @@ fn boundaries_are_where_each_step_ends() {
     let start = program.timed.0.start;
     let steps = program.rounds(&Filter::default()).steps.unwrap();
     let ends = Vec::from_iter(steps.iter().map(|step| step.end));
+    assert_eq!(ends, Vec::from_iter((1..=10).map(|step| start + step * 5 * TICK)));
 }
 
 #[test]
@@ -130,7 +135,9 @@ fn something_extra_every_nth_step_counts_in_the_mean() {
         for (every, phase, steps) in [(10, 0, 100), (10, 9, 45), (5, 0, 50), (25, 24, 100)] {
             let step = |program: &mut Program, index| {
                 program.run(body);
-                if index % every == phase {}
+                if index % every == phase {
+                    program.run(extra).pause(20 * TICK);
+                }
             };
             Program::benchmark(4, steps, step).assert_found();
         }
@@ -337,8 +344,12 @@ fn calls_of_a_wrapped_model_are_steps() {
 fn without_a_loop_the_steady_state_follows_the_warm_up() {
     let rounds = |set_up: &str| {
         let mut program = Program::new();
+        program.run("first").sketch.call(set_up, TICK..TICK + 1);
+        let start = program.pause(TICK).run("sync").now;
+        program.sketch.kernel("long", 7, start..start + 1, start + 2..start + 100 * TICK);
         program.rounds(&Filter::default())
     };
+    let after_wait = Interval::new(2 * TICK + TICK / 4, 103 * TICK);
     assert_eq!(rounds("cudaMalloc").steady, after_wait);
     assert_eq!(rounds("cudaGetDevice").steady.start, 0);
 }
@@ -351,6 +362,7 @@ fn an_annotation_decides_only_if_it_says_step() {
             let start = program.now;
             let end = program.repeat(4, &format!("up {SWEEP} down wait")).now;
             program.sketch.range(&format!("{name}{index}"), start..end);
+            program.pause(TICK);
         }
         let filter = Filter { range: range.map(Into::into), ..Filter::default() };
         let steps = program.rounds(&filter).steps.unwrap();
@@ -425,8 +437,11 @@ fn a_loop_inside_one_annotated_step_is_none() {
 fn layers_that_narrow_are_no_steps_although_nothing_follows_them() {
     let count = |narrows: bool| {
         let mut sketch = Sketch::new();
+        sketch.kernel("prepare", 7, 0..1, 2..TICK);
+        let mut now = TICK;
         for layer in 0..16 {
             for name in ["sgemm_128x64_nn", "bias", "activate"] {
+                let time = TICK * if narrows { 17 - layer } else { 8 };
                 sketch.kernel(name, 7, now..now + 1, now + 2..now + time);
                 now += time;
             }

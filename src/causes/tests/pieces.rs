@@ -3,10 +3,15 @@
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use super::programs::{Statement, programs, simulate, trace};
+use super::programs::{Statement, programs, simulate_with_queue, trace};
 use crate::causes::{Analysis, Cause};
 use crate::trace::{Cutting, Filter, MICROSECOND, Ns, Scope, Trace};
 
+/// By which any figure may be off, as a share of the span. docs/long.md states it.
+const BOUND: f64 = 0.01;
+/// A launch queue and a margin, both a thirty-second of their real sizes.
+const QUEUE: usize = 32;
+const MARGIN: usize = 256;
 const FIXES: [&[Cause]; 5] = [
     &[],
     &[Cause::ExplicitSync],
@@ -14,10 +19,6 @@ const FIXES: [&[Cause]; 5] = [
     &[Cause::LegacyStream],
     &[Cause::ExplicitSync, Cause::AllocFree, Cause::PageableCopy, Cause::SmallReadback],
 ];
-
-fn recorded(program: &[Statement]) -> Trace {
-    trace(&simulate(program), 0..program.len(), 0)
-}
 
 fn cut(trace: &Trace, cutting: Cutting) -> Scope {
     Scope::new(trace, &Filter { cutting, ..Filter::default() }).unwrap()
@@ -34,13 +35,13 @@ fn figures(analysis: &Analysis) -> Vec<Ns> {
 }
 
 /// The largest difference in any figure, as a share of the span.
-fn error_of_cutting(program: &[Statement], piece: usize, margin: usize) -> f64 {
-    let trace = recorded(program);
-    let scopes =
-        [Cutting::NEVER, Cutting { longest_whole: piece, piece, margin }].map(|it| cut(&trace, it));
-    let [whole, pieces] = scopes.each_ref().map(|scope| Analysis::new(&trace, scope));
-    assert!(pieces.cuts.pieces().len() > 2);
-    let errors = figures(&whole).into_iter().zip(figures(&pieces)).map(|(a, b)| (a - b).abs());
+fn error_of_cutting(program: &[Statement], pieces: usize) -> f64 {
+    let trace = trace(&simulate_with_queue(program, QUEUE), 0..program.len(), 0);
+    let scopes = [Cutting::NEVER, Cutting { margin: MARGIN, ..Cutting::into_about(pieces) }]
+        .map(|it| cut(&trace, it));
+    let [whole, in_pieces] = scopes.each_ref().map(|scope| Analysis::new(&trace, scope));
+    assert!(in_pieces.cuts.pieces().len() > 2);
+    let errors = figures(&whole).into_iter().zip(figures(&in_pieces)).map(|(a, b)| (a - b).abs());
     errors.max().unwrap() as f64 / scopes[0].span_ns() as f64
 }
 
@@ -49,24 +50,22 @@ fn long_programs() -> impl Strategy<Value = Vec<Statement>> {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 12, max_shrink_iters: 0, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config { cases: 24, max_shrink_iters: 0, rng_seed: RngSeed::Fixed(3), failure_persistence: None, ..Config::default() })]
 
     #[test]
-    fn pieces_add_up_to_the_whole(program in long_programs(), piece in 100..300usize) {
-        let error = error_of_cutting(&program, piece, 200);
-        println!("A {error}");
+    fn pieces_add_up_to_the_whole(program in long_programs(), pieces in 4..16usize) {
+        let error = error_of_cutting(&program, pieces);
+        prop_assert!(error < BOUND, "{error}");
     }
 
-    /// The host never waits and the GPU is always behind it, so there is no good cut.
+    /// The queue is always full, so there is no good cut.
     #[test]
-    fn forced_cuts_change_no_figure_by_a_point(program in long_programs(), piece in 100..300usize) {
+    fn forced_cuts_stay_within_the_bound(program in long_programs(), pieces in 4..16usize) {
         use Statement::*;
         let never_waits = |it: &Statement| matches!(it, Kernel { .. } | Record { .. } | WaitEvent { .. } | Download { is_pinned: true, .. });
         let first = Kernel { stream: 0, length: 5000 * MICROSECOND };
         let program = Vec::from_iter([first].into_iter().chain(program.into_iter().filter(never_waits)).chain([SyncDevice]));
-        for margin in [8, 32, 200] {
-        let error = error_of_cutting(&program, piece, margin);
-        println!("B {margin} {error}");
-        }
+        let error = error_of_cutting(&program, pieces);
+        prop_assert!(error < BOUND, "{error}");
     }
 }

@@ -67,8 +67,14 @@ impl Machine {
 }
 
 pub fn simulate(program: &[Statement]) -> Vec<Record> {
-    let (mut machine, mut now, mut records) = (Machine::default(), 0, Vec::new());
+    simulate_with_queue(program, usize::MAX)
+}
+
+/// The host pauses while the statement so many before its next is still running.
+pub fn simulate_with_queue(program: &[Statement], depth: usize) -> Vec<Record> {
+    let (mut machine, mut now, mut records) = (Machine::default(), 0, Vec::<Record>::new());
     for &statement in program {
+        now = records.len().checked_sub(depth).map_or(now, |at| records[at].runs.1.max(now));
         let (start, mut runs) = (now, (0, 0));
         now += LAUNCH;
         match statement {
