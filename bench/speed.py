@@ -32,6 +32,7 @@ STREAMS = "TARGET_INFO_CUDA_STREAM"
 LEGACY_STREAM = 7
 NO_STREAM = 0xFFFFFFFF
 REPORT, OVERLAP, GAPS = "cuwhy report", "cuwhy overlap", "cuwhy gaps --top 20"
+CHECK = "cuwhy check --deny small-readback,explicit-sync"
 ANALYZE, STATS = "nsys analyze", "nsys stats"
 JITTER = 0.05
 
@@ -125,7 +126,8 @@ def run_once(command: list[str]) -> Cost:
     start = time.perf_counter()
     child = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
-    if status:
+    # A check that fails has done its work too.
+    if os.waitstatus_to_exitcode(status) not in ((0, 1) if "check" in command else (0,)):
         sys.exit(f"failed: {' '.join(command)}")
     return Cost(time.perf_counter() - start, usage.ru_maxrss * 1024)
 
@@ -180,14 +182,15 @@ def time_exports(commands: dict[str, list[str]], work: Path, runs: int, goals: T
                 records = sum(scalar(db, f"SELECT count(*) FROM {t}") for t in record_tables(db))
             name, report = f"{records / 1e6:.1f} M records{note}", costs[REPORT]
             times = [f"{costs[n].seconds:.2f} s" if n in costs else "" for n in commands]
-            rows.append([name, *times, f"{report.peak_bytes / 1e6:.0f} MB"])
+            rows.append([name, *times, f"{report.peak_bytes / 2**20:.0f} MiB"])
             seconds.append(report.seconds)
             if ANALYZE in costs:
-                lead = costs[ANALYZE].seconds / report.seconds
-                goals.at_least(f"`report` faster than `nsys analyze`, {name}", lead, 20 if records > 1e7 else 5, "×")
+                for own in (REPORT, CHECK):
+                    lead, least = costs[ANALYZE].seconds / costs[own].seconds, 15 if records > 1e7 else 5
+                    goals.at_least(f"`{own.split()[1]}` faster than `nsys analyze`, {name}", lead, least, "×")
                 lead = costs[STATS].seconds / max(costs[OVERLAP].seconds, costs[GAPS].seconds)
                 goals.at_least(f"`overlap`, `gaps` faster than `nsys stats`, {name}", lead, 1, "×")
-        goals.at_most(f"Memory, {name}", report.peak_bytes / 2**20, 500, " MiB")
+        goals.at_most(f"Memory, {name}", max(report.peak_bytes, costs[CHECK].peak_bytes) / 2**20, 400, " MiB")
         goals.at_most(f"Time for ten times the records{note}", seconds[1] / seconds[0], 12, "×")
     print_table(rows)
 
@@ -204,7 +207,25 @@ def time_longest(cuwhy: str, work: Path, runs: int, goals: Targets) -> None:
         json.loads(subprocess.check_output([cuwhy, "report", "--json", traces[0], *it])) for it in ([], ["--exact"])
     ]
     own, exact = (100 * report["findings"][0]["gain_ns"] / report["span_ns"] for report in reports)
-    goals.at_most("First gain beside `--exact`, 12.3 M records", abs(own - exact), 2, " points")
+    goals.at_most("First gain beside `--exact`, 12.3 M records", abs(own - exact), 1, " points")
+
+
+def time_cores(cuwhy: str, work: Path, runs: int, goals: Targets) -> None:
+    """Needs a machine with 16 cores."""
+    cores = sorted(os.sched_getaffinity(0))
+    if len(cores) < 16:
+        return
+    trace = made(work / "readback-1320-0.sqlite", partial(tile_nsys, copies=1320))
+    commands = {
+        f"{name} on {count} cores": ["taskset", "-c", ",".join(map(str, cores[:count])), cuwhy, *name.split()[1:]]
+        for name in (REPORT, CHECK)
+        for count in (2, 16)
+    }
+    costs = measure(commands, [trace], runs)[0]
+    for name in (REPORT, CHECK):
+        few, many = (costs[f"{name} on {count} cores"] for count in (2, 16))
+        figures = f"{few.seconds:.2f} s, and {many.seconds:.2f} s in {many.peak_bytes / 2**20:.0f} MiB"
+        goals.at_least(f"`{name.split()[1]}` faster on 16 cores ({figures})", few.seconds / many.seconds, 3, "×")
 
 
 def time_kineto(commands: dict[str, list[str]], work: Path, runs: int, goals: Targets) -> None:
@@ -222,16 +243,20 @@ def main() -> None:
     parser.add_argument("--nsys", default=shutil.which("nsys"), help="default: from PATH, if there")
     parser.add_argument("--work", type=Path, default=ROOT / "target/speed")
     parser.add_argument("--runs", type=int, default=5, help="the median is shown")
+    parser.add_argument("--only-cores", action="store_true", help="only compare 16 cores with two")
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    commands = {name: [args.cuwhy, *name.split()[1:]] for name in (REPORT, OVERLAP, GAPS)}
+    commands = {name: [args.cuwhy, *name.split()[1:]] for name in (REPORT, CHECK, OVERLAP, GAPS)}
     if args.nsys:
         commands[ANALYZE] = [args.nsys, "analyze"]
         commands[STATS] = [args.nsys, "stats", "--report", SUMMARIES]
     goals = Targets()
-    time_exports(commands, args.work, args.runs, goals)
-    time_longest(args.cuwhy, args.work, args.runs, goals)
-    time_kineto(commands, args.work, args.runs, goals)
+    time_cores(args.cuwhy, args.work, args.runs, goals)
+    if not args.only_cores:
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+        time_exports(commands, args.work, args.runs, goals)
+        time_longest(args.cuwhy, args.work, args.runs, goals)
+        time_kineto(commands, args.work, args.runs, goals)
     print_table(goals.rows)
     sys.exit(any(row[-1] == "no" for row in goals.rows))
 

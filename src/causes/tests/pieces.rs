@@ -8,7 +8,7 @@ use crate::causes::{Analysis, Cause};
 use crate::trace::{Cutting, Filter, MICROSECOND, Ns, Scope, Trace};
 
 /// By which any figure may be off, as a share of the span. docs/long.md states it.
-const BOUND: f64 = 0.01;
+const BOUND: f64 = 0.001;
 /// A launch queue and a margin, both a thirty-second of their real sizes.
 const QUEUE: usize = 32;
 const MARGIN: usize = 256;
@@ -24,14 +24,15 @@ fn cut(trace: &Trace, cutting: Cutting) -> Scope {
     Scope::new(trace, &Filter { cutting, ..Filter::default() }).unwrap()
 }
 
-/// The span with each fix, and each cause's time on the critical path and in the GPU's gaps.
+/// The span with each fix, the critical path's length, and each cause's time in the GPU's gaps.
+///
+/// Lost time on the path is left out. These programs' waits end in exact ties, which pieces this
+/// short may break otherwise, since each learns its own latencies.
 fn figures(analysis: &Analysis) -> Vec<Ns> {
     let spans = FIXES.map(|causes| analysis.span_without(causes));
-    let blamed = [analysis.survey().paths.span.causes(), analysis.idle_by_cause()];
-    let of_cause = |cause| {
-        blamed.each_ref().map(|all| all.iter().find(|it| it.0 == cause).map_or(0, |it| it.1))
-    };
-    spans.into_iter().chain(Cause::ALL.into_iter().flat_map(of_cause)).collect()
+    let (path, idle) = (analysis.survey().paths.span.length(), analysis.idle_by_cause());
+    let idle_for = |cause| idle.iter().find(|it| it.0 == cause).map_or(0, |it| it.1);
+    spans.into_iter().chain([path]).chain(Cause::ALL.map(idle_for)).collect()
 }
 
 /// The largest difference in any figure, as a share of the span.

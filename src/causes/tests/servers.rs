@@ -228,3 +228,26 @@ fn threads_that_are_forked_and_joined_in_rounds_serve_no_requests() {
     let trace = sketch.finish();
     assert!(Analysis::new(&trace, &Scope::whole(&trace)).diagnosis().requests.is_none());
 }
+
+#[test]
+fn marked_work_that_threads_take_up_at_random_has_a_tail_but_no_excuse() {
+    let (mut sketch, mut dice) = (Sketch::new(), fastrand::Rng::with_seed(1));
+    for thread in 1..=4 {
+        let (mut now, stream) = (0, 12 + thread as u32);
+        sketch.on_thread(thread);
+        for index in 0..100 {
+            now += MS - (40e6 * dice.f64().ln()) as Ns;
+            let end = now + if index % 25 == 20 { DELAY } else { 400 * US };
+            sketch.kernel("k", stream, now..now + 5 * US, now + 9 * US..end - 3 * US);
+            sketch.call_on("cudaStreamSynchronize", now + 6 * US..end, Some(stream), None);
+            sketch.range("work", now..end);
+            now = end;
+        }
+    }
+    let trace = sketch.finish();
+    let Diagnosis { requests, findings, .. } =
+        Analysis::new(&trace, &Scope::whole(&trace)).diagnosis();
+    let requests = requests.unwrap();
+    assert_eq!((requests.count, requests.p99_ns, requests.come_from_outside), (400, DELAY, false));
+    assert_eq!(findings[0].causes, [Cause::HostWork]);
+}

@@ -35,7 +35,7 @@ pub fn judge(
         || mostly(seen.in_epoll)
         || listens && mostly(seen.on_socket + seen.on_lock - seen.supplied);
     let is_pool = is_irregular
-        && shares_a_queue(&requests)
+        && are_served_side_by_side(&requests)
         && !mostly(seen.sampled - seen.on_lock + seen.supplied);
     if !(waits_outside || is_pool || listens) {
         return None;
@@ -71,18 +71,21 @@ fn without_warm_up(trace: &Trace, scope: &Scope, requests: Requests) -> Option<R
     Requests::new(trace, scope, requests.all[first..].to_vec(), requests.annotation)
 }
 
-/// Threads that wait on one queue are woken in the order in which they came back to it. Threads
-/// that each load their own input, for varying times, are not.
-fn shares_a_queue(requests: &Requests) -> bool {
+/// Threads that wait on one queue are woken in the order in which they came back to it. Others may
+/// be loops that each load their own input, unless the program marks each piece of work.
+fn are_served_side_by_side(requests: &Requests) -> bool {
     let mut gaps = Vec::from_iter(requests.gaps().map(|it| it.1));
     gaps.sort_unstable();
     let side_by_side = Vec::from_iter(gaps.windows(2).filter(|it| it[1].start < it[0].end));
     let in_order = side_by_side.iter().filter(|it| it[0].end <= it[1].end).count();
+    let shares_a_queue = 10 * in_order >= 9 * side_by_side.len();
     // Threads that share out one piece of work wake together.
-    let apart =
-        side_by_side.iter().filter(|it| 10 * (it[1].end - it[0].end) > it[1].duration()).count();
+    let apart = side_by_side
+        .iter()
+        .filter(|it| 10 * (it[1].end - it[0].end).abs() > it[1].duration())
+        .count();
     side_by_side.len() >= FEWEST
-        && 10 * in_order >= 9 * side_by_side.len()
+        && (shares_a_queue || requests.annotation.is_some())
         && 2 * apart > side_by_side.len()
 }
 
