@@ -157,6 +157,22 @@ fn forks_resets_graphs_and_the_profiler_api_keep_exactly_their_kernels() {
 }
 
 #[test]
+fn every_format_opens_whole() {
+    for (name, version, kernel_count, waits) in [
+        ("crash.exit", 1, 1003, None),
+        ("format2", 2, 300, Some(2000)),
+        ("format3", 3, 300, Some(2000)),
+    ] {
+        let stored = |bytes: &mut Vec<u8>| assert_eq!(bytes[8 * header::VERSION], version);
+        let trace = read(unpack(name, stored).path()).unwrap();
+        assert_eq!(kernels(&trace), kernel_count, "{name}");
+        let calls = trace.calls.ids().filter(|&id| trace.api(id).name == "cudaDeviceSynchronize");
+        assert!(waits.is_none_or(|it| it == calls.count()), "{name}");
+    }
+    assert_eq!(crate::spool::format::VERSION, 3, "a new format needs a fixture");
+}
+
+#[test]
 fn a_torn_record_costs_only_itself() {
     let whole = replay("crash.kill");
     let folder = unpack("crash.kill", |bytes| {
