@@ -30,16 +30,17 @@ impl Analysis<'_> {
     pub fn occurrences(&self, causes: &[Cause]) -> Vec<Vec<Occurrence>> {
         let mut by_piece = self.in_each_piece(|piece| {
             let by_evidence = labelling::label(&piece.case, Naming::ByEvidence);
-            let both =
-                |&cause| [&piece.labels, &by_evidence].map(|it| piece.occurrences(it, cause));
-            Vec::from_iter(causes.iter().map(|cause| both(cause).concat()))
+            let of_cause = |&cause| {
+                distinct(
+                    [&piece.labels, &by_evidence].map(|it| piece.occurrences(it, cause)).concat(),
+                )
+            };
+            Vec::from_iter(causes.iter().map(of_cause))
         });
         let of_cause = |at: usize| {
-            let mut found =
-                Vec::from_iter(by_piece.iter_mut().flat_map(|it| std::mem::take(&mut it[at])));
-            found.sort_by_key(|it| (it.call, it.op, it.interval.start, -it.interval.end));
-            found.dedup_by_key(|it| (it.call, it.op, it.interval.start));
-            found.sort_by_key(|it| it.interval);
+            let all = by_piece.iter_mut().flat_map(|it| std::mem::take(&mut it[at]));
+            let mut found = distinct(all.collect());
+            found.sort_unstable_by_key(|it| (it.interval, it.call, it.op));
             found
         };
         (0..causes.len()).map(of_cause).collect()
@@ -74,6 +75,14 @@ impl Analysis<'_> {
         });
         by_piece.concat()
     }
+}
+
+/// Of those that begin together at one call and operation, the longest.
+fn distinct(mut all: Vec<Occurrence>) -> Vec<Occurrence> {
+    all.sort_by_key(|it| (it.call, it.op, it.interval.start, -it.interval.end));
+    all.dedup_by_key(|it| (it.call, it.op, it.interval.start));
+    all.shrink_to_fit();
+    all
 }
 
 impl Piece<'_> {

@@ -245,9 +245,13 @@ impl Judge<'_> {
 
     /// The places that no exception covers, and whether any offence was excused.
     fn unexcused(&self, rule: &str, offences: impl Iterator<Item = Offence>) -> (Vec<Place>, bool) {
-        let (excused, rest): (Vec<_>, Vec<_>) =
-            offences.partition(|it| self.exceptions.excuse(rule, it));
-        (self.places(rest.into_iter(), None), !excused.is_empty())
+        let mut has_excused = false;
+        let rest = offences.filter(|it| {
+            let is_excused = self.exceptions.excuse(rule, it);
+            has_excused |= is_excused;
+            !is_excused
+        });
+        (self.places(rest, None), has_excused)
     }
 }
 

@@ -48,7 +48,7 @@ pub struct Cutting {
 
 impl Cutting {
     pub const NEVER: Self = Self { longest_whole: usize::MAX, ..Self::USUAL };
-    /// Such a piece and its graph take about 15 MB, and its margins a tenth of its time.
+    /// Such a piece and its graph take about 30 MB, and its margins a tenth of its time.
     const USUAL: Self =
         Self { longest_whole: 600_000, longest_piece: 160_000, fewest_pieces: 1, margin: 8192 };
 
