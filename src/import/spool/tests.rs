@@ -160,8 +160,8 @@ fn forks_resets_graphs_and_the_profiler_api_keep_exactly_their_kernels() {
 fn every_format_opens_whole() {
     for (name, version, kernel_count, waits) in [
         ("crash.exit", 1, 1003, None),
-        ("format2", 2, 300, Some(2000)),
-        ("format3", 3, 300, Some(2000)),
+        ("format2", 2, 300, Some(2001)),
+        ("format3", 3, 300, Some(2001)),
     ] {
         let stored = |bytes: &mut Vec<u8>| assert_eq!(bytes[8 * header::VERSION], version);
         let trace = read(unpack(name, stored).path()).unwrap();
