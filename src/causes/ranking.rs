@@ -212,7 +212,9 @@ impl<'a> Ranking<'a> {
         };
         let may_hide = |cause: &Cause| {
             let is_structural = cause.rule().depth < Depth::Ordinary || *cause == Cause::OneStream;
-            is_structural && self.is_candidate(*cause) && lasts(*cause)
+            // Nobody can make a fix that has no place in the program, such as a queue that never filled.
+            let has_place = census.longest[*cause as usize].is_some();
+            is_structural && has_place && self.is_candidate(*cause) && lasts(*cause)
         };
         let mut causes = Vec::from_iter(Cause::ALL.into_iter().filter(may_hide));
         if causes.len() < 2 || causes.iter().all(|&cause| self.path.lost(cause) < self.percent(2)) {

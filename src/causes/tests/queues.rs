@@ -1,4 +1,4 @@
-//! More streams than hardware queues, in a trace that does not record the queues.
+//! The hardware's queues and the launch queue, where a trace does not record them.
 
 use crate::causes::{Analysis, Cause};
 use crate::trace::sketch::Sketch;
@@ -25,4 +25,22 @@ fn a_copy_that_stood_behind_another_streams_moves_with_that_one() {
     let diagnosis = analysis.diagnosis();
     assert_eq!(diagnosis.unmodelled_ns, 0);
     assert!((diagnosis.replay_ns - scope.span_ns()).abs() < 20 * US);
+}
+
+/// Without its waits, the host could hide each pause behind a hundred steps if no queue had an end.
+#[test]
+fn no_gain_counts_on_a_longer_launch_queue_than_the_run_had() {
+    let (mut sketch, mut now) = (Sketch::new(), 0);
+    for step in 0..300 {
+        now += if step % 100 == 50 { 100 * MS } else { 0 };
+        for kernel in 0..50 {
+            let (call, start) = (now + kernel * 4 * US, now + 6 * US + kernel * 21 * US);
+            sketch.kernel(&format!("k{kernel}"), 13, call..call + 3 * US, start..start + 20 * US);
+        }
+        sketch.call("cudaDeviceSynchronize", now + 200 * US..now + 1057 * US);
+        now += 1058 * US;
+    }
+    let findings = super::verdicts::diagnose(&sketch.finish()).findings;
+    assert_eq!(findings[0].causes, [Cause::HostWork]);
+    assert!(findings.iter().all(|it| !it.causes.contains(&Cause::LaunchQueueFull)));
 }
