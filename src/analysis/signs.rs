@@ -1,8 +1,11 @@
 //! What the library frames of a stack give away.
 
-use crate::trace::{Frame, Stack, Trace, file_name, frames};
+use strum::{EnumIter, EnumString, IntoEnumIterator, IntoStaticStr};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+use crate::trace::{Frame, Stack, Trace, file_name, frames, hidden};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter, EnumString, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Sign {
     Compiler,
     Dynamo,
@@ -180,11 +183,21 @@ impl Signs {
         Self(signs.into_iter().fold(0, |set, sign| set | 1 << sign as u32))
     }
 
-    fn of_frame(trace: &Trace, frame: &Frame) -> Self {
+    /// A redacted frame has them on its function, or else on its file or its module.
+    pub fn tags(self) -> impl Iterator<Item = &'static str> {
+        Sign::iter().filter(move |&sign| self.has(sign)).map(Into::into)
+    }
+
+    pub fn of_frame(trace: &Trace, frame: &Frame) -> Self {
         let text = |id: Option<_>| id.map_or("", |id| &*trace.texts[id]);
         let (function, file) = (text(frame.function), text(frame.file));
         if frame.is_user {
             return Self::default();
+        }
+        let tags = hidden::tags(text(frame.function.or(frame.file).or(frame.module)));
+        let kept = Self::of(tags.filter_map(|tag| tag.parse().ok()));
+        if kept != Self::default() {
+            return kept;
         }
         if frame.is_python {
             let file = frames::below_interpreter(file);

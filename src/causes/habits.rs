@@ -1,6 +1,7 @@
 //! What a program does already in its steady state, so that no advice asks for it.
 
 use super::host::{Host, Sign, Signs};
+use crate::analysis::names::{KernelName, Meaning, resumed_line};
 use crate::trace::{CallKind, Frame, Id, Interval, Trace, Work};
 
 #[derive(Debug, Default)]
@@ -30,18 +31,13 @@ impl Habits {
         for (id, stack) in trace.stacks.entries().filter(|(id, _)| is_seen[id.index()]) {
             signs = signs.with(host.readings[id].signs);
             habits.graph_breaks.extend(stack.frames.iter().filter_map(|frame| {
-                let resumed =
-                    trace.texts[frame.function?].strip_prefix("torch_dynamo_resume_in_")?;
-                let line = resumed.rsplit_once("_at_")?.1.parse().ok();
+                let line = Some(resumed_line(&trace.texts[frame.function?])?);
                 Some(Frame { file: frame.file, line, is_user: frame.is_user, ..Frame::default() })
             }));
         }
         habits.graph_breaks.sort_by_key(|frame| (!frame.is_user, *frame));
         habits.graph_breaks.dedup();
-        let is_inductors = |work: &Work| {
-            let fused = |name: &str| name.starts_with("triton_") && name.contains("_fused");
-            matches!(work, Work::Kernel(kernel) if fused(&trace.texts[kernel.name]))
-        };
+        let is_inductors = |work: &Work| matches!(work, Work::Kernel(kernel) if KernelName::Compiled.is_in(&trace.texts[kernel.name]));
         habits.is_compiled = signs.has(Sign::CompiledModel) || trace.works.iter().any(is_inductors);
         habits.has_loader = signs.has(Sign::Loader) || host.notes_loader();
         habits

@@ -1,6 +1,6 @@
 //! Whether a trace holds enough to be judged.
 
-use crate::trace::{Counter, Ending, Id, Ns, Scope, Severity, StreamKind, Trace, Work};
+use crate::trace::{Counter, Ending, Id, Ns, Portion, Scope, Severity, StreamKind, Trace, Work};
 
 /// A capture that starts or stops mid-run always leaves a few records without their partner.
 const MAX_UNPAIRED_SHARE: f64 = 0.05;
@@ -12,6 +12,7 @@ pub enum Lack {
     Hung,
     Crashed,
     Unfinished,
+    AfterSizeLimit,
     Blind(Ns),
     Lost(Counter, u64),
     OpsOfLaunches(u64),
@@ -31,6 +32,11 @@ pub fn losses(trace: &Trace, scope: &Scope) -> Vec<Lack> {
         Some(recording) if recording.ending != Ending::Finished => Some(Lack::Unfinished),
         _ => None,
     });
+    let mut portions = trace.recording.iter().flat_map(|it| it.portions());
+    let ends_earlier = scope.filter.to.zip(trace.ops.last()).is_some_and(|(to, op)| to <= op.end);
+    if !ends_earlier && portions.any(|it| it == Portion::UpToSizeLimit) {
+        losses.push(Lack::AfterSizeLimit);
+    }
     losses.extend(Some(scope.blind_ns(trace)).filter(|&blind| blind > 0).map(Lack::Blind));
     let lost = trace.quality.entries().filter(|(counter, _)| counter.severity() == Severity::Loss);
     losses.extend(lost.map(|(counter, count)| Lack::Lost(counter, count)));

@@ -9,6 +9,7 @@ use anyhow::{Result, bail, ensure};
 use super::args::{self, Input};
 use super::job;
 use super::output::{self, OutputFile};
+use crate::export::leftovers::{Stamp, Written, partitions_of};
 use crate::export::{self, Subject, parquet, perfetto, sqlite};
 use crate::import;
 use crate::progress::Task;
@@ -106,6 +107,7 @@ fn write_parquet(folder: &Path, source: &Source) -> Result<ExitCode> {
     let (files, unlisted) = job::expand(&source.paths());
     unlisted.into_iter().try_for_each(Err)?;
     let (bar, mut taken) = (Task::new("Exporting", files.len() as u64), BTreeSet::new());
+    let mut written = Written::default();
     for file in &files {
         for capture in import::read(file).map_err(|it| args::explain(&file.name, it))? {
             let (trace, scope) = source.prepare(capture.trace)?;
@@ -117,12 +119,31 @@ fn write_parquet(folder: &Path, source: &Source) -> Result<ExitCode> {
                 "{} has the same rank as an earlier trace, or both have none; export it into another folder",
                 capture.name.display()
             );
-            let target = parquet::Target { folder, force: source.force, ranks: &ranks, rank };
-            parquet::write(&target, &Subject::new(&trace, &scope))?;
+            let zero = capture.began.or(trace.recording.as_ref().and_then(|it| it.zero));
+            let end = Scope::whole(&trace).with_stall().span.hull().end;
+            let time = zero.map(|zero| [zero, zero.saturating_add(end)]);
+            let stamp = Stamp { time, is_redacted: source.redact };
+            let target =
+                parquet::Target { folder, force: source.force, ranks: &ranks, rank, stamp };
+            written.files.extend(parquet::write(&target, &Subject::new(&trace, &scope))?);
+            written.stamps.push(stamp);
         }
         bar.advance(1);
     }
     drop(bar);
-    output::note(&format!("wrote {}", folder.display()));
+    let shown = folder.display();
+    if source.force {
+        let removed = written.remove_leftovers(folder)?;
+        if !removed.is_empty() {
+            output::note(&format!("removed an earlier export's {}", partitions_of(&removed)));
+        }
+    }
+    let unredacted = written.unredacted_beside(folder);
+    ensure!(
+        unredacted.is_empty(),
+        "{shown} also holds {} unredacted; choose another folder, or pass --force to remove that",
+        partitions_of(&unredacted)
+    );
+    output::note(&format!("wrote {shown}"));
     Ok(ExitCode::SUCCESS)
 }

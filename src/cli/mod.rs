@@ -83,6 +83,7 @@ enum Command {
 
 pub fn main() -> ExitCode {
     crate::progress::ON_START.get_or_init(|| progress::start);
+    crate::scratch::take_over_signals();
     let outcome = match Cli::parse_from(with_default_command(std::env::args_os().collect())).command
     {
         #[cfg(target_os = "linux")]

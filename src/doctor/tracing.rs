@@ -25,8 +25,7 @@ fn trace(mut program: Command, cupti: Option<&Path>) -> Result<String> {
     if record::other_injection().is_some() {
         bail!("another profiler is injected. Unset CUDA_INJECTION64_PATH.");
     }
-    let folder =
-        crate::scratch::guard(|| tempfile::Builder::new().prefix("cuwhy-doctor-").tempdir())?;
+    let folder = crate::scratch::guard(|| crate::scratch::private("cuwhy-doctor-").tempdir())?;
     let spool = Spool::open(folder.path())?;
     program.envs(
         spool.variables(&Options { cupti: cupti.map(Path::to_owned), ..Options::default() })?,

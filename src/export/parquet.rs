@@ -15,7 +15,9 @@ use rusqlite::Connection;
 use rusqlite::types::ValueRef;
 use rustc_hash::FxHashMap;
 
+use super::leftovers::{FILE_NAME, Stamp};
 use super::{Subject, sqlite};
+use crate::scratch;
 use crate::sqlite::connect;
 
 const GROUP_ROWS: usize = 1 << 16;
@@ -31,6 +33,7 @@ pub struct Target<'a> {
     pub ranks: &'a [(u32, Vec<u32>)],
     /// That of all other rows.
     pub rank: Option<u32>,
+    pub stamp: Stamp,
 }
 
 /// One rank's rows of a table.
@@ -70,11 +73,11 @@ impl Column {
     }
 }
 
-/// Other ranks may be writing into the same folder.
-pub fn write(target: &Target, subject: &Subject) -> Result<()> {
+/// Returns the files. Other ranks may be writing into the same folder.
+pub fn write(target: &Target, subject: &Subject) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(target.folder)
         .with_context(|| format!("cannot create {}", target.folder.display()))?;
-    let drafts = tempfile::Builder::new().prefix(".cuwhy-").tempdir_in(target.folder)?;
+    let drafts = scratch::guard(|| scratch::private(".cuwhy-").tempdir_in(target.folder))?;
     let copy = drafts.path().join("trace.sqlite");
     sqlite::write(&copy, false, subject)?;
     let database = connect(&copy)?;
@@ -107,20 +110,23 @@ pub fn write(target: &Target, subject: &Subject) -> Result<()> {
             parts.push(Part { table, condition, draft, place });
         }
     }
-    parts.par_iter().with_max_len(1).try_for_each(|part| write_part(&connect(&copy)?, part))?;
-    for Part { draft, place, .. } in parts {
+    let write = |part| write_part(&connect(&copy)?, part, target.stamp);
+    parts.par_iter().with_max_len(1).try_for_each(write)?;
+    let finish = |Part { draft, place, .. }| {
         place.parent().map(fs::create_dir_all).transpose()?;
         fs::rename(draft, &place).with_context(|| format!("cannot write {}", place.display()))?;
-    }
-    Ok(())
+        Ok(place)
+    };
+    parts.into_iter().map(finish).collect()
 }
 
 fn place(folder: &Path, table: &str, rank: Option<u32>) -> PathBuf {
     let rank = rank.map_or(NO_RANK.into(), |rank| rank.to_string());
-    folder.join(table).join(format!("rank={rank}")).join("data.parquet")
+    folder.join(table).join(format!("rank={rank}")).join(FILE_NAME)
 }
 
-fn write_part(database: &Connection, Part { table, condition, draft, .. }: &Part) -> Result<()> {
+fn write_part(database: &Connection, part: &Part, stamp: Stamp) -> Result<()> {
+    let Part { table, condition, draft, .. } = part;
     let mut query = database.prepare(&format!("SELECT * FROM {table} WHERE {condition}"))?;
     let column = |it: &rusqlite::Column| Column {
         // The partition has that name.
@@ -138,7 +144,9 @@ fn write_part(database: &Connection, Part { table, condition, draft, .. }: &Part
         false => format!("OPTIONAL INT64 {};", it.name),
     }));
     let schema = Arc::new(parse_message_type(&format!("message {table} {{{fields}}}"))?);
-    let mut properties = WriterProperties::builder().set_compression(Compression::SNAPPY);
+    let mut properties = WriterProperties::builder()
+        .set_compression(Compression::SNAPPY)
+        .set_key_value_metadata(Some(stamp.metadata()?));
     // Times and ids rise in small steps, and would only overflow a dictionary.
     for name in columns.iter().filter(|it| !it.is_text).map(|it| it.name.as_str()) {
         properties = properties

@@ -1,46 +1,12 @@
 //! Takes the user's names out of a trace, before anything is made from it.
 
-use crate::analysis::names::{is_matrix_product, names_step};
-use crate::trace::{Ending, Id, Scope, TextId, Trace, Work};
+use super::aliases;
+use crate::trace::{Ending, Scope, Trace};
 
 /// Replaces every path, command line and name that the user chose. Equal names stay equal, and
 /// times, sizes, line numbers and CUDA's own names stay as they are.
 pub fn redact(trace: &mut Trace, scope: &mut Scope) {
-    let mut roles = vec![None; trace.texts.len()];
-    let mut note = |text: Option<TextId>, role| {
-        if let Some(text) = text {
-            roles[text.index()].get_or_insert(role);
-        }
-    };
-    let kernels = trace.works.iter().filter_map(|work| match work {
-        Work::Kernel(kernel) => Some(kernel.name),
-        _ => None,
-    });
-    for name in kernels.chain(trace.arguments.iter().filter_map(|arguments| arguments.kernel)) {
-        // The analysis knows collectives, a library's kernels and steps by a word of their names.
-        let role = match &*trace.texts[name] {
-            _ if trace.is_collective(name) => "nccl_kernel",
-            name if is_matrix_product(name) => "gemm_kernel",
-            _ => "kernel",
-        };
-        note(Some(name), role);
-    }
-    for range in &trace.ranges {
-        note(Some(range.name), if names_step(&trace.texts[range.name]) { "step" } else { "range" });
-    }
-    for frame in trace.stacks.iter().flat_map(|stack| &stack.frames) {
-        note(frame.function, "function");
-        note(frame.file, "file");
-        note(frame.module, "module");
-    }
-
-    let mut counts = std::collections::BTreeMap::new();
-    for (text, role) in trace.texts.iter_mut().zip(roles) {
-        let role = if scope.filter.chooses_range(text) { "chosen" } else { role.unwrap_or("name") };
-        let count = counts.entry(role).and_modify(|count| *count += 1).or_insert(1);
-        *text = format!("{role}_{count}").into();
-    }
-    scope.filter.range = scope.filter.range.take().map(|_| "chosen_*".into());
+    aliases::replace_names(trace, &mut scope.filter);
 
     // A few bytes can be guessed from their hash, and the analysis only asks which are equal.
     let mut numbers = std::collections::BTreeMap::new();

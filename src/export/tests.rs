@@ -1,4 +1,4 @@
-use super::{Subject, redact};
+use super::redact;
 use crate::trace::{Ending, Filter, Scope, Trace};
 
 pub fn fixture(path: &str) -> Trace {
@@ -29,28 +29,4 @@ fn redaction_leaves_none_of_the_users_words() {
     redact(&mut trace, &mut scope);
     assert!(!format!("{trace:?} {scope:?}").contains("secret"));
     assert_eq!(Scope::new(&trace, &scope.filter).unwrap(), scope);
-}
-
-#[test]
-fn redaction_changes_no_finding() {
-    let paths = [
-        "pairs/cuwhy/train.bad.sqlite.gz",
-        "pairs/cuwhy/lazy_loading.bad.sqlite.gz",
-        "pairs/cuwhy/launch_blocking.bad.sqlite.gz",
-        "nsys/readback.bad_queues.sqlite.gz",
-        "kineto/train.bad.json.gz",
-    ];
-    let gains = |trace: &Trace, scope: &Scope| {
-        let findings = Subject::new(trace, scope).diagnosis.findings;
-        Vec::from_iter(findings.into_iter().map(|finding| (finding.causes, finding.gain.span_ns)))
-    };
-    for path in paths {
-        let mut trace = fixture(path);
-        let filter = Filter { range: Some("work".into()), ..Filter::default() };
-        let mut scope = Scope::new(&trace, &filter).unwrap();
-        let before = gains(&trace, &scope);
-        redact(&mut trace, &mut scope);
-        assert!(!before.is_empty(), "{path}");
-        assert_eq!(gains(&trace, &scope), before, "{path}");
-    }
 }

@@ -7,10 +7,11 @@ use std::ops::Range;
 use super::build::Builder;
 use super::lookup::Lookup;
 use super::{Dependency, Edge, Node, NodeId};
+use crate::analysis::names::{FileName, Meaning};
 use crate::rulebook::Machine;
 use crate::trace::{
     CallKind, Direction, Interval, MICROSECOND, Ns, OpId, Recorder, Sample, StackId, ThreadId,
-    ThreadState, Trace, file_name,
+    ThreadState, Trace,
 };
 
 /// How far the end of a sample may be from the thread's waking, with the callback's own delay.
@@ -50,7 +51,7 @@ pub fn naps(trace: &Trace) -> Vec<Nap> {
         let stack = run[run.len() / 2].stack?;
         let frames = &trace.stacks[stack].frames;
         let is_possible = match frames.first().filter(|frame| frame.is_python) {
-            Some(frame) => !is_pythons_own_wait(file_name(&trace.texts[frame.file?])),
+            Some(frame) => !FileName::PythonWait.is_in(&trace.texts[frame.file?]),
             None => has_callbacks,
         };
         (is_possible && (is_xla || trace.stacks[stack].user_frame().is_some())).then_some(())?;
@@ -69,10 +70,6 @@ pub fn candidates(trace: &Trace, lookup: &Lookup, naps: &[Nap], time: &Range<Ns>
 }
 
 /// Those wait for another thread, which waits in its own way.
-fn is_pythons_own_wait(file: &str) -> bool {
-    ["threading.py", "queue.py", "queues.py", "synchronize.py", "subprocess.py"].contains(&file)
-}
-
 /// Whether a sleep ends so soon after some work did that the work may have ended it.
 fn wakes_with(work_end: Ns, sleep: Interval) -> bool {
     sleep.end - work_end <= SLACK.max(sleep.duration() / 10)

@@ -6,6 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::faults::error_of;
 use super::memory::Holdings;
 use super::status::{self, ASSERTION, OUT_OF_MEMORY};
+use crate::analysis::names::{KernelName, Meaning};
 use crate::rulebook::Settings;
 use crate::trace::*;
 
@@ -91,18 +92,6 @@ pub fn fatal(trace: &Trace) -> Option<(CallId, i32)> {
 
 /// The launches before the failed call that neither a wait nor a later record shows to have ended well.
 fn suspects(trace: &Trace, failed: CallId, status: i32) -> Vec<Suspect> {
-    const CHECKING: [&str; 10] = [
-        "gather",
-        "scatter",
-        "index_",
-        "indexing",
-        "indexselect",
-        "indexfunc",
-        "embedding",
-        "loss",
-        "multinomial",
-        "assert",
-    ];
     let ran = FxHashMap::from_iter(trace.ops.iter().filter_map(|op| Some((op.call?, op))));
     let (mut cleared, mut events, mut open) =
         (FxHashSet::default(), FxHashSet::default(), Vec::new());
@@ -149,9 +138,8 @@ fn suspects(trace: &Trace, failed: CallId, status: i32) -> Vec<Suspect> {
     let (lines, mut found) = (lines(trace, &open, kernel), IndexMap::<_, Suspect>::new());
     for &call in open.iter().rev() {
         let (kernel, site) = (kernel(call), lines.get(&call).copied());
-        let name = kernel.map(|name| short_function_name(&trace.texts[name]).to_ascii_lowercase());
         let checks_input = status == ASSERTION
-            && name.is_some_and(|name| CHECKING.iter().any(|it| name.contains(it)));
+            && kernel.is_some_and(|name| KernelName::ChecksInput.is_in(&trace.texts[name]));
         let is_inferred = site.is_some() && trace.calls[call].stack.is_none();
         let first = Suspect { call, kernel, site, is_inferred, checks_input, count: 0 };
         found.entry((kernel, site.map(|it| (it.file, it.line)))).or_insert(first).count += 1;

@@ -26,7 +26,7 @@ use run::StalledRun;
 pub use stuck::Stuck;
 
 use crate::causes::Cause;
-use crate::trace::Trace;
+use crate::trace::{CallKind, Trace};
 
 /// Each chain takes a pass over the graph, and nobody reads more.
 const MAX_CHAINS: usize = 8;
@@ -68,6 +68,17 @@ impl Verdict {
             Self::OutsideCuda => "outside-cuda",
         }
     }
+}
+
+/// Whether a stalled run's GPU may still be working, or about to call the host back.
+pub fn has_unfinished_work(trace: &Trace) -> bool {
+    let Some(run) = trace.stall().map(|stall| StalledRun::new(trace, stall)) else { return false };
+    // Events take no time, and have no record to show that they passed.
+    let takes_time = |kind: CallKind| {
+        kind.submits()
+            || matches!(kind, CallKind::HostFunction | CallKind::WaitValue | CallKind::WaitExternal)
+    };
+    backlog::unfinished(&run).into_iter().any(|call| takes_time(run.kind(call)))
 }
 
 /// `None` unless the run ended, or still is, in a stall.

@@ -140,7 +140,9 @@ impl Decoder {
         let mut pass =
             Pass { decoder: self, tracer, writer, names: FastMap::default(), last_end: 0 };
         body(&mut pass);
-        tracer.spool.note_progress(pass.last_end.min(tracer.spool.now()));
+        let end = pass.last_end.min(tracer.spool.now());
+        tracer.spool.note_progress(end);
+        tracer.spool.words()[header::WORKED].fetch_max(end, Relaxed);
     }
 }
 

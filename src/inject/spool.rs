@@ -3,7 +3,7 @@
 use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, Release};
@@ -41,7 +41,7 @@ impl Spool {
         let pid = std::process::id();
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         let path = directory.join(format!("{wall}-{pid}.{}", format::EXTENSION));
-        File::create_new(&path)?;
+        create_private(&path, directory)?;
         let header = Mapping::reserve(&path, 0, BLOCK).inspect_err(|_| {
             _ = std::fs::remove_file(&path);
         })?;
@@ -146,6 +146,18 @@ impl Spool {
         mapping.store64(0, u64::from(kind) << 32 | length as u64);
         Some(mapping)
     }
+}
+
+/// The user may have named a folder that others can read.
+fn create_private(path: &Path, folder: &Path) -> io::Result<()> {
+    const STICKY: u32 = 0o1000;
+    let file = File::options().write(true).create_new(true).mode(0o600).open(path)?;
+    // From a container, a process writes as another user into the folder of the one who will read it.
+    let (own, folder) = (file.metadata()?, folder.metadata()?);
+    if own.uid() != folder.uid() && folder.mode() & STICKY == 0 {
+        _ = file.set_permissions(PermissionsExt::from_mode(0o644));
+    }
+    Ok(())
 }
 
 struct Mapping {

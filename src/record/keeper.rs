@@ -106,11 +106,9 @@ impl Keeping<'_> {
     fn bound(&self, keeper: &mut Keeper, headers: &[ProcessHeader]) {
         let bytes = headers.iter().map(ProcessHeader::bytes_on_disk).sum();
         if self.keep.is_some() || self.steps.is_some() {
-            // From the last progress and not from now, so that a hang keeps what led to it.
-            let cutoff = self
-                .keep
-                .zip(headers::last_progress(headers))
-                .map(|(keep, end)| end - keep - SECOND);
+            // Not from now, so that a hang keeps what led to it.
+            let cutoff =
+                self.keep.zip(headers::end_of_work(headers)).map(|(keep, end)| end - keep - SECOND);
             let unsaved =
                 keeper.slow.front().map(|&(step, usual)| step.start - NEIGHBOURS.0 * usual);
             let cutoff = cutoff.map_or(Ns::MIN, |it| it.min(unsaved.unwrap_or(it)));

@@ -2,6 +2,7 @@
 
 mod assertion;
 mod bounded;
+mod impasse;
 mod keeper;
 mod naming;
 mod processes;
@@ -23,7 +24,7 @@ pub use naming::Naming;
 pub use processes::spools;
 pub use ring::Reaper;
 pub use sampler::{LAG as SAMPLE_LAG, Sampler};
-pub use signals::survive_file_size_limit;
+pub use signals::pass_on_sigpipe;
 pub use spool::{PRELOAD, Spool, allows_execution, preloads};
 pub use watch::{Ended, Event, Watch, supervise};
 

@@ -64,6 +64,35 @@ fn status_fields(pid: u32) -> Vec<Option<u64>> {
     fields.map(|field| field.parse().ok()).collect()
 }
 
+/// It has ended, and only waits to be reaped.
+pub fn is_zombie(pid: u32) -> bool {
+    state(pid) == Some('Z') && threads(pid).count() == 1
+}
+
+/// Whether it is stopped, or has a handler for a signal that asks for something other than its end.
+pub fn awaits_signals(pid: u32) -> bool {
+    const REQUESTS: [i32; 5] =
+        [libc::SIGALRM, libc::SIGHUP, libc::SIGIO, libc::SIGUSR1, libc::SIGUSR2];
+    const CAUGHT: usize = 31;
+    let caught = status_field(pid, CAUGHT).unwrap_or(0);
+    matches!(state(pid), Some('T' | 't')) || REQUESTS.iter().any(|it| caught >> (it - 1) & 1 != 0)
+}
+
+fn state(pid: u32) -> Option<char> {
+    let stat = std::fs::read(format!("/proc/{pid}/stat")).ok()?;
+    String::from_utf8_lossy(&stat).rsplit(')').next()?.trim_start().chars().next()
+}
+
+/// Whether a process outside the family has one of the pipes open. One that the program inherited
+/// from another user's process is open in cuwhy too.
+pub fn shares_a_pipe(family: &FxHashSet<u32>, pipes: &[&PathBuf]) -> bool {
+    let entries = Path::new("/proc").read_dir().into_iter().flatten().flatten();
+    let all = entries.filter_map(|entry| entry.file_name().to_str()?.parse::<u32>().ok());
+    let files = |pid| std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let mut open = all.filter(|pid| !pipes.is_empty() && !family.contains(pid)).flat_map(files);
+    open.any(|file| file.path().read_link().is_ok_and(|it| pipes.contains(&&it)))
+}
+
 pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
     let entries = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())

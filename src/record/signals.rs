@@ -4,10 +4,40 @@ use std::mem::zeroed;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use libc::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, c_int, sigset_t};
 use rustix::process::{self, Pid};
+
+use crate::scratch;
+
+/// Rust ignores SIGPIPE before `main` and resets it in every child, so it is read earlier still.
+static WAS_SIGPIPE_IGNORED: AtomicBool = AtomicBool::new(false);
+
+#[used]
+// SAFETY: the loader calls the functions in this section, and this one only reads a disposition.
+#[unsafe(link_section = ".init_array")]
+static BEFORE_MAIN: extern "C" fn() = {
+    extern "C" fn look() {
+        WAS_SIGPIPE_IGNORED.store(scratch::is_ignored(libc::SIGPIPE), Relaxed);
+    }
+    look
+};
+
+/// Has the program ignore SIGPIPE if cuwhy was started so, as systemd starts its services.
+pub fn pass_on_sigpipe(command: &mut Command) {
+    if WAS_SIGPIPE_IGNORED.load(Relaxed) {
+        // SAFETY: the function may be called between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGPIPE, libc::SIG_IGN);
+                Ok(())
+            });
+        }
+    }
+}
 
 /// Must be made before any other thread, so that all of them inherit its mask. Masks go through
 /// libc: rustix has none, and signal-hook's handlers would replace what the program should inherit.
@@ -46,6 +76,7 @@ impl Signals {
 
     /// The program starts with the signals that cuwhy was started with.
     pub fn restore_in(&self, command: &mut Command) {
+        pass_on_sigpipe(command);
         let (mask, child_action) = (self.original, self.original_child_action);
         // SAFETY: both functions may be called between fork and exec.
         unsafe {
@@ -82,18 +113,6 @@ impl Signals {
             libc::sigaddset(&mut keys, SIGINT);
             libc::sigaddset(&mut keys, SIGQUIT);
             libc::pthread_sigmask(libc::SIG_UNBLOCK, &keys, null_mut());
-        }
-    }
-}
-
-/// Turns a write past `ulimit -f` into an error. Unlike ignoring the signal, a handler is not
-/// passed on to the program.
-pub fn survive_file_size_limit() {
-    extern "C" fn do_nothing(_: c_int) {}
-    // SAFETY: the handler is safe to run at any time.
-    unsafe {
-        if libc::signal(libc::SIGXFSZ, do_nothing as *const () as usize) == libc::SIG_IGN {
-            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
         }
     }
 }

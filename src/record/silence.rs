@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 
-use super::processes;
-use super::sampler::{Dumper, Look};
+use super::sampler::{Dumper, Look, Waker};
+use super::{impasse, processes};
 use crate::import::spool::headers::{self, ProcessHeader};
-use crate::trace::{Awaiting, Ns, Silence, ThreadDump};
+use crate::trace::{Ns, Silence, ThreadDump};
 
 /// How often the processes' work is counted during a silence.
 const COUNTING: Duration = Duration::from_millis(300);
@@ -27,29 +27,33 @@ pub struct Listener {
     progress: (Option<Ns>, Instant),
     counted: (BTreeMap<u32, [u64; 2]>, Instant),
     worked: Instant,
-    /// When the program last moved much data.
-    moved: Option<Instant>,
     /// What the last look found, if it still holds.
     found: Option<Silence>,
     looked: Instant,
-    locks: BTreeSet<(u32, u64)>,
+    /// The threads that the last look found deadlocked.
+    deadlocked: BTreeSet<u32>,
+    /// The thread that fed the GPU waits for the user to type.
+    is_prompting: bool,
+    /// Asks the records, which takes long. The answer holds until the next progress.
+    may_gpu_be_working: fn(&[ProcessHeader]) -> bool,
+    gpu_answer: Option<bool>,
 }
 
 impl Listener {
-    pub fn new(hang_after: Ns) -> Self {
-        let (now, (dumper, found, locks)) = (Instant::now(), Default::default());
-        let (hang_after, counted) =
-            (Duration::from_nanos(hang_after as u64), (BTreeMap::new(), now));
+    pub fn new(hang_after: Ns, may_gpu_be_working: fn(&[ProcessHeader]) -> bool) -> Self {
+        let now = Instant::now();
         Self {
-            hang_after,
-            dumper,
+            hang_after: Duration::from_nanos(hang_after as u64),
+            dumper: Dumper::default(),
             progress: (None, now),
-            counted,
+            counted: (BTreeMap::new(), now),
             worked: now,
-            moved: None,
-            found,
+            found: None,
             looked: now,
-            locks,
+            deadlocked: BTreeSet::new(),
+            is_prompting: false,
+            may_gpu_be_working,
+            gpu_answer: None,
         }
     }
 
@@ -65,6 +69,14 @@ impl Listener {
             && self.looked - self.progress.1 >= self.hang_after
     }
 
+    /// Whether it is none, but has lasted as long, and the user may wonder.
+    pub fn is_long(&self) -> bool {
+        self.found.as_ref().is_some_and(|it| !it.is_hang)
+            && self.looked.saturating_duration_since(self.worked) >= self.hang_after
+            && self.deadlocked.is_empty()
+            && !self.is_prompting
+    }
+
     pub fn listen(&mut self, headers: &[ProcessHeader], family: impl Fn() -> FxHashSet<u32>) {
         let (now, progress) = (Instant::now(), headers::last_progress(headers));
         let is_using = headers.iter().any(|header| header.is_unfinished() && header.has_called());
@@ -72,7 +84,8 @@ impl Listener {
         if progress != self.progress.0 || !is_using || is_in_cuda() {
             (self.progress, self.worked, self.found) = ((progress, now), now, None);
             self.counted.0.clear();
-            self.locks.clear();
+            self.deadlocked.clear();
+            self.gpu_answer = None;
             return;
         }
         if now - self.counted.1.max(self.progress.1) >= COUNTING.min(self.hang_after / 3) {
@@ -89,7 +102,7 @@ impl Listener {
             || becomes_due(quiet)
             || since_look >= patience.min(RAREST_LOOKS).max(first_look)
         {
-            self.look(headers, family(), is_quiet, quiet >= self.hang_after.min(silent));
+            self.look(headers, family(), is_quiet, quiet >= self.hang_after);
         }
     }
 
@@ -116,10 +129,9 @@ impl Listener {
         let (has_run, has_moved) = (exceeds(0, 100.0 * BUSY), exceeds(1, MOVING));
         let has_grown =
             !before.is_empty() && self.counted.0.keys().any(|pid| !before.contains_key(pid));
-        self.moved = self.moved.max(has_moved.then(Instant::now));
         if has_run || has_moved || has_grown {
             self.worked = Instant::now();
-            self.found.take_if(|_| self.locks.is_empty());
+            self.found.take_if(|_| self.deadlocked.is_empty());
         }
     }
 
@@ -130,14 +142,14 @@ impl Listener {
         is_quiet: bool,
         has_lasted: bool,
     ) {
-        // Whoever writes a checkpoint may hold several locks.
-        let is_writing = self.moved.is_some_and(|at| at.elapsed() < self.hang_after / 2);
         self.looked = Instant::now();
         let mut looks = Vec::new();
-        for pid in BTreeSet::from_iter(family) {
+        for pid in
+            BTreeSet::from_iter(family.iter().copied().filter(|&pid| !processes::is_zombie(pid)))
+        {
             let mut own = self.dumper.look_at(pid, headers);
             if processes::is_forked(pid) {
-                mark_inherited(&mut own);
+                impasse::mark_inherited(&mut own);
             }
             looks.extend(own);
         }
@@ -154,50 +166,17 @@ impl Listener {
         };
         let Some(feeder) = (0..looks.len()).max_by_key(|&at| feeds(&looks[at])) else { return };
         looks[..=feeder].rotate_right(1);
-        let locks =
-            BTreeSet::from_iter(looks.iter().filter_map(|it| Some((it.thread.tid, it.lock?))));
-        let earlier = std::mem::take(&mut self.locks);
-        let seems_locked = is_deadlock(&looks);
+        let seems_locked = impasse::waits_for_deadlock(&looks);
+        let deadlocked =
+            looks.iter().filter(|it| seems_locked && it.is_deadlocked).map(|it| it.thread.tid);
+        let earlier = std::mem::replace(&mut self.deadlocked, deadlocked.collect());
         // While other threads work, only waits that were there the last time too are believed.
-        let is_locked = seems_locked && !is_writing && (is_quiet || locks == earlier);
-        let is_hang = is_locked || is_quiet && has_lasted && !may_be_waiting_its_turn(&looks);
-        self.locks = if seems_locked { locks } else { BTreeSet::new() };
+        let is_hang = seems_locked && (is_quiet || self.deadlocked == earlier)
+            || has_lasted
+                && impasse::all_wait_for_each_other(&looks, &family)
+                && !*self.gpu_answer.get_or_insert_with(|| (self.may_gpu_be_working)(headers));
+        self.is_prompting = looks[0].waker == Some(Waker::Terminal);
         let threads = looks.into_iter().map(|look| look.thread).collect();
         self.found = (is_quiet || is_hang).then_some(Silence { duration: 0, is_hang, threads });
     }
-}
-
-/// `fork` copies a lock as it is, but only the thread that forks.
-fn mark_inherited(process: &mut [Look]) {
-    let programs = |it: &&mut Look| it.thread.site.is_some() || it.thread.tid == it.thread.pid;
-    if let [only] = &mut Vec::from_iter(process.iter_mut().filter(programs))[..]
-        && only.lock.is_some()
-    {
-        only.thread.waits_for = Awaiting::InheritedLock;
-    }
-}
-
-/// The thread that fed the GPU is blocked, and a lock is awaited that nobody can release: an
-/// inherited one, or one of two in the same process.
-fn is_deadlock(looks: &[Look]) -> bool {
-    let locks = BTreeSet::from_iter(looks.iter().filter_map(|it| Some((it.thread.pid, it.lock?))));
-    let processes = BTreeSet::from_iter(locks.iter().map(|(pid, _)| pid));
-    let is_inherited = looks.iter().any(|look| look.thread.waits_for == Awaiting::InheritedLock);
-    match looks[0].thread.waits_for {
-        Awaiting::Nothing | Awaiting::Io | Awaiting::Unknown => false,
-        Awaiting::Lock if locks.len() > processes.len() => true,
-        Awaiting::Thread if locks.len() > processes.len() => !looks.iter().any(|it| it.listens),
-        _ => is_inherited,
-    }
-}
-
-/// Something outside the program, or the passing of time, can still wake one of its threads.
-fn may_be_waiting_its_turn(looks: &[Look]) -> bool {
-    use Awaiting::*;
-    let can_wake = |(at, look): (usize, &Look)| {
-        let is_programs = at == 0 || look.thread.site.is_some();
-        is_programs && matches!(look.thread.waits_for, Io | Time | Nothing | Unknown)
-            || look.listens && looks[0].lock.is_none()
-    };
-    looks.iter().enumerate().any(can_wake)
 }

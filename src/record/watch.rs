@@ -31,6 +31,8 @@ pub struct Watch {
     pub samples: bool,
     /// End the program once the steps that were asked for are recorded.
     pub then_stops: bool,
+    /// Whether any work that these processes submitted is not known to have finished.
+    pub may_gpu_be_working: fn(&[ProcessHeader]) -> bool,
 }
 
 pub enum Event<'a> {
@@ -39,6 +41,8 @@ pub enum Event<'a> {
         headers: &'a [ProcessHeader],
         supervision: &'a Supervision,
     },
+    /// It has done nothing for as long, but something may still wake it.
+    Silent(&'a Silence),
     Resumed,
     /// It was interrupted in a stall and has not ended; one more interruption kills it.
     IgnoresInterruption,
@@ -62,6 +66,8 @@ struct Watcher<'a> {
     headers: Vec<ProcessHeader>,
     is_stall_told: bool,
     listener: Listener,
+    /// Where the feeding thread stood in the silences that were told. A server has many alike.
+    told_silences: Vec<Vec<String>>,
     interruption: Option<Interruption>,
     has_killed: bool,
     is_done: &'a AtomicBool,
@@ -103,7 +109,8 @@ pub fn supervise(
         status: None,
         headers: Vec::new(),
         is_stall_told: false,
-        listener: Listener::new(watch.hang_after),
+        listener: Listener::new(watch.hang_after, watch.may_gpu_be_working),
+        told_silences: Vec::new(),
         interruption: None,
         has_killed: false,
         is_done,
@@ -275,6 +282,12 @@ impl Watcher<'_> {
         let family = || processes::family(Some(root), traced.iter().copied(), self.spool.folder());
         self.listener.listen(&self.headers, family);
         let (silence, was_told) = (self.listener.silence(), self.supervision.silence.is_some());
+        if let Some(long) = silence.as_ref().filter(|_| self.listener.is_long())
+            && !self.told_silences.contains(&long.threads[0].frames)
+        {
+            self.told_silences.push(long.threads[0].frames.clone());
+            (self.tell)(Event::Silent(long));
+        }
         let is_ignored = |it: &&mut Interruption| {
             let is_hang = |silence: &Option<Silence>| silence.as_ref().is_some_and(|it| it.is_hang);
             is_hang(&it.silence)

@@ -3,7 +3,9 @@
 use indexmap::IndexMap;
 
 use super::{Page, Section, each};
-use crate::trace::{Counter, Ending, Ns, Platform, Recorder, Scope, Severity, Stall, Trace};
+use crate::trace::{
+    Counter, Ending, Ns, Platform, Portion, Recorder, Scope, Severity, Stall, Trace,
+};
 use crate::units;
 
 pub struct DataQuality<'a> {
@@ -60,7 +62,11 @@ impl<'a> DataQuality<'a> {
             notes.push((Severity::Info, note));
         }
         if let Some(recording) = recording {
-            notes.extend(recording.limits.iter().map(|note| (Severity::Info, note.clone())));
+            let severity = |note: &str| match Portion::told_by(note) {
+                Some(Portion::UpToSizeLimit) => Severity::Loss,
+                _ => Severity::Info,
+            };
+            notes.extend(recording.limits.iter().map(|note| (severity(note), note.clone())));
         }
         notes
     }

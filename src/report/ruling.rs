@@ -4,7 +4,7 @@ use super::each;
 use crate::analysis::rounds::Rounds;
 use crate::check::{self, Grounds, Judgement, Lack, Status};
 use crate::diff::Diff;
-use crate::trace::{Ns, Severity, Trace};
+use crate::trace::{Ns, Portion, Severity, Trace};
 use crate::units::{count, duration, instant, percent};
 
 results! {
@@ -53,6 +53,8 @@ results! {
 
 pub fn tell(trace: &Trace, Judgement { rulings, steady, unused, allowed }: Judgement) -> Check {
     let mut notes = each(steady, |it| steady_note(trace, it));
+    let mut portions = trace.recording.iter().flat_map(|it| it.portions());
+    notes.extend(portions.find_map(portion_note).map(String::from));
     notes.extend(unused.into_iter().map(|(exception, lacks_stacks)| {
         let hint = if lacks_stacks { ": this trace has no call stacks" } else { "" };
         format!("The exception for {exception} excused nothing{hint}.")
@@ -67,6 +69,20 @@ pub fn tell(trace: &Trace, Judgement { rulings, steady, unused, allowed }: Judge
 
 pub fn tell_difference(diff: &Diff) -> String {
     diff.sentence(["the baseline", "this run"])
+}
+
+fn portion_note(portion: Portion) -> Option<&'static str> {
+    match portion {
+        // That is a loss, which each rule tells.
+        Portion::UpToSizeLimit => None,
+        Portion::Window => Some("Only a window of a longer run was judged."),
+        Portion::ChosenByProgram => {
+            Some("Only the windows between cudaProfilerStart and cudaProfilerStop were judged.")
+        }
+        Portion::ChosenByFlags => {
+            Some("Only the window that --delay, --duration or --wait-for-start chose was judged.")
+        }
+    }
 }
 
 fn steady_note(
@@ -133,6 +149,9 @@ fn missing(lacks: Vec<Lack>) -> String {
         Lack::Hung => "the run hung".into(),
         Lack::Crashed => "a CUDA error ended the run".into(),
         Lack::Unfinished => "the run did not finish".into(),
+        Lack::AfterSizeLimit => {
+            "the program ran on after its recording reached the size limit".into()
+        }
         Lack::Blind(time) => format!("GPU records are missing for {}", duration(time)),
         Lack::Lost(counter, number) => format!("{}: {number}", counter.name().replace('_', " ")),
         Lack::OpsOfLaunches(number) => {

@@ -80,6 +80,8 @@ pub mod header {
     pub const LIMITED: usize = 37;
     /// Each chunk of its log is a file in the folder beside this one.
     pub const HAS_RING: usize = 38;
+    /// When the last recorded GPU operation ended.
+    pub const WORKED: usize = 39;
     pub const FIRST_SLOT: usize = 64;
 }
 

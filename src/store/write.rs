@@ -12,7 +12,7 @@ use super::stacks::Tree;
 use super::tables::*;
 use super::{APPLICATION_ID, FORMAT_VERSION};
 use crate::progress::Task;
-use crate::trace::{Trace, Work};
+use crate::trace::{Recording, Trace, Work, without_secrets};
 
 /// One statement for many rows is about twice as fast as one for each.
 const ROWS_PER_INSERT: usize = 64;
@@ -74,7 +74,10 @@ fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
     let bar = Task::new("Writing", records as u64);
     let out = Writer { connection, bar };
     out.table(std::slice::from_ref(&trace.origin))?;
-    let recording = trace.recording.as_ref().map(serde_json::to_string).transpose()?;
+    // The trace may have been read from a file that has them.
+    let masked = |it: &Recording| Recording { command: without_secrets(&it.command), ..it.clone() };
+    let recording =
+        trace.recording.as_ref().map(|it| serde_json::to_string(&masked(it))).transpose()?;
     out.rows(recording.map(|json| RecordingRow { json }))?;
     out.rows(trace.quality.entries().map(|(counter, count)| QualityRow {
         name: counter.name().into(),

@@ -3,11 +3,16 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Frame, Id, Stack, StackId, Trace};
+use super::{Frame, Id, Stack, StackId, Trace, hidden};
 
 /// Begins the name of a frame that an importer puts after a forward operator's stack, when it
 /// gives that stack to a call of the backward pass.
 pub const BACKWARD_OF: &str = "backward: ";
+
+/// The key of a redacted function's tag. Its value is the number of the forward operator's stack.
+const FORWARD: &str = "forward";
+/// That value for a stack that is the forward operator's already.
+const ITSELF: &str = "itself";
 
 const ENGINE: &str = "torch::autograd::Engine::";
 
@@ -24,7 +29,7 @@ impl ForwardLines {
             .stacks
             .ids()
             .flat_map(functions)
-            .any(|name| name.starts_with(BACKWARD_OF) || node(name).is_some())
+            .any(|name| stated(name).is_some() || node(name).is_some())
         {
             return Self(Vec::new());
         }
@@ -39,8 +44,10 @@ impl ForwardLines {
         let has_twin = unseen_twins(trace);
         let mut by_node = FxHashMap::default();
         let forward = trace.stacks.ids().map(|id| {
-            if functions(id).any(|name| name.starts_with(BACKWARD_OF)) {
-                return Some(id);
+            match functions(id).find_map(stated) {
+                Some(ITSELF) => return Some(id),
+                Some(number) => return trace.stacks.ids().nth(number.parse().ok()?),
+                None => {}
             }
             let node = functions(id).find_map(node)?;
             *by_node.entry(node).or_insert_with(|| only_line(trace, node, &operators, &has_twin))
@@ -52,6 +59,16 @@ impl ForwardLines {
     pub fn of(&self, stack: StackId) -> Option<StackId> {
         self.0.get(stack.index()).copied().flatten()
     }
+
+    /// What a function of this stack must carry once it is redacted.
+    pub fn tag(&self, stack: StackId, function: &str) -> Option<String> {
+        let found = || node(function).and(self.of(stack)).map(|it| it.index().to_string());
+        Some(format!("{FORWARD}={}", stated(function).map(String::from).or_else(found)?))
+    }
+}
+
+fn stated(function: &str) -> Option<&str> {
+    if function.starts_with(BACKWARD_OF) { Some(ITSELF) } else { hidden::value(function, FORWARD) }
 }
 
 /// Stacks are taken on a budget. For each, whether the work that it launched is also launched at a

@@ -8,6 +8,7 @@ mod exchanges;
 mod extract;
 pub mod frames;
 mod gpu;
+pub mod hidden;
 mod host;
 mod ids;
 mod installed;
@@ -19,6 +20,7 @@ mod quality;
 mod recording;
 mod samples;
 mod scope;
+mod secrets;
 mod shared;
 #[cfg(test)]
 pub mod sketch;
@@ -41,6 +43,7 @@ pub use quality::*;
 pub use recording::*;
 pub use samples::*;
 pub use scope::*;
+pub use secrets::*;
 pub use shared::*;
 pub use time::*;
 

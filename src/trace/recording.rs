@@ -39,6 +39,40 @@ pub struct Recording {
     pub zero: Option<Ns>,
 }
 
+/// Why a recording holds only a part of its run. It is stored as a sentence among the `limits`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Portion {
+    /// The only one that nobody chose.
+    UpToSizeLimit,
+    Window,
+    ChosenByProgram,
+    ChosenByFlags,
+}
+
+impl Portion {
+    /// How its sentence begins. Stored traces are known by these words, so they cannot change.
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::UpToSizeLimit => "The recording reached its size limit",
+            Self::Window => "This is a window of a longer run",
+            Self::ChosenByProgram => "The program calls cudaProfilerStart",
+            Self::ChosenByFlags => "Only a part of the run was recorded",
+        }
+    }
+
+    pub fn told_by(sentence: &str) -> Option<Self> {
+        let all = [Self::UpToSizeLimit, Self::Window, Self::ChosenByProgram, Self::ChosenByFlags];
+        all.into_iter().find(|it| sentence.starts_with(it.words()))
+    }
+}
+
+impl Recording {
+    /// Each process can have its own.
+    pub fn portions(&self) -> impl Iterator<Item = Portion> {
+        self.limits.iter().filter_map(|sentence| Portion::told_by(sentence))
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", tag = "kind")]
 pub enum Ending {
@@ -71,7 +105,7 @@ pub struct Stall {
 pub struct Silence {
     /// Since the last sign of progress in CUDA.
     pub duration: Ns,
-    /// Otherwise the program may only be waiting for input, or for time to pass.
+    /// There is evidence that nothing can end it.
     pub is_hang: bool,
     /// The one that fed the GPU comes first.
     pub threads: Vec<ThreadDump>,
@@ -113,4 +147,6 @@ pub enum Awaiting {
     Nothing,
     #[default]
     Unknown,
+    /// A signal, a file lock, or another service of the system.
+    Outside,
 }

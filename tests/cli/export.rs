@@ -68,31 +68,52 @@ fn export_refuses_names_of_formats_that_it_does_not_write() {
 }
 
 #[test]
-fn a_redacted_file_has_the_same_steps() {
+fn a_parquet_folder_keeps_the_ranks_of_one_run_and_no_unredacted_ones_beside_redacted_ones() {
     let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("out.sqlite");
-    let steps = |flags: &[&str]| -> (i64, i64) {
-        let trace = "fixtures/pairs/cuwhy/loss_item.bad.sqlite.gz";
-        text(&[&["export", trace, "--force", "-o", path.to_str().unwrap()], flags].concat());
-        let query = "SELECT count(*), min(start_ns) FROM steps";
-        Connection::open(&path).unwrap().query_row(query, [], |row| row.try_into()).unwrap()
+    let out = folder.path().join("job.parquet");
+    let export = |traces: &str, flags: &[&str], status| {
+        let mut command = command();
+        command
+            .arg("export")
+            .args(traces.split(' ').map(|it| format!("fixtures/ranks/{it}.sqlite.gz")));
+        Outcome::of(command.arg("-o").arg(&out).args(flags)).expect_status(status);
+        (0..3).filter(|rank| out.join(format!("ops/rank={rank}")).exists()).collect::<Vec<_>>()
     };
-    let plain = steps(&[]);
-    assert_eq!((plain.0, plain), (20, steps(&["--redact"])));
+    assert_eq!(export("straggler/2", &[], 0), [2]);
+    assert_eq!(export("straggler/0", &["--force"], 0), [0, 2]);
+    assert_eq!(export("straggler/1", &["--redact"], 2), [0, 1, 2]);
+    assert_eq!(export("straggler/2", &["--redact", "--force"], 0), [1, 2]);
+    assert_eq!(export("healthy/0 healthy/1", &["--redact", "--force"], 0), [0, 1]);
 }
 
+#[cfg(unix)]
 #[test]
-fn a_redacted_file_holds_no_name_or_path() {
+fn neither_a_signal_nor_a_file_size_limit_leaves_a_draft() {
     let folder = tempfile::tempdir().unwrap();
-    let holds_names = |name: &str, flags: &[&str]| {
-        let path = folder.path().join(name);
-        let trace = "fixtures/pairs/cuwhy/readback_loop.bad.sqlite.gz";
-        text(&[&["export", trace, "--force", "-o", path.to_str().unwrap()], flags].concat());
-        let content = String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
-        ["stage1", "scenarios", "readback_loop"].map(|word| content.contains(word))
+    let (trace, binary) = (folder.path().join("t.sqlite"), env!("CARGO_BIN_EXE_cuwhy"));
+    fs::write(&trace, crate::gunzip("fixtures/field/accumulate.sqlite.gz")).unwrap();
+    let sh = |line: &str, status| {
+        let mut shell = std::process::Command::new("sh");
+        shell.current_dir(&folder).args([
+            "-c",
+            &format!("{line}; s=$?; find . -name '.cuwhy-*'; exit $s"),
+            binary,
+        ]);
+        assert_eq!(Outcome::of(&mut shell).expect_status(status).stdout, "", "{line}");
     };
-    for name in ["out.sqlite", "out.pftrace"] {
-        assert_eq!(holds_names(name, &[]), [true; 3]);
-        assert_eq!(holds_names(name, &["--redact"]), [false; 3]);
+    for command in [
+        "view t.sqlite",
+        "export t.sqlite",
+        "export t.sqlite -o o.sqlite",
+        "export t.sqlite -o o.parquet",
+    ] {
+        sh(&format!("ulimit -f 20; $0 {command}"), 2);
+    }
+    for (name, number) in [("TERM", libc::SIGTERM), ("USR1", libc::SIGUSR1)] {
+        let wait = "until ls -d o.parquet/.cuwhy-* >/dev/null 2>&1 || ! kill -0 $!; do :; done";
+        sh(
+            &format!("$0 export t.sqlite -o o.parquet & {wait}; kill -{name} $!; wait $!"),
+            128 + number,
+        );
     }
 }

@@ -41,3 +41,15 @@ fn errors_name_their_cause() {
     filter.devices = vec![9];
     assert!(words(trace.scope(&filter).err()).contains("GPU 9"));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn opening_a_packed_trace_leaves_the_hosts_signals_alone() {
+    Trace::open(nsys("pipeline.bad")).unwrap();
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let caught = status.lines().find_map(|line| line.strip_prefix("SigCgt:")).unwrap();
+    let caught = u64::from_str_radix(caught.trim(), 16).unwrap();
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM, libc::SIGXFSZ] {
+        assert_eq!(caught >> (signal - 1) & 1, 0, "{signal}");
+    }
+}

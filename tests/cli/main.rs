@@ -21,6 +21,7 @@ mod python_frames;
 mod ranks;
 #[cfg(target_os = "linux")]
 mod recording;
+mod redaction;
 mod rounds;
 mod servers;
 mod tables;

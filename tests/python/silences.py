@@ -4,8 +4,10 @@ Usage: silences.py SCENARIO
 """
 
 import ctypes
+import fcntl
 import http.server
 import multiprocessing
+import os
 import queue
 import signal
 import socket
@@ -67,6 +69,82 @@ def forked_lock() -> None:
 
 def dead_producer() -> None:
     queue.Queue().get()  # consumer
+
+
+def dead_worker() -> None:
+    context = multiprocessing.get_context("fork")
+    results = context.SimpleQueue()
+    context.Process(target=int).start()
+    results.get()  # collector
+
+
+def mutexes_in_opposite_orders() -> None:
+    lock = ctypes.CDLL("libc.so.6").pthread_mutex_lock
+    one, other = ctypes.create_string_buffer(64), ctypes.create_string_buffer(64)
+
+    def take(held: object, wanted: object) -> None:
+        lock(held)
+        time.sleep(0.1)
+        lock(wanted)  # mutex
+
+    beside(heartbeat)
+    beside(lambda: take(other, one))
+    take(one, other)
+
+
+def dead_producer_beside_heartbeat() -> None:
+    beside(heartbeat)
+    queue.Queue().get()  # starved
+
+
+def file_lock() -> None:
+    with open("lock") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+
+
+def paused() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: None)
+    subprocess.run(f"(sleep {SLOW}; kill {os.getpid()}) &", shell=True, check=True)
+    signal.pause()
+
+
+def alarm() -> None:
+    due = threading.Event()
+    signal.signal(signal.SIGALRM, lambda *_: due.set())
+    signal.setitimer(signal.ITIMER_REAL, SLOW)
+    due.wait()
+
+
+def stdin_reader() -> None:
+    reader = threading.Thread(target=sys.stdin.readline)
+    reader.start()
+    reader.join()
+
+
+def sleeping_child() -> None:
+    subprocess.run(["sleep", str(SLOW)], check=True, capture_output=True)
+
+
+def long_kernel() -> None:
+    CUDA.launch_endless()
+    threading.Event().wait()  # kernel
+
+
+def two_waiters_and_a_slow_holder() -> None:
+    def hold() -> None:
+        with first, second:
+            for _ in range(20):
+                time.sleep(SLOW / 20)
+
+    def wait(lock: "threading.Lock") -> None:
+        with lock:
+            pass
+
+    beside(hold)
+    time.sleep(0.1)
+    beside(lambda: wait(first))
+    beside(lambda: wait(second))
+    wait(first)
 
 
 def idle_server() -> None:

@@ -4,14 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::names::stem;
 use crate::trace::{Interval, RangeKind, Scope, TextId, ThreadId, Trace, range_matches};
-
-/// The name without what changes from round to round: numbers, and details in brackets.
-fn stem(name: &str) -> String {
-    let head = name.split(['[', '{']).next().filter(|head| !head.is_empty()).unwrap_or(name);
-    let plain = head.replace(|c: char| c.is_ascii_digit(), "").replace("  ", " ");
-    plain.trim_end_matches(['#', ' ', '_', '-', ':', '=']).into()
-}
 
 /// By thread and then by start. None lies inside another of its thread.
 pub type Series = Vec<(ThreadId, Interval)>;
@@ -21,10 +15,15 @@ pub fn all(trace: &Trace, scope: &Scope) -> BTreeMap<String, Series> {
     grouped(trace, scope, |name| Some(stem(name)))
 }
 
-/// Those that a flag names, in full or by their stem.
+/// A flag names a range in full, or by its stem.
+pub fn is_named(range: &str, wanted: &str) -> bool {
+    range_matches(wanted, range) || stem(range) == wanted
+}
+
 pub fn named(trace: &Trace, scope: &Scope, wanted: &str) -> Series {
-    let is_wanted = |name: &str| range_matches(wanted, name) || stem(name) == wanted;
-    grouped(trace, scope, |name| is_wanted(name).then_some(())).remove(&()).unwrap_or_default()
+    grouped(trace, scope, |name| is_named(name, wanted).then_some(()))
+        .remove(&())
+        .unwrap_or_default()
 }
 
 fn grouped<K: Ord>(

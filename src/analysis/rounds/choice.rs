@@ -10,7 +10,7 @@ use super::candidate::{Candidate, MANY, MIN_ROUNDS, RICH, count_within, kernel_k
 use super::lines::Lines;
 use super::markers;
 use super::sequence::{Role, Sequence, Wait};
-use crate::analysis::names::names_optimizer;
+use crate::analysis::names::{KernelName, Meaning};
 use crate::analysis::signs::Sign;
 use crate::quantile::{median, quantile};
 use crate::trace::{Id, Work};
@@ -279,7 +279,7 @@ fn updates(sequence: &Sequence, lines: &Lines, annotated: &[usize]) -> Vec<usize
     }
     is_update.retain(|_, is_update| *is_update);
     let is_named = Vec::from_iter(trace.works.iter().map(|work| {
-        matches!(work, Work::Kernel(kernel) if is_update.is_empty() && names_optimizer(&trace.texts[kernel.name]))
+        matches!(work, Work::Kernel(kernel) if is_update.is_empty() && KernelName::Optimizer.is_in(&trace.texts[kernel.name]))
     }));
     let is_known = |&at: &usize| is_named[key(at).1.index()] || is_update.contains_key(&key(at));
     (0..items.len()).into_par_iter().filter(is_known).collect()

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::candidate::{MIN_ROUNDS, count_within};
 use super::sequence::{Sequence, submitted};
+use crate::analysis::names::{FileName, Meaning};
 use crate::analysis::signs::{Reader, Sign, Signs};
 use crate::trace::*;
 
@@ -76,9 +77,10 @@ impl Lines {
             for (frame, signs) in reader.read(stack).into_iter().rev() {
                 seen = seen.with(signs);
                 // An installed package may hold the loop, as a trainer does. A framework does not.
-                let package = frame.file.and_then(|it| frames::inside_package(&trace.texts[it]));
-                let is_wanted = frame.is_python == has_python
-                    && (frame.is_user || has_python && package.is_some());
+                let is_installed =
+                    frame.file.is_some_and(|it| FileName::Package.is_in(&trace.texts[it]));
+                let is_wanted =
+                    frame.is_python == has_python && (frame.is_user || has_python && is_installed);
                 if is_wanted
                     && !signs.has(Sign::Framework)
                     && !ROUTINES.iter().any(|&it| seen.has(it))

@@ -13,9 +13,10 @@ mod steps;
 #[cfg(test)]
 mod tests;
 
+pub use annotations::is_named;
 use anyhow::Result;
 pub use requests::Requests;
-pub use steps::{Boundary, Steps};
+pub use steps::{Boundary, Steps, as_line};
 
 use crate::trace::{Filter, Interval, Scope, Trace};
 

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Boundary;
-use crate::analysis::names::is_matrix_product;
+use crate::analysis::names::{KernelName, Meaning};
 use crate::trace::*;
 
 /// A smaller upload holds parameters, not a piece of input.
@@ -200,7 +200,7 @@ pub fn submitted(trace: &Trace, op: OpId) -> Ns {
 /// Work has the same symbol if it has the same key.
 fn key(trace: &Trace, work: &Work) -> (Role, u64) {
     match *work {
-        Work::Kernel(it) if is_matrix_product(&trace.texts[it.name]) => (Role::Product, 0),
+        Work::Kernel(it) if KernelName::Product.is_in(&trace.texts[it.name]) => (Role::Product, 0),
         Work::Kernel(it) => (Role::Kernel, it.name.index() as u64),
         Work::Copy(copy) => match copy.direction {
             Direction::HostToDevice if copy.bytes.is_none_or(|it| it >= LEAST_INPUT_BYTES) => {

@@ -225,7 +225,7 @@ fn annotated_steps(
 }
 
 /// `train.py:70`.
-fn as_line(name: &str) -> Option<(&str, u32)> {
+pub fn as_line(name: &str) -> Option<(&str, u32)> {
     let (file, number) = name.rsplit_once(':').filter(|(file, _)| !file.is_empty())?;
     Some((file, number.parse().ok()?))
 }

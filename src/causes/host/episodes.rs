@@ -3,6 +3,7 @@
 
 use super::Reason;
 use super::reading::Reading;
+use crate::analysis::names::{Meaning, RangeName};
 use crate::analysis::signs::Sign;
 use crate::causes::sites::SiteId;
 use crate::trace::{Call, CallKind, Id, IdVec, Interval, Ns, RangeKind, StackId, ThreadId, Trace};
@@ -91,10 +92,7 @@ fn add_tuning_operators(
     readings: &IdVec<StackId, Reading>,
     episodes: &mut IdVec<ThreadId, Vec<Episode>>,
 ) {
-    let may_tune = |name: &str| {
-        name.starts_with("aten::cudnn_convolution") || name == "aten::convolution_backward"
-    };
-    let may_tune = Vec::from_iter(trace.texts.iter().map(|name| may_tune(name)));
+    let may_tune = Vec::from_iter(trace.texts.iter().map(|name| RangeName::MayTune.is_in(name)));
     let operators = trace.ranges.iter().filter(|range| range.kind == RangeKind::Operator);
     for range in operators.filter(|range| may_tune[range.name.index()]) {
         let later = trace.calls_from(range.start);

@@ -16,6 +16,7 @@ pub use under::function_under;
 
 use super::loss::Pause;
 use super::sites::{SiteId, Sites};
+use crate::analysis::names::{Meaning, RangeName};
 use crate::analysis::rounds::Requests;
 use crate::graph::Graph;
 use crate::trace::{
@@ -296,8 +297,8 @@ fn is_from_outside(sample: &Sample, pause: &Pause) -> bool {
 /// PyTorch annotates each batch that it fetches, with the kind of its loader.
 fn notes(trace: &Trace) -> IdVec<ThreadId, Vec<(Interval, Deed)>> {
     let note = |name: &str| {
-        let loader = name.strip_prefix("enumerate(DataLoader)#")?;
-        let is_inline = loader.starts_with("_SingleProcess");
+        RangeName::Loader.is_in(name).then_some(())?;
+        let is_inline = RangeName::LoadsInline.is_in(name);
         let kind = if is_inline { Sign::LoadsInline } else { Sign::AwaitsWorkers };
         let task = Task { reason: Some(Reason::DataLoading), place: None };
         Some(Deed { task, signs: Signs::of([Sign::Loader, kind]), ..Deed::default() })

@@ -20,8 +20,8 @@ use crate::import::spool::{self, Supervision};
 use crate::record::{self, Ended, Event, Keeping, Naming, News, Options, Spool, Watch};
 use crate::report::steps::StepSpread;
 use crate::report::{self, Page};
-use crate::trace::{Interval, Ns, Scope};
-use crate::{store, units};
+use crate::trace::{Interval, Ns, Scope, Stall, without_secrets};
+use crate::{hang, store, units};
 
 pub struct Live<'a> {
     args: &'a Args,
@@ -41,8 +41,9 @@ impl<'a> Live<'a> {
     pub fn new(args: &'a Args, naming: &'a Naming, spool: &'a Spool, gate: Option<Gate>) -> Self {
         let has_ring = args.keep.is_some() || args.steps.is_some();
         let options = Options { has_ring, ..args.tracing.options(&args.command) };
+        let words = args.command.iter().map(|word| word.to_string_lossy().into_owned());
         let supervision = Supervision {
-            command: args.command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            command: without_secrets(&Vec::from_iter(words)),
             hangs_only: options.hangs_only,
             rank: record::rank(),
             keep: args.keep,
@@ -80,6 +81,7 @@ impl<'a> Live<'a> {
             kill_on_host_hang: args.kill_on_host_hang,
             samples: !args.no_sampling,
             then_stops: args.then == Then::Stop,
+            may_gpu_be_working,
         };
         let keeping = Keeping {
             limit,
@@ -208,6 +210,13 @@ impl<'a> Live<'a> {
                 let flag = if is_in_cuda { "--kill-on-hang" } else { "--kill-on-host-hang" };
                 note(&format!("the program is left running; Ctrl-C or {flag} ends it"));
             }
+            Event::Silent(silence) => {
+                _ = report::write_text(
+                    &mut stderr(),
+                    page(),
+                    &[&report::hang::silence::Ongoing(silence)],
+                );
+            }
             Event::Resumed => note("the program is making progress again"),
             Event::IgnoresInterruption => {
                 note("the program has not ended; interrupt again to kill it")
@@ -218,6 +227,20 @@ impl<'a> Live<'a> {
             )),
         }
     }
+}
+
+fn may_gpu_be_working(headers: &[ProcessHeader]) -> bool {
+    // Read as a stalled run, a trace has the latest calls even from outside the recorded time.
+    let now = headers.iter().map(ProcessHeader::last_sign).max().unwrap_or(0);
+    let stall = Some(Stall { since: now, until: now, ..Stall::default() });
+    let supervision = Supervision {
+        stall,
+        has_verdict: true,
+        is_glance: true,
+        is_over: true,
+        ..Supervision::default()
+    };
+    spool::read_processes(headers, &supervision).map_or(true, |it| hang::has_unfinished_work(&it))
 }
 
 fn tell_stall(headers: &[ProcessHeader], supervision: &Supervision) -> Result<()> {

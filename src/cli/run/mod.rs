@@ -137,7 +137,6 @@ impl Args {
 }
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
-    record::survive_file_size_limit();
     let gate = gate(&mut args)?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
@@ -199,6 +198,7 @@ fn untraced(args: &Args, mut command: Command, reason: &str) -> Result<ExitCode>
     use std::os::unix::process::CommandExt;
     ensure!(!args.check, "{reason}. There would be nothing to check");
     note(&format!("{reason}. The program runs untraced."));
+    record::pass_on_sigpipe(&mut command);
     Err(command.exec()).with_context(|| format!("cannot run {}", command.get_program().display()))
 }
 
@@ -244,7 +244,7 @@ fn prepare(args: &Args) -> Result<(Naming, Spool)> {
 
 /// With the output's disk full, there can still be a report.
 fn claim_elsewhere() -> Option<Spool> {
-    let folder = tempfile::Builder::new().prefix("cuwhy-").suffix(".spool").tempdir().ok()?;
+    let folder = crate::scratch::private("cuwhy-").suffix(".spool").tempdir().ok()?;
     Spool::claim(folder.path(), false).ok().inspect(|_| _ = folder.keep())
 }
 

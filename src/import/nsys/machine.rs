@@ -97,7 +97,9 @@ fn read_environment(database: &Database, trace: &mut Trace) -> Result<()> {
     database.each("META_DATA_CAPTURE", &["name", "value"], |row| {
         if row.text(0).is_some_and(|name| name.ends_with("ENVIRONMENT_VARIABLE")) {
             let setting = row.text(1).unwrap_or_default();
-            let steering = setting.split_once('=').filter(|(name, _)| name.starts_with("CUDA_"));
+            let steering = setting
+                .split_once('=')
+                .filter(|(name, _)| name.starts_with("CUDA_") && !names_secret(name));
             let pair =
                 steering.map(|(name, value)| (name.to_owned(), value.trim_matches('"').to_owned()));
             environment.get_or_insert_default().extend(pair);

@@ -53,6 +53,13 @@ pub fn last_progress(headers: &[ProcessHeader]) -> Option<Ns> {
     headers.iter().filter_map(ProcessHeader::progress).max()
 }
 
+/// What a flight recorder counts its time back from. A program can call CUDA for seconds after its
+/// last work, as it frees and unloads at its exit.
+pub fn end_of_work(headers: &[ProcessHeader]) -> Option<Ns> {
+    let worked = headers.iter().filter_map(|header| header.time(header::WORKED)).max();
+    worked.or_else(|| last_progress(headers))
+}
+
 /// The longest wait in CUDA or MPI during which no process got anywhere, if it lasted `least`. While one
 /// process works, another may well be waiting for it.
 pub fn stall(headers: &[ProcessHeader], least: Ns) -> Option<Stall> {

@@ -152,7 +152,7 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
     let mut shared = Shared::new(origin, stall.as_ref().map(|stall| stall.until));
     let last = supervision
         .keep
-        .zip(headers::last_progress(headers))
+        .zip(headers::end_of_work(headers))
         .map(|(keep, end)| Interval::new(end.saturating_sub(keep), Ns::MAX));
     (shared.window, shared.is_glance) = (supervision.window.or(last), supervision.is_glance);
     let goes_on = shared.window.is_some_and(|it| it.end < Ns::MAX);

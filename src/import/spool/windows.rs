@@ -2,7 +2,7 @@
 
 use super::process::{Reader, add_once};
 use crate::spool::format::Window;
-use crate::trace::{Interval, Ns};
+use crate::trace::{Interval, Ns, Portion};
 use crate::units;
 
 impl Reader<'_> {
@@ -27,25 +27,23 @@ impl Reader<'_> {
         let chosen = self.chosen;
         self.windows.iter_mut().for_each(|window| *window = window.intersection(chosen));
         self.windows.retain(|window| window.start <= window.end);
-        let limit = if let Some(time) =
+        let (portion, rest) = if let Some(time) =
             limited.filter(|&time| chosen.start < time && time < chosen.end)
         {
-            &format!(
-                "The recording reached its size limit at {}, and the program ran on. Raise --limit, or \
-                 choose what to record with --steps or --keep.",
-                units::instant(time)
-            )
+            let advice = "Raise --limit, or choose what to record with --steps or --keep.";
+            let rest = format!(" at {}, and the program ran on. {advice}", units::instant(time));
+            (Portion::UpToSizeLimit, rest)
         } else if chosen.start > 0 || chosen.end < Ns::MAX {
-            "This is a window of a longer run."
+            (Portion::Window, ".".into())
         } else if own_start.is_some() {
-            "The program calls cudaProfilerStart, so only the parts that it chose were recorded."
+            (Portion::ChosenByProgram, ", so only the parts that it chose were recorded.".into())
         } else if !starts_open || changes.iter().any(|it| !it.is_open && !it.is_by_program) {
-            "Only a part of the run was recorded, as --delay, --duration or --wait-for-start asked."
+            (Portion::ChosenByFlags, ", as --delay, --duration or --wait-for-start asked.".into())
         } else {
             return;
         };
         if !hangs_only {
-            add_once(&mut self.shared.limits, limit.into());
+            add_once(&mut self.shared.limits, format!("{}{rest}", portion.words()));
         }
     }
 

@@ -5,11 +5,13 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::interpreter::Interpreter;
+use super::locks::{self, Lock};
 use super::log::Log;
 use super::memory::{Memory, Pages};
 use super::modules::{self, Files};
 use super::task::{Blocked, Status, Task};
 use super::unwind::{Registers, Stacks, Walk};
+use super::waits::Waker;
 use crate::import::spool::headers::ProcessHeader;
 use crate::record::processes;
 use crate::spool::samples::{Batch, chain, numbered};
@@ -26,10 +28,23 @@ pub struct Dumper {
 
 pub struct Look {
     pub thread: ThreadDump,
-    /// The address of the lock that it waits for.
-    pub lock: Option<u64>,
-    /// It waits for a connection, or is a timer.
+    pub owner: Owner,
+    /// `None` for a thread that runs, or cannot be looked into.
+    pub waker: Option<Waker>,
+    /// It waits for a lock, in a circle of threads that hold each other's.
+    pub is_deadlocked: bool,
+    /// It waits for a connection.
     pub listens: bool,
+}
+
+/// Whose code a thread runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    /// It is a process's first, or has a line of the user's, or runs Python.
+    Program,
+    /// The driver's and CUPTI's threads always poll, and wake others only for the GPU's work.
+    Cuda,
+    Library,
 }
 
 impl Dumper {
@@ -55,14 +70,18 @@ impl Dumper {
                 stacks.unwind(Registers::of_blocked(call.instruction, call.stack_pointer), walk)
             });
             let frames = self.resolve(log.batch(), scripted.unwrap_or(0), native)?;
-            let (names, lock) = (&self.names.trace, call.and_then(|call| call.futex));
-            let waits_for = match &status {
-                _ if python.as_ref().zip(lock).is_some_and(|(it, at)| it.is_gil(at)) => {
-                    Awaiting::Gil
+            let names = &self.names.trace;
+            let waker = call.map(|call| Waker::of(pid, call));
+            let (waits_for, waker) = match call.zip(waker) {
+                // Its time limit only makes it ask again.
+                Some((call, _))
+                    if python.as_ref().zip(call.futex).is_some_and(|(it, at)| it.is_gil(at)) =>
+                {
+                    (Awaiting::Gil, Some(Waker::Thread))
                 }
-                Status::Blocked(call) => awaiting(names, call, &frames),
-                Status::Runnable => Awaiting::Nothing,
-                Status::Unknown => Awaiting::Unknown,
+                Some((call, waker)) => (awaiting(names, call, &waker, &frames), Some(waker)),
+                None if status == Status::Runnable => (Awaiting::Nothing, None),
+                None => (Awaiting::Unknown, None),
             };
             // A Python package's native workers, such as OpenBLAS's, have no line of the user's.
             let is_installed = |frame: &Frame| {
@@ -80,14 +99,43 @@ impl Dumper {
                 site: frames.iter().find(is_own).map(|frame| names.frame_site(frame)),
                 frames: telling(&frames).map(|frame| names.frame_label(frame)).collect(),
             };
-            let is_timer = waits_for == Awaiting::Time
-                && has_python(&frames)
-                && frames.iter().all(|it| !it.is_python || is_in(names, it, &["/threading.py"]));
-            let listens = is_timer || calls(names, &frames, &["accept", "epoll_", "_forever"]);
-            Some(Look { thread, lock: lock.filter(|_| waits_for == Awaiting::Lock), listens })
+            let in_cuda = |frame: &Frame| {
+                let module = frame.module.map_or("", |module| file_name(&names.texts[module]));
+                ["libcuda.", "libcupti"].iter().any(|start| module.starts_with(start))
+            };
+            let owner = if tid == pid || thread.site.is_some() || has_python(&frames) {
+                Owner::Program
+            } else if frames.iter().any(in_cuda) || thread.name.starts_with("cuda") {
+                Owner::Cuda
+            } else {
+                Owner::Library
+            };
+            let awaits = call.filter(|_| waits_for == Awaiting::Lock).and_then(|call| {
+                Some(Lock::new(
+                    memory,
+                    call.futex?,
+                    call.stack_pointer,
+                    waits_in_python(names, &frames),
+                ))
+            });
+            let listens = calls(names, &frames, &["accept", "epoll_", "_forever"]);
+            Some((Look { thread, owner, waker, is_deadlocked: false, listens }, state, awaits))
         };
         let is_programs = |&tid: &u32| !processes::thread_name(pid, tid).starts_with("cuwhy-");
-        processes::threads(pid).filter(is_programs).filter_map(look).collect()
+        let seen = Vec::from_iter(processes::threads(pid).filter(is_programs).filter_map(look));
+
+        let has_waiters = seen.iter().any(|(_, _, awaits)| awaits.is_some());
+        let threads = Vec::from_iter(seen.iter().map(|&(ref look, state, awaits)| {
+            let held = python
+                .as_mut()
+                .zip(state)
+                .filter(|_| has_waiters)
+                .map(|(it, state)| it.frames.held_objects(state));
+            locks::Thread { tid: look.thread.tid, awaits, held: held.unwrap_or_default() }
+        }));
+        let header = python.map_or(0, |it| it.frames.layout.header as u64);
+        let judged = seen.into_iter().zip(locks::deadlocked(&threads, memory, header));
+        judged.map(|((look, ..), is_deadlocked)| Look { is_deadlocked, ..look }).collect()
     }
 
     /// Innermost first, so the native frames lead. `None` for the tracer's own threads.
@@ -165,12 +213,8 @@ fn calls(names: &Trace, frames: &[Frame], words: &[&str]) -> bool {
     functions.any(|name| words.iter().any(|word| names.texts[name].contains(word)))
 }
 
-fn awaiting(names: &Trace, call: &Blocked, frames: &[Frame]) -> Awaiting {
-    const BETWEEN_PROCESSES: [&str; 2] = ["/multiprocessing/", "/subprocess.py"];
-    const BETWEEN_THREADS: [&str; 3] = ["/threading.py", "/queue.py", "/concurrent/futures/"];
-    let (native, python) = frames.split_at(frames.iter().take_while(|it| !it.is_python).count());
-    // A worker's own code runs under the frames that started its process.
-    let mut inner = python.iter().take_while(|frame| !frame.is_user).take(3);
+/// The wait is the interpreter's own, and no extension's.
+fn waits_in_python(names: &Trace, frames: &[Frame]) -> bool {
     let is_pythons = |frame: &Frame| {
         let module = frame.module.map_or("", |module| &*names.texts[module]);
         ["libc.", "libc-", "libpthread", "python", "libpython"]
@@ -178,20 +222,29 @@ fn awaiting(names: &Trace, call: &Blocked, frames: &[Frame]) -> Awaiting {
             .any(|it| file_name(module).starts_with(it))
             || frames::is_tracer_module(module)
     };
-    let takes_lock = match python.first() {
-        Some(frame) if native.iter().all(is_pythons) => {
-            !is_in(names, frame, &BETWEEN_THREADS) && !calls(names, native, &["SimpleQueue"])
+    has_python(frames) && frames.iter().take_while(|it| !it.is_python).all(is_pythons)
+}
+
+fn awaiting(names: &Trace, call: &Blocked, waker: &Waker, frames: &[Frame]) -> Awaiting {
+    const BETWEEN_PROCESSES: [&str; 2] = ["/multiprocessing/", "/subprocess.py"];
+    const BETWEEN_THREADS: [&str; 3] = ["/threading.py", "/queue.py", "/concurrent/futures/"];
+    let (native, python) = frames.split_at(frames.iter().take_while(|it| !it.is_python).count());
+    // A worker's own code runs under the frames that started its process.
+    let mut inner = python.iter().take_while(|frame| !frame.is_user).take(3);
+    let takes_lock = match waits_in_python(names, frames) {
+        true => {
+            !is_in(names, &python[0], &BETWEEN_THREADS) && !calls(names, native, &["SimpleQueue"])
         }
-        _ => calls(names, native, &["mutex_lock", "pthread_rwlock_", "lll_lock_wait"]),
+        false => calls(names, native, &["mutex_lock", "pthread_rwlock_", "lll_lock_wait"]),
     };
-    match call.state {
-        ThreadState::Sleeping => Awaiting::Time,
-        _ if call.awaits_child || inner.any(|it| is_in(names, it, &BETWEEN_PROCESSES)) => {
-            Awaiting::Process
-        }
-        ThreadState::Io => Awaiting::Io,
-        _ if call.is_timed => Awaiting::Time,
-        _ if takes_lock && call.futex.is_some() => Awaiting::Lock,
-        _ => Awaiting::Thread,
+    match waker {
+        Waker::Clock => Awaiting::Time,
+        Waker::Relative => Awaiting::Process,
+        _ if inner.any(|it| is_in(names, it, &BETWEEN_PROCESSES)) => Awaiting::Process,
+        _ if call.state == ThreadState::Io => Awaiting::Io,
+        Waker::Deadline => Awaiting::Time,
+        Waker::Thread if takes_lock => Awaiting::Lock,
+        Waker::Thread => Awaiting::Thread,
+        Waker::Pipes(_) | Waker::Terminal | Waker::Outside => Awaiting::Outside,
     }
 }

@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use super::blocks;
 use super::log::Log;
 use super::memory::{Memory, Pages, int, word};
 use crate::spool::python::{Layout, MAX_TEXT};
@@ -111,6 +112,21 @@ impl Frames {
     pub fn listens(&mut self, thread: u64, log: &mut Log) -> bool {
         let frames = self.steady_positions(thread).and_then(|it| self.describe(&it, log));
         frames.iter().flatten().any(|it| it.1 == Role::Listener)
+    }
+
+    /// What the thread's open `with` blocks, and the loops around those, keep in its frames.
+    pub fn held_objects(&mut self, thread: u64) -> Vec<u64> {
+        let positions = self.steady_positions(thread).unwrap_or_default();
+        let read = |Position { frame, code, instruction }| {
+            let (start, count) = match self.layout.minor {
+                10 => blocks::by_block_stack(self.memory, frame)?,
+                _ => blocks::by_exception_table(self, frame, code, instruction)?,
+            };
+            let bytes = self.memory.bytes(start, 8 * usize::from(count))?;
+            // From 3.14 on the low bits are tags.
+            Some(Vec::from_iter(bytes.as_chunks().0.iter().map(|&it| u64::from_ne_bytes(it) & !7)))
+        };
+        positions.into_iter().filter_map(read).flatten().collect()
     }
 
     /// An idle event loop has none of the user's frames. The `await` at which a coroutine stands says
@@ -223,7 +239,7 @@ impl Frames {
     }
 
     /// A bytes object's body is its length, its hash and then its data.
-    fn table(&self, object: u64) -> Option<Vec<u8>> {
+    pub(super) fn table(&self, object: u64) -> Option<Vec<u8>> {
         let body = object.checked_add(self.layout.header as u64)?;
         (self.memory.word(body - 8)? == self.bytes_type).then_some(())?;
         let length = self.memory.word(body).filter(|&length| length <= LARGEST_TABLE)?;

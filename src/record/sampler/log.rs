@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::hash::Hash;
 use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use prost::Message;
@@ -105,6 +106,7 @@ impl Log {
             File::options()
                 .create(true)
                 .append(true)
+                .mode(0o600)
                 .open(path)?
                 .write_all(&batch.encode_length_delimited_to_vec())
         };

@@ -1,10 +1,12 @@
 //! Samples what the traced processes' threads do, from outside. It neither stops nor signals them,
 //! so their system calls are never interrupted and a debugger can still attach.
 
+mod blocks;
 mod dump;
 mod frames;
 mod interpreter;
 mod limits;
+mod locks;
 mod log;
 mod memory;
 mod modules;
@@ -15,6 +17,7 @@ mod servers;
 mod task;
 mod timeline;
 mod unwind;
+mod waits;
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
@@ -24,11 +27,12 @@ use rustc_hash::FxHashMap;
 
 use crate::import::spool::headers::{self, ProcessHeader};
 use crate::trace::Ns;
-pub use dump::{Dumper, Look};
+pub use dump::{Dumper, Look, Owner};
 use limits::{Limit, Limits};
 use pace::Pace;
 pub use process::LAG;
 use process::Process;
+pub use waits::Waker;
 
 /// How often it looks for new processes and threads.
 const ROLL_CALL: Duration = Duration::from_millis(50);

@@ -37,9 +37,9 @@ pub enum Status {
 pub struct Blocked {
     pub state: ThreadState,
     pub futex: Option<u64>,
-    /// A futex with a time limit.
-    pub is_timed: bool,
-    pub awaits_child: bool,
+    /// The system call, with zeros for arguments if the thread is in none.
+    pub number: c_long,
+    pub arguments: [u64; 6],
     pub stack_pointer: u64,
     pub instruction: u64,
 }
@@ -93,8 +93,8 @@ fn blocked(line: &str) -> Option<Blocked> {
     Some(Blocked {
         state: state_in(number, [values[0], values[1]]),
         futex,
-        is_timed: futex.is_some() && values.get(3).is_some_and(|&limit| limit != 0),
-        awaits_child: number == SYS_wait4 || number == SYS_waitid,
+        number,
+        arguments: values.first_chunk().copied().unwrap_or_default(),
         stack_pointer,
         instruction,
     })
@@ -149,8 +149,8 @@ mod tests {
         let wait = Blocked {
             state,
             futex,
-            is_timed: false,
-            awaits_child: false,
+            number: SYS_futex,
+            arguments: [0x99, 0, 0, 0, 0, 0],
             stack_pointer: 0x70,
             instruction: 0x40,
         };

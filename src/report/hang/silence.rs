@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 
 use super::Hang;
 use crate::hang::Verdict;
-use crate::report::{Page, each};
+use crate::report::{Page, Section, each};
 use crate::trace::{Awaiting, Ns, Silence, ThreadDump};
 use crate::units::{capitalised, count, duration};
 
@@ -19,6 +19,7 @@ pub fn verb(waits_for: Awaiting) -> &'static str {
         Awaiting::Thread => "waits for another thread",
         Awaiting::Process => "waits for another process",
         Awaiting::Io => "waits for input or output",
+        Awaiting::Outside => "waits for a signal, a file lock or the like",
         Awaiting::Time => "sleeps, or waits with a time limit",
         Awaiting::Nothing => "runs",
         Awaiting::Unknown => "cannot be looked into",
@@ -68,10 +69,7 @@ pub fn hang(silence: &Silence) -> Option<Hang> {
             "If these threads hold each other's locks, take the locks in one order everywhere."
         }
         (_, 1) => "Find the thread below that holds this lock, or that ended without releasing it.",
-        _ => {
-            "Find the thread or process below that should wake it, or that has ended. If it waits \
-             inside a framework, a kernel may still be running."
-        }
+        _ => "Find the thread or process below that should wake it, or that has ended.",
     };
     Some(Hang {
         stalled_for: silence.duration,
@@ -90,15 +88,33 @@ pub fn hang(silence: &Silence) -> Option<Hang> {
     })
 }
 
-/// Of a program that may only be idle, the libraries' threads are left to JSON.
+/// A silence that still lasts, and is not known to be a hang.
+pub struct Ongoing<'a>(pub &'a Silence);
+
+impl Section for Ongoing<'_> {
+    fn text(&self, page: &mut Page) {
+        page.heading(&format!("The program has been silent for {}", duration(self.0.duration)));
+        page.paragraph(
+            "It makes no CUDA call and does next to nothing else. That need not be a hang: time, the \
+             GPU or something outside the program may still wake it. It is left running.",
+        );
+        stacks(self.0, page);
+    }
+}
+
 pub fn text(silence: &Silence, page: &mut Page) {
     if !silence.is_hang {
         let time = duration(silence.duration);
         page.heading(&format!("The program had been idle for {time} when it was ended"));
     }
+    stacks(silence, page);
+}
+
+/// Of a program that may only be idle, the libraries' threads are left to JSON.
+fn stacks(silence: &Silence, page: &mut Page) {
     let groups = groups(silence);
     let is_shown = |(at, group): &(usize, &Vec<&ThreadDump>)| {
-        silence.is_hang || *at == 0 || group[0].site.is_some()
+        silence.is_hang || *at == 0 || group[0].site.is_some() || group[0].tid == group[0].pid
     };
     for (at, group) in groups.iter().enumerate().filter(is_shown) {
         let first = group[0];

@@ -90,6 +90,27 @@ fn a_flight_recorder_stays_small_and_gives_whole_snapshots() {
 }
 
 #[test]
+fn the_kept_window_ends_with_the_gpus_work_and_check_says_that_it_is_one() {
+    let lab = Lab::new();
+    let exit = "sleep=500 wait=1 ".repeat(6);
+    lab.run("--keep 1s", &format!("start train=200 {exit}")).expect_status(0);
+    let worked: i64 = lab.rows("SELECT max(end_ns) - min(start_ns) FROM ops")[0].parse().unwrap();
+    assert!((800_000_000..=1_000_000_000).contains(&worked), "{worked}");
+    let check = lab.sh("cuwhy check t.sqlite --deny host-function").expect_status(0);
+    assert_says(&check.stdout, "Only a window of a longer run was judged");
+}
+
+#[test]
+fn check_cannot_judge_a_run_that_the_size_limit_cut() {
+    let lab = Lab::new();
+    lab.run("--limit 4MiB", "start storm=1500").expect_status(0);
+    let check = |flags: &str| lab.sh(&format!("cuwhy check t.sqlite --deny host-function {flags}"));
+    assert_says(&check("").expect_status(2).stdout, "reached the size limit");
+    check("--allow-incomplete").expect_status(0);
+    assert_eq!(lab.report("t.sqlite")["quality"]["complete"], false);
+}
+
+#[test]
 fn a_slow_step_has_its_samples_wherever_it_falls_between_their_writes() {
     let lab = Lab::new();
     let steps = "train=170,150 ".to_owned() + &"train=45,20 ".repeat(4);

@@ -2,6 +2,7 @@
 
 mod crashes;
 mod long_runs;
+mod privacy;
 mod problems;
 mod processes;
 mod ranks;

@@ -89,3 +89,11 @@ fn two_runs_cannot_share_a_name_even_by_force() {
     first.signal(libc::SIGTERM);
     first.finish();
 }
+
+#[test]
+fn the_program_has_the_sigpipe_that_cuwhy_was_started_with() {
+    let (lab, run) = (Lab::new(), "cuwhy run -- sh -c 'kill -PIPE $$'");
+    lab.sh(run).expect_status(128 + libc::SIGPIPE);
+    lab.sh(&format!("trap '' PIPE; {run}")).expect_status(0);
+    lab.sh(&format!("trap '' PIPE; CUDA_INJECTION64_PATH=other.so {run}")).expect_status(0);
+}

@@ -25,6 +25,8 @@ fn a_deadlock_is_told_with_the_lines_of_both_parties() {
             ("opposite_orders", &[(lock, "feeder"), (lock, "party")][..]),
             ("forked_lock", &[("another process at", "loader"), (inherited, "worker")]),
             ("dead_producer", &[("another thread at", "consumer")]),
+            ("dead_worker", &[("another process at", "collector")]),
+            ("mutexes_in_opposite_orders", &[(lock, "mutex")]),
         ] {
             let lab = Lab::new();
             let line = command("--hang-after 0.6 --kill-on-host-hang", &python, scenario);
@@ -43,23 +45,49 @@ fn a_deadlock_is_told_with_the_lines_of_both_parties() {
 }
 
 #[test]
-fn an_idle_server_a_compilation_and_a_slow_checkpoint_are_not_hung() {
-    [
+fn a_program_that_something_can_wake_is_not_hung() {
+    let scenarios = [
         "idle_server",
         "idle_http_server",
         "timer",
         "compiling",
         "checkpoint",
         "checkpoint_under_two_locks",
-    ]
-    .par_iter()
-    .for_each(|scenario| {
-        let lab = Lab::new();
-        let line = command("--hang-after 0.8 --kill-on-host-hang", &pythons()[0], scenario);
-        let text = lab.sh(&line).expect_status(0).stderr;
-        assert!(!text.contains("No progress"), "{scenario}: {text}");
+        "file_lock",
+        "paused",
+        "alarm",
+        "stdin_reader",
+        "sleeping_child",
+    ];
+    let pythons = pythons();
+    let of_each_version = pythons.iter().map(|python| (python, "two_waiters_and_a_slow_holder"));
+    let runs = scenarios.into_iter().map(|it| (&pythons[0], it)).chain(of_each_version);
+    Vec::from_iter(runs).par_iter().for_each(|(python, scenario)| {
+        let (lab, line) =
+            (Lab::new(), command("--hang-after 0.8 --kill-on-host-hang", python, scenario));
+        let outside = "touch lock; (flock lock sleep 2.5; echo) |";
+        let text = lab.sh(&format!("{outside} {line}")).expect_status(0).stderr;
+        assert!(!text.contains("No progress"), "{python} {scenario}: {text}");
         assert!(lab.report("t.sqlite")["silence"].is_null(), "{scenario}");
     });
+}
+
+#[test]
+fn a_silence_without_proof_is_told_with_its_stacks_and_never_killed() {
+    for (flags, scenario, comment) in [
+        ("", "dead_producer_beside_heartbeat", "starved"),
+        ("", "long_kernel", "kernel"),
+        ("--hangs-only", "long_kernel", "kernel"),
+    ] {
+        let (lab, flags) = (Lab::new(), format!("--hang-after 0.5 --kill-on-host-hang {flags}"));
+        let mut run = lab.start(&command(&flags, &pythons()[0], scenario));
+        assert_says(&read_until(&mut run.stderr, &site(comment)), "has been silent for");
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        run.signal(libc::SIGTERM);
+        let rest = run.finish().expect_status(128 + libc::SIGTERM).stderr;
+        assert!(!rest.contains("has been silent"), "{rest}");
+        assert!(lab.report("t.sqlite")["hang"].is_null());
+    }
 }
 
 #[test]

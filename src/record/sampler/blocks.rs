@@ -1,0 +1,50 @@
+//! The operands that a Python frame keeps for its open `with` and `try` blocks. Those above them
+//! may be stale, since a running frame does not say where its operands end.
+
+use super::frames::Frames;
+use super::memory::{Memory, int};
+
+/// The address of the first operand, and how many there are.
+type Operands = (u64, u8);
+
+/// Python 3.10's frame lists its open blocks, each with the depth at which it began.
+pub fn by_block_stack(memory: Memory, frame: u64) -> Option<Operands> {
+    const OPERANDS: u64 = 64;
+    const COUNT: u64 = 104;
+    const BLOCKS: u64 = 112;
+    const BLOCK_SIZE: u64 = 12;
+    const DEPTH: u64 = 8;
+    let number = |at: u64| u8::try_from(int(&memory.up_to(frame + at, 4), 0)?).ok();
+    let innermost = u64::from(number(COUNT)?.checked_sub(1)?);
+    Some((memory.word(frame + OPERANDS)?, number(BLOCKS + innermost * BLOCK_SIZE + DEPTH)?))
+}
+
+/// From 3.11 on, the code has a table of the depth that each instruction's handler restores.
+pub fn by_exception_table(
+    frames: &Frames,
+    frame: u64,
+    code: u64,
+    instruction: u64,
+) -> Option<Operands> {
+    const TABLE: u64 = 24;
+    let (memory, layout) = (frames.memory, frames.layout);
+    let body = code.checked_add(layout.header as u64)?;
+    let unit = instruction.checked_sub(body + layout.code_instructions as u64)? / 2;
+    let depth = depth_at(&frames.table(memory.word(body + TABLE)?)?, unit)?;
+    // The variables come before the operands, and their count follows the first line.
+    let variables = int(&memory.up_to(body + layout.code_first_line as u64 + 4, 4), 0)?;
+    let first_variable = if layout.minor < 14 { 72 } else { 80 };
+    Some((frame + first_variable + 8 * u64::try_from(variables).ok()?, depth))
+}
+
+/// An entry is a start, a length, a handler, and twice the depth. Each number is in groups of six
+/// bits, the highest first.
+fn depth_at(table: &[u8], unit: u64) -> Option<u8> {
+    const GOES_ON: u8 = 64;
+    let number =
+        |bytes: &[u8]| bytes.iter().fold(0, |sum: u64, byte| sum << 6 | u64::from(byte & 63));
+    let numbers = Vec::from_iter(table.split_inclusive(|byte| byte & GOES_ON == 0).map(number));
+    let covers =
+        |&&[start, length, ..]: &&[u64; 4]| unit.checked_sub(start).is_some_and(|it| it < length);
+    (numbers.as_chunks().0.iter().find(covers)?[3] / 2).try_into().ok()
+}
