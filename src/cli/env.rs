@@ -2,7 +2,7 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
-use std::process::ExitCode;
+use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result};
 
@@ -38,7 +38,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let shown = args.spool.display();
     let failure = || format!("cannot record into {shown}");
     let spool = Spool::open(&args.spool).with_context(failure)?;
-    let variables = spool.variables(&args.tracing.options(&[]))?;
+    // It is never run: the changes to its environment are what is printed.
+    let mut program = Command::new("program");
+    spool.inject(&mut program, &args.tracing.options(&[]))?;
     if !headers::process_files(spool.folder())?.is_empty() {
         output::note(&format!("{shown} already holds a recording; new processes will join it"));
     }
@@ -46,10 +48,12 @@ pub fn run(args: Args) -> Result<ExitCode> {
         spool.describe(&Supervision::default()).with_context(failure)?;
     }
     output::print(|out| {
-        variables.iter().try_for_each(|(name, value)| {
-            out.write_all(
-                &[b"export ", name.as_bytes(), b"=", &quoted(value.as_bytes()), b"\n"].concat(),
-            )
+        program.get_envs().try_for_each(|(name, value)| {
+            let name = name.as_bytes();
+            out.write_all(&match value {
+                Some(value) => [b"export ", name, b"=", &quoted(value.as_bytes()), b"\n"].concat(),
+                None => [b"unset ", name, b"\n"].concat(),
+            })
         })
     })?;
     Ok(ExitCode::SUCCESS)

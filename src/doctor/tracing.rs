@@ -28,9 +28,8 @@ fn trace(mut program: Command, cupti: Option<&Path>) -> Result<String> {
     let folder =
         crate::scratch::guard(|| tempfile::Builder::new().prefix("cuwhy-doctor-").tempdir())?;
     let spool = Spool::open(folder.path())?;
-    program.envs(
-        spool.variables(&Options { cupti: cupti.map(Path::to_owned), ..Options::default() })?,
-    );
+    let options = Options { cupti: cupti.map(Path::to_owned), ..Options::default() };
+    spool.inject(&mut program, &options)?;
     let (_, status) = output_within(program, LIMIT)?;
     match status {
         None => bail!("the traced test program did not end"),

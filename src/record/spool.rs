@@ -1,10 +1,12 @@
 //! A spool as its supervisor sees it: a private folder with the library in it.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use anyhow::{Context, Result, bail, ensure};
 use rustix::fs::{FlockOperation, StatVfsMountFlags, flock, fstatvfs};
@@ -100,7 +102,30 @@ impl Spool {
         &self.folder
     }
 
-    /// What to add to a program's environment.
+    /// Makes `command` record here, with these options and no inherited ones.
+    pub fn inject(&self, command: &mut Command, options: &Options) -> Result<()> {
+        Self::eject(command);
+        command.envs(self.variables(options)?);
+        Ok(())
+    }
+
+    /// Takes `command` out of any recording that this process's own environment belongs to, as
+    /// after `cuwhy env` or under another `cuwhy run`. Other tools' libraries stay.
+    pub fn eject(command: &mut Command) {
+        for name in variables::ALL {
+            let is_library = [variables::CUDA_INJECTION, variables::NVTX_INJECTION].contains(&name);
+            if std::env::var_os(name).is_some_and(|value| !is_library || is_tracer(&value)) {
+                command.env_remove(name);
+            }
+        }
+        match other_preloads() {
+            others if others == std::env::var_os(PRELOAD) => {}
+            Some(others) => _ = command.env(PRELOAD, others),
+            None => _ = command.env_remove(PRELOAD),
+        }
+    }
+
+    /// What steers the library.
     pub fn variables(&self, options: &Options) -> Result<Vec<(&'static str, OsString)>> {
         let cupti = options.cupti.as_deref().map(find_cupti).transpose()?;
         let number = |number: Option<i64>| number.map(|number| number.to_string().into());
@@ -161,8 +186,23 @@ impl Spool {
 /// later tool.
 pub fn preloads(library: &Path) -> Option<OsString> {
     let is_split = library.as_os_str().as_encoded_bytes().iter().any(|byte| b" :".contains(byte));
-    let libraries = [Some(library.into()), std::env::var_os(PRELOAD)];
+    let libraries = [Some(library.into()), other_preloads()];
     (!is_split).then(|| Vec::from_iter(libraries.into_iter().flatten()).join(":".as_ref()))
+}
+
+/// The inherited value of `PRELOAD`, without another recording's tracer.
+fn other_preloads() -> Option<OsString> {
+    let inherited = std::env::var_os(PRELOAD)?;
+    let libraries = inherited.as_bytes().split(|byte| b" :".contains(byte)).map(OsStr::from_bytes);
+    if !libraries.clone().any(is_tracer) {
+        return Some(inherited);
+    }
+    let others = Vec::from_iter(libraries.filter(|it| !it.is_empty() && !is_tracer(it)));
+    (!others.is_empty()).then(|| others.join(":".as_ref()))
+}
+
+fn is_tracer(library: &OsStr) -> bool {
+    Path::new(library).ends_with(variables::LIBRARY_NAME)
 }
 
 /// The Python environment that holds this program and NVIDIA's wheels, as after `pipx install`.

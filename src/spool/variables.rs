@@ -18,6 +18,24 @@ pub const STARTED_NS: &str = "CUWHY_STARTED_NS";
 /// The abstract socket at which `cuwhy run` hears of processes that can write nothing.
 pub const MAILBOX: &str = "CUWHY_MAILBOX";
 
+/// Every variable above. A new recording inherits none of them.
+#[allow(dead_code, reason = "only the CLI starts programs")]
+pub const ALL: [&str; 13] = [
+    CUDA_INJECTION,
+    NVTX_INJECTION,
+    SPOOL,
+    CUPTI,
+    PREFIX,
+    DELAY_NS,
+    DURATION_NS,
+    WAIT_FOR_START,
+    HANGS_ONLY,
+    LIMIT_BYTES,
+    RING,
+    STARTED_NS,
+    MAILBOX,
+];
+
 /// The library's name in the spool that it belongs to.
 pub const LIBRARY_NAME: &str = "libcuwhy-inject.so";
 /// Beside a library that lies elsewhere, a link to its spool.

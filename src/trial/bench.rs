@@ -132,6 +132,7 @@ impl<'a> Bench<'a> {
         let logs = tempfile::tempdir_in(&self.folder)?;
         fs::write(logs.path().join(trial::PLAN), plan.to_text())?;
         let mut command = Command::new(&self.request.command[0]);
+        record::Spool::eject(&mut command);
         command.args(&self.request.command[1..]).envs(settings.iter().copied());
         command.env(record::PRELOAD, &self.preloads);
         let ending = self.execute(command.env(trial::FOLDER, logs.path()), limit)?;

@@ -73,7 +73,7 @@ impl<'a> Live<'a> {
         }
         let limit = spool.limit(&self.options);
         self.options.limit = Some(limit);
-        command.envs(spool.variables(&self.options)?);
+        spool.inject(&mut command, &self.options)?;
         let watch = Watch {
             hang_after: args.hang_after,
             kill_on_hang: args.kill_on_hang || args.kill_on_host_hang,

@@ -1,6 +1,7 @@
 //! `cuwhy run` and `cuwhy env` with the real injected library, on the stand-ins in tests/standin.
 
 mod crashes;
+mod inheritance;
 mod long_runs;
 mod problems;
 mod processes;
