@@ -4,7 +4,7 @@ from typing import Any
 
 from ._recording import record
 from ._results import Report
-from ._tracer import obstacle, tracer
+from ._tracer import is_torch_profiling, obstacle, tracer
 
 
 def load_ipython_extension(shell: Any) -> None:
@@ -17,5 +17,5 @@ def load_ipython_extension(shell: Any) -> None:
         return run.report if result.success else None
 
     shell.register_magic_function(cuwhy, "cell")
-    if not obstacle():
+    if not obstacle() and not is_torch_profiling():
         tracer()

@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes
+import itertools
 import json
 import os
 import subprocess
@@ -13,67 +14,124 @@ from typing import Any
 from ._binary import Error, binary
 
 DRIVER = "libcuda.so.1"
-INJECTION = "CUDA_INJECTION64_PATH"
+CUDA_INJECTION = "CUDA_INJECTION64_PATH"
+NVTX_INJECTION = "NVTX_INJECTION64_PATH"
+#: The folder through which this package loads the tracer, which is then dormant in child processes.
+HOSTED = "cuwhy-python"
 PR_SET_PTRACER = 0x59616D61
 
 
-def loaded_driver() -> ctypes.CDLL | None:
-    try:
-        return ctypes.CDLL(DRIVER, os.RTLD_NOLOAD)
-    except OSError:
-        return None
-
-
 def has_cuda_started() -> bool:
-    driver = loaded_driver()
-    return driver is not None and driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
+    try:
+        driver = ctypes.CDLL(DRIVER, os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return not driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int()))
 
 
 def obstacle() -> str | None:
-    """Why this process cannot be recorded."""
+    """Why this process can never be recorded."""
     if sys.platform != "linux":
         return "recording needs Linux"
-    if INJECTION in os.environ and "CUWHY_WATCHED_PID" not in os.environ:
+    injected = os.environ.get(CUDA_INJECTION)
+    if injected and Path(injected).parent.name != HOSTED:
         return "`cuwhy run` or another profiler traces this process already; start it without that"
     return None
 
 
-class Tracer:
-    """A helper process owns the spool, samples this process's threads, and writes the traces."""
+def is_torch_profiling() -> bool:
+    """Newer versions of torch.profiler use CUPTI without subscribing to it, so CUPTI cannot tell."""
+    try:
+        return bool(sys.modules["torch"]._C._autograd._profiler_type().name == "KINETO")
+    except (KeyError, AttributeError):
+        return False
+
+
+class Helper:
+    """`cuwhy watch`: a process that owns the spool, samples this process's threads, and writes the traces."""
 
     def __init__(self) -> None:
-        self.is_late = has_cuda_started()
         pipe = subprocess.PIPE
         # In a session of its own, it outlives the Ctrl-C that interrupts a block.
-        self._helper = subprocess.Popen([binary(), "watch"], stdin=pipe, stdout=pipe, start_new_session=True)
-        atexit.register(self._close, os.getpid())
-        variables = self._answer()
-        ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(self._helper.pid), 0, 0, 0)
-        os.environ.update(variables, CUWHY_WATCHED_PID=str(os.getpid()))
-        self._library = ctypes.CDLL(variables[INJECTION])
-        if self.is_late:
-            self._library.InitializeInjection()
+        self._process = subprocess.Popen(
+            [binary(), "watch"], bufsize=0, stdin=pipe, stdout=pipe, start_new_session=True
+        )
+        assert self._process.stdin and self._process.stdout
+        self._requests, self._answers = self._process.stdin, self._process.stdout
+        self._numbers = itertools.count(1)
+        atexit.register(self._close)
+        os.register_at_fork(after_in_child=self._disown)
+        ctypes.CDLL(None).prctl(PR_SET_PTRACER, ctypes.c_ulong(self._process.pid), 0, 0, 0)
+        self.greeting = self._answer(0)
 
-    def _answer(self) -> Any:
-        assert self._helper.stdout is not None
-        answer = json.loads(self._helper.stdout.readline() or '{"Err": "cuwhy\'s helper process has ended"}')
-        if "Err" in answer:
-            raise Error(answer["Err"])
-        return answer["Ok"]
+    def ask(self, request: object) -> None:
+        number = next(self._numbers)
+        try:
+            self._requests.write(json.dumps([number, request]).encode() + b"\n")
+        except BrokenPipeError:
+            pass  # The missing answer says so.
+        self._answer(number)
 
-    def _close(self, owner: int) -> None:
-        if os.getpid() == owner:
-            self._helper.terminate()
-            self._helper.communicate()
+    def _answer(self, number: int) -> Any:
+        # An interrupt leaves an earlier answer, or the end of one, unread.
+        for line in self._answers:
+            if line.startswith(b"[%d," % number):
+                answer = json.loads(line)[1]
+                if "Err" in answer:
+                    raise Error(answer["Err"])
+                return answer["Ok"]
+        raise Error("cuwhy's helper process has ended")
 
-    def set_recording(self, is_on: bool) -> None:
-        self._library.CuwhyRecord(is_on)
+    def _close(self) -> None:
+        self._process.terminate()
+        self._process.wait()
+        self._disown()
+
+    def _disown(self) -> None:
+        """A forked child must neither end the helper nor keep it alive."""
+        atexit.unregister(self._close)
+        self._requests.close()
+        self._answers.close()
+        # In a child this finds no process to wait for, which spares it Popen's warning at exit.
+        self._process.poll()
+
+
+class Tracer:
+    """The library in this process, with its helper."""
+
+    def __init__(self) -> None:
+        self._helper = Helper()
+        greeting = self._helper.greeting
+        self.folder: str = greeting["folder"]
+        self.is_late = has_cuda_started()
+        self._library = ctypes.CDLL(greeting["library"])
+        self._library.CuwhyJoin.restype = ctypes.c_char_p
+        variables = "".join(f"{name}={value}\0" for name, value in greeting["variables"].items()).encode()
+        self._library.CuwhyAdopt(variables, ctypes.c_size_t(len(variables)), self.is_late)
+        # Only C code reads these two, so they stay out of `os.environ`. The driver reads its one as
+        # it starts. Each library's copy of NVTX reads the other when it is first used, at any time.
+        os.putenv(NVTX_INJECTION, greeting["library"])
+        if not self.is_late:
+            os.putenv(CUDA_INJECTION, greeting["library"])
+
+    def prepare(self) -> None:
+        """Raises if it is known already that a block would not be recorded."""
+        # The helper may still be saving an interrupted block, after which it clears the spool.
+        self._helper.ask(None)
+        if has_cuda_started() and (refusal := self._library.CuwhyJoin()):
+            raise Error(refusal.decode(errors="replace"))
+
+    def start(self) -> None:
+        self._library.CuwhyRecord(True)
+
+    def stop(self) -> None:
+        """Waits for the GPU first."""
+        self._library.CuwhyRecord(False)
+        if has_cuda_started():
+            os.unsetenv(CUDA_INJECTION)
 
     def save(self, start_ns: int, end_ns: int, path: Path) -> None:
-        assert self._helper.stdin is not None
-        self._helper.stdin.write(json.dumps([os.getpid(), start_ns, end_ns, str(path)]).encode() + b"\n")
-        self._helper.stdin.flush()
-        self._answer()
+        self._helper.ask([os.getpid(), start_ns, end_ns, str(path)])
 
 
 @cache
@@ -84,4 +142,6 @@ def _tracer_of(pid: int) -> Tracer:
 def tracer() -> Tracer:
     if reason := obstacle():
         raise Error(reason)
+    if is_torch_profiling():
+        raise Error("torch.profiler is active, and CUPTI serves one profiler at a time; record outside it")
     return _tracer_of(os.getpid())

@@ -1,56 +1,81 @@
 //! `cuwhy watch`, the Python package's helper. It is no part of the public interface.
 //!
-//! It prints the variables that load the tracer, and then writes a trace for each line of its
-//! input. Every answer is a line of JSON.
+//! It prints how to load the tracer, and then answers each line of its input. Every line is JSON,
+//! and an answer begins with the number of its request, since the package may have stopped waiting
+//! for an earlier one.
 
+use std::collections::BTreeMap;
+use std::fs::{self, Permissions};
 use std::io::{BufRead, Write};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
+use tempfile::TempDir;
 
 use crate::import::spool::{self, Supervision, headers};
 use crate::record::{Options, Reaper, Sampler, Spool};
+use crate::spool::variables;
 use crate::trace::{Interval, Ns};
 use crate::{scratch, store};
 
+/// The first answer, whose number is 0.
+#[derive(Serialize)]
+struct Greeting {
+    library: PathBuf,
+    /// For the library, and not for the environment.
+    variables: BTreeMap<&'static str, String>,
+    /// It is the owner's alone and ends with this process, so temporary traces go there too.
+    folder: PathBuf,
+}
+
+/// Its number, and a block that has ended. Without one, a block is about to begin.
+type Request = (u64, Option<Block>);
+
 /// The process, the start and the end in Unix time, and the file to write.
-type Request = (u32, Ns, Ns, PathBuf);
+type Block = (u32, Ns, Ns, PathBuf);
 
 pub fn run() -> Result<ExitCode> {
-    let opened = (|| {
-        // A forked child of the program holds the input open, so the end may come as a signal.
-        let folder = scratch::guard(|| {
-            tempfile::Builder::new().prefix("cuwhy-").suffix(".spool").tempdir()
-        })?;
-        let spool = Spool::open(folder.path())?;
-        let variables =
-            spool.variables(&Options { hangs_only: true, has_ring: true, ..Options::default() })?;
-        let variables = variables.into_iter().map(|(name, value)| {
-            Ok((name, value.into_string().ok().context("TMPDIR is not UTF-8")?))
-        });
-        anyhow::Ok((folder, variables.collect::<Result<indexmap::IndexMap<_, _>>>()?))
-    })();
-    let (folder, variables) = match opened {
+    let (folder, greeting) = match open() {
         Ok(opened) => opened,
-        Err(error) => return answer(Err::<(), _>(error)).map(|()| ExitCode::from(2)),
+        Err(error) => return answer(0, Err::<(), _>(error)).map(|()| ExitCode::from(2)),
     };
     let (sampler, mut reaper) = (Sampler::start(folder.path()), Reaper::default());
-    answer(Ok(variables))?;
+    answer(0, Ok(greeting))?;
     for line in std::io::stdin().lock().lines().map_while(Result::ok) {
-        let headers = headers::read(folder.path());
-        answer(headers.and_then(|headers| {
-            let saved = save(&headers, serde_json::from_str(&line)?);
+        let (number, block): Request = serde_json::from_str(&line)?;
+        let outcome = headers::read(folder.path()).and_then(|headers| {
+            let saved = block.map_or(Ok(()), |block| save(&headers, block));
             reaper.reap(&headers, Ns::MAX, 0);
             saved
-        }))?;
+        });
+        answer(number, outcome)?;
     }
     sampler.finish();
     Ok(ExitCode::SUCCESS)
 }
 
-fn save(headers: &[headers::ProcessHeader], (pid, start, end, file): Request) -> Result<()> {
+fn open() -> Result<(TempDir, Greeting)> {
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("cuwhy-").suffix(".spool").permissions(Permissions::from_mode(0o700));
+    let folder = scratch::guard(|| builder.tempdir())?;
+    let spool = Spool::open(folder.path())?;
+    let options = Options { hangs_only: true, has_ring: true, ..Options::default() };
+    let texts = spool
+        .variables(&options)?
+        .into_iter()
+        .map(|(name, value)| Ok((name, value.into_string().ok().context("TMPDIR is not UTF-8")?)));
+    let texts: BTreeMap<_, _> = texts.collect::<Result<_>>()?;
+    let hosted = spool.folder().join(variables::HOSTED);
+    let library = hosted.join(variables::LIBRARY_NAME);
+    fs::create_dir(hosted)?;
+    symlink(&texts[variables::CUDA_INJECTION], &library)?;
+    Ok((folder, Greeting { library, variables: texts, folder: spool.folder().into() }))
+}
+
+fn save(headers: &[headers::ProcessHeader], (pid, start, end, file): Block) -> Result<()> {
     const NO_CUDA: &str = "the block made no CUDA call";
     let own = headers.iter().rfind(|it| it.pid() == pid && it.used_cuda()).context(NO_CUDA)?;
     let window = Interval::new(own.on_clock(start), own.on_clock(end));
@@ -63,7 +88,7 @@ fn save(headers: &[headers::ProcessHeader], (pid, start, end, file): Request) ->
     store::write(&trace, &file, false)
 }
 
-fn answer(outcome: Result<impl Serialize>) -> Result<()> {
-    let line = serde_json::to_string(&outcome.map_err(|error| format!("{error:#}")))?;
+fn answer(number: u64, outcome: Result<impl Serialize>) -> Result<()> {
+    let line = serde_json::to_string(&(number, outcome.map_err(|error| format!("{error:#}"))))?;
     Ok(writeln!(std::io::stdout(), "{line}")?)
 }

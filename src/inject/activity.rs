@@ -71,7 +71,7 @@ impl Decoder {
     /// Possible only between the driver's start and the first context, and not on every platform.
     /// It stays on from then on.
     pub fn follow_migrations(&self, tracer: &Tracer, cupti: &Cupti) {
-        if tracer.settings.hangs_only || self.follows_migrations.swap(true, Relaxed) {
+        if !tracer.settings.wants_migrations || self.follows_migrations.swap(true, Relaxed) {
             return;
         }
         let configured = cupti.configure_migrations(&[

@@ -21,7 +21,7 @@ macro_rules! ask {
     }};
 }
 
-fn driver() -> Option<*mut c_void> {
+pub fn driver() -> Option<*mut c_void> {
     // SAFETY: a C string; the driver is only looked up, never loaded.
     let driver =
         unsafe { sys::dlopen(c"libcuda.so.1".as_ptr(), sys::RTLD_LAZY | sys::RTLD_NOLOAD) };

@@ -108,7 +108,7 @@ fn other_folders() -> Vec<PathBuf> {
         .chain(children(Path::new("/usr/local"), "cuda-"));
     let prefixes = active_prefixes()
         .chain(prefixes_of("python3"))
-        .chain(var_os(crate::variables::PREFIX).map(PathBuf::from))
+        .chain(crate::settings::variable(crate::variables::PREFIX).map(PathBuf::from))
         .chain(var_os("HOME").map(|home| Path::new(&home).join(".local")))
         .chain([PathBuf::from("/usr/local")]);
     toolkits

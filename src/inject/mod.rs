@@ -13,6 +13,7 @@ mod background;
 mod buffers;
 mod calls;
 mod clock;
+mod contexts;
 mod cupti;
 mod devices;
 mod exchanges;
@@ -20,6 +21,7 @@ mod exchanges;
 mod format;
 mod functions;
 mod handles;
+mod host;
 mod locate;
 mod modules;
 mod mpi;
@@ -39,7 +41,7 @@ mod unwind;
 #[path = "../spool/variables.rs"]
 mod variables;
 
-use std::ffi::c_int;
+use std::ffi::{CString, c_char, c_int};
 
 use cupti_sys::{NvtxGetExportTableFunc_t, nvtxExtModuleInfo_t};
 use sys::guarded;
@@ -47,28 +49,54 @@ use sys::guarded;
 /// Called by the CUDA driver as it starts.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjection() -> c_int {
-    guarded(session::start);
+    unless_dormant(session::start);
     1
 }
 
-/// Called by the Python package around a block. It returns once that has taken effect.
+/// Called by the Python package first of all.
+///
+/// # Safety
+/// `variables` points to `length` bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn CuwhyAdopt(variables: *const u8, length: usize, is_late: c_int) {
+    // SAFETY: the caller's promise.
+    guarded(|| host::adopt(unsafe { std::slice::from_raw_parts(variables, length) }, is_late != 0));
+}
+
+/// Called by the Python package before a block, if CUDA has started. It gives null, or the reason
+/// why nothing can be recorded, which is never freed.
+#[unsafe(no_mangle)]
+extern "C" fn CuwhyJoin() -> *const c_char {
+    let reason = guarded(|| CString::new(session::join().err()?).ok());
+    reason.map_or(std::ptr::null(), |reason| reason.into_raw())
+}
+
+/// Called by the Python package around a block. It returns once that has taken effect, and at the
+/// end once the GPU has finished.
 #[unsafe(no_mangle)]
 extern "C" fn CuwhyRecord(is_on: c_int) {
+    if is_on == 0 {
+        guarded(contexts::wait_for_all);
+    }
     guarded(|| tracer::obtain().map(|tracer| background::order_recording(tracer, is_on != 0)));
 }
 
 /// Called by each copy of NVTX in the process, perhaps before CUDA starts.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjectionNvtx2(exports: NvtxGetExportTableFunc_t) -> c_int {
-    guarded(|| nvtx::hook(exports));
+    unless_dormant(|| nvtx::hook(exports));
     1
 }
 
 /// Likewise, for each of its extensions that is used.
 #[unsafe(no_mangle)]
 extern "C" fn InitializeInjectionNvtxExtension(extension: Option<&nvtxExtModuleInfo_t>) -> c_int {
-    guarded(|| extension.map(nvtx::payloads::hook));
+    unless_dormant(|| extension.map(nvtx::payloads::hook));
     1
+}
+
+fn unless_dormant<T>(body: impl FnOnce() -> T) {
+    guarded(|| (!host::is_dormant()).then(body));
 }
 
 #[used]
@@ -95,6 +123,6 @@ extern "C" fn on_load() {
 /// AddressSanitizer refuses to start behind a preloaded library, although this one replaces none
 /// of its functions. A program's own definition comes first.
 #[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const std::ffi::c_char {
+extern "C" fn __asan_default_options() -> *const c_char {
     c"verify_asan_link_order=0".as_ptr()
 }

@@ -1,7 +1,7 @@
 //! The tracer's hold on CUPTI, from the start of CUDA on.
 
 use std::path::Path;
-use std::sync::Mutex;
+use std::sync::{Mutex, OnceLock};
 
 use cupti_sys::*;
 
@@ -12,6 +12,9 @@ use crate::functions::{Function, Functions};
 use crate::sys::lock;
 use crate::tracer::{self, Tracer};
 use crate::{activity, buffers, calls, handles, locate, untraced};
+
+/// Why there was no session when CUDA started.
+static REFUSAL: OnceLock<String> = OnceLock::new();
 
 pub struct Session {
     pub cupti: Cupti,
@@ -54,7 +57,7 @@ pub fn start() {
         is_first = true;
         tracer.record_environment();
         let session = Session::open(tracer).inspect_err(|reason| {
-            tracer.note(reason);
+            tracer.note(REFUSAL.get_or_init(|| reason.clone()));
             tracer.set_recording(false);
             tracer.spool.set(header::REFUSED, tracer.spool.now());
         });
@@ -63,6 +66,17 @@ pub fn start() {
     if let Some(session) = session.as_ref().filter(|_| is_first) {
         session.begin(tracer);
     }
+}
+
+/// For a process in which CUDA has started, with or without the tracer: says why it cannot be
+/// recorded. Unlike `start`, it leaves no mark if it fails, and so can be tried again.
+pub fn join() -> Result<(), String> {
+    let tracer = tracer::obtain().ok_or("the tracer cannot write in its temporary folder")?;
+    if tracer.session.get().is_none() && tracer.session.set(Some(Session::open(tracer)?)).is_ok() {
+        tracer.record_environment();
+        current().inspect(|(tracer, session)| session.begin(tracer));
+    }
+    REFUSAL.get().cloned().map_or(Ok(()), Err)
 }
 
 impl Session {

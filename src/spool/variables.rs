@@ -38,6 +38,8 @@ pub const ALL: [&str; 13] = [
 
 /// The library's name in the spool that it belongs to.
 pub const LIBRARY_NAME: &str = "libcuwhy-inject.so";
+/// The folder through which the Python package loads the library. No other process is traced by it.
+pub const HOSTED: &str = "cuwhy-python";
 /// Beside a library that lies elsewhere, a link to its spool.
 pub const SPOOL_LINK: &str = "spool";
 

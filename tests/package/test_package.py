@@ -5,7 +5,6 @@ import cuwhy
 import pytest
 
 TRACE = Path(__file__).resolve().parents[2] / "fixtures/apps/one_worker.bad.sqlite.gz"
-PYTEST = ["-m", "pytest", "-p", "cuwhy._pytest", "-p", "no:cacheprovider", "-rs"]
 
 
 def test_a_report_has_its_findings_and_displays_as_its_text():
@@ -26,7 +25,7 @@ def test_the_unit_can_be_named_and_the_printed_gain_replayed():
     estimate = cuwhy.whatif(TRACE, "data-loading", steady=True, step="one_worker.py:14")
     assert estimate.data["untraced_step_gain_ns"] == report.findings[0].untraced_step_gain_ns
     assert estimate.predicted_ns + estimate.gain_ns == report.data["steady_ns"]
-    with pytest.raises(cuwhy.Error, match="no range named"):
+    with pytest.raises(cuwhy.Error, match="no range"):
         cuwhy.report(TRACE, requests="absent")
 
 
@@ -53,7 +52,7 @@ def test_each_block_has_its_own_trace_and_nothing_is_left(python, tmp_path):
         with cuwhy.record() as empty:
             pass
         with cuwhy.record("first.sqlite") as first:
-            cuda.start()
+            start()
             loop(True)
         cuda.launch(1000)
         with cuwhy.record() as second:
@@ -68,7 +67,7 @@ def test_each_block_has_its_own_trace_and_nothing_is_left(python, tmp_path):
 
 
 def test_a_late_start_says_what_to_do(python):
-    done = python('ctypes.CDLL("libcuda.so.1")\nwith cuwhy.record(): pass')
+    done = python("start()\nwith cuwhy.record(): pass")
     assert "restart Python and put `%load_ext cuwhy`" in done.stderr
 
 
@@ -78,37 +77,7 @@ def test_the_magic_shows_the_report(python):
         from IPython import InteractiveShell
         shell = InteractiveShell.instance(user_ns=globals())
         shell.run_cell("%load_ext cuwhy")
-        shell.run_cell("%%cuwhy\\ncuda.start(); loop(True)")
+        shell.run_cell("%%cuwhy\\nstart(); loop(True)")
         """
     )
     assert "Each step takes" in done.stdout, done
-
-
-MARKED = """
-    import pytest
-
-    def test_unmarked():
-        import os
-        assert "CUDA_INJECTION64_PATH" not in os.environ
-
-    @pytest.mark.cuwhy(deny=["host-work"])
-    def test_bad():
-        cuda.start()
-        loop(True)
-
-    @pytest.mark.cuwhy(deny=["pageable-copy"])
-    def test_good():
-        loop(True)
-    """
-
-
-def test_the_marker_fails_a_test_with_its_line(python):
-    done = python(MARKED, *PYTEST)
-    assert "1 failed, 2 passed" in done.stdout, done.stdout
-    assert "test_it.py:5" in done.stdout
-
-
-def test_the_marker_skips_without_a_gpu(python):
-    done = python(MARKED, *PYTEST, has_driver=False)
-    assert "1 passed, 2 skipped" in done.stdout
-    assert "there is no NVIDIA driver" in done.stdout

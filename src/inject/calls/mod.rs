@@ -21,7 +21,7 @@ use crate::session::{self, Session};
 use crate::spool::Place;
 use crate::thread::{self, Thread};
 use crate::tracer::Tracer;
-use crate::{devices, stacks, sys};
+use crate::{contexts, devices, stacks, sys};
 
 const SLOW_MINOR_CALL_NS: u64 = 50_000;
 
@@ -135,6 +135,7 @@ fn on_notice(
             session.handles.invalidate();
             // SAFETY: this is what CUPTI passes for resources.
             let handle = unsafe { (*data.cast::<CUpti_ResourceData>()).context } as usize;
+            contexts::note_ending(handle);
             let Some(context) = session.handles.context(handle) else { return };
             thread::with(tracer, |thread| thread.calls.note_end_of(context));
         }
@@ -340,6 +341,13 @@ impl Callback<'_> {
         let status = self.status();
         if self.function.role == Role::Work && self.function.reader.is_some() {
             uploads::follow_captures(self.name(), status);
+        }
+        if self.function.role == Role::CreateContext
+            && status == 0
+            && self.name().starts_with(b"cuCtxCreate")
+        {
+            // SAFETY: as just checked.
+            unsafe { contexts::note_created(self.data) };
         }
         let needs_record = match (&open.record, open.question) {
             (Record::Merged, Some(question)) => {
