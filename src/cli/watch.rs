@@ -5,9 +5,9 @@
 //! for an earlier one.
 
 use std::collections::BTreeMap;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io::{BufRead, Write};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -58,9 +58,7 @@ pub fn run() -> Result<ExitCode> {
 }
 
 fn open() -> Result<(TempDir, Greeting)> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix("cuwhy-").suffix(".spool").permissions(Permissions::from_mode(0o700));
-    let folder = scratch::guard(|| builder.tempdir())?;
+    let folder = scratch::guard(|| scratch::private("cuwhy-").suffix(".spool").tempdir())?;
     let spool = Spool::open(folder.path())?;
     let options = Options { hangs_only: true, has_ring: true, ..Options::default() };
     let texts = spool
