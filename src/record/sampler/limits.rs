@@ -8,6 +8,7 @@ pub enum Limit {
     Hidden,
     NoMemory,
     NoPerf,
+    NoSchedule,
     TooManyThreads,
     Unwritten,
     Stopped,
@@ -46,6 +47,10 @@ impl Limit {
                 "Host samples lack the native functions of running threads, because perf events \
                  were refused. They take kernel.perf_event_paranoid of at most 2, and in a \
                  container --cap-add PERFMON."
+            }
+            Self::NoSchedule => {
+                "Host samples cannot tell a thread that runs from one that waits for a core, because \
+                 this kernel has no /proc/PID/schedstat."
             }
             Self::TooManyThreads => {
                 "Too many threads use CUDA for all to be sampled. Give each process a cuwhy run \

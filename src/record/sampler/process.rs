@@ -126,6 +126,9 @@ impl Process {
                     if !(task.sees_calls && memory.is_readable()) && task.status().is_ok() {
                         common.limits.add(Limit::NoMemory);
                     }
+                    if task.schedule().is_none() && task.status().is_ok() {
+                        common.limits.add(Limit::NoSchedule);
+                    }
                     place.insert(Thread::new(task));
                 }
             }
