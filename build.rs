@@ -1,13 +1,18 @@
 //! Compiles the tracer and the interposer, which the binary embeds: `cargo install` installs only
 //! executables. Cargo resolves no dependencies for them, so they use std and cupti-sys alone.
 
+#[path = "src/interpose/list.rs"]
+mod list;
+
 use std::env::{var, var_os};
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for source in ["src/inject", "src/interpose", "src/spool", cupti_sys::SOURCE_DIR] {
+    for source in
+        ["src/inject", "src/interpose", "src/spool", "src/trace/api.rs", cupti_sys::SOURCE_DIR]
+    {
         println!("cargo::rerun-if-changed={source}");
     }
     if var("CARGO_CFG_TARGET_OS")? != "linux" {
@@ -17,6 +22,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let bindings = out.join("libcupti_sys.rlib");
     let source = Path::new(cupti_sys::SOURCE_DIR).join("lib.rs");
     run(rustc("cupti_sys", "rlib", &source, &bindings)?)?;
+
+    let declarations = std::fs::read_to_string(source.with_file_name("bindings.rs"))?;
+    std::fs::write(out.join("functions.rs"), list::source(&declarations))?;
 
     for name in ["inject", "interpose"] {
         let (source, library) = (format!("src/{name}/mod.rs"), out.join(format!("{name}.so")));

@@ -1,5 +1,10 @@
 //! A call that the program makes, and what its arguments mean.
 
+use cupti_sys::{
+    CU_MEMCPY_OPERAND_TYPE_POINTER, CU_MEMORYTYPE_HOST, CU_MEMORYTYPE_UNIFIED, CUDA_MEMCPY2D,
+    CUDA_MEMCPY3D, CUDA_MEMCPY3D_BATCH_OP,
+};
+
 use crate::driver::{self, Arguments, LEGACY, Memory, PER_THREAD, Status};
 use crate::functions::Kind;
 use crate::hooks::Hook;
@@ -51,6 +56,11 @@ impl Call<'_> {
                 | Copy
                 | Copy2D
                 | Copy3D
+                | CopyWithAttributes
+                | CopyBatch
+                | CopyBox
+                | CopyBoxes
+                | DownloadArray
                 | DeviceWork
         )
     }
@@ -78,11 +88,17 @@ impl Call<'_> {
 
     pub fn transfer(&self) -> Option<Transfer> {
         let [to, from, bytes, ..] = self.arguments;
+        let is_plain = matches!(self.kind(), Kind::Upload | Kind::Download | Kind::Copy);
+        if is_plain { self.part(to, from, bytes) } else { None }
+    }
+
+    /// One of the copies that it makes, if that is between the host and a device.
+    pub fn part(&self, to: usize, from: usize, bytes: usize) -> Option<Transfer> {
         let is_device = |address| driver::memory(address) == Memory::Device;
         let is_upload = match self.kind() {
             Kind::Upload => true,
             Kind::Download => false,
-            Kind::Copy if is_device(to) != is_device(from) => is_device(to),
+            _ if is_device(to) != is_device(from) => is_device(to),
             _ => return None,
         };
         let (host, device) = if is_upload { (from, to) } else { (to, from) };
@@ -98,21 +114,44 @@ impl Call<'_> {
         })
     }
 
-    /// Whether it copies rows to something other than a device or an array.
-    pub fn downloads_rows(&self) -> bool {
-        const HOST: u32 = 1;
-        const UNIFIED: u32 = 4;
-        // Where the destination's memory type lies. Its host and its unified address follow.
-        let offset = match self.kind() {
-            Kind::Copy2D => 72,
-            Kind::Copy3D => 120,
-            _ => return false,
+    /// Whether it copies rows, or an array, to something other than a device or an array.
+    ///
+    /// # Safety
+    /// The driver has accepted the call.
+    pub unsafe fn downloads_rows(&self) -> bool {
+        let is_host = |address| driver::memory(address as usize) != Memory::Device;
+        let to_host = |kind, address| {
+            kind == CU_MEMORYTYPE_HOST || kind == CU_MEMORYTYPE_UNIFIED && is_host(address)
         };
-        let at = (self.arguments[0] + offset) as *const u32;
-        // SAFETY: the driver has accepted the argument as such a struct.
-        let (kind, unified) = unsafe { (*at, *at.add(4).cast::<usize>()) };
-        kind == HOST || kind == UNIFIED && driver::memory(unified) != Memory::Device
+        let [first, second, ..] = self.arguments;
+        // SAFETY: each kind says what its arguments are, and an operand's type which form it has.
+        unsafe {
+            let boxes = match self.kind() {
+                Kind::Copy2D => {
+                    let copy = &*(first as *const CUDA_MEMCPY2D);
+                    return to_host(copy.dstMemoryType, copy.dstDevice);
+                }
+                // That of a copy between peers has the same layout.
+                Kind::Copy3D => {
+                    let copy = &*(first as *const CUDA_MEMCPY3D);
+                    return to_host(copy.dstMemoryType, copy.dstDevice);
+                }
+                Kind::CopyBox => list::<CUDA_MEMCPY3D_BATCH_OP>(first, 1),
+                Kind::CopyBoxes => list(second, first),
+                kind => return kind == Kind::DownloadArray,
+            };
+            boxes.iter().any(|CUDA_MEMCPY3D_BATCH_OP { dst, .. }| {
+                dst.type_ == CU_MEMCPY_OPERAND_TYPE_POINTER && is_host(dst.op.ptr.ptr)
+            })
+        }
     }
+}
+
+/// # Safety
+/// `first` is null, or the address of `count` items.
+pub unsafe fn list<'a, T>(first: usize, count: usize) -> &'a [T] {
+    // SAFETY: the caller's promise.
+    if first == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first as *const T, count) } }
 }
 
 impl Transfer {

@@ -1,4 +1,4 @@
-//! The driver functions that are wrapped, and what each does.
+//! The driver functions that are wrapped, and what each does. `list.rs` chooses them.
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -14,10 +14,20 @@ pub enum Kind {
     /// Its argument is a `CUDA_MEMCPY2D` or a `CUDA_MEMCPY3D`.
     Copy2D,
     Copy3D,
-    /// Work within or between devices.
+    /// As `Copy`, with a `CUmemcpyAttributes` next.
+    CopyWithAttributes,
+    /// Lists of destinations, sources and sizes, and then of their attributes.
+    CopyBatch,
+    /// Its argument is a `CUDA_MEMCPY3D_BATCH_OP`, or a number and a list of them.
+    CopyBox,
+    CopyBoxes,
+    DownloadArray,
+    /// Any other launch, copy or memset.
     DeviceWork,
     /// It submits nothing, but has a place in a stream.
     Mark,
+    /// A mark that may use memory when its turn comes.
+    Task,
     Wait,
     Allocate(Place),
     Free(Place),
@@ -35,52 +45,44 @@ pub enum Place {
 }
 
 pub struct Function {
+    /// With its version, as in `cuMemFree_v2`.
     pub name: &'static str,
     pub kind: Kind,
     /// The argument that names its stream.
     pub stream: Option<usize>,
 }
 
+/// Defines `ALL`, and exports the symbols of each row for programs that are linked to the driver.
 macro_rules! functions {
-    ($($kind:expr => $($name:ident $(($stream:literal))?),+;)*) => {
-        &[$($(Function { name: stringify!($name), kind: $kind, stream: functions!(@ $($stream)?) },)+)*]
+    ($($name:literal, $kind:expr, $stream:expr, $($symbol:ident)+;)*) => {
+        static ALL: &[Function] = {
+            use {Kind::*, Place::*};
+            &[$(Function { name: $name, kind: $kind, stream: $stream }),*]
+        };
+        export!($($($symbol)+)*);
     };
-    (@) => { None };
-    (@ $stream:literal) => { Some($stream) };
 }
 
-static ALL: &[Function] = functions! {
-    Kind::Lookup => cuGetProcAddress;
-    Kind::Launch => cuLaunchKernel(8), cuLaunchCooperativeKernel(8);
-    Kind::LaunchConfigured => cuLaunchKernelEx;
-    Kind::LaunchGraph => cuGraphLaunch(1);
-    Kind::Upload => cuMemcpyHtoD, cuMemcpyHtoDAsync(3);
-    Kind::Download => cuMemcpyDtoH, cuMemcpyDtoHAsync(3);
-    Kind::Copy => cuMemcpy, cuMemcpyAsync(3);
-    Kind::Copy2D => cuMemcpy2D, cuMemcpy2DUnaligned, cuMemcpy2DAsync(1);
-    Kind::Copy3D => cuMemcpy3D, cuMemcpy3DAsync(1);
-    Kind::DeviceWork => cuMemcpyDtoD, cuMemcpyDtoDAsync(3), cuMemcpyPeer, cuMemcpyPeerAsync(5),
-        cuMemcpy3DPeer, cuMemcpy3DPeerAsync(1), cuMemsetD8, cuMemsetD16, cuMemsetD32,
-        cuMemsetD8Async(3), cuMemsetD16Async(3), cuMemsetD32Async(3), cuMemsetD2D8, cuMemsetD2D16,
-        cuMemsetD2D32, cuMemsetD2D8Async(5), cuMemsetD2D16Async(5), cuMemsetD2D32Async(5);
-    Kind::Mark => cuEventRecord(1), cuEventRecordWithFlags(1), cuStreamWaitEvent(0);
-    Kind::Wait => cuStreamSynchronize(0), cuEventSynchronize, cuCtxSynchronize;
-    Kind::Allocate(Place::Device) => cuMemAlloc;
-    Kind::Allocate(Place::Host) => cuMemHostAlloc, cuMemAllocHost;
-    Kind::Free(Place::Device) => cuMemFree;
-    Kind::Free(Place::Host) => cuMemFreeHost;
-    Kind::CreateStream => cuStreamCreate, cuStreamCreateWithPriority;
-    Kind::DestroyStream => cuStreamDestroy(0);
-    Kind::BeginCapture => cuStreamBeginCapture, cuStreamBeginCaptureToGraph;
-    Kind::EndCapture => cuStreamEndCapture;
-    Kind::EndContext => cuCtxDestroy, cuDevicePrimaryCtxReset;
-};
+include!(concat!(env!("OUT_DIR"), "/functions.rs"));
 
 /// The function of this symbol, and whether the symbol is its form for per-thread streams. Whole
 /// names are compared, since other libraries' begin with "cu" too.
 pub fn named(symbol: &[u8]) -> Option<(&'static Function, bool)> {
     let rest = symbol.strip_suffix(b"_ptsz").or(symbol.strip_suffix(b"_ptds"));
     let name = rest.unwrap_or(symbol);
-    let name = name.strip_suffix(b"_v2").unwrap_or(name);
     Some((ALL.iter().find(|it| it.name.as_bytes() == name)?, rest.is_some()))
+}
+
+/// What `cuGetProcAddress` answers with: it is given a name with no version, and a CUDA release.
+pub fn of_release(name: &[u8], release: i32) -> Option<(&'static Function, bool)> {
+    /// The functions whose second version has its stream in another place, and that version's
+    /// release. The versions of all others are alike to a wrapper.
+    const MOVED: [(&[u8], i32); 3] = [
+        (b"cuMemPrefetchAsync", 12020),
+        (b"cuMemcpyBatchAsync", 13000),
+        (b"cuMemcpy3DBatchAsync", 13000),
+    ];
+    let is_first = MOVED.iter().any(|&(moved, since)| moved == name && release < since);
+    let second = ALL.iter().find(|it| it.name.as_bytes().strip_suffix(b"_v2") == Some(name));
+    second.filter(|_| !is_first).map(|it| (it, false)).or_else(|| named(name))
 }

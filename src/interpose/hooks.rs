@@ -17,7 +17,7 @@ pub struct Hook {
 }
 
 /// The driver has an address for each version and form of a function, so each gets a wrapper.
-static HOOKS: [OnceLock<Hook>; 256] = [const { OnceLock::new() }; _];
+static HOOKS: [OnceLock<Hook>; 512] = [const { OnceLock::new() }; _];
 
 macro_rules! entry {
     ($(#[$attribute:meta])* $name:ident $(<$slot:ident>)? = $body:expr) => {
@@ -25,7 +25,7 @@ macro_rules! entry {
         extern "C" fn $name $(<const $slot: usize>)? (
             a: usize, b: usize, c: usize, d: usize, e: usize, f: usize, g: usize, h: usize,
             i: usize, j: usize, k: usize,
-        ) -> Status {
+        ) -> crate::driver::Status {
             $body([a, b, c, d, e, f, g, h, i, j, k])
         }
     };
@@ -34,17 +34,18 @@ macro_rules! entry {
 entry!(wrapper<SLOT> = |arguments| HOOKS[SLOT].wait().enter(arguments));
 
 macro_rules! wrappers {
-    ($($digit:literal)*) => { wrappers!(@ [$($digit)*] $($digit)*) };
-    (@ $all:tt $($high:literal)*) => { [$(wrappers!(@row $high $all)),*] };
-    (@row $high:literal [$($low:literal)*]) => { [$(wrapper::<{ 16 * $high + $low }> as Entry),*] };
+    ([$($high:literal)*] $all:tt) => { [$(wrappers!($high $all)),*] };
+    ($high:literal [$($low:literal)*]) => { [$(wrapper::<{ 32 * $high + $low }> as Entry),*] };
 }
 
-static WRAPPERS: [[Entry; 16]; 16] = wrappers!(0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15);
+static WRAPPERS: [[Entry; 32]; 16] = wrappers!(
+    [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15]
+    [0 1 2 3 4 5 6 7 8 9 10 11 12 13 14 15 16 17 18 19 20 21 22 23 24 25 26 27 28 29 30 31]
+);
 
 /// What to hand out in place of `real`.
-fn wrap(symbol: &[u8], real: usize, is_per_thread: bool) -> usize {
-    let wrapped = functions::named(symbol).filter(|_| real != 0).and_then(|(function, by_name)| {
-        let is_per_thread = is_per_thread || by_name;
+fn wrap(function: Option<(&'static Function, bool)>, real: usize) -> usize {
+    let wrapped = function.filter(|_| real != 0).and_then(|(function, is_per_thread)| {
         HOOKS.iter().position(|slot| {
             let hook = slot.get_or_init(|| Hook { real, function, is_per_thread });
             (hook.real, hook.is_per_thread) == (real, is_per_thread)
@@ -59,13 +60,15 @@ impl Hook {
         if self.function.kind != Kind::Lookup {
             return run::handle(Call { hook: self, arguments });
         }
-        let [name, found, _, flags, ..] = arguments;
+        let [name, found, release, flags, ..] = arguments;
         let status = driver::invoke(self.real, &arguments);
         if status == SUCCESS {
             // SAFETY: the driver has just read the name and written the address.
             unsafe {
                 let found = found as *mut usize;
-                *found = wrap(sys::bytes(name as _), *found, flags & PER_THREAD_STREAMS != 0);
+                let function = functions::of_release(sys::bytes(name as _), release as i32);
+                let is_per_thread = flags & PER_THREAD_STREAMS != 0;
+                *found = wrap(function.map(|it| (it.0, it.1 || is_per_thread)), *found);
             }
         }
         status
@@ -74,48 +77,47 @@ impl Hook {
 
 macro_rules! export {
     ($($name:ident)*) => {$(
-        entry!(#[unsafe(no_mangle)] $name = |arguments: Arguments| {
+        entry!(#[unsafe(no_mangle)] $name = |arguments: crate::driver::Arguments| {
+            use std::sync::atomic::AtomicUsize;
             static ADDRESSES: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; _];
-            driver::invoke(linked(&ADDRESSES, concat!(stringify!($name), "\0")), &arguments)
+            let function = crate::hooks::linked(&ADDRESSES, concat!(stringify!($name), "\0"));
+            crate::driver::invoke(function, &arguments)
         });
     )*};
 }
 
 #[inline]
-fn linked([real, wrapped]: &[AtomicUsize; 2], name: &str) -> usize {
+pub fn linked([real, wrapped]: &[AtomicUsize; 2], name: &str) -> usize {
     use std::sync::atomic::Ordering::Relaxed;
     if wrapped.load(Relaxed) == 0 {
         let name = CStr::from_bytes_with_nul(name.as_bytes()).unwrap_or_default();
-        wrapped.store(wrap(name.to_bytes(), driver::find(real, name), false), Relaxed);
+        wrapped.store(wrap(functions::named(name.to_bytes()), driver::find(real, name)), Relaxed);
     }
     wrapped.load(Relaxed)
 }
 
-export! {
-    cuGetProcAddress cuGetProcAddress_v2 cuLaunchKernel cuLaunchKernel_ptsz cuLaunchKernelEx
-    cuLaunchKernelEx_ptsz cuLaunchCooperativeKernel cuGraphLaunch cuGraphLaunch_ptsz
-    cuMemcpy cuMemcpy_ptds cuMemcpyAsync cuMemcpyAsync_ptsz cuMemcpyHtoD_v2 cuMemcpyHtoD_v2_ptds
-    cuMemcpyHtoDAsync_v2 cuMemcpyHtoDAsync_v2_ptsz cuMemcpyDtoH_v2 cuMemcpyDtoH_v2_ptds
-    cuMemcpyDtoHAsync_v2 cuMemcpyDtoHAsync_v2_ptsz cuMemcpyDtoD_v2 cuMemcpyDtoDAsync_v2
-    cuMemcpy2D_v2 cuMemcpy2DUnaligned_v2 cuMemcpy2DAsync_v2 cuMemcpy3D_v2 cuMemcpy3DAsync_v2
-    cuMemsetD8_v2 cuMemsetD16_v2 cuMemsetD32_v2 cuMemsetD8Async cuMemsetD16Async cuMemsetD32Async
-    cuEventRecord cuEventRecordWithFlags cuStreamWaitEvent cuStreamSynchronize
-    cuStreamSynchronize_ptsz cuEventSynchronize cuCtxSynchronize cuMemAlloc_v2 cuMemHostAlloc
-    cuMemAllocHost_v2 cuMemFree_v2 cuMemFreeHost cuStreamCreate cuStreamCreateWithPriority
-    cuStreamDestroy_v2 cuStreamBeginCapture_v2 cuStreamBeginCapture_v2_ptsz cuStreamEndCapture
-    cuStreamEndCapture_ptsz cuCtxDestroy_v2 cuDevicePrimaryCtxReset_v2
-}
-
 unsafe extern "C" fn find_and_wrap(library: *mut c_void, name: *const c_char) -> usize {
     // SAFETY: these are the arguments of a call of `dlsym`.
-    unsafe { wrap(sys::bytes(name), driver::lookup()(library, name), false) }
+    unsafe { wrap(functions::named(sys::bytes(name)), driver::lookup()(library, name)) }
 }
 
-/// The global scope has the exported wrappers, and `RTLD_NEXT` is another interposer's business.
+extern "C" fn find_nothing(_: *mut c_void, _: *const c_char) -> usize {
+    0
+}
+
 extern "C" fn choose(library: isize, name: *const c_char) -> Lookup {
+    const GLOBAL: isize = 0;
+    const NEXT: isize = -1;
     // SAFETY: `dlsym` takes a C string.
-    let is_wrapped = functions::named(unsafe { sys::bytes(name) }).is_some();
-    if is_wrapped && !matches!(library, 0 | -1) { find_and_wrap } else { driver::lookup() }
+    let name = unsafe { CStr::from_ptr(name) };
+    match library {
+        _ if functions::named(name.to_bytes()).is_none() => driver::lookup(),
+        // That scope has the exported wrappers, even of functions that this driver is too old for.
+        GLOBAL if driver::find(&AtomicUsize::new(0), name) == 0 => find_nothing,
+        // The next library is another interposer's business.
+        GLOBAL | NEXT => driver::lookup(),
+        _ => find_and_wrap,
+    }
 }
 
 /// Ends in a jump, since `dlsym` takes its return address for the library that asks.

@@ -7,12 +7,14 @@
 
 #[macro_use]
 mod driver;
+#[macro_use]
+mod hooks;
 
 mod barrier;
+mod batches;
 mod call;
 mod clock;
 mod functions;
-mod hooks;
 #[allow(dead_code, reason = "shared with the tracer")]
 #[path = "../inject/modules.rs"]
 mod modules;

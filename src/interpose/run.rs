@@ -130,8 +130,11 @@ impl Run {
         if call.kind() == Kind::Wait {
             return waits::wait(self, call, self.hit(Change::PutOffWait));
         }
-        if call.submits() && self.has(Change::KeepMemory) {
+        if (call.submits() || call.kind() == Kind::Task) && self.has(Change::KeepMemory) {
             call.stream().inspect(|&stream| pool::note_use(stream));
+        }
+        if matches!(call.kind(), Kind::CopyWithAttributes | Kind::CopyBatch) {
+            return witness::batch(self, call);
         }
         let Some(mut transfer) = call.transfer() else {
             witness::shuffle(self, call);

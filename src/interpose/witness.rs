@@ -11,7 +11,7 @@ use crate::driver::{self, SUCCESS, Status};
 use crate::functions::Kind;
 use crate::protocol::{Purpose, tag};
 use crate::run::{self, Hit, Run};
-use crate::{clock, sys};
+use crate::{batches, clock, sys};
 
 /// A provoking run holds back this many copies and as much other work, for this long each.
 const MOST_HELD: u32 = 1000;
@@ -37,7 +37,8 @@ pub fn other(run: &Run, call: &Call, status: Status) {
         run.log(tag::LAUNCH, format_args!("{}", hash((name, shape))));
     } else if call.kind() == Kind::LaunchGraph {
         run.log(tag::LAUNCH, format_args!("0"));
-    } else if call.downloads_rows() {
+    // SAFETY: the call has succeeded.
+    } else if unsafe { call.downloads_rows() } {
         run.log(tag::UNREAD, format_args!("0"));
     }
 }
@@ -56,12 +57,31 @@ pub fn transfer(
         provoke(run, transfer, hit);
     }
     let (status, is_under_way) = copy();
-    if status != SUCCESS {
-        return status;
+    if status == SUCCESS {
+        read(run, transfer, is_under_way);
     }
+    status
+}
+
+/// Copies with attributes, alone or in a batch. They are noted, and never changed.
+pub fn batch(run: &Run, call: &Call) -> Status {
+    if run.plan.purpose == Purpose::Time {
+        return call.forward();
+    }
+    let parts = batches::parts(call);
+    if run.plan.purpose == Purpose::Provoke {
+        parts.iter().for_each(|part| provoke(run, part.transfer, None));
+    }
+    let status = call.forward();
+    if status == SUCCESS {
+        parts.iter().for_each(|part| read(run, part.transfer, part.is_in_order));
+    }
+    status
+}
+
+fn read(run: &Run, transfer: Transfer, is_under_way: bool) {
     if !is_under_way {
-        note(Box::new(transfer));
-        return status;
+        return note(Box::new(transfer));
     }
     // Several streams may put values that nobody reads in one place, so each is read apart.
     let apart = transfer.is_readback().then(|| transfer.staged()).flatten();
@@ -77,7 +97,6 @@ pub fn transfer(
         }
         false => run.log(tag::UNREAD, format_args!("0")),
     }
-    status
 }
 
 extern "C" fn note(transfer: Box<Transfer>) {

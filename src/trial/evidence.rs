@@ -66,7 +66,7 @@ impl Baseline {
                 "two plain runs already download different bytes",
             ),
             (first.launches != second.launches, "two plain runs already launch different kernels"),
-            (first.has_unread_copies, "the bytes of 2D and 3D downloads are not compared"),
+            (first.has_unread_copies, "the bytes of some of its copies cannot be compared"),
         ];
         doubts.iter().find(|it| it.0 && !self.is_verified).map(|it| it.1)
     }

@@ -34,6 +34,7 @@ const NAMES: &[&CStr] = &[
     c"cuMemcpy2DAsync_v2",
     c"cuMemcpyHtoDAsync_v2",
     c"cuMemcpyAsync",
+    c"cuMemcpyBatchAsync_v2",
     c"cuMemcpyPeer",
     c"cuMemcpyWithAttributesAsync",
     c"cuMemcpy3DWithAttributesAsync",

@@ -7,6 +7,7 @@ mod cuda;
 use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use cuda::{LEGACY, blank, call, now};
 use cupti_sys::*;
@@ -24,6 +25,10 @@ struct Device {
 
 static DEVICE: Mutex<Device> =
     Mutex::new(Device { streams: BTreeMap::new(), events: Vec::new(), pending: Vec::new(), memory: Vec::new() });
+
+const NONE: usize = usize::MAX;
+/// The stream that is being captured.
+static CAPTURED: AtomicUsize = AtomicUsize::new(NONE);
 
 fn with<T>(body: impl FnOnce(&mut Device) -> T) -> T {
     body(&mut DEVICE.lock().unwrap())
@@ -89,17 +94,18 @@ macro_rules! functions {
         $(#[unsafe(no_mangle)]
         extern "C" fn $name($($argument: $type),*) -> u32 $body)*
 
-        fn find(wanted: &str) -> Option<usize> {
+        fn find(wanted: &str, release: i32) -> Option<usize> {
             let all = [$((stringify!($name), $name as *const () as usize)),*];
-            all.iter().find(|it| it.0.trim_end_matches("_v2") == wanted).map(|it| it.1)
+            let named = |name: &str| all.iter().find(|it| it.0 == name).map(|it| it.1);
+            named(&format!("{wanted}_v2")).filter(|_| release >= 13000).or(named(wanted))
         }
     };
 }
 
 functions! {
-    cuGetProcAddress_v2(name: *const c_char, found: &mut usize) {
+    cuGetProcAddress_v2(name: *const c_char, found: &mut usize, release: i32) {
         // SAFETY: it is a C string.
-        *found = find(unsafe { CStr::from_ptr(name) }.to_str().unwrap()).unwrap();
+        *found = find(unsafe { CStr::from_ptr(name) }.to_str().unwrap(), release).unwrap();
         0
     }
     cuInit() {
@@ -129,6 +135,9 @@ functions! {
     // The one kernel takes its grid's size in microseconds, and then adds a word to another.
     cuLaunchKernel(_kernel: usize, grid: u32, _a: u32, _b: u32, _c: u32, _d: u32, _e: u32, _f: u32, stream: usize, words: &[usize; 2]) {
         let [to, from] = *words;
+        if CAPTURED.load(SeqCst) == stream {
+            return 0;
+        }
         call(c"cuLaunchKernel", &cuLaunchKernel_params { hStream: stream as _, ..blank() }, || {
             // SAFETY: the caller names two words of device memory, which is never given back.
             let (start, end) = enqueue(stream, grid.into(), move || unsafe { *(to as *mut u64) += *(from as *const u64) + 1 });
@@ -137,6 +146,7 @@ functions! {
         })
     }
     cuLaunchHostFunc(stream: usize, function: extern "C" fn(usize), data: usize) {
+        assert_ne!(CAPTURED.load(SeqCst), stream, "a host function would become part of the graph");
         enqueue(stream, if data == 0 { 1000 } else { 1 }, move || function(data));
         0
     }
@@ -146,6 +156,20 @@ functions! {
     cuMemcpyDtoHAsync_v2(to: usize, from: usize, bytes: usize, stream: usize) {
         call(c"cuMemcpyDtoHAsync_v2", &[to, from, bytes, stream], || copy(to, from, bytes, stream, false))
     }
+    cuMemcpyWithAttributesAsync(to: usize, from: usize, bytes: usize, attributes: usize, stream: usize) {
+        call(c"cuMemcpyWithAttributesAsync", &[to, from, bytes, attributes, stream], || copy(to, from, bytes, stream, memory_type(to) == Some(2)))
+    }
+    // Each batch has two copies.
+    cuMemcpyBatchAsync_v2(to: &[usize; 2], from: &[usize; 2], bytes: &[usize; 2], _count: usize, _a: usize, _b: usize, _c: usize, stream: usize) {
+        call(c"cuMemcpyBatchAsync_v2", &cuMemcpyBatchAsync_v2_params { hStream: stream as _, ..blank() }, || {
+            (0..2).map(|at| copy(to[at], from[at], bytes[at], stream, memory_type(to[at]) == Some(2))).sum()
+        })
+    }
+    cuMemcpyBatchAsync(to: &[usize; 2], from: &[usize; 2], bytes: &[usize; 2], count: usize, a: usize, b: usize, c: usize, _failed: usize, stream: usize) {
+        cuMemcpyBatchAsync_v2(to, from, bytes, count, a, b, c, stream)
+    }
+    cuStreamBeginRecaptureToGraph(stream: usize) { CAPTURED.store(stream, SeqCst); 0 }
+    cuStreamEndCapture() { CAPTURED.store(NONE, SeqCst); 0 }
     cuStreamSynchronize(stream: usize) {
         call(c"cuStreamSynchronize", &[stream], || wait_until(with(|it| it.streams[&plain(stream)].0)))
     }

@@ -11,11 +11,13 @@ unsafe extern "C" {
 type Entry = extern "C" fn(usize, usize, usize, usize, usize, usize, usize, usize, usize, usize) -> u32;
 
 fn entry(name: &str) -> Entry {
+    // A name that ends in `_v1` is asked for as CUDA 12.8 would.
+    let (name, release) = name.strip_suffix("_v1").map_or((name, 13000), |name| (name, 12080));
     let (name, mut found) = (format!("{name}\0"), 0);
     // SAFETY: all are functions of at most ten words.
     unsafe {
         let lookup = dlsym(dlopen(c"libcuda.so.1".as_ptr(), 1), c"cuGetProcAddress_v2".as_ptr());
-        std::mem::transmute::<usize, Entry>(lookup)(name.as_ptr() as _, &raw mut found as _, 13000, 0, 0, 0, 0, 0, 0, 0);
+        std::mem::transmute::<usize, Entry>(lookup)(name.as_ptr() as _, &raw mut found as _, release, 0, 0, 0, 0, 0, 0, 0);
         std::mem::transmute::<usize, Entry>(found)
     }
 }
@@ -86,6 +88,26 @@ fn main() {
                 add!(word, zero, stream);
                 cu!(cuMemcpyHtoDAsync, word + 64, pinned, 8, stream);
                 cu!(cuStreamSynchronize, stream); // refills
+            }
+            "batches" | "old_batches" | "attributes" | "gathers" => {
+                // SAFETY: as above.
+                unsafe { (pinned as *mut u64).write_volatile(if program == "gathers" { 0 } else { round as u64 }) };
+                let (to, from, sizes) = ([pinned + 8 + 8 * round, word + 64], [word, pinned], [8_usize; 2]);
+                let (in_order, first) = ([1_u32, 0, 0, 0, 0, 0], [0_usize]);
+                add!(word, zero, stream);
+                match program.as_str() {
+                    "attributes" => cu!(cuMemcpyWithAttributesAsync, to[1], pinned, 8, in_order.as_ptr(), stream),
+                    "old_batches" => cu!(cuMemcpyBatchAsync_v1, to.as_ptr(), from.as_ptr(), sizes.as_ptr(), 2, in_order.as_ptr(), first.as_ptr(), 1, 0, stream),
+                    _ => cu!(cuMemcpyBatchAsync, to.as_ptr(), from.as_ptr(), sizes.as_ptr(), 2, in_order.as_ptr(), first.as_ptr(), 1, stream),
+                }
+                cu!(cuStreamSynchronize, stream); // batches old_batches attributes gathers
+            }
+            "recaptures" => {
+                cu!(cuStreamBeginRecaptureToGraph, stream);
+                add!(word, zero, stream);
+                cu!(cuStreamEndCapture, stream);
+                add!(word, zero, stream);
+                cu!(cuStreamSynchronize, stream); // recaptures
             }
             "frees" | "relays" => {
                 let scratch = new!(cuMemAlloc, 64); // allocates

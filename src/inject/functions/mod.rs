@@ -6,95 +6,18 @@
 //! driver alone: a second pair of callbacks would cost more than all the rest. So are waits and
 //! copies once they are frequent; see `calls/runtime.rs`.
 
+mod roles;
 #[cfg(test)]
 mod tests;
 
 use cupti_sys::{CUPTI_CB_DOMAIN_DRIVER_API, CUPTI_CB_DOMAIN_RUNTIME_API, CUpti_CallbackDomain};
 
+pub use self::roles::Role;
+use self::roles::role;
 use crate::calls::runtime::Gate;
 use crate::cupti::Cupti;
 use crate::parameters::{self, Reader};
 use crate::tracer::Tracer;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    Launch,
-    /// Blocks until GPU work ends.
-    Wait,
-    Query,
-    /// Any other call that submits or orders work, and frequent ones that may load a kernel.
-    Work,
-    /// Allocates, frees, loads or configures, and so is rare in most programs.
-    Resource,
-    /// Orders nothing and is frequent, so it is logged only when it fails or takes long.
-    Minor,
-    CreateContext,
-    DestroyContext,
-    /// Ends the context only if nothing else holds it.
-    ReleaseContext,
-    StartProfiler,
-    StopProfiler,
-}
-
-/// The first row with a name that the function's name starts with decides.
-const ROLES: &[(Option<Role>, &str)] = &[
-    (
-        None,
-        "cuMemcpy_v2 cuMemPoolGet cuMemHostGet cuGraphMem cuModuleGetLoadingMode \
-         cuModuleGetFunctionCount cuLibraryGetKernelCount cudaLibraryGetKernelCount \
-         cuEventCreateFrom",
-    ),
-    (Some(Role::Launch), "cuLaunchKernel cuLaunchCooperativeKernel cuLaunchGrid"),
-    (
-        Some(Role::Wait),
-        "cuStreamSynchronize cuEventSynchronize cuCtxSynchronize cudaStreamSynchronize \
-         cudaEventSynchronize cudaDeviceSynchronize cudaThreadSynchronize \
-         cudaExecutionCtxSynchronize",
-    ),
-    (Some(Role::Query), "cuStreamQuery cuEventQuery cudaStreamQuery cudaEventQuery"),
-    (
-        Some(Role::Work),
-        "cuMemcpy cuMemset cuMemPrefetch cuMemAllocAsync cuMemAllocFromPoolAsync cuMemFreeAsync \
-         cuGraphLaunch cuGraphUpload cuLaunchHostFunc cuStreamAddCallback cuEventRecord \
-         cuStreamWait cuStreamWriteValue cuStreamBatchMemOp cuStreamBeginCapture \
-         cuStreamEndCapture cuStreamAttachMem cuWaitExternal cuSignalExternal cuCtxRecordEvent \
-         cuCtxWaitEvent cudaMemcpy cudaMemset cudaMemPrefetch cudaMallocAsync \
-         cudaMallocFromPoolAsync cudaFreeAsync cudaGraphLaunch cudaGraphUpload cudaLaunchHostFunc \
-         cudaStreamAddCallback cudaEventRecord cudaStreamWaitEvent cudaStreamBeginCapture \
-         cudaStreamEndCapture cudaStreamAttachMem cudaWaitExternal cudaSignalExternal \
-         cuKernelGetFunction cuFuncSet cuKernelSet cudaFuncSet cudaKernelSet \
-         cuKernelGetAttribute cuFuncGetAttribute cuOccupancyMax cuGreenCtxRecordEvent \
-         cuGreenCtxWaitEvent cudaExecutionCtxRecordEvent cudaExecutionCtxWaitEvent \
-         cuStreamBeginRecapture cudaStreamBeginRecapture cuMemDiscard cudaMemDiscard \
-         cuMemBatchDecompress cuGraphicsMapResources cuGraphicsUnmapResources \
-         cudaGraphicsMapResources cudaGraphicsUnmapResources",
-    ),
-    (
-        Some(Role::Resource),
-        "cuMemAlloc cuMemFree cuMemHost cuMemCreate cuMemRelease cuMemMap cuMemUnmap \
-         cuMemSetAccess cuMemPoolTrimTo cuMemPoolDestroy cuArrayCreate cuArray3DCreate \
-         cuArrayDestroy cuIpcOpenMem cuIpcCloseMem cuModuleLoad cuModuleUnload cuModuleGetFunction \
-         cuModuleGetGlobal cuLibraryLoad cuLibraryUnload cuLibraryGetKernel cuLibraryGetModule \
-         cuLibraryGetGlobal cuFuncLoad cuLinkAdd cuLinkComplete cuCtxSetLimit cuCtxSetCacheConfig \
-         cuCtxSetSharedMemConfig cuCtxEnablePeerAccess cuStreamCreate cuGreenCtxStreamCreate \
-         cuStreamDestroy cuGraphInstantiate cuGraphExecUpdate cuGraphExecDestroy \
-         cuDeviceGraphMemTrim cudaMalloc cudaFree cudaHostAlloc cudaHostRegister \
-         cudaHostUnregister cudaMemPoolTrimTo cudaMemPoolDestroy cudaIpcOpenMem cudaIpcCloseMem \
-         cudaLibraryLoad cudaLibraryUnload cudaDeviceSetLimit cudaDeviceSetCacheConfig \
-         cudaDeviceSetSharedMemConfig cudaDeviceEnablePeerAccess cudaStreamCreate \
-         cudaStreamDestroy cudaGraphInstantiate cudaGraphExecUpdate cudaGraphExecDestroy \
-         cudaDeviceGraphMemTrim cudaFuncGetAttributes cuIpcGetEvent cuIpcOpenEvent \
-         cudaIpcGetEvent cudaIpcOpenEvent cuMemPoolImportPointer cuExternalMemoryGetMappedBuffer \
-         cuGraphicsResourceGetMappedPointer cuLibraryGetManaged cuGreenCtxCreate \
-         cuGreenCtxDestroy cuGraphAddHostNode cuGraphConditionalHandleCreate",
-    ),
-    (Some(Role::Minor), "cudaSetDevice cudaEventElapsedTime"),
-    (Some(Role::CreateContext), "cuCtxCreate cuDevicePrimaryCtxRetain"),
-    (Some(Role::DestroyContext), "cuCtxDestroy cuDevicePrimaryCtxReset cudaDeviceReset"),
-    (Some(Role::ReleaseContext), "cuDevicePrimaryCtxRelease"),
-    (Some(Role::StartProfiler), "cuProfilerStart cudaProfilerStart"),
-    (Some(Role::StopProfiler), "cuProfilerStop cudaProfilerStop"),
-];
 
 /// The calls that loops are made of, launches apart: functions of the runtime, and those of the
 /// driver of which one does all their work. None allocates or frees, and names have no version.
@@ -158,11 +81,6 @@ impl Functions {
             domains.into_iter().flat_map(move |domain| ids.clone().map(move |id| (domain, id)));
         all.filter(|&(domain, id)| self.get(domain, id).is_some())
     }
-}
-
-fn role(name: &str) -> Option<Role> {
-    let is_named = |starts: &str| starts.split(' ').any(|start| name.starts_with(start));
-    ROLES.iter().find(|(_, starts)| is_named(starts))?.0
 }
 
 fn family(name: &str) -> Option<u8> {

@@ -1,5 +1,7 @@
 //! `cuwhy try`, on the stand-in device.
 
+mod wrapped;
+
 use serde_json::Value;
 
 use super::{Lab, assert_says};
@@ -75,6 +77,8 @@ fn each_change_keeps_the_results_of_a_program_that_allows_it() {
         ("alloc-free", "frees"),
         ("legacy-stream", "legacy"),
         ("pageable-copy", "pageable"),
+        ("explicit-sync", "gathers"),
+        ("explicit-sync", "recaptures"),
     ] {
         let trial = with_fix(cause, program);
         assert_eq!(trial["results"], "same", "{program}: {trial}");
@@ -92,6 +96,9 @@ fn a_needed_wait_is_told_by_what_differs() {
         ("small-readback", "branches", "other kernels are launched"),
         ("small-readback", "crashes", "the program crashes (SIGABRT)"),
         ("explicit-sync", "refills", "the uploaded bytes differ"),
+        ("explicit-sync", "batches", "the uploaded bytes differ"),
+        ("explicit-sync", "old_batches", "the uploaded bytes differ"),
+        ("explicit-sync", "attributes", "the uploaded bytes differ"),
         ("alloc-free", "relays", "the downloaded bytes differ"),
         ("legacy-stream", "orders", "this barrier is needed"),
         ("pageable-copy", "overwrites", "with pinned memory the uploaded bytes differ"),
