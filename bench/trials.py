@@ -55,7 +55,7 @@ def needed(options: argparse.Namespace, command: str) -> bool:
 def cost(options: argparse.Namespace, command: str) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         library = shutil.copy(options.interposer, folder)
-        Path(folder, "plan").write_text("0 0 0")
+        Path(folder, "plan").write_text("0 0 0 0")
         variables = {"LD_PRELOAD": library, "CUWHY_TRY": folder}
         ratios = sorted(work_ms(command, variables) / work_ms(command) for _ in range(options.runs))
         assert any(Path(folder).glob("*.log")), "no call passed the interposer"

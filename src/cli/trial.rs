@@ -63,7 +63,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was run");
     }
     let filter = crate::Filter { range, ..rounds.to_filter() };
-    let trials = trial::conduct(&Request { command, choices, filter, verify, runs, cupti })?;
+    let trials = trial::conduct(&Request { command, choices, filter, verify, runs, cupti }, note)?;
     format.print(&[&trials], || &trials)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -23,6 +23,9 @@ pub fn count(run: &Run, submit: impl FnOnce() -> Status) -> Status {
         }
         START.store(when_idle(), Relaxed);
     }
+    if run.plan.delay > 0 && (run.plan.window[0]..=run.plan.window[1]).contains(&number) {
+        dawdle(run.plan.delay);
+    }
     let status = submit();
     if number == last {
         run.log(tag::TIME, format_args!("{}", when_idle() - START.load(Relaxed)));
@@ -35,6 +38,15 @@ pub fn count(run: &Run, submit: impl FnOnce() -> Status) -> Status {
 
 pub fn has_window_begun(run: &Run) -> bool {
     SUBMISSIONS.load(Relaxed) >= run.plan.window[0]
+}
+
+/// Short delays are saved up, since a sleep takes far longer than it is asked to.
+fn dawdle(nanoseconds: u64) {
+    const LEAST: u64 = 200_000;
+    static OWED: AtomicU64 = AtomicU64::new(0);
+    if OWED.fetch_add(nanoseconds, Relaxed) + nanoseconds >= LEAST {
+        std::thread::sleep(std::time::Duration::from_nanos(OWED.swap(0, Relaxed)));
+    }
 }
 
 fn when_idle() -> u64 {

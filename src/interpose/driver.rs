@@ -17,6 +17,10 @@ pub type Arguments = [usize; 11];
 pub type Entry = unsafe extern "C" fn(usize, usize, usize, usize, usize, usize, usize, usize, usize, usize, usize) -> Status;
 pub type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char) -> usize;
 
+/// `RTLD_DEFAULT` and `RTLD_NEXT`.
+pub const GLOBAL: isize = 0;
+pub const NEXT: isize = -1;
+
 pub const LEGACY: usize = 1;
 pub const PER_THREAD: usize = 2;
 
@@ -33,7 +37,6 @@ pub fn lookup() -> Lookup {
     unsafe extern "C" {
         fn dlvsym(library: isize, name: *const c_char, version: *const c_char) -> usize;
     }
-    const NEXT: isize = -1;
     const FIRST_VERSION: &CStr =
         if cfg!(target_arch = "x86_64") { c"GLIBC_2.2.5" } else { c"GLIBC_2.17" };
     static ADDRESS: AtomicUsize = AtomicUsize::new(0);

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicUsize;
 
 use crate::call::Call;
-use crate::driver::{self, Arguments, Entry, Lookup, SUCCESS, Status};
+use crate::driver::{self, Arguments, Entry, GLOBAL, Lookup, NEXT, SUCCESS, Status};
 use crate::functions::{self, Function, Kind};
 use crate::{run, sys};
 
@@ -106,8 +106,6 @@ extern "C" fn find_nothing(_: *mut c_void, _: *const c_char) -> usize {
 }
 
 extern "C" fn choose(library: isize, name: *const c_char) -> Lookup {
-    const GLOBAL: isize = 0;
-    const NEXT: isize = -1;
     // SAFETY: `dlsym` takes a C string.
     let name = unsafe { CStr::from_ptr(name) };
     match library {

@@ -14,6 +14,7 @@ mod barrier;
 mod batches;
 mod call;
 mod clock;
+mod files;
 mod functions;
 #[allow(dead_code, reason = "shared with the tracer")]
 #[path = "../inject/modules.rs"]

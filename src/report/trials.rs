@@ -115,7 +115,7 @@ impl Section for Trials {
             page.blank();
             page.paragraph(&format!(
                 "Times are of {}: the median of {} ± half their range. Compared: {}. That is evidence \
-                 for this input, not proof. Files are checked only by --verify.",
+                 for this input, not proof.",
                 self.timed,
                 count(self.runs, "run"),
                 self.compared.join(", "),

@@ -1,10 +1,32 @@
 //! What the supervisor and the interposer tell each other, as lines of words in one folder. Both
 //! come from one build, so this is no public format.
 
-/// Names the folder. It holds the plan, and a log for each process.
+/// Names the folder. It holds the plan, the journal, and a log for each process.
 pub const FOLDER: &str = "CUWHY_TRY";
 pub const PLAN: &str = "plan";
 pub const LOG_EXTENSION: &str = "log";
+/// Has an entry for each file that is about to be written: the `Access`, the file's size and its
+/// `stamp`, each followed by a space, and then its path and a NUL.
+pub const JOURNAL: &str = "journal";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    /// The file is emptied, or new.
+    Replace,
+    Append,
+    Update,
+    /// A file or a folder gets this name.
+    Rename,
+}
+
+impl Access {
+    pub const ALL: [Self; 4] = [Self::Replace, Self::Append, Self::Update, Self::Rename];
+}
+
+/// When a file was last changed.
+pub fn stamp(seconds: i64, nanoseconds: i64) -> u64 {
+    seconds.wrapping_mul(1_000_000_000).wrapping_add(nanoseconds) as u64
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Change {
@@ -45,12 +67,15 @@ pub struct Plan {
     pub purpose: Purpose,
     /// The numbers of the first and last timed submissions, from one; zeros for none.
     pub window: [u64; 2],
+    /// The host sleeps this many nanoseconds for each of those.
+    pub delay: u64,
     pub edits: Vec<Edit>,
 }
 
 impl Plan {
     pub fn to_text(&self) -> String {
-        let mut text = format!("{} {} {}", self.purpose as u8, self.window[0], self.window[1]);
+        let [first, last] = self.window;
+        let mut text = format!("{} {first} {last} {}", self.purpose as u8, self.delay);
         for edit in &self.edits {
             text += &format!("\n{} {}", edit.change as u8, edit.calls);
             text.extend(edit.stacks.iter().map(|stack| format!(" {stack}")));
@@ -61,7 +86,8 @@ impl Plan {
     pub fn from_text(text: &str) -> Option<Self> {
         let numbers = |line: &str| line.split(' ').map(|word| word.parse().ok()).collect();
         let lines: Vec<Vec<u64>> = text.lines().map(numbers).collect::<Option<_>>()?;
-        let (&[purpose, first, last], edits) = lines.split_first().map(|(a, b)| (&a[..], b))?
+        let (&[purpose, first, last, delay], edits) =
+            lines.split_first().map(|(a, b)| (&a[..], b))?
         else {
             return None;
         };
@@ -73,6 +99,7 @@ impl Plan {
         Some(Self {
             purpose: *purposes.get(purpose as usize)?,
             window: [first, last],
+            delay,
             edits: edits.iter().map(edit).collect::<Option<_>>()?,
         })
     }

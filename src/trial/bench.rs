@@ -1,8 +1,11 @@
 //! Runs the program: once recorded, and then under the interposer.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::path::PathBuf;
+use std::fs::{self, File, Permissions};
+use std::io::{BufRead, BufReader};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -10,8 +13,8 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::log::Log;
-use super::output::Output;
-use super::{Request, Variant};
+use super::output::{Output, STREAMS};
+use super::{Request, Variant, files};
 use crate::import::Capture;
 use crate::progress::Task;
 use crate::record::{self, Ending, Runner};
@@ -20,7 +23,6 @@ use crate::trace::Trace;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interpose.so"));
 const LIBRARY_NAME: &str = "libcuwhy-interpose.so";
-const OUTPUTS: [&str; 2] = ["stdout", "stderr"];
 
 pub struct Bench<'a> {
     request: &'a Request,
@@ -29,20 +31,35 @@ pub struct Bench<'a> {
     preloads: OsString,
     /// Of the runs with nothing changed.
     longest: Duration,
+    pub leavings: Leavings,
+}
+
+/// What the runs so far have done to the program's own files.
+#[derive(Default)]
+pub struct Leavings {
+    /// The last run had a fix, or did not come to its end.
+    pub is_disturbed: bool,
+    pub has_tried_fix: bool,
+    /// Written with a fix, and not replaced by a plain run since.
+    pub suspect: BTreeSet<PathBuf>,
 }
 
 pub struct Run {
     pub ending: Ending,
     pub output: Output,
     pub log: Log,
+    pub is_timed: bool,
     /// What `--verify` said, in a run that is not timed.
     pub is_verified: Option<bool>,
 }
 
 impl<'a> Bench<'a> {
     pub fn new(request: &'a Request) -> Result<Self> {
-        let (runner, folder) =
-            (Runner::new()?, tempfile::Builder::new().prefix("cuwhy-try-").tempdir()?);
+        let runner = Runner::new()?;
+        // It holds what the program prints and writes, and its command line.
+        let private = Permissions::from_mode(0o700);
+        let folder =
+            tempfile::Builder::new().prefix("cuwhy-try-").permissions(private).tempdir()?;
         let (library, shown) = (folder.path().join(LIBRARY_NAME), folder.path().display());
         let preloads =
             record::preloads(&library).filter(|_| record::allows_execution(folder.path()));
@@ -50,20 +67,26 @@ impl<'a> Bench<'a> {
             format!("no library can be preloaded from {shown}; set TMPDIR to another folder")
         })?;
         fs::write(library, LIBRARY)?;
-        Ok(Self { request, runner, folder, preloads, longest: Duration::ZERO })
+        Ok(Self {
+            request,
+            runner,
+            folder,
+            preloads,
+            longest: Duration::ZERO,
+            leavings: Leavings::default(),
+        })
     }
 
     fn path(&self, name: &str) -> PathBuf {
         self.folder.path().join(name)
     }
 
-    fn execute(&self, command: &mut Command, limit: Duration) -> Result<Ending> {
-        let [stdout, stderr] = OUTPUTS.map(|name| File::create(self.path(name)));
-        self.runner.run(command.stdout(stdout?).stderr(stderr?), Stdio::null(), limit)
-    }
-
-    fn written(&self, name: &str) -> Result<String> {
-        Ok(String::from_utf8_lossy(&fs::read(self.path(name))?).into_owned())
+    /// Its `STREAMS` go to files in `folder`.
+    fn execute(&mut self, command: &mut Command, folder: &Path, limit: Duration) -> Result<Ending> {
+        let [stdout, stderr] = STREAMS.map(|name| File::create(folder.join(name)));
+        command.stdout(stdout?).stderr(stderr?);
+        self.leavings.is_disturbed = true;
+        self.runner.run(command, Stdio::null(), limit)
     }
 
     pub fn record(&mut self) -> Result<Trace> {
@@ -74,7 +97,9 @@ impl<'a> Bench<'a> {
         command.args(
             self.request.cupti.iter().flat_map(|path| ["--cupti".as_ref(), path.as_os_str()]),
         );
-        let ending = self.execute(command.arg("--").args(&self.request.command), Duration::MAX)?;
+        command.arg("--").args(&self.request.command);
+        let ending = self.execute(&mut command, &self.path(""), Duration::MAX)?;
+        self.leavings.is_disturbed = false;
         self.longest = start.elapsed();
         let Ok(Capture { trace, .. }) = crate::import::open(&file) else {
             let said = self.last_words()?;
@@ -88,9 +113,11 @@ impl<'a> Bench<'a> {
         bail!("{problem}, so there is nothing to try. `cuwhy run` shows its output, and says more")
     }
 
-    /// The last line that the last command wrote to stderr.
+    /// The last line that the recording or `--verify` wrote to stderr.
     fn last_words(&self) -> Result<String> {
-        Ok(self.written("stderr")?.lines().next_back().unwrap_or("it printed no error").into())
+        let lines = BufReader::new(File::open(self.path("stderr"))?).split(b'\n');
+        let last = lines.map_while(Result::ok).last().unwrap_or("it printed no error".into());
+        Ok(String::from_utf8_lossy(&last).into())
     }
 
     pub fn run_plain(&mut self, plan: &Plan) -> Result<Run> {
@@ -115,12 +142,9 @@ impl<'a> Bench<'a> {
         Ok(run)
     }
 
-    pub fn run(&self, variant: &Variant, purpose: Purpose, window: [u64; 2]) -> Result<Run> {
-        self.follow(
-            &Plan { purpose, window, edits: variant.edits.clone() },
-            &variant.settings,
-            self.limit(),
-        )
+    pub fn run(&mut self, variant: &Variant, purpose: Purpose, window: [u64; 2]) -> Result<Run> {
+        let plan = Plan { purpose, window, delay: 0, edits: variant.edits.clone() };
+        self.follow(&plan, &variant.settings, self.limit())
     }
 
     /// After this, a run counts as hung.
@@ -128,27 +152,43 @@ impl<'a> Bench<'a> {
         3 * self.longest + Duration::from_secs(5)
     }
 
-    fn follow(&self, plan: &Plan, settings: &[(&str, &str)], limit: Duration) -> Result<Run> {
-        let logs = tempfile::tempdir_in(&self.folder)?;
+    fn follow(&mut self, plan: &Plan, settings: &[(&str, &str)], limit: Duration) -> Result<Run> {
+        let (logs, kept) = (TempDir::new_in(&self.folder)?, TempDir::new_in(&self.folder)?);
         fs::write(logs.path().join(trial::PLAN), plan.to_text())?;
         let mut command = Command::new(&self.request.command[0]);
         command.args(&self.request.command[1..]).envs(settings.iter().copied());
-        command.env(record::PRELOAD, &self.preloads);
-        let ending = self.execute(command.env(trial::FOLDER, logs.path()), limit)?;
-        let output = Output::new(&(self.written("stdout")? + "\n" + &self.written("stderr")?));
-        let verify = self
-            .request
-            .verify
-            .as_ref()
-            .filter(|_| plan.purpose != Purpose::Time && ending == Ending::Exited(0));
-        let is_verified = verify.map(|line| self.verify(line)).transpose()?;
-        Ok(Run { ending, output, log: Log::read(logs.path())?, is_verified })
+        command.env(record::PRELOAD, &self.preloads).env(trial::FOLDER, logs.path());
+        let is_plain = plan.edits.is_empty() && settings.is_empty();
+        self.leavings.has_tried_fix |= !is_plain;
+        let ending = self.execute(&mut command, kept.path(), limit);
+
+        // Even a run that was interrupted has written these.
+        let written = files::written(logs.path(), self.folder.path())?;
+        let (has_succeeded, leavings) =
+            (matches!(ending, Ok(Ending::Exited(0))), &mut self.leavings);
+        if !is_plain {
+            leavings.suspect.extend(written.iter().map(|it| it.path.clone()));
+        } else if has_succeeded {
+            written
+                .iter()
+                .filter(|it| it.is_replaced)
+                .for_each(|it| _ = leavings.suspect.remove(&it.path));
+        }
+        let ending = ending?;
+        // A plain run that fails is the program's own affair, unless a fix may have led to it.
+        leavings.is_disturbed = !is_plain || !has_succeeded && leavings.has_tried_fix;
+
+        let (stdout, is_timed) = (kept.path().join(STREAMS[0]), plan.purpose == Purpose::Time);
+        let output = Output::new(kept, &written).context("cannot keep what the program wrote")?;
+        let verify = self.request.verify.as_ref().filter(|_| !is_timed && has_succeeded);
+        let is_verified = verify.map(|line| self.verify(line, &stdout)).transpose()?;
+        Ok(Run { ending, output, log: Log::read(logs.path())?, is_timed, is_verified })
     }
 
-    fn verify(&self, line: &str) -> Result<bool> {
+    fn verify(&self, line: &str, stdout: &Path) -> Result<bool> {
         let mut shell = Command::new("sh");
         shell.args(["-c", line]).stdout(Stdio::null()).stderr(File::create(self.path("stderr"))?);
-        let stdout = File::open(self.path("stdout"))?;
-        Ok(self.runner.run(&mut shell, stdout.into(), Duration::MAX)? == Ending::Exited(0))
+        let input = File::open(stdout)?.into();
+        Ok(self.runner.run(&mut shell, input, Duration::MAX)? == Ending::Exited(0))
     }
 }

@@ -1,42 +1,54 @@
 //! Whether a run with a fix computed what the plain runs did.
 
+use anyhow::Result;
+
 use super::bench::Run;
 use super::log::{Hashes, Log};
-use super::output::{self, Output};
+use super::output::Expected;
 use crate::record::Ending;
 use crate::units::count;
 
 pub struct Baseline {
     logs: [Log; 2],
-    outputs: Vec<Output>,
+    output: Expected,
     is_verified: bool,
 }
 
+pub struct Difference {
+    /// Completes "without it …".
+    pub what: String,
+    /// Otherwise it may be a timing or noise, and only gives reason for doubt.
+    pub is_certain: bool,
+}
+
 impl Baseline {
-    pub fn new(first: Run, second: Run) -> Self {
-        Self {
-            is_verified: first.is_verified.is_some(),
-            logs: [first.log, second.log],
-            outputs: vec![first.output, second.output],
-        }
+    /// Of two untimed runs.
+    pub fn new(first: Run, second: Run) -> Result<Self> {
+        let mut output = Expected::new(first.output)?;
+        output.add(&second.output)?;
+        Ok(Self { is_verified: first.is_verified.is_some(), logs: [first.log, second.log], output })
     }
 
-    /// Each plain run shows more of what varies by itself.
-    pub fn add(&mut self, output: Output) {
-        self.outputs.push(output);
+    pub fn add(&mut self, plain: &Run) -> Result<()> {
+        Ok(self.output.add(&plain.output)?)
     }
 
-    /// In how it ended and what it printed. Completes "without it …".
-    pub fn outward_difference(&self, run: &Run) -> Option<String> {
+    /// `--verify` settles all that is not certain.
+    pub fn difference(&self, run: &Run) -> Result<Option<Difference>> {
+        let certain = |what| Difference { what, is_certain: true };
         if run.ending != Ending::Exited(0) {
-            return Some(format!("the program {}", run.ending));
+            return Ok(Some(certain(format!("the program {}", run.ending))));
         }
-        output::difference(&self.outputs, &run.output)
-            .map(|what| format!("the output differs: {what}"))
+        let outward = self.output.difference(&run.output)?;
+        if outward.as_ref().is_some_and(|it| it.is_certain) {
+            return Ok(outward);
+        }
+        let inward = self.inward_difference(run).map(|it| certain(it.into()));
+        Ok(inward.or(outward.filter(|_| !self.is_verified)))
     }
 
-    /// The same, and in all that an untimed run notes.
-    pub fn difference(&self, run: &Run) -> Option<String> {
+    /// In what only an untimed run notes.
+    fn inward_difference(&self, run: &Run) -> Option<&'static str> {
         let differs = |part: fn(&Log) -> &Hashes| {
             let ([first, second], tried) = (self.logs.each_ref().map(part), part(&run.log));
             let lacks = |(hash, &times): (&u64, &u64)| {
@@ -54,7 +66,7 @@ impl Baseline {
             (differs(|it| &it.downloads), "the downloaded bytes differ"),
             (run.is_verified == Some(false), "the command of --verify fails"),
         ];
-        self.outward_difference(run).or(inward.iter().find(|it| it.0).map(|it| it.1.into()))
+        inward.iter().find(|it| it.0 && !run.is_timed).map(|it| it.1)
     }
 
     /// Why finding no difference says too little.
@@ -82,6 +94,7 @@ impl Baseline {
         let mut all = vec![
             "the exit status".into(),
             "the output".into(),
+            count(self.output.file_count(), "file"),
             steady(|it| &it.launches, "kernel"),
             steady(|it| &it.uploads, "upload"),
             steady(|it| &it.downloads, "download"),

@@ -3,8 +3,10 @@
 mod bench;
 mod candidates;
 mod evidence;
+mod files;
 mod log;
 mod output;
+mod restore;
 mod window;
 
 use std::ffi::OsString;
@@ -12,7 +14,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 
-use self::bench::Bench;
+use self::bench::{Bench, Run};
 use self::candidates::Candidate;
 pub use self::candidates::Choice;
 use self::evidence::Baseline;
@@ -22,7 +24,7 @@ use crate::causes::{Analysis, Remedy};
 use crate::progress::Task;
 use crate::report::trials::{Finding, Results, Timing, Trials};
 use crate::spool::trial::{Edit, Plan, Purpose};
-use crate::trace::Filter;
+use crate::trace::{Filter, Ns};
 
 pub struct Request {
     pub command: Vec<OsString>,
@@ -40,16 +42,30 @@ struct Variant {
     settings: Vec<(&'static str, &'static str)>,
 }
 
-struct Experiment<'a> {
-    bench: Bench<'a>,
+struct Experiment<'a, 'b> {
+    bench: &'a mut Bench<'b>,
     survey: Survey,
     baseline: Baseline,
     window: [u64; 2],
     runs: u32,
 }
 
-pub fn conduct(request: &Request) -> Result<Trials> {
+/// A variant whose untimed runs showed no certain difference.
+struct Sound {
+    variant: Variant,
+    times: Vec<Ns>,
+    /// The runs that showed some difference. Later plain runs may show it too.
+    doubtful: Vec<Run>,
+}
+
+/// `tell` is given what the user must know about the program's files.
+pub fn conduct(request: &Request, tell: fn(&str)) -> Result<Trials> {
     let mut bench = Bench::new(request)?;
+    let trials = experiment(&mut bench, request);
+    restore::after(&mut bench, trials, tell)
+}
+
+fn experiment(bench: &mut Bench, request: &Request) -> Result<Trials> {
     let trace = bench.record()?;
     let scope = crate::analysis::rounds::scope(&trace, &request.filter)?;
     let analysis = Analysis::new(&trace, &scope);
@@ -62,7 +78,7 @@ pub fn conduct(request: &Request) -> Result<Trials> {
         return Ok(Trials::new(findings, window.name, request.runs, Vec::new()));
     }
 
-    let (survey, baseline) = plain_runs(&mut bench)?;
+    let (survey, baseline) = plain_runs(bench, &window)?;
     let (numbers, compared) = (window.numbers(survey.submissions), baseline.compared());
     let mut experiment =
         Experiment { bench, survey, baseline, window: numbers, runs: request.runs };
@@ -79,24 +95,28 @@ pub fn conduct(request: &Request) -> Result<Trials> {
         let tried = experiment.try_each(&[together])?;
         findings.extend(tried.into_iter().map(|it| Finding { is_combined: true, ..it }));
     }
-    // The files that the program leaves are then those of an unchanged run.
-    experiment.bench.run_plain(&Plan::default())?;
     Ok(Trials::new(findings, window.name, request.runs, compared))
 }
 
-fn plain_runs(bench: &mut Bench) -> Result<(Survey, Baseline)> {
+/// The second is slowed down, so that it shows which values depend on the time.
+fn plain_runs(bench: &mut Bench, window: &Window) -> Result<(Survey, Baseline)> {
     let _bar = Task::new("Running it unchanged", None);
-    let mut plain = |purpose| bench.run_plain(&Plan { purpose, ..Plan::default() });
-    let (mut first, second) = (plain(Purpose::Survey)?, plain(Purpose::Check)?);
+    let mut first = bench.run_plain(&Plan { purpose: Purpose::Survey, ..Plan::default() })?;
     let survey = std::mem::take(&mut first.log.survey);
     ensure!(
         survey.submissions > 0,
         "the program's CUDA calls do not pass the interposer; something in its start clears LD_PRELOAD"
     );
-    Ok((survey, Baseline::new(first, second)))
+    let second = bench.run_plain(&Plan {
+        purpose: Purpose::Check,
+        window: window.numbers(survey.submissions),
+        delay: window.delay(),
+        edits: Vec::new(),
+    })?;
+    Ok((survey, Baseline::new(first, second)?))
 }
 
-impl Experiment<'_> {
+impl Experiment<'_, '_> {
     fn variant(&self, candidate: &Candidate) -> Variant {
         let mut variant = Variant::default();
         for (cause, site) in &candidate.fixes {
@@ -115,12 +135,9 @@ impl Experiment<'_> {
         let (mut findings, mut sound) = (Vec::new(), Vec::new());
         let bar = Task::new("Comparing results", candidates.len() as u64);
         for (at, candidate) in candidates.iter().enumerate() {
-            let (mut finding, variant) = (candidate.untried(), self.variant(candidate));
+            let mut finding = candidate.untried();
             if finding.note.is_none() {
-                (finding.results, finding.note) = self.check(candidate, &variant)?;
-            }
-            if finding.note.is_none() {
-                sound.push((at, variant, Vec::new()));
+                sound.extend(self.check(candidate, &mut finding)?.map(|it| (at, it)));
             }
             findings.push(finding);
             bar.advance(1);
@@ -130,55 +147,76 @@ impl Experiment<'_> {
         let rounds = if sound.is_empty() { 0 } else { self.runs };
         let (mut before, bar) = (Vec::new(), Task::new("Timing", u64::from(rounds)));
         for _ in 0..rounds {
-            let plain = self.bench.run_plain(&Plan { window: self.window, ..Plan::default() })?;
-            before.extend(plain.log.time);
-            self.baseline.add(plain.output);
-            for (_, variant, runs) in &mut sound {
-                runs.push(self.bench.run(variant, Purpose::Time, self.window)?);
+            for (_, it) in &mut sound {
+                let run = self.bench.run(&it.variant, Purpose::Time, self.window)?;
+                it.times.extend(run.log.time);
+                it.doubtful.extend(self.baseline.difference(&run)?.map(|_| run));
             }
+            // It comes last, so that clocks and counters in changed runs lie between plain ones.
+            before.extend(self.plain_time()?);
             bar.advance(1);
         }
-        for (at, _, runs) in sound {
-            let finding = &mut findings[at];
-            finding.before = Timing::of(before.clone());
-            if let Some(difference) =
-                runs.iter().find_map(|run| self.baseline.outward_difference(run))
-            {
-                (finding.results, finding.note) =
-                    (Results::Differs, Some(candidates[at].needed(&difference)));
-                continue;
-            }
-            finding.measured = Timing::of(runs.iter().filter_map(|run| run.log.time).collect());
-            let untimed = finding.measured.and(finding.before).is_none();
-            finding.note = match untimed {
-                true => Some(
-                    "it could not be timed: the program submits less in some runs than in others"
-                        .into(),
-                ),
-                false => {
-                    self.baseline.doubt().map(|doubt| format!("{doubt}; --verify CMD can decide"))
-                }
-            };
-            finding.results = if finding.note.is_some() { Results::Unknown } else { Results::Same };
+        for (at, it) in sound {
+            findings[at].before = Timing::of(before.clone());
+            self.conclude(&candidates[at], it, &mut findings[at])?;
         }
         Ok(findings)
     }
 
-    /// Has a note if the variant is not worth timing.
-    fn check(&self, candidate: &Candidate, variant: &Variant) -> Result<(Results, Option<String>)> {
-        let unchanged = || Ok((Results::Unknown, Some(candidate.nothing_to_change())));
-        if variant.edits.is_empty() && variant.settings.is_empty() {
-            return unchanged();
-        }
+    fn plain_time(&mut self) -> Result<Option<Ns>> {
+        let plain = self.bench.run_plain(&Plan { window: self.window, ..Plan::default() })?;
+        self.baseline.add(&plain)?;
+        Ok(plain.log.time)
+    }
+
+    /// If the variant is not worth timing, the finding gets a note that says why.
+    fn check(&mut self, candidate: &Candidate, finding: &mut Finding) -> Result<Option<Sound>> {
+        let (variant, mut doubtful) = (self.variant(candidate), Vec::new());
         for purpose in [Purpose::Check, Purpose::Provoke] {
-            let run = self.bench.run(variant, purpose, self.window)?;
-            if !run.log.has_changed && variant.settings.is_empty() {
-                return unchanged();
+            let is_empty = variant.edits.is_empty() && variant.settings.is_empty();
+            let run = (!is_empty).then(|| self.bench.run(&variant, purpose, self.window));
+            let run = run.transpose()?;
+            let Some(run) = run.filter(|it| it.log.has_changed || !variant.settings.is_empty())
+            else {
+                finding.note = Some(candidate.nothing_to_change());
+                return Ok(None);
+            };
+            let Some(difference) = self.baseline.difference(&run)? else { continue };
+            if difference.is_certain {
+                // The plain runs so far may have agreed by chance, or on a date that has passed.
+                self.plain_time()?;
+                if let Some(it) = self.baseline.difference(&run)?.filter(|it| it.is_certain) {
+                    (finding.results, finding.note) =
+                        (Results::Differs, Some(candidate.needed(&it.what)));
+                    return Ok(None);
+                }
             }
-            if let Some(difference) = self.baseline.difference(&run) {
-                return Ok((Results::Differs, Some(candidate.needed(&difference))));
+            doubtful.push(run);
+        }
+        Ok(Some(Sound { variant, times: Vec::new(), doubtful }))
+    }
+
+    fn conclude(&self, candidate: &Candidate, sound: Sound, finding: &mut Finding) -> Result<()> {
+        let mut doubt = self.baseline.doubt().map(String::from);
+        for run in &sound.doubtful {
+            match self.baseline.difference(run)? {
+                Some(it) if it.is_certain => {
+                    (finding.results, finding.note) =
+                        (Results::Differs, Some(candidate.needed(&it.what)));
+                    return Ok(());
+                }
+                difference => doubt = doubt.or(difference.map(|it| it.what)),
             }
         }
-        Ok((Results::Unknown, None))
+        finding.measured = Timing::of(sound.times);
+        finding.note = match finding.measured.and(finding.before) {
+            None => Some(
+                "it could not be timed: the program submits less in some runs than in others"
+                    .into(),
+            ),
+            Some(_) => doubt.map(|doubt| format!("{doubt}; --verify CMD can decide")),
+        };
+        finding.results = if finding.note.is_some() { Results::Unknown } else { Results::Same };
+        Ok(())
     }
 }

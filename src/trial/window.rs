@@ -66,6 +66,13 @@ impl Window {
         self.from_end.map(|back| submissions.saturating_sub(back).max(1))
     }
 
+    /// For each of its submissions, to make it take twice as long, and over a second longer: even
+    /// a timer that counts whole seconds then shows it.
+    pub fn delay(&self) -> u64 {
+        const LEAST: Ns = 1_200_000_000;
+        (self.duration.max(LEAST) as u64).div_ceil(self.from_end[0] - self.from_end[1] + 1)
+    }
+
     /// The report's figure; `None` for a gain that lies outside the window.
     pub fn predicted(&self, gain: Gain) -> Option<Ns> {
         match self.rounds {

@@ -64,16 +64,22 @@ fn main() {
     for round in 0..ROUNDS {
         let (stream, word) = (streams[round % 4], device + round % 4 * 8);
         match program.as_str() {
-            "collects" | "prints" | "branches" | "hangs" | "crashes" | "saves" | "random" => {
+            "collects" | "prints" | "branches" | "hangs" | "crashes" | "saves" | "random" | "moves" | "naps" => {
                 add!(word, zero, stream);
                 cu!(cuMemcpyDtoHAsync, pinned + 8 * round, word, 8, stream);
-                cu!(cuStreamSynchronize, stream); // collects prints branches hangs crashes saves random
+                cu!(cuStreamSynchronize, stream); // collects prints branches hangs crashes saves random moves naps
                 let is_right = read(round) == round as u64 / 4 + 1;
                 match program.as_str() {
                     "prints" => println!("round {round}: {}", read(round)),
                     "branches" if is_right => add!(word + 64, zero, stream),
                     "hangs" if !is_right => _ = std::process::Command::new("setsid").args(["sh", "-c", "echo $$ >pid; sleep 600"]).status(),
                     "crashes" if !is_right => std::process::abort(),
+                    "moves" => println!("velocity {} m/s", read(round)),
+                    "naps" if !is_right => {
+                        std::fs::write("total", "wrong").unwrap();
+                        std::fs::write("naps", "").unwrap();
+                        std::thread::sleep(std::time::Duration::from_secs(600));
+                    }
                     "saves" => total = read(round).wrapping_add(total),
                     _ => {}
                 }

@@ -4,7 +4,7 @@ mod wrapped;
 
 use serde_json::Value;
 
-use super::{Lab, assert_says};
+use super::{Lab, Running, assert_says, read_until};
 use crate::Outcome;
 
 const SOURCE: &str = include_str!("../../standin/solver.rs");
@@ -134,15 +134,136 @@ fn a_hung_run_is_ended_with_its_children() {
 #[test]
 fn verify_judges_what_cuwhy_cannot() {
     let lab = Lab::new();
-    let verify = "--verify 'grep -q done && grep -qx 84 total'";
-    assert_says(first_trial(&lab, verify, "saves")["note"].as_str().unwrap(), "--verify fails");
-    assert_eq!(std::fs::read_to_string(lab.path("total")).unwrap(), "84");
+    let verify = "--verify 'test $(grep -cx \"velocity 1 m/s\") = 4'";
+    assert_says(first_trial(&lab, verify, "moves")["note"].as_str().unwrap(), "--verify fails");
     assert_eq!(first_trial(&lab, "", "random")["results"], "unknown");
     assert_eq!(first_trial(&lab, "--verify true", "random")["results"], "same");
     assert_says(
         &run(&lab, "--yes --verify false", "saves").expect_status(2).stderr,
         "fails with no fix applied",
     );
+}
+
+/// Tries the wait of a stand-in program, in a shell line that runs it.
+fn script_line(lab: &Lab, program: &str, script: &str) -> String {
+    std::fs::write(lab.path("job.sh"), script).unwrap();
+    format!(
+        "env LD_LIBRARY_PATH=$STANDINS/device:$STANDINS cuwhy try --yes --runs 2 \
+         --fix small-readback@{} -- bash job.sh",
+        site(program)
+    )
+}
+
+fn in_script(lab: &Lab, program: &str, script: &str) -> Outcome {
+    lab.sh(&script_line(lab, program, script)).expect_status(0)
+}
+
+fn read(lab: &Lab, name: &str) -> String {
+    std::fs::read_to_string(lab.path(name)).unwrap()
+}
+
+#[test]
+fn a_result_that_looks_like_a_timing_is_not_called_the_same() {
+    let trial = with_fix("small-readback", "moves");
+    assert_eq!(trial["results"], "unknown", "{trial}");
+    assert_says(trial["note"].as_str().unwrap(), "in place of \"velocity 1 m/s\"");
+}
+
+#[test]
+fn timings_are_known_by_the_slowed_run_even_if_coarse_or_unnamed() {
+    let script = "a=$(date +%s%N); solver collects; n=$(($(date +%s%N) - a))
+        echo took $((n / 1000000000)) s; echo $n; echo $((10 ** 12 / n))";
+    assert_says(&in_script(&Lab::new(), "collects", script).stdout, "; same results");
+}
+
+#[test]
+fn files_are_compared_however_they_are_written_and_are_left_right() {
+    const PYTHON: &str = "import os, tempfile
+file, name = tempfile.mkstemp(dir='.'); os.write(file, b'\\0' + open('total', 'rb').read())
+os.remove('total'); os.replace(name, 'out')";
+    let python = &crate::python_frames::pythons()[0];
+    for (script, name, right) in [
+        ("solver saves".into(), "total", "84"),
+        ("solver saves; mkdir -p a; cd a; sed '' ../total >b; rm ../total".into(), "a/b", "84"),
+        ("solver saves; tee out <total >/dev/null; rm total".into(), "out", "84"),
+        (format!("solver saves; {python} -c \"{PYTHON}\""), "out", "\084"),
+    ] {
+        let lab = Lab::new();
+        let outcome = in_script(&lab, "saves", &script);
+        assert_says(&outcome.stdout, &format!("without it the file {name} differs"));
+        assert_eq!(read(&lab, name), right);
+        assert!(!outcome.stderr.contains("may hold"), "{}", outcome.stderr);
+    }
+}
+
+#[test]
+fn a_log_is_compared_by_what_each_run_adds_and_is_named_afterwards() {
+    let outcome = in_script(&Lab::new(), "collects", "solver collects >>log");
+    assert_says(&outcome.stdout, "; same results");
+    assert_says(&outcome.stdout, "2 files");
+    assert_says(&outcome.stderr, "may hold values from runs with a fix: log");
+}
+
+#[test]
+fn a_binary_file_that_varies_by_itself_leaves_doubt() {
+    let said = in_script(&Lab::new(), "collects", "solver collects; printf '\\0%s' $$ >out").stdout;
+    assert_says(&said, "the file out already differs in plain runs");
+}
+
+fn wait_for(lab: &Lab, name: &str) {
+    let start = std::time::Instant::now();
+    while !lab.path(name).exists() {
+        assert!(start.elapsed().as_secs() < 60, "no {name}");
+        std::thread::sleep(std::time::Duration::from_millis(10));
+    }
+}
+
+/// Returns once a run with a fix has written a wrong total.
+fn start_napping(lab: &Lab, script: &str) -> Running {
+    std::fs::create_dir(lab.path("tmp")).unwrap();
+    let running = lab.start(&format!("env TMPDIR=$PWD/tmp {}", script_line(lab, "naps", script)));
+    wait_for(lab, "naps");
+    running
+}
+
+#[test]
+fn an_interrupted_trial_puts_the_files_right() {
+    let lab = Lab::new();
+    let running = start_napping(&lab, "solver naps");
+    running.signal(libc::SIGTERM);
+    let said = running.finish().expect_status(2).stderr;
+    assert_says(&said, "interrupted. The program runs once more with no fix");
+    assert_says(&said, "may hold values from runs with a fix: naps");
+    assert_eq!(read(&lab, "total"), "0");
+    assert_eq!(lab.path("tmp").read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_second_interrupt_ends_it_and_names_the_files_that_are_wrong() {
+    let lab = Lab::new();
+    let mut running = start_napping(&lab, "test -e naps && sleep 600; solver naps");
+    running.signal(libc::SIGTERM);
+    read_until(&mut running.stderr, "once more");
+    running.signal(libc::SIGTERM);
+    let said = running.finish().expect_status(2).stderr;
+    assert_says(&said, "may hold values from runs with a fix: naps, total");
+    assert_says(&said, "Run the program again");
+}
+
+#[test]
+fn an_interrupted_recording_says_that_nothing_was_changed() {
+    let lab = Lab::new();
+    let running = lab.start("cuwhy try --yes -- sh -c ': >begun; sleep 600'");
+    wait_for(&lab, "begun");
+    running.signal(libc::SIGTERM);
+    assert_says(&running.finish().expect_status(2).stderr, "interrupted. No fix had been applied");
+}
+
+#[test]
+fn the_folder_with_the_programs_output_is_private() {
+    let lab = Lab::new();
+    lab.sh("umask 022; TMPDIR=$PWD cuwhy try --yes -- sh -c 'stat -c %a cuwhy-try-* >mode'");
+    assert_eq!(read(&lab, "mode"), "700\n");
 }
 
 #[test]
