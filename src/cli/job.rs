@@ -86,8 +86,9 @@ pub fn ranks_in(trace: &trace::Trace, filter: &Filter) -> Vec<(Option<u32>, Vec<
     let submitters =
         trace.ops.iter().take_while(|_| has_numbers).map(|op| trace.context_of(op.stream).process);
     let callers = trace.exchanges.iter().map(|it| trace.threads[it.thread].process);
+    let members = trace.memberships.iter().filter(|it| it.size != Some(1)).map(|it| it.process);
     let mut ranks = BTreeMap::<_, Vec<_>>::new();
-    for process in BTreeSet::from_iter(submitters.chain(callers)) {
+    for process in BTreeSet::from_iter(submitters.chain(callers).chain(members)) {
         let &trace::Process { rank, pid, .. } = &trace.processes[process];
         if rank.is_some() == has_numbers {
             ranks.entry((rank, rank.unwrap_or(pid))).or_default().push(pid);

@@ -90,8 +90,7 @@ impl Foreign {
 
 impl fmt::Display for Foreign {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        const EXPORT: &str =
-            "export the report as SQLite:\n  nsys export --type sqlite REPORT.nsys-rep";
+        const EXPORT: &str = "export the report as SQLite:\n  nsys export --type sqlite --include-json true REPORT.nsys-rep";
         const RECORD: &str = "record the program again:\n  cuwhy run -- PROGRAM";
         match self {
             Self::NsysExport(form) => write!(

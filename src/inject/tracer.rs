@@ -139,7 +139,10 @@ impl Tracer {
     }
 
     fn record_rank(&self) {
-        self.spool.set(header::RANK, variables::rank().map_or(0, |rank| u64::from(rank) + 1));
+        let (rank, size) = variables::rank_and_size().unzip();
+        self.spool.set(header::RANK, rank.map_or(0, |rank| u64::from(rank) + 1));
+        self.spool.set(header::LAUNCHER_SIZE, size.flatten().unwrap_or(0).into());
+        self.spool.set(header::HAS_MPI_LAUNCHER, variables::has_mpi_launcher().into());
     }
 
     /// For when CUDA starts and reads them: a program may set its own variables until then.

@@ -37,6 +37,8 @@ pub enum Kind {
     Order,
     /// Everyone came with the same call, and it does not end.
     Transfer,
+    /// Either that, or a member of a split communicator is absent that has never used it.
+    Undecided,
 }
 
 #[derive(Clone, Debug)]
@@ -48,13 +50,13 @@ pub struct Culprit {
 
 impl Kind {
     pub fn is_mismatch(self) -> bool {
-        !matches!(self, Self::Missing | Self::Transfer)
+        !matches!(self, Self::Missing | Self::Transfer | Self::Undecided)
     }
 
     pub fn cause(self) -> Option<JobCause> {
         match self {
             Self::Missing => Some(JobCause::RankMissing),
-            Self::Transfer => None,
+            Self::Transfer | Self::Undecided => None,
             _ => Some(JobCause::CollectiveMismatch),
         }
     }
@@ -88,6 +90,7 @@ struct Inquest<'a> {
     meetings: &'a [Meeting],
     /// The first meeting that each rank has not come out of.
     held: BTreeMap<usize, (Seat, &'a Meeting)>,
+    without_file: usize,
 }
 
 /// `without_file` is how many ranks are known to be missing from `members`.
@@ -110,11 +113,12 @@ pub fn discord(
             }
         }
     }
-    let inquest = Inquest { members, meetings, held };
+    let inquest = Inquest { members, meetings, held, without_file };
     inquest.mismatch().or_else(|| inquest.absence(is_hung)).or_else(|| {
         let found = inquest.standstill()?;
-        let may_lack =
-            found.kind == Kind::Transfer && found.call.size.is_none() && without_file > 0;
+        let may_lack = matches!(found.kind, Kind::Transfer | Kind::Undecided)
+            && found.call.size.is_none()
+            && without_file > 0;
         Some(if may_lack {
             Discord { kind: Kind::Missing, unseen: without_file, ..found }
         } else {
@@ -185,7 +189,7 @@ impl Inquest<'_> {
 
     /// A meeting lacks a member that waits for nobody itself.
     fn absence(&self, is_hung: bool) -> Option<Discord> {
-        let membership = membership(self.meetings);
+        let membership = membership(self.members, self.meetings);
         let everyone = BTreeSet::from_iter(0..self.members.ledgers.len());
         let lacking = self.meetings.iter().filter_map(|meeting| {
             let is_open = meeting
@@ -196,8 +200,8 @@ impl Inquest<'_> {
             let stated = self.members.request(meeting.seats[0]).size.map(|size| size as usize);
             let size = if meeting.lane.pair.is_some() { Some(2) } else { stated };
             // A rank that never reached its first collective is known only by the size.
-            let expected =
-                if size == Some(everyone.len()) { &everyone } else { &membership[&meeting.lane] };
+            let is_everyones = size == Some(everyone.len()) && self.without_file == 0;
+            let expected = if is_everyones { &everyone } else { &membership[&meeting.lane] };
             (meeting.seats.len() < size.unwrap_or(0).max(expected.len())).then_some(())?;
             let present = BTreeSet::from_iter(meeting.seats.iter().map(|it| it.rank));
             let is_to_blame = |&rank: &usize| {
@@ -221,13 +225,22 @@ impl Inquest<'_> {
     /// Whether it is in a meeting that lacks someone else.
     fn is_kept_from(&self, rank: usize, membership: &BTreeMap<Lane, BTreeSet<usize>>) -> bool {
         let ledger = self.members.ledgers[rank];
-        let waits_in_mpi = ledger.fate.call.as_ref().is_some_and(|call| call.starts_with("MPI_"))
-            && self.members.ledgers.iter().any(|it| it.fate.call.is_none());
+        let is_in_message =
+            |&(request, _): &(u32, _)| ledger.requests[request as usize].pattern.is_pairwise();
+        let mut open = ledger.visits.iter().filter(|it| it.state == State::Open);
+        let has_unknown_peer =
+            ledger.fate.call.as_ref().is_some_and(|call| call.starts_with("MPI_"))
+                || !self.held.contains_key(&rank)
+                    && open.any(|it| it.calls.iter().any(is_in_message));
+        let waits_for_someone =
+            has_unknown_peer && self.members.ledgers.iter().any(|it| it.fate.call.is_none());
         let lacks = |(seat, it): &(Seat, &Meeting)| {
             let stated = self.members.request(*seat).size.filter(|_| it.lane.pair.is_none());
             it.seats.len() < membership[&it.lane].len().max(stated.unwrap_or(0) as usize)
+                || it.lane.pair.is_none() && self.members.has_unknown_size(*seat)
         };
-        ledger.fate.end == End::Stalled && (waits_in_mpi || self.held.get(&rank).is_some_and(lacks))
+        ledger.fate.end == End::Stalled
+            && (waits_for_someone || self.held.get(&rank).is_some_and(lacks))
     }
 
     fn died_before(&self, rank: usize, others: &BTreeSet<usize>) -> bool {
@@ -253,7 +266,7 @@ impl Inquest<'_> {
                 .push(seat);
         }
         let (meeting, present) = camps.values().rev().max_by_key(|(_, seats)| seats.len())?;
-        let expected = &membership(self.meetings)[&meeting.lane];
+        let expected = &membership(self.members, self.meetings)[&meeting.lane];
         let elsewhere = self
             .held
             .iter()
@@ -270,10 +283,12 @@ impl Inquest<'_> {
         let gone = Vec::from_iter(
             expected.iter().filter(is_gone).map(|&rank| Culprit { rank, call: None }),
         );
-        let kind = if gone.is_empty() || gone.len() == expected.len() {
-            Kind::Transfer
-        } else {
+        let kind = if !gone.is_empty() && gone.len() < expected.len() {
             Kind::Missing
+        } else if meeting.lane.pair.is_none() && self.members.has_unknown_size(present[0]) {
+            Kind::Undecided
+        } else {
+            Kind::Transfer
         };
         Some(self.discord(
             kind,

@@ -85,19 +85,23 @@ impl<'a> Members<'a> {
         meetings
     }
 
-    /// For each rank's requests. A message has none if its other end is not among the ranks.
+    /// For each rank's requests. A message has none if its other end is not among the ranks, nor
+    /// has a call on a communicator of one.
     fn lanes(&self) -> Vec<Vec<Option<Lane>>> {
         let mut places = FxHashMap::default();
         for (rank, ledger) in self.ledgers.iter().enumerate() {
             places.extend(self.numbers[rank].map(|number| ((None, number), rank)));
             let known =
                 ledger.requests.iter().filter_map(|it| Some((Some(it.communicator?), it.member?)));
-            places.extend(known.map(|key| (key, rank)));
+            let joined =
+                ledger.groups.iter().filter_map(|it| Some((Some(it.communicator), it.member?)));
+            places.extend(known.chain(joined).map(|key| (key, rank)));
         }
         let of_rank = |(rank, ledger): (usize, &&Ledger)| {
             let unknown = ledger.requests.iter().filter(|it| it.communicator.is_none());
             let kinds = unknown.fold(0, |kinds, it| kinds | 1 << it.pattern as u32);
             let lane = |it: &Request| {
+                (it.size != Some(1)).then_some(())?;
                 let other = || places.get(&(it.member.and(it.communicator), it.peer?)).copied();
                 let pair = match it.pattern {
                     Pattern::Send => Some((rank, other()?)),
@@ -168,14 +172,31 @@ impl<'a> Members<'a> {
         let usual = median(between.clone().map(|[a, _]| a.abs()));
         median(between.map(|[a, b]| (a - b).abs())) <= usual / 4 + 50 * MICROSECOND
     }
+
+    /// Whether the call's communicator is a split that may have more members than are known.
+    pub fn has_unknown_size(&self, seat: Seat) -> bool {
+        let Request { communicator, size, .. } = *self.request(seat);
+        let groups = &self.ledgers[seat.rank].groups;
+        size.is_none() && groups.iter().any(|it| Some(it.communicator) == communicator)
+    }
 }
 
-/// The ranks that are seen in each lane.
-pub fn membership(meetings: &[Meeting]) -> BTreeMap<Lane, BTreeSet<usize>> {
+/// The ranks that are seen in each lane, or are known to have joined its communicator.
+pub fn membership(all: &Members, meetings: &[Meeting]) -> BTreeMap<Lane, BTreeSet<usize>> {
+    let mut joined = FxHashMap::<_, Vec<_>>::default();
+    for (rank, ledger) in all.ledgers.iter().enumerate() {
+        ledger
+            .groups
+            .iter()
+            .for_each(|it| joined.entry(Some(it.communicator)).or_default().push(rank));
+    }
     let mut members = BTreeMap::<_, BTreeSet<_>>::new();
     for lane in meetings.chunk_by(|a, b| a.lane == b.lane) {
         let ranks = members.entry(lane[0].lane).or_default();
         ranks.extend(lane[0].lane.pair.into_iter().flat_map(<[_; 2]>::from));
+        if lane[0].lane.pair.is_none() {
+            ranks.extend(joined.get(&lane[0].lane.communicator).into_iter().flatten());
+        }
         // Calls are counted from the start, so whoever has one has the first.
         let ends = [&lane[0], &lane[lane.len() / 2], &lane[lane.len() - 1]];
         ranks.extend(ends.into_iter().flat_map(|it| &it.seats).map(|seat| seat.rank));

@@ -3,6 +3,7 @@
 mod cause;
 pub mod discord;
 pub mod excess;
+mod groups;
 mod lag;
 pub mod meetings;
 pub mod stragglers;
@@ -71,6 +72,13 @@ impl Job {
         number_the_last(&mut ranks);
         let windows::Counts { workers, windows, runs } = windows::assign(&mut ranks);
         ranks.sort_by_key(|rank| (rank.number().is_none(), rank.number(), rank.window));
+        for window in 0..windows {
+            let own = Vec::from_iter(ranks.iter_mut().filter(|rank| rank.window == window));
+            let least_ranks =
+                own.iter().filter_map(|it| it.number()).max().map_or(0, |it| it as usize + 1);
+            let ledgers = own.into_iter().filter_map(|it| it.summary.ledger.as_mut());
+            groups::settle(&mut Vec::from_iter(ledgers), least_ranks);
+        }
         let verdicts = Vec::from_iter((0..windows).map(|window| Verdict::new(&ranks, window)));
         for (window, verdict) in verdicts.iter().enumerate() {
             for it in verdict.pace.iter().flat_map(|pace| &pace.delays.stragglers) {
@@ -141,7 +149,7 @@ impl Job {
     pub fn missing(&self) -> Vec<(u32, u32)> {
         let mut numbers = BTreeSet::from_iter(self.ranks.iter().filter_map(Rank::number));
         let ledgers = self.ranks.iter().filter_map(|rank| rank.summary.ledger.as_ref());
-        let size = ledgers.flat_map(|it| &it.requests).filter_map(|it| it.size).max();
+        let size = Some(groups::job_size(ledgers) as u32);
         numbers.extend(size.filter(|size| numbers.last().is_some_and(|last| last < size)));
         let expected = [0].into_iter().chain(numbers.iter().map(|number| number.saturating_add(1)));
         let holes = expected.zip(&numbers).filter(|&(expected, &found)| found > expected);

@@ -89,6 +89,8 @@ pub struct Part {
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Quality {
     pub complete: bool,
+    #[serde(default)]
+    pub counters: std::collections::BTreeMap<String, u64>,
 }
 
 impl Summary {

@@ -65,7 +65,8 @@ impl Verdict {
         let is_hung = places.iter().any(|&at| ranks[at].summary.hang.is_some());
         let meetings = members.meetings();
         let highest = members.numbers.iter().flatten().max().map_or(0, |&it| it as usize + 1);
-        let discord = discord(&members, &meetings, is_hung, highest.saturating_sub(places.len()));
+        let all = highest.max(super::groups::job_size(members.ledgers.iter().copied()));
+        let discord = discord(&members, &meetings, is_hung, all.saturating_sub(places.len()));
         let web = (discord.is_none() && !is_hung).then(|| Web::new(&members, &meetings));
         let pace = web.filter(|web| web.counted().next().is_some()).map(|web| pace(&web));
         Self { places, discord, pace }

@@ -28,7 +28,6 @@ pub use spool::{PRELOAD, Spool, allows_execution, preloads};
 pub use watch::{Ended, Event, Watch, supervise};
 
 use crate::spool::variables;
-pub use crate::spool::variables::rank;
 use crate::trace::Ns;
 
 /// What the tracer is asked to do.
@@ -45,15 +44,18 @@ pub struct Options {
     pub has_ring: bool,
 }
 
+/// The rank that a launcher gave cuwhy itself.
+pub fn rank() -> Option<u32> {
+    variables::rank_and_size().map(|(rank, _)| rank)
+}
+
 /// Whether an MPI launcher started cuwhy, or is part of the command.
 pub fn is_mpi_job(command: &[OsString]) -> bool {
-    const VARIABLES: [&str; 5] =
-        ["OMPI_COMM_WORLD_RANK", "MV2_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "PALS_RANKID"];
     let is_launcher = |word: &OsString| {
         let name = Path::new(word).file_stem().unwrap_or_default();
         ["mpirun", "mpiexec", "orterun", "prterun"].iter().any(|launcher| name == *launcher)
     };
-    VARIABLES.iter().any(|name| std::env::var_os(name).is_some()) || command.iter().any(is_launcher)
+    variables::has_mpi_launcher() || command.iter().any(is_launcher)
 }
 
 /// The injection of another profiler, which the driver would load instead of ours.

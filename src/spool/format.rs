@@ -80,7 +80,26 @@ pub mod header {
     pub const LIMITED: usize = 37;
     /// Each chunk of its log is a file in the folder beside this one.
     pub const HAS_RING: usize = 38;
+    /// How many ranks the launcher that gave `RANK` has started, if that is known.
+    pub const LAUNCHER_SIZE: usize = 39;
+    /// The process's [`place`](super::place) in `MPI_COMM_WORLD`.
+    pub const MPI_PLACE: usize = 40;
+    /// The same in the first of its largest NCCL communicators.
+    pub const NCCL_PLACE: usize = 41;
+    /// There, for a process that is a member for each of several GPUs.
+    #[allow(dead_code, reason = "to the importer it is a rank beyond the size")]
+    pub const NO_ONE_PLACE: u64 = u64::MAX;
+    /// One of MPI's launchers started it.
+    pub const HAS_MPI_LAUNCHER: usize = 42;
+    /// It has called an MPI whose handles the tracer cannot read.
+    pub const HAS_UNKNOWN_MPI: usize = 43;
     pub const FIRST_SLOT: usize = 64;
+}
+
+/// A communicator's size and a rank in it, as one word.
+#[allow(dead_code, reason = "the importer compiles this file too")]
+pub fn place(size: u32, rank: u32) -> u64 {
+    u64::from(size) << 32 | u64::from(rank)
 }
 
 /// The words of a thread's slot in the header, from which a stall can be seen.
@@ -205,7 +224,7 @@ records! {
     21 Cupti<'a> { path: &'a [u8] }
     /// A green context: a share of a GPU's SMs, inside that GPU's primary context.
     22 Green { id: u32, device: u32, primary: u32 }
-    /// A call of NCCL or MPI.
+    /// A call of NCCL or MPI. For NCCL, `member` and `size` follow from the `Communicator` records.
     23 Exchange<'a> {
         outcome: Outcome, start: u64, function: &'a [u8], stack: u32, communicator: Option<u64>,
         sequence: Option<u64>, member: Option<u32>, size: Option<u32>, peer: Option<u32>,
@@ -214,6 +233,12 @@ records! {
     /// These two are a `Call` with no other around it, in the form that costs least to write.
     24 QuickLaunch { outcome: Outcome, opening: Opening, kernel: u32 }
     25 QuickCall { outcome: Outcome, opening: Opening, arguments: Option<Arguments> }
+    /// A call of NCCL that makes or ends a communicator, with the fields of its payload. Without
+    /// a function, a communicator's first use.
+    26 Communicator<'a> {
+        function: &'a [u8], id: Option<u64>, parent: Option<u64>, size: Option<u32>,
+        member: Option<u32>, key: Option<u32>, excluded: Option<u32>
+    }
 }
 
 parts! {

@@ -23,16 +23,25 @@ pub const LIBRARY_NAME: &str = "libcuwhy-inject.so";
 /// Beside a library that lies elsewhere, a link to its spool.
 pub const SPOOL_LINK: &str = "spool";
 
-/// The innermost launcher comes first: `torchrun` and `mpirun` often run inside a Slurm job.
-pub fn rank() -> Option<u32> {
-    const RANKS: [&str; 7] = [
-        "RANK",
-        "OMPI_COMM_WORLD_RANK",
-        "MV2_COMM_WORLD_RANK",
-        "PMI_RANK",
-        "PMIX_RANK",
-        "PALS_RANKID",
-        "SLURM_PROCID",
-    ];
-    RANKS.iter().find_map(|name| std::env::var(name).ok()?.trim().parse().ok())
+/// Those of MPI's launchers that hold a process's rank, and how many ranks there are.
+const OF_MPI: [(&str, &str); 5] = [
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
+    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
+    ("PMI_RANK", "PMI_SIZE"),
+    ("PMIX_RANK", "SLURM_STEP_NUM_TASKS"),
+    ("PALS_RANKID", "PMI_SIZE"),
+];
+
+pub fn has_mpi_launcher() -> bool {
+    OF_MPI.iter().any(|(rank, _)| std::env::var_os(rank).is_some())
+}
+
+/// The rank that a launcher gave, and how many it started. The innermost launcher comes first:
+/// `torchrun` and `mpirun` often run inside a Slurm job.
+pub fn rank_and_size() -> Option<(u32, Option<u32>)> {
+    let number = |name: &str| std::env::var(name).ok()?.trim().parse().ok();
+    let mut launchers = [("RANK", "WORLD_SIZE")].into_iter().chain(OF_MPI);
+    // Outside a step of `srun`, it is the number of the batch script itself.
+    let of_slurm = || Some((number("SLURM_PROCID")?, number("SLURM_STEP_NUM_TASKS").or(Some(1))));
+    launchers.find_map(|(rank, size)| Some((number(rank)?, number(size)))).or_else(of_slurm)
 }

@@ -21,6 +21,9 @@ pub fn read(database: &Database) -> Result<Trace> {
     from.trace.overheads =
         in_order(from.rows()?, |row: &Overhead| Interval::new(row.start, row.end))?;
     from.read_rest()?;
+    if database.has(Membership::TABLE) {
+        from.trace.memberships = from.rows()?;
+    }
     match database.has(Exchange::TABLE) {
         true => from.trace.exchanges = in_order(from.rows()?, Exchange::interval)?,
         false => settle_exchanges(&mut from.trace),

@@ -80,6 +80,7 @@ record! { "raw_exchanges", Exchange {
     start, end, thread, function, communicator, sequence, member, size, peer, bytes, datatype, stack,
     is_open, is_inferred, call, op
 } }
+record! { "raw_memberships", Membership { process, communicator, size, member, parent, key } }
 record! { "raw_blind", Interval { start, end } }
 
 row! { "raw_recording", RecordingRow { json: String } }

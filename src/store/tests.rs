@@ -79,6 +79,14 @@ fn sample() -> Trace {
         holder: (state == Gil).then_some(StackId::new(1)),
     }));
     trace.processes.first_mut().unwrap().rank = Some(3);
+    trace.memberships.push(Membership {
+        process: ProcessId::new(0),
+        communicator: u64::MAX - 1,
+        size: Some(8),
+        member: None,
+        parent: Some(7),
+        key: Some(-2),
+    });
     trace.exchanges.push(Exchange {
         communicator: Some(u64::MAX - 1),
         sequence: Some(4),
@@ -141,7 +149,9 @@ fn a_table_of_many_batches_comes_back_in_order_or_not_at_all() {
 
 #[test]
 fn every_format_stays_readable_and_untouched() {
-    for (packed, expected) in [(FORMAT_1, first_sample()), (FORMAT_2, sample())] {
+    // That table is optional, and came later.
+    let second = Trace { memberships: Vec::new(), ..sample() };
+    for (packed, expected) in [(FORMAT_1, first_sample()), (FORMAT_2, second)] {
         let file = unpacked(packed);
         let before = std::fs::read(&file).unwrap();
         assert_eq!(load(file.path()).unwrap(), expected);

@@ -120,6 +120,7 @@ fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
     out.table(&trace.overheads)?;
     out.table(&trace.samples)?;
     out.table(&trace.exchanges)?;
+    out.table(&trace.memberships)?;
     out.table(&trace.blind)
 }
 

@@ -1,7 +1,6 @@
 //! The calls through which ranks wait for each other: NCCL's, and MPI's blocking ones.
 
-use rustc_hash::FxHashMap;
-use serde::{Deserialize, Serialize};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::*;
 
@@ -18,7 +17,7 @@ pub struct Exchange {
     /// How many came before it since the communicator was made: collectives, or else sends to or
     /// receives from this peer.
     pub sequence: Option<u64>,
-    /// This process's rank in the communicator, and how many there are.
+    /// This process's rank in the communicator, and how many there are, where it was told.
     pub member: Option<u32>,
     pub size: Option<u32>,
     /// The other end or the root, in the communicator. Without one, in the job.
@@ -35,7 +34,7 @@ pub struct Exchange {
     pub op: Option<OpId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Pattern {
     AllReduce,
     AllGather,
@@ -135,17 +134,24 @@ pub fn settle_exchanges(trace: &mut Trace) {
     let order = |it: &Exchange| (it.start, it.op, it.thread, it.end);
     exchanges.sort_by_key(order);
     number_from_creation(trace, &mut exchanges);
-    let unclaimed = link(trace, &mut exchanges);
+    copy_places(trace, &mut exchanges);
+    let launches = launches(trace);
+    find_lone_members(trace, &launches, &mut exchanges);
+    let unclaimed = link(trace, launches, &mut exchanges);
     exchanges.extend(unclaimed);
     exchanges.sort_by_key(order);
     trace.exchanges = exchanges;
 }
 
+/// Whether it is one of NCCL's functions that other members must answer. `ncclPutSignal` is not.
+pub fn is_nccl_exchange(function: &str) -> bool {
+    function.starts_with("nccl")
+        && function.eq_ignore_ascii_case(&Pattern::named(function).nccl_function())
+}
+
 fn named_by_ranges(trace: &Trace) -> impl Iterator<Item = Exchange> {
-    let is_call = |name: &str| {
-        name.starts_with("nccl") && name.eq_ignore_ascii_case(&Pattern::named(name).nccl_function())
-    };
-    let calls: IdVec<TextId, bool> = trace.texts.iter().map(|name| is_call(name)).collect();
+    let calls: IdVec<TextId, bool> =
+        trace.texts.iter().map(|name| is_nccl_exchange(name)).collect();
     trace.ranges.iter().filter(move |range| calls[range.name]).map(|range| {
         let (time, function) =
             (Interval::new(range.start, range.end), trace.texts[range.name].to_string());
@@ -155,24 +161,67 @@ fn named_by_ranges(trace: &Trace) -> impl Iterator<Item = Exchange> {
 
 /// A trace that saw a process's only communicator made has seen all of its collectives.
 fn number_from_creation(trace: &Trace, exchanges: &mut [Exchange]) {
-    let creates = |name: &str| name.starts_with("ncclCommInit") || name == "ncclCommSplit";
     let mut made = IdVec::<ProcessId, usize>::from(vec![0; trace.processes.len()]);
     for range in trace.ranges.iter().take_while(|_| !exchanges.is_empty()) {
-        made[trace.threads[range.thread].process] += usize::from(creates(&trace.texts[range.name]));
+        made[trace.threads[range.thread].process] +=
+            usize::from(Mention::makes_one(&trace.texts[range.name]));
     }
     let mut counts = FxHashMap::<_, u64>::default();
-    for exchange in exchanges.iter_mut().filter(|it| it.sequence.is_none() && !it.is_on_host()) {
+    for exchange in exchanges.iter_mut().filter(|it| it.communicator.is_none() && !it.is_on_host())
+    {
         let process = trace.threads[exchange.thread].process;
         if made[process] == 1 && !Pattern::named(&exchange.function).is_pairwise() {
-            let count =
-                counts.entry((process, *exchange.communicator.get_or_insert(0))).or_default();
+            let count = counts.entry(process).or_default();
+            exchange.communicator = Some(0);
             exchange.sequence = Some(std::mem::replace(count, *count + 1));
         }
     }
 }
 
-/// Each launch of a collective kernel, with the kernel's name and its record if it has one.
-fn launches(trace: &Trace) -> Vec<(CallId, Option<OpId>, TextId)> {
+fn copy_places(trace: &Trace, exchanges: &mut [Exchange]) {
+    let places = trace.memberships.iter().map(|it| ((it.process, Some(it.communicator)), it));
+    let places = FxHashMap::from_iter(places);
+    for exchange in exchanges {
+        let process = trace.threads[exchange.thread].process;
+        if let Some(known) = places.get(&(process, exchange.communicator)) {
+            (exchange.member, exchange.size) = (known.member, known.size);
+        }
+    }
+}
+
+/// A split can leave a process alone in a communicator, whose calls launch no collective kernel.
+/// That shows where the next such launch lies inside a call on another communicator.
+fn find_lone_members(trace: &Trace, launches: &[Launch], exchanges: &mut [Exchange]) {
+    let key = |it: &Exchange| Some((trace.threads[it.thread].process, it.communicator?));
+    let (mut passed_over, mut launching) = (FxHashSet::default(), FxHashSet::default());
+    let (mut next, mut since_launch) = (0, FxHashMap::<ThreadId, Vec<&Exchange>>::default());
+    for call in launches.iter().map(|&(id, ..)| &trace.calls[id]) {
+        while let Some(it) = exchanges.get(next).filter(|it| it.start <= call.start) {
+            since_launch.entry(it.thread).or_default().push(it);
+            next += 1;
+        }
+        let earlier = since_launch.remove(&call.thread).unwrap_or_default();
+        if let Some((around, rest)) = earlier.split_last().filter(|it| it.0.end >= call.end) {
+            launching.extend(key(around));
+            passed_over.extend(rest.iter().filter_map(|it| key(it)));
+        } else if let [first, ..] = &earlier[..]
+            && earlier.iter().all(|it| key(it) == key(first))
+        {
+            launching.extend(key(first));
+        }
+    }
+    launching.extend(exchanges.iter().filter(|it| it.is_open || it.peer > Some(0)).filter_map(key));
+    for it in exchanges.iter_mut().filter(|it| it.size.is_none() && !it.is_on_host()) {
+        if key(it).is_some_and(|key| passed_over.contains(&key) && !launching.contains(&key)) {
+            (it.member, it.size) = (Some(0), Some(1));
+        }
+    }
+}
+
+/// A launch of a collective kernel, with the kernel's record if it has one, and its name.
+type Launch = (CallId, Option<OpId>, TextId);
+
+fn launches(trace: &Trace) -> Vec<Launch> {
     let mut known = FxHashMap::default();
     let mut exchanges =
         |name: TextId| *known.entry(name).or_insert_with(|| trace.is_collective(name));
@@ -200,9 +249,9 @@ fn launches(trace: &Trace) -> Vec<(CallId, Option<OpId>, TextId)> {
 
 /// NCCL launches inside a call or, for a group, once for each communicator at the group's end.
 /// Returns an exchange for each kernel that no call accounts for, such as a graph's.
-fn link(trace: &Trace, exchanges: &mut [Exchange]) -> Vec<Exchange> {
+fn link(trace: &Trace, launches: Vec<Launch>, exchanges: &mut [Exchange]) -> Vec<Exchange> {
     let (mut next, mut pending, mut unclaimed) = (0, Vec::<usize>::new(), Vec::new());
-    for (id, op, name) in launches(trace) {
+    for (id, op, name) in launches {
         let (call, name) = (&trace.calls[id], &*trace.texts[name]);
         let begun = exchanges.partition_point(|it| it.start <= call.start).max(next);
         pending.extend(

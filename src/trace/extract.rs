@@ -66,6 +66,7 @@ impl Trace {
             calls: calls.iter().map(|id| self.calls[id]).collect(),
             overheads: overheads.map(|it| Overhead { call: own(it.call), ..*it }).collect(),
             exchanges: Vec::new(),
+            memberships: Vec::new(),
             recording: None,
             origin: self.origin.clone(),
             quality: self.quality.clone(),

@@ -9,7 +9,7 @@ use super::{
 pub struct Process {
     pub pid: u32,
     pub name: Option<String>,
-    /// As its launcher numbered it.
+    /// As its launcher, MPI or NCCL numbered it.
     pub rank: Option<u32>,
     /// The variables that steer CUDA, and no others; `None` if the source does not record them.
     pub environment: Option<Vec<(String, String)>>,

@@ -3,6 +3,7 @@
 mod api;
 mod backward;
 mod builder;
+mod communicators;
 mod conditional;
 mod exchanges;
 mod extract;
@@ -27,6 +28,7 @@ mod time;
 pub use api::*;
 pub use backward::*;
 pub use builder::*;
+pub use communicators::*;
 pub use conditional::*;
 pub use exchanges::*;
 pub use extract::*;
@@ -72,6 +74,8 @@ pub struct Trace {
     pub overheads: Vec<Overhead>,
     /// Sorted by start.
     pub exchanges: Vec<Exchange>,
+    /// Whether or not their calls are in the trace.
+    pub memberships: Vec<Membership>,
     /// Sorted by thread, then by start.
     pub samples: Shared<Vec<Sample>>,
     /// Sorted, disjoint stretches whose GPU records are missing. They are never idle time.

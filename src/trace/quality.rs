@@ -111,6 +111,12 @@ counters! {
         "The profiler warned that it may not have collected the last CUDA records.";
     UnreadableHostTables, "unreadable_host_tables", Doubt,
         "Tables of what the host's threads did are damaged, so host time may lack its reason.";
+    UnknownMpi, "unknown_mpi", Doubt,
+        "MPI's calls were not traced, so time in them counts as the host's own and ranks are not \
+         matched by them. cuwhy reads Open MPI, MPICH's kin and the standard ABI, after MPI_Init.";
+    UnseenMpi, "unseen_mpi", Info,
+        "An MPI launcher started the program, but no blocking call of MPI was seen. None is traced \
+         with --no-mpi, or where MPI is linked statically or looked up with dlsym.";
     DriverTooNew, "driver_too_new", Info,
         "The profiler warned that the CUDA driver is newer than it supports.";
     SyncWithoutCall, "sync_without_call", Info,

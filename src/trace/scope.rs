@@ -96,8 +96,14 @@ impl Scope {
         require_known("stream", &filter.streams, trace.streams.iter().map(|stream| stream.number))?;
         require_known("process", &filter.pids, trace.processes.iter().map(|process| process.pid))?;
         let mut scope = Self::choose(trace, filter);
+        // A rank that has not yet used the GPU may be the one that the others wait for.
+        let callers = trace.exchanges.iter().map(|it| trace.threads[it.thread].process);
+        let mut ranks = trace.memberships.iter().map(|it| it.process).chain(callers);
+        let is_rank = filter.devices.is_empty()
+            && filter.streams.is_empty()
+            && ranks.any(|process| scope.contains_process(process));
         ensure!(
-            trace.streams.is_empty() || scope.streams.contains(&true),
+            is_rank || trace.streams.is_empty() || scope.streams.contains(&true),
             "no stream matches all of --device, --stream and --process"
         );
         if let Some(name) = &filter.range {

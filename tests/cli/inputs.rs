@@ -130,19 +130,23 @@ fn a_report_is_exported_by_nsys_or_the_command_is_printed() {
     let report = file(&folder, "my run.nsys-rep", b"NVIDIA Tegra Profiler Report 1.\n");
     let ops = || Outcome::of(command().args(["ops", "--csv", &report]).env("PATH", tools.path()));
     assert!(
-        ops().expect_status(2).stderr.contains(&format!("nsys export --type sqlite '{report}'"))
+        ops()
+            .expect_status(2)
+            .stderr
+            .contains(&format!("nsys export --type sqlite --include-json true '{report}'"))
     );
 
     // A shell makes the stand-in: a script that this process held open could not be run.
     let source = file(&tools, "export.sqlite", &export());
-    let script = file(
-        &tools,
-        "script",
-        format!("#!/bin/sh\nPATH=/usr/bin:/bin cp '{source}' \"$5\"").as_bytes(),
-    );
-    let mut install = std::process::Command::new("install");
-    Outcome::of(install.arg(script).arg(tools.path().join("nsys"))).expect_status(0);
-    assert_eq!(ops().expect_status(0).stdout.lines().count(), 1 + 293);
+    let new = r#"[ "$6 $7" = "--include-json true" ] || exit 1"#;
+    let old = r#"[ $# = 6 ] || { echo "unrecognised option '$6'" >&2; exit 1; }"#;
+    for check in [new, old] {
+        let script = format!("#!/bin/sh\n{check}\nPATH=/usr/bin:/bin cp '{source}' \"$5\"");
+        let script = file(&tools, "script", script.as_bytes());
+        let mut install = std::process::Command::new("install");
+        Outcome::of(install.arg(script).arg(tools.path().join("nsys"))).expect_status(0);
+        assert_eq!(ops().expect_status(0).stdout.lines().count(), 1 + 293);
+    }
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
 

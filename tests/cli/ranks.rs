@@ -134,3 +134,72 @@ fn recorded_hangs_name_the_rank_and_its_line_from_traces_and_from_summaries() {
     assert_eq!(named(&job("datatype")["mismatch"]["culprits"]), value!([[3, "nccl.py:50"]]));
     assert_eq!(named(&job("mpi_skip.sqlite.gz")["hang"]["culprits"]), value!([[2, "mpi.cu:25"]]));
 }
+
+#[test]
+fn the_summaries_of_every_version_merge_to_what_their_traces_give() {
+    for version in ["version1", "version2"] {
+        let merged = |name| json(&["report", &format!("fixtures/summaries/{version}/{name}")]);
+        assert_eq!(merged("skip")["hang"], job("skip")["hang"], "{version}");
+        let (stored, fresh) = (merged("straggler"), job("straggler"));
+        assert_eq!(named(&stored["stragglers"]), value!([[1, "nccl_ranks.py:22"]]), "{version}");
+        for field in ["call", "ranks", "bytes"] {
+            assert_eq!(stored["collectives"][0][field], fresh["collectives"][0][field]);
+        }
+        let [stored, fresh] = [stored, fresh].map(|it| it["predicted_step_ns"].as_f64().unwrap());
+        assert!((stored / fresh - 1.0).abs() < 0.05, "{version}");
+    }
+}
+
+#[test]
+fn a_ledger_that_is_damaged_or_too_new_is_refused() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut summary = json(&["report", "fixtures/ranks/skip/0.sqlite.gz"]);
+    let whole = summary["ledger"].as_str().unwrap().to_owned();
+    for (ledger, why) in [
+        (whole.replacen("2:", "3:", 1), "a newer cuwhy wrote its ledger"),
+        (whole.replacen("2:", "1:", 1), "its ledger"),
+        (whole[..42].into(), "its ledger is damaged"),
+        ("2:".into(), "its ledger is damaged"),
+        ("ledger".into(), "its ledger is damaged"),
+    ] {
+        summary["ledger"] = ledger.into();
+        save(folder.path(), 0, summary.clone());
+        assert!(refusal(&["report", folder.path().to_str().unwrap()]).contains(why), "{why}");
+    }
+}
+
+/// PyTorch's trace of a rank whose all-reduces have these values of `Seq` and these lengths.
+fn profile(rank: u32, calls: &[(u32, u32)]) -> String {
+    let events = (1..).zip(calls).flat_map(|(at, &(sequence, elements))| {
+        let event = |category, name, [start, duration]: [u32; 2], args: Value| {
+            value!({"ph": "X", "cat": category, "name": name, "pid": 9, "tid": 9, "ts": 1000 * at + start, "dur": duration, "args": args})
+        };
+        let described = value!({
+            "Collective name": "allreduce", "dtype": "Float", "In msg nelems": elements, "Group size": 3,
+            "Process Group Name": "0", "Process Group Ranks": "[0, 1, 2]", "Seq": sequence,
+        });
+        let ids = value!({"correlation": at, "device": 0, "stream": 7});
+        [
+            event("cpu_op", "record_param_comms", [0, 30], described),
+            event("cuda_runtime", "cudaLaunchKernel", [10, 5], ids.clone()),
+            event("kernel", "ncclDevKernel_Generic", [20, 100], ids),
+        ]
+    });
+    value!({"schemaVersion": 1, "distributedInfo": {"rank": rank}, "traceEvents": Value::from_iter(events)}).to_string()
+}
+
+#[test]
+fn pytorchs_numbers_match_windows_that_differ_and_show_a_mismatch() {
+    let mismatch = |odd: &[(u32, u32)]| {
+        let folder = tempfile::tempdir().unwrap();
+        // Coalesced calls repeat a number.
+        let usual = [(40, 8), (41, 16), (42, 1), (42, 2), (43, 32)];
+        for (rank, calls) in (0..).zip([&usual, odd, &usual]) {
+            fs::write(folder.path().join(format!("{rank}.json")), profile(rank, calls)).unwrap();
+        }
+        json(&["report", folder.path().to_str().unwrap()])["mismatch"].take()
+    };
+    assert!(mismatch(&[(41, 16), (42, 1), (42, 2), (43, 32)]).is_null());
+    let found = mismatch(&[(41, 16), (42, 1), (42, 2), (43, 33)]);
+    assert_eq!([&found["culprits"][0]["rank"], &found["sequence"]], [1, 42]);
+}

@@ -1,24 +1,21 @@
 //! One rank's part in its job: each time that it went to meet others, and what it did on the way.
-//! A summary carries it, so that ranks are analysed where they ran. Its encoding is a released
-//! format: a change of these types needs a new `PREFIX`, and a reader for the old one.
+//! A summary carries it, so that ranks are analysed where they ran. `stored` declares its form.
 
 mod burdens;
 mod fate;
 mod sources;
+mod stored;
+mod version_1;
 mod visits;
 
-use anyhow::{Context, Result, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use serde::{Deserialize, Serialize};
+use anyhow::{Result, ensure};
 
 use crate::trace::{Awaiting, Interval, Ns, Pattern};
 
-const PREFIX: &str = "1:";
 /// About a year.
 const LATEST: Ns = 1 << 55;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Ledger {
     /// In the order of the host's calls.
     pub visits: Vec<Visit>,
@@ -33,10 +30,21 @@ pub struct Ledger {
     /// Time 0 on the host's wall clock.
     pub zero_ns: Option<Ns>,
     pub fate: Fate,
+    pub groups: Vec<Group>,
+}
+
+/// One of NCCL's communicators that the rank is in. The fields are those of a `Membership`.
+#[derive(Clone, Copy, Debug)]
+pub struct Group {
+    pub communicator: u64,
+    pub size: Option<u32>,
+    pub member: Option<u32>,
+    pub parent: Option<u64>,
+    pub key: Option<i32>,
 }
 
 /// A collective kernel, or a blocking call of MPI.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Visit {
     /// Each has its place in `requests`, and its number in its communicator.
     pub calls: Vec<(u32, Option<u64>)>,
@@ -60,7 +68,7 @@ pub struct Visit {
     pub exposed_ns: Ns,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum State {
     #[default]
     Steady,
@@ -73,7 +81,7 @@ pub enum State {
 }
 
 /// What a call asks for. The fields are those of an `Exchange`.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Request {
     pub function: String,
     pub pattern: Pattern,
@@ -88,7 +96,7 @@ pub struct Request {
 }
 
 /// Something that takes time on the way to a visit.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Burden {
     /// Absent for the GPU's work.
     pub cause: Option<String>,
@@ -98,7 +106,7 @@ pub struct Burden {
 }
 
 /// Where the rank was last seen.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Fate {
     pub end: End,
     /// The call that it was in, or else what its thread waited for.
@@ -110,7 +118,7 @@ pub struct Fate {
     pub last_seen: Ns,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum End {
     /// The recording ends before the process does.
     #[default]
@@ -154,16 +162,12 @@ impl Visit {
 }
 
 impl Ledger {
-    pub fn encode(&self) -> String {
-        let bytes = postcard::to_stdvec(self).expect("its types have lengths");
-        format!("{PREFIX}{}", BASE64_STANDARD.encode(bytes))
+    pub fn encode(self) -> String {
+        stored::encode(self)
     }
 
     pub fn decode(text: &str) -> Result<Self> {
-        let text = text.strip_prefix(PREFIX).context("a newer cuwhy wrote its ledger")?;
-        let ledger =
-            BASE64_STANDARD.decode(text).ok().and_then(|it| postcard::from_bytes(&it).ok());
-        let ledger: Self = ledger.context("its ledger is damaged")?;
+        let ledger = stored::decode(text)?;
         ensure!(ledger.is_sound(), "its ledger holds impossible values");
         Ok(ledger)
     }

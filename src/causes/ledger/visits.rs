@@ -7,9 +7,9 @@ use rustc_hash::FxHashMap;
 
 use super::burdens::Scales;
 use super::sources::{Dependencies, Source};
-use super::{Ledger, Request, State, Visit};
+use super::{Group, Ledger, Request, State, Visit};
 use crate::causes::Analysis;
-use crate::trace::{CallId, Exchange, Interval, IntervalSet, Ns, Pattern};
+use crate::trace::{CallId, Exchange, Interval, IntervalSet, Membership, Ns, Pattern};
 use crate::units::share;
 
 /// A kernel that depends on no collective this recent is taken to follow the last that had ended.
@@ -23,7 +23,18 @@ impl Analysis<'_> {
         let (trace, scope) = (self.trace(), self.scope());
         let is_own = |it: &&Exchange| scope.contains_process(trace.threads[it.thread].process);
         let own = Vec::from_iter(trace.exchanges.iter().filter(is_own));
-        if own.is_empty() && !(trace.is_hung() && trace.origin.rank.is_some()) {
+        let joined = trace.memberships.iter().filter(|it| scope.contains_process(it.process));
+        let joined = Vec::from_iter(joined.map(
+            |&Membership { communicator, size, member, parent, key, .. }| Group {
+                communicator,
+                size,
+                member,
+                parent,
+                key,
+            },
+        ));
+        if own.is_empty() && joined.is_empty() && !(trace.is_hung() && trace.origin.rank.is_some())
+        {
             return None;
         }
         let groups = by_launch(&own);
@@ -55,6 +66,7 @@ impl Analysis<'_> {
             mpi_ns: scope.span.intersect(&in_mpi).length(),
             visits,
             requests: requests.into_iter().collect(),
+            groups: joined,
             burdens,
             step_ns,
             zero_ns: zero_ns
@@ -104,10 +116,13 @@ impl Analysis<'_> {
 
     /// Frameworks make an all-to-all of a send to and a receive from every member.
     fn as_all_to_all(&self, group: &[&Exchange]) -> Option<Request> {
-        let size =
-            group[0].size.filter(|&size| size > 2 && group.len() >= 2 * (size as usize - 1))?;
+        // The size of a split is not known here, but only an all-to-all has a message to itself.
+        let highest = group.iter().filter_map(|it| it.peer).max()?;
+        let size = group[0].size.unwrap_or(highest.saturating_add(1));
+        (size > 2 && group.len() >= 2 * (size as usize - 1)).then_some(())?;
         let others = group.iter().filter(|it| it.peer != it.member);
         let lanes = BTreeSet::from_iter(others.map(|it| (&it.function, it.peer)));
+        let peers = size as usize - usize::from(group[0].member.is_some());
         let sends = group.iter().filter(|it| Pattern::named(&it.function) == Pattern::Send);
         let sent: u64 = sends.filter_map(|it| it.bytes).sum();
         let (pattern, bytes) = (Pattern::AllToAll, Some(sent / u64::from(size)));
@@ -118,7 +133,7 @@ impl Analysis<'_> {
             bytes,
             ..self.request(group[0])
         };
-        (lanes.len() == 2 * (size as usize - 1)).then_some(whole)
+        (lanes.len() == 2 * peers).then_some(whole)
     }
 
     /// The steady state, and its mean step if it has steps.

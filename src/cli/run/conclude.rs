@@ -65,7 +65,7 @@ pub fn conclude(
         });
     }
     let groups = by_rank(headers.clone());
-    let is_job = groups.len() > 1;
+    let is_job = is_job(&groups);
     let files = if naming.has_rank() { groups.clone() } else { Groups::from([(None, headers)]) };
     let (mut written, mut checked, mut ranks, mut names) = (Ok(()), Ok(()), Vec::new(), Vec::new());
     for (&rank, headers) in &files {
@@ -122,9 +122,16 @@ pub fn text_of(capture: &Capture, args: &Args, page: Page) -> Vec<u8> {
     text
 }
 
+/// Groups that nothing joins have no numbers in the job, and are told apart by their processes.
+pub fn is_job(groups: &Groups) -> bool {
+    let unnumbered = groups.values().flatten().filter(|it| it.rank().is_none() && it.has_peers());
+    groups.len() > 1 || unnumbered.count() > 1
+}
+
 /// A launcher inside the run, such as `torchrun`, gives its processes ranks of their own.
 pub fn by_rank(headers: Vec<ProcessHeader>) -> Groups {
-    let rank = |header: &ProcessHeader| header.rank().or_else(record::rank);
+    let own = record::rank().filter(|_| headers.iter().all(|it| it.rank().is_none()));
+    let rank = |header: &ProcessHeader| header.rank().or(own);
     let users = headers.iter().filter(|header| header.works() && rank(header).is_some());
     let mut groups: BTreeMap<_, _> = users.map(|header| (rank(header), Vec::new())).collect();
     let first = groups.keys().next().copied().unwrap_or(None);

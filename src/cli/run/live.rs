@@ -222,7 +222,7 @@ impl<'a> Live<'a> {
 
 fn tell_stall(headers: &[ProcessHeader], supervision: &Supervision) -> Result<()> {
     let groups = by_rank(headers.to_vec());
-    if groups.len() > 1 {
+    if super::conclude::is_job(&groups) {
         let job =
             Merged::new(summaries(&groups, supervision, Path::new(""), &crate::Filter::default()))?;
         return Ok(report::write_text(&mut stderr(), page(), &[&job.report(None)])?);

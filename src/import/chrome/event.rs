@@ -56,6 +56,8 @@ pub struct Collective<'a> {
     pub group: Raw<'a>,
     pub size: Raw<'a>,
     pub peer: Raw<'a>,
+    pub members: Raw<'a>,
+    pub sequence: Raw<'a>,
 }
 
 impl<'a> Event<'a> {
@@ -111,6 +113,8 @@ impl<'a> Event<'a> {
                 b"In msg nelems" => &mut self.collective.elements_in,
                 b"Out msg nelems" => &mut self.collective.elements_out,
                 b"Process Group Name" => &mut self.collective.group,
+                b"Process Group Ranks" => &mut self.collective.members,
+                b"Seq" => &mut self.collective.sequence,
                 b"Group size" => &mut self.collective.size,
                 b"Src Rank" | b"Dst Rank" => &mut self.collective.peer,
                 b"copy kind" => &mut self.copy_kind,

@@ -2,7 +2,7 @@
 
 use std::hash::BuildHasher;
 
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::import::chrome::Event;
 use crate::trace::{Exchange, Pattern, ThreadId};
@@ -21,16 +21,36 @@ pub fn exchange(event: &Event, thread: ThreadId) -> Option<Exchange> {
         Pattern::AllToAll => given_in.and_then(|all| all.checked_div(size?.into())),
         _ => given_in,
     };
+    // `Seq` counts a group's collectives from 1. For messages it counts those with all peers
+    // together, so the two ends disagree.
+    let sequence = given.sequence.integer().filter(|_| !pattern.is_pairwise());
+    let sequence = sequence.and_then(|it| u64::try_from(it).ok()?.checked_sub(1));
+    // `Comms Id` is a hash of `Seq`, the group's name and its ranks, so those three say as much.
+    let name = Some(given.group.text()).filter(|it| !it.is_empty());
+    let communicator = name.map(|name| match given.sequence.integer() {
+        Some(_) => FxBuildHasher.hash_one((name, given.members.text())),
+        None => FxBuildHasher.hash_one(name),
+    });
     Some(Exchange {
-        communicator: Some(given.group.text())
-            .filter(|it| !it.is_empty())
-            .map(|it| FxBuildHasher.hash_one(it)),
+        communicator,
+        sequence: communicator.and(sequence),
         size,
         peer: given.peer.id().filter(|_| pattern.is_pairwise()),
         bytes: elements.and_then(|elements| elements.checked_mul(width(&datatype)?)),
         datatype: Some(datatype.into_owned()).filter(|name| !name.is_empty()),
         ..Exchange::new(event.time(), thread, pattern.nccl_function())
     })
+}
+
+/// For once all of a rank's calls are known.
+pub fn finish(exchanges: &mut [Exchange], rank: Option<u32>) {
+    let mut counts = FxHashMap::<_, usize>::default();
+    exchanges.iter().for_each(|it| *counts.entry((it.communicator, it.sequence)).or_default() += 1);
+    for it in exchanges {
+        it.member = it.peer.and(rank);
+        // Calls that PyTorch coalesces share their number with the next collective.
+        it.sequence = it.sequence.filter(|_| counts[&(it.communicator, it.sequence)] == 1);
+    }
 }
 
 fn width(datatype: &str) -> Option<u64> {

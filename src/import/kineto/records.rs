@@ -235,7 +235,7 @@ impl Records {
             }
         }
         let Trace { exchanges, origin, .. } = &mut self.builder.trace;
-        exchanges.iter_mut().filter(|it| it.peer.is_some()).for_each(|it| it.member = origin.rank);
+        super::collectives::finish(exchanges, origin.rank);
         let mut trace = self.builder.finish_renumbered();
         guess_stream_kinds(&mut trace);
         let began = self.base_time.checked_add(start_at_zero(&mut trace));

@@ -29,12 +29,20 @@ pub fn export(source: &Source, input: Input) -> Result<TempDir> {
     let folder = crate::scratch::guard(|| tempfile::Builder::new().prefix("cuwhy-").tempdir())?;
     let target = folder.path().join(EXPORT_NAME);
     let _bar = Task::new("Exporting with nsys", None);
-    let mut nsys = Command::new("nsys");
-    nsys.args(["export", "--type", "sqlite", "--output"]).arg(&target).arg(report);
-    let output = match nsys.stdin(Stdio::null()).output() {
+    let run = |flags: &[&str]| {
+        let mut nsys = Command::new("nsys");
+        nsys.args(["export", "--type", "sqlite", "--output"]).arg(&target).args(flags).arg(&report);
+        nsys.stdin(Stdio::null()).output()
+    };
+    // Without this flag, NCCL's ranges lose their arguments. An nsys that lacks it names it.
+    let output = run(&["--include-json", "true"]).and_then(|it| {
+        let said = String::from_utf8_lossy(&[&it.stdout[..], &it.stderr].concat()).into_owned();
+        if !target.is_file() && said.contains("include-json") { run(&[]) } else { Ok(it) }
+    });
+    let output = match output {
         Err(error) if error.kind() == ErrorKind::NotFound => bail!(
             "it is an Nsight Systems report, and nsys is not on PATH. Export it where nsys is \
-             installed, and give cuwhy the .sqlite file:\n  nsys export --type sqlite {}",
+             installed, and give cuwhy the .sqlite file:\n  nsys export --type sqlite --include-json true {}",
             quoted(&path.to_string_lossy())
         ),
         output => output.context("cannot run nsys to export it")?,

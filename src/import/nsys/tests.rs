@@ -20,7 +20,7 @@ const STRINGS: &str = "(1, 'cudaLaunchKernel_v7000'), (2, 'cudaStreamSynchronize
     (10, 'Lazy Function Loading'), (11, 'nanosleep'), (12, 'pthread_cond_timedwait'), \
     (13, 'pread64'), (14, 'ioctl'), (15, 'take_gil'), (16, '/usr/bin/python3.12'), \
     (17, '/usr/lib/libc.so.6'), (18, '/opt/nsys/libcupti.so.13'), (19, 'gc_collect_main'), \
-    (20, 'cudaMemcpyPeer_v4000')";
+    (20, 'cudaMemcpyPeer_v4000'), (21, 'ncclBfloat16')";
 
 /// Makes an export with just these tables and columns, and reads it.
 fn read(tables: &[(&str, &str)]) -> Trace {
@@ -383,4 +383,81 @@ fn the_sessions_start_is_the_traces_place_on_the_wall_clock() {
     };
     assert_eq!(began("(1750000000000000000)"), Some(1_750_000_000 * SECOND));
     assert_eq!([began("(0)"), began("(NULL)")], [None, None]);
+}
+
+/// Each row is a range of thread 101 in NCCL's domain: its start, its length, its name and its JSON.
+fn read_nccl(ranges: &[(i64, i64, &str, String)]) -> Trace {
+    let row = |(start, length, name, json): &(i64, i64, &str, String)| {
+        format!(", ({start}, {}, 60, $T1, 1, '{name}', '{json}')", start + length)
+    };
+    let rows =
+        format!("(1, NULL, 75, $T1, 1, 'NCCL', NULL){}", String::from_iter(ranges.iter().map(row)));
+    read(&[
+        ("NVTX_PAYLOAD_SCHEMAS(domainId)", "(1)"),
+        ("NVTX_EVENTS(start, end, eventType, globalTid, domainId, text, jsonText)", &rows),
+    ])
+}
+
+/// Each is `function communicator #sequence member/size >peer bytes`.
+fn exchanges(trace: &Trace) -> Vec<String> {
+    let told = |it: &Exchange| {
+        let [member, size, peer] = [it.member, it.size, it.peer].map(|it| it.map(u64::from));
+        let [id, sequence, member, size, peer, bytes] =
+            [it.communicator, it.sequence, member, size, peer, it.bytes]
+                .map(|it| it.map_or("?".into(), |it| it.to_string()));
+        format!("{} {id} #{sequence} {member}/{size} >{peer} {bytes}", it.function)
+    };
+    trace.exchanges.iter().map(told).collect()
+}
+
+#[test]
+fn a_split_has_its_parents_size_and_a_signal_is_no_collective() {
+    let of = |id: u64, rest: &str| format!(r#"{{"NCCL communicator ID":{id},{rest}}}"#);
+    let (place, bytes) = (r#""No. of ranks":4,"Rank":3"#, r#""Message size [bytes]":8"#);
+    let split = format!(r#""Parent NCCL communicator ID":7,{place},"Color":1,"Key":-3"#);
+    let trace = read_nccl(&[
+        (10, 1, "ncclCommInitRankConfig", of(7, place)),
+        (20, 1, "ncclCommSplit", of(8, &split)),
+        (25, 1, "ncclCommSplit", String::new()),
+        (30, 1, "ncclPutSignal", of(7, &format!(r#"{bytes},"Peer rank":0"#))),
+        (40, 1, "ncclAllReduce", of(7, bytes)),
+        (50, 1, "ncclSend", of(8, &format!(r#"{bytes},"Peer rank":1"#))),
+        (60, 1, "ncclAllGather", of(9, bytes)),
+    ]);
+    assert_eq!(
+        exchanges(&trace),
+        ["ncclAllReduce 7 #0 3/4 >? 8", "ncclSend 8 #0 ?/? >1 8", "ncclAllGather 9 #0 ?/? >? 8"]
+    );
+    let child = trace.memberships[1];
+    assert_eq!((trace.origin.rank, child.parent, child.key), (Some(3), Some(7), Some(-3)));
+}
+
+#[test]
+fn the_nccl_plugins_calls_count_once_with_or_without_their_json() {
+    let [world, pair] = [(7, 4, 2), (8, 2, 0)]
+        .map(|(id, size, rank)| format!(r#"{{"Hash":{id},"NumRanks":{size},"Rank":{rank}}}"#));
+    let of = |fields: &str, communicator: &str| {
+        format!(r#"[{{{fields},"Count":16,"Datatype":21}},{communicator}]"#)
+    };
+    let mut ranges = [
+        (10, 0, "NCCL plugin init", world.clone()),
+        (11, 0, "NCCL plugin init", pair.clone()),
+        (20, 9, "API Group", world.clone()),
+        (21, 1, "AllReduce", of(r#""ApiGroupId":1,"ApiId":7,"Root":0"#, &world)),
+        (23, 6, "GroupLaunch", world.clone()),
+        (24, 1, "AllReduce", of(r#""GroupId":1,"ApiId":7,"Rank":2,"Root":0"#, &world)),
+        (30, 9, "API Group", pair.clone()),
+        (31, 1, "Send", of(r#""ApiGroupId":2,"ApiId":8"#, &pair)),
+        (33, 6, "GroupLaunch", pair.clone()),
+        (44, 1, "Send", of(r#""GroupId":2,"ApiId":8,"Rank":0,"Peer":1"#, &pair)),
+    ];
+    let trace = read_nccl(&ranges);
+    assert_eq!(exchanges(&trace), ["ncclAllReduce 7 #0 2/4 >? 32", "ncclSend 8 #0 0/2 >1 32"]);
+    assert_eq!(trace.origin.rank, Some(2));
+
+    ranges.iter_mut().for_each(|range| range.3.clear());
+    assert_eq!(
+        exchanges(&read_nccl(&ranges)),
+        ["ncclAllReduce ? #? ?/? >? ?", "ncclSend ? #? ?/? >? ?"]
+    );
 }

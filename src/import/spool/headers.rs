@@ -20,6 +20,8 @@ const LONGEST_POLL_PAUSE: Ns = 2 * SECOND;
 pub struct ProcessHeader {
     pub path: PathBuf,
     words: Vec<u64>,
+    /// It depends on the other processes too.
+    rank: Option<u32>,
 }
 
 /// The processes of a spool, in the order of their start.
@@ -30,6 +32,8 @@ pub fn read(spool: &Path) -> Result<Vec<ProcessHeader>> {
             .extend(ProcessHeader::read(&path).with_context(|| format!("in {}", path.display()))?);
     }
     headers.sort_by(|a, b| (a.epoch(), &a.path).cmp(&(b.epoch(), &b.path)));
+    let ranks = super::ranks::number(&headers);
+    headers.iter_mut().zip(ranks).for_each(|(header, rank)| header.rank = rank);
     Ok(headers)
 }
 
@@ -117,12 +121,13 @@ impl ProcessHeader {
         ensure!(version <= format::VERSION, "its format, {version}, needs a newer cuwhy");
         let slots = words[header::SLOTS_USED].min(BLOCK as u64) as usize;
         words.extend(read((slots * slot::WORDS).min(BLOCK / 8 - header::FIRST_SLOT))?);
-        Ok(Some(Self { path: path.to_owned(), words }))
+        Ok(Some(Self { path: path.to_owned(), words, rank: None }))
     }
 
     /// As it is now.
     pub fn refreshed(&self) -> Self {
-        Self::read(&self.path).ok().flatten().unwrap_or_else(|| self.clone())
+        let now = Self::read(&self.path).ok().flatten();
+        now.map_or_else(|| self.clone(), |now| Self { rank: self.rank, ..now })
     }
 
     pub fn ring(&self) -> Option<PathBuf> {
@@ -147,7 +152,12 @@ impl ProcessHeader {
     }
 
     pub fn rank(&self) -> Option<u32> {
-        self.words[header::RANK].checked_sub(1)?.try_into().ok()
+        self.rank
+    }
+
+    /// MPI or NCCL knows it as one of several.
+    pub fn has_peers(&self) -> bool {
+        super::ranks::place(self).is_some()
     }
 
     pub fn epoch(&self) -> Ns {

@@ -6,6 +6,7 @@ pub mod headers;
 mod losses;
 mod operations;
 mod process;
+mod ranks;
 mod samples;
 #[cfg(test)]
 mod tests;
@@ -183,6 +184,8 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
             || headers.iter().any(|header| header.count(header::HANGS_ONLY) != 0));
     let incomplete = losses::account(&mut trace, lives.iter().map(|(_, life)| life));
 
+    count_untraced_mpi(headers, &mut trace.quality);
+
     // A launcher may start CUDA too, to count the GPUs.
     let ranks =
         BTreeSet::from_iter(headers.iter().filter(|it| it.works()).filter_map(ProcessHeader::rank));
@@ -213,6 +216,19 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
         started: started.map(|(first, unix)| first.on_clock(unix) - origin),
     });
     Ok(trace)
+}
+
+fn count_untraced_mpi(headers: &[ProcessHeader], quality: &mut Quality) {
+    let unknown = headers.iter().filter(|it| it.count(header::HAS_UNKNOWN_MPI) != 0).count();
+    quality.add(Counter::UnknownMpi, unknown as u64);
+    // Jobs that use only NCCL are started by MPI's launchers too.
+    if unknown == 0 && !headers.iter().any(|it| it.has_exchanged() || it.has_peers()) {
+        let is_launched = |it: &&ProcessHeader| {
+            it.count(header::HAS_MPI_LAUNCHER) != 0 && it.count(header::LAUNCHER_SIZE) != 1
+        };
+        let workers = headers.iter().filter(|it| it.works()).filter(is_launched);
+        quality.add(Counter::UnseenMpi, workers.count() as u64);
+    }
 }
 
 /// `torch.profiler` shows in the stack of the synchronization with which it stops. It either takes

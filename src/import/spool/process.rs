@@ -69,6 +69,7 @@ struct Definitions {
     stacks: FxHashMap<u32, (format::Stack, usize)>,
     module_count: usize,
     windows: Vec<format::Window>,
+    communicators: Vec<Mention>,
 }
 
 pub struct Reader<'a> {
@@ -160,6 +161,8 @@ impl<'a> Reader<'a> {
             header,
         };
         file.read(true, |record| reader.define(record))?;
+        let joined = memberships(reader.process, &reader.defined.communicators);
+        reader.builder().trace.memberships.extend(joined.into_iter().map(|(it, _)| it));
         let changes = std::mem::take(&mut reader.defined.windows);
         reader.find_windows(&changes, hangs_only, time(header::LIMITED));
         file.read(false, |record| match record {
@@ -284,6 +287,19 @@ impl<'a> Reader<'a> {
             }
             Record::Stack(it) => _ = defined.stacks.insert(it.id, (it, defined.module_count)),
             Record::Window(it) => defined.windows.push(it),
+            Record::Communicator(it) => {
+                let format::Communicator { id, parent, size, member, excluded, .. } = it;
+                let (function, key) = (text(it.function), it.key.map(u32::cast_signed));
+                defined.communicators.push(Mention {
+                    function,
+                    id,
+                    parent,
+                    size,
+                    member,
+                    key,
+                    excluded,
+                });
+            }
             _ => {}
         }
     }

@@ -31,12 +31,20 @@ pub struct Shared {
     /// A handle to a string or a domain is the address of a leaked C string.
     registered: Mutex<HashSet<&'static [u8]>>,
     schemas: payloads::Schemas,
-    communicators: nccl::Communicators,
+    first_device: nccl::FirstDevice,
 }
 
-/// A thread's open ranges: their domains, their records, and those of NCCL's calls.
+/// A thread's open ranges.
 #[derive(Default)]
-pub struct Pushed(Vec<(usize, [Option<Place>; 2])>);
+pub struct Pushed(Vec<Open>);
+
+struct Open {
+    domain: usize,
+    /// Its record, and that of the call of NCCL that it stands for.
+    places: [Option<Place>; 2],
+    /// A call that makes or ends a communicator, and is described only as it returns.
+    change: Option<&'static str>,
+}
 
 /// The ways in which NVTX passes a text.
 trait Message: Copy {
@@ -95,11 +103,14 @@ fn with_thread<T: Default>(body: impl FnOnce(&mut Thread) -> T) -> T {
 
 fn begin(thread: &mut Thread, message: impl Message, is_mark: bool) -> Option<Place> {
     // SAFETY: the program passed this to NVTX.
-    let name = unsafe { message.text() };
+    begin_named(thread, &unsafe { message.text() }, is_mark)
+}
+
+fn begin_named(thread: &mut Thread, name: &[u8], is_mark: bool) -> Option<Place> {
     let log = &mut thread.log;
     let start = log.now();
     let outcome = Outcome { end: if is_mark { start } else { 0 }, ..Outcome::default() };
-    log.append(&format::Range { outcome, start, name: &name }, log.lasts(false))
+    log.append(&format::Range { outcome, start, name }, log.lasts(false))
 }
 
 extern "C" fn mark_in<M: Message>(_: Domain, message: M) {
@@ -108,27 +119,41 @@ extern "C" fn mark_in<M: Message>(_: Domain, message: M) {
 
 extern "C" fn push_in<M: Message>(domain: Domain, message: M) -> c_int {
     with_thread(|thread| {
-        let place = begin(thread, message, false);
         // SAFETY: the program passed this to NVTX.
-        let described = unsafe { message.payload().map(|data| (message.text(), data)) };
-        let call = described.and_then(|(name, data)| payloads::follow(thread, domain, &name, data));
+        let (name, data) = unsafe { (message.text(), message.payload()) };
+        let place = begin_named(thread, &name, false);
+        let payload = data.and_then(|data| payloads::of_nccl(thread, domain, data));
+        let call = payload.and_then(|it| it.log_exchange(thread, &name));
+        let mut change = nccl::change(&name);
+        if let Some(payload) = payload {
+            change.take().inspect(|function| payload.log_change(thread.log.tracer, function));
+        }
         let pushed = &mut thread.ranges.0;
         if pushed.len() == MOST_OPEN {
             pushed.remove(0);
         }
-        let level = pushed.iter().filter(|(other, _)| *other == domain as usize).count();
-        pushed.push((domain as usize, [place, call]));
+        let level = pushed.iter().filter(|it| it.domain == domain as usize).count();
+        pushed.push(Open { domain: domain as usize, places: [place, call], change });
         level as c_int
     })
 }
 
 extern "C" fn pop_in(domain: Domain) -> c_int {
+    pop_with(domain, None)
+}
+
+fn pop_with(domain: Domain, data: Option<&nvtxPayloadData_t>) -> c_int {
     let level = with_thread(|thread| {
         let pushed = &mut thread.ranges.0;
-        let is_in_domain = |(other, _): &(usize, _)| *other == domain as usize;
-        let (_, places) = pushed.remove(pushed.iter().rposition(is_in_domain)?);
+        let is_in_domain = |it: &Open| it.domain == domain as usize;
+        let Open { places, change, .. } = pushed.remove(pushed.iter().rposition(is_in_domain)?);
+        let level = pushed.iter().filter(|range| is_in_domain(range)).count();
         places.iter().flatten().for_each(|place| place.set_end(thread.log.now()));
-        Some(pushed.iter().filter(|range| is_in_domain(range)).count() as c_int)
+        if let Some(function) = change {
+            let payload = data.and_then(|data| payloads::of_nccl(thread, domain, data));
+            payload.unwrap_or_default().log_change(thread.log.tracer, function);
+        }
+        Some(level as c_int)
     });
     level.unwrap_or(-1)
 }

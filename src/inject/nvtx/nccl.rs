@@ -1,37 +1,55 @@
 //! NCCL describes each of its calls in an NVTX payload. Reading those leaves its one place for a
 //! profiler plugin to the user.
 
-use std::sync::Mutex;
+use std::sync::OnceLock;
 
 use cupti_sys::{nvtxPayloadData_t, nvtxPayloadSchemaEntry_t};
 
+use crate::format::{self, header};
 use crate::spool::Place;
-use crate::sys::{self, FastMap, lock};
 use crate::thread::Thread;
-use crate::tracer::TABLE_LIMIT;
-use crate::{exchanges, format};
+use crate::tracer::Tracer;
+use crate::{exchanges, sys};
+
+/// The calls that other members must answer. `ncclPutSignal` has the same fields, but is one-sided.
+#[rustfmt::skip]
+const EXCHANGES: [&str; 10] = [
+    "ncclAllReduce", "ncclAllGather", "ncclReduceScatter", "ncclSend", "ncclRecv", "ncclBroadcast",
+    "ncclReduce", "ncclAlltoAll", "ncclGather", "ncclScatter",
+];
+/// The calls that make or end a communicator.
+#[rustfmt::skip]
+const CHANGES: [&str; 10] = [
+    "ncclCommInitRank", "ncclCommInitRankConfig", "ncclCommInitRankScalable", "ncclCommInitAll",
+    "ncclCommSplit", "ncclCommShrink", "ncclCommGrow", "ncclCommDestroy", "ncclCommAbort",
+    "ncclCommRevoke",
+];
 
 /// The offsets of a schema's fields.
 #[derive(Clone, Copy, Default)]
 pub struct Fields {
     communicator: Option<usize>,
+    parent: Option<usize>,
     bytes: Option<usize>,
     size: Option<usize>,
     member: Option<usize>,
     /// Or the root.
     peer: Option<usize>,
+    device: Option<usize>,
+    key: Option<usize>,
+    excluded: Option<usize>,
 }
 
-#[derive(Default)]
-pub struct Communicators(Mutex<Known>);
-
-/// Each has its size, and this process's rank in it.
-#[derive(Default)]
-struct Known {
-    by_id: FastMap<u64, (u32, u32)>,
-    /// One that is made without blocking has no id yet as its creation returns.
-    unnamed: Vec<(u32, u32)>,
+/// The default has no fields, and stands for a call that NCCL does not describe.
+#[derive(Clone, Copy, Default)]
+pub struct Payload<'a> {
+    fields: Fields,
+    bytes: &'a [u8],
 }
+
+/// The GPU of the process's first communicator.
+#[derive(Default)]
+pub struct FirstDevice(OnceLock<Option<u32>>);
 
 impl Fields {
     /// # Safety
@@ -42,10 +60,14 @@ impl Fields {
             // SAFETY: the caller's promise.
             let field = match unsafe { sys::bytes(entry.name) } {
                 b"NCCL communicator ID" => &mut fields.communicator,
+                b"Parent NCCL communicator ID" => &mut fields.parent,
                 b"Message size [bytes]" => &mut fields.bytes,
                 b"No. of ranks" => &mut fields.size,
                 b"Rank" => &mut fields.member,
                 b"Root" | b"Peer rank" => &mut fields.peer,
+                b"CUDA device" => &mut fields.device,
+                b"Key" => &mut fields.key,
+                b"num_exclude" => &mut fields.excluded,
                 _ => continue,
             };
             *field = Some(entry.offset as usize);
@@ -53,60 +75,66 @@ impl Fields {
         fields
     }
 
-    /// Notes a communicator, or logs the call `function`.
-    ///
     /// # Safety
     /// The payload has the size that it states.
-    pub unsafe fn follow(
-        self,
-        thread: &mut Thread,
-        function: &[u8],
-        data: &nvtxPayloadData_t,
-    ) -> Option<Place> {
-        (!data.payload.is_null()).then_some(())?;
+    pub unsafe fn of_payload(self, data: &nvtxPayloadData_t) -> Option<Payload<'_>> {
+        // The schemas of other libraries need not have a size that can be trusted.
+        self.communicator.or(self.member).filter(|_| !data.payload.is_null())?;
+        (data.size <= isize::MAX as usize).then_some(())?;
         // SAFETY: the caller's promise.
-        let payload = unsafe { std::slice::from_raw_parts(data.payload.cast::<u8>(), data.size) };
-        let wide =
-            |at: Option<usize>| Some(u64::from_ne_bytes(*payload.get(at?..)?.first_chunk()?));
-        let int = |at: Option<usize>| Some(u32::from_ne_bytes(*payload.get(at?..)?.first_chunk()?));
-        let (id, known) = (wide(self.communicator)?, &thread.log.tracer.ranges.communicators);
-        if let Some(place) = int(self.size).zip(int(self.member)) {
-            known.learn(id, place);
-            return None;
-        }
-        let (bytes, peer) = (wide(self.bytes)?, int(self.peer));
-        let (size, member) = known.find(id).unzip();
-        let is_send = function == b"ncclSend";
-        let lane = peer.filter(|_| is_send || function == b"ncclRecv").map(|peer| (peer, is_send));
-        let (communicator, bytes) = (Some(id), Some(bytes));
-        let call = format::Exchange {
-            function,
-            communicator,
-            member,
-            size,
-            peer,
-            bytes,
-            ..Default::default()
-        };
-        exchanges::begin(thread, call, lane)
+        let bytes = unsafe { std::slice::from_raw_parts(data.payload.cast::<u8>(), data.size) };
+        Some(Payload { fields: self, bytes })
     }
 }
 
-impl Communicators {
-    fn learn(&self, id: u64, place: (u32, u32)) {
-        let mut known = lock(&self.0);
-        match id {
-            _ if known.by_id.len() + known.unnamed.len() >= TABLE_LIMIT => {}
-            0 => known.unnamed.push(place),
-            _ => _ = known.by_id.insert(id, place),
-        }
+/// The name of a range, if it is that of a call that makes or ends a communicator.
+pub fn change(name: &[u8]) -> Option<&'static str> {
+    name.starts_with(b"ncclComm").then(|| CHANGES.into_iter().find(|it| it.as_bytes() == name))?
+}
+
+impl Payload<'_> {
+    fn wide(&self, at: Option<usize>) -> Option<u64> {
+        Some(u64::from_ne_bytes(*self.bytes.get(at?..)?.first_chunk()?))
     }
 
-    fn find(&self, id: u64) -> Option<(u32, u32)> {
-        let Known { by_id, unnamed } = &mut *lock(&self.0);
-        if !by_id.contains_key(&id) && unnamed.iter().all(|it| Some(it) == unnamed.first()) {
-            by_id.extend(unnamed.pop().map(|place| (id, place)));
+    fn int(&self, at: Option<usize>) -> Option<u32> {
+        Some(u32::from_ne_bytes(*self.bytes.get(at?..)?.first_chunk()?))
+    }
+
+    /// Logs the call, if it is a collective, a send or a receive.
+    pub fn log_exchange(&self, thread: &mut Thread, function: &[u8]) -> Option<Place> {
+        EXCHANGES.iter().find(|it| it.as_bytes() == function)?;
+        let Fields { communicator, bytes, peer, .. } = self.fields;
+        let (id, bytes, peer) = (self.wide(communicator)?, self.wide(bytes), self.int(peer));
+        let is_send = function == b"ncclSend";
+        let lane = peer.filter(|_| is_send || function == b"ncclRecv").map(|peer| (peer, is_send));
+        let communicator = Some(id);
+        let call = format::Exchange { function, communicator, peer, bytes, ..Default::default() };
+        exchanges::begin(thread, call, lane)
+    }
+
+    /// Logs the fields as they are. Whose size and rank they hold is for the importer to say.
+    pub fn log_change(&self, tracer: &Tracer, function: &str) {
+        let Fields { communicator, parent, size, member, device, key, excluded, .. } = self.fields;
+        let (size, member) = (self.int(size), self.int(member));
+        tracer.define(&format::Communicator {
+            function: function.as_bytes(),
+            id: self.wide(communicator),
+            parent: self.wide(parent),
+            size,
+            member,
+            key: self.int(key),
+            excluded: self.int(excluded),
+        });
+        let is_root = function.starts_with("ncclCommInitRank") || function == "ncclCommGrow";
+        if let Some((size, member)) = size.zip(member).filter(|&(size, _)| is_root && size > 1) {
+            let device = self.int(device);
+            let has_one_gpu = *tracer.ranges.first_device.0.get_or_init(|| device) == device;
+            let place =
+                if has_one_gpu { format::place(size, member) } else { header::NO_ONE_PLACE };
+            let is_larger = |known: u64| (place >> 32 > known >> 32).then_some(place);
+            let order = std::sync::atomic::Ordering::Relaxed;
+            _ = tracer.spool.words()[header::NCCL_PLACE].fetch_update(order, order, is_larger);
         }
-        by_id.get(&id).copied()
     }
 }

@@ -8,9 +8,8 @@ use std::sync::Mutex;
 use cupti_sys::*;
 
 use super::{
-    Attributes, Domain, Message, end_in, mark_in, nccl, pop_in, push_in, start_in, with_thread,
+    Attributes, Domain, Message, end_in, mark_in, nccl, pop_with, push_in, start_in, with_thread,
 };
-use crate::spool::Place;
 use crate::sys::{self, FastMap, lock};
 use crate::thread::Thread;
 use crate::tracer::{self, TABLE_LIMIT};
@@ -143,17 +142,16 @@ pub unsafe fn attached<'a>(attributes: Attributes) -> Option<&'a nvtxPayloadData
     }
 }
 
-/// Gives the record of NCCL's call, if the payload describes one.
-pub fn follow(
-    thread: &mut Thread,
+/// The payload, if its schema has NCCL's fields.
+pub fn of_nccl<'a>(
+    thread: &Thread,
     domain: Domain,
-    name: &[u8],
-    data: &nvtxPayloadData_t,
-) -> Option<Place> {
+    data: &'a nvtxPayloadData_t,
+) -> Option<nccl::Payload<'a>> {
     let schema =
         *lock(&thread.log.tracer.ranges.schemas.0).get(&(domain as usize, data.schemaId))?;
     // SAFETY: the program passed this to NVTX.
-    unsafe { schema.nccl.follow(thread, name, data) }
+    unsafe { schema.nccl.of_payload(data) }
 }
 
 extern "C" fn mark(domain: Domain, payloads: *const nvtxPayloadData_t, count: usize) {
@@ -169,10 +167,7 @@ extern "C" fn start(domain: Domain, payloads: *const nvtxPayloadData_t, count: u
 }
 
 extern "C" fn pop(domain: Domain, first: Option<&nvtxPayloadData_t>, count: usize) -> c_int {
-    with_thread(|thread| {
-        _ = first.filter(|_| count > 0).map(|data| follow(thread, domain, b"", data))
-    });
-    pop_in(domain)
+    pop_with(domain, first.filter(|_| count > 0))
 }
 
 extern "C" fn end(domain: Domain, id: u64, _: *const nvtxPayloadData_t, _: usize) {

@@ -266,7 +266,7 @@ fn a_damaged_ledger_is_refused_or_merged_without_a_panic() {
     let mut plan = Plan::new(1);
     let (all, mut refused) = (summaries(&plan.programs, &plan.clocks), 0);
     for _ in 0..300 {
-        let mut text = all[0].1.ledger.as_ref().unwrap().encode().into_bytes();
+        let mut text = all[0].1.ledger.clone().unwrap().encode().into_bytes();
         let at = plan.random.usize(2..text.len());
         text[at] = plan.random.alphanumeric() as u8;
         let mut damaged = all.clone();
@@ -275,4 +275,22 @@ fn a_damaged_ledger_is_refused_or_merged_without_a_panic() {
         assert_eq!(Job::new(damaged).workers, all.len());
     }
     assert!((1..300).contains(&refused));
+}
+
+#[test]
+fn a_split_that_was_stored_with_its_parents_place_misses_only_its_own_member() {
+    let program = |rank: u32| {
+        let world = Act::Meet(all_reduce(7, 0..4, MILLISECOND));
+        let pair =
+            Act::Meet(all_reduce(8 + u64::from(rank % 2), [rank % 2, rank % 2 + 2], MILLISECOND));
+        vec![world, pair.clone(), if rank == 1 { pair } else { Act::Stop }]
+    };
+    let mut all = summaries(&[0, 1, 2, 3].map(program), &[]);
+    for (rank, (_, summary)) in (0..).zip(&mut all) {
+        let requests = &mut summary.ledger.as_mut().unwrap().requests;
+        requests.iter_mut().for_each(|it| (it.size, it.member) = (Some(4), Some(rank)));
+    }
+    let job = Job::new(all);
+    let found = job.verdict().unwrap().discord.as_ref().unwrap();
+    assert_eq!(Vec::from_iter(found.culprits.iter().map(|it| it.rank)), [3]);
 }

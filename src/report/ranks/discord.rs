@@ -70,6 +70,10 @@ impl JobReport<'_> {
                 format!("{}, {place}, and no member is absent.", capitalised(&others)),
                 "Next: the transfer itself does not end. Look at the network, and at NCCL_DEBUG=WARN.".into(),
             ],
+            Kind::Undecided => vec![
+                format!("{}, {place}. It was split from another, and NCCL has not said who else is in it.", capitalised(&others)),
+                "Next: look below for a member that is elsewhere. If there is none, the transfer itself does not end.".into(),
+            ],
             _ => vec![format!("{deeds}, where {others}: {place}.")],
         };
         if kind.is_mismatch() && !self.job.is_hung() {

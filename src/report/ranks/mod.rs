@@ -249,6 +249,12 @@ impl JobReport<'_> {
                     .then(|| format!("{words}: {}.", units::count(count, self.noun()))),
             );
         }
+        for counter in [crate::trace::Counter::UnknownMpi, crate::trace::Counter::UnseenMpi] {
+            let mut qualities = self.job.ranks.iter().map(|rank| &rank.summary.quality);
+            if qualities.any(|it| it.counters.contains_key(counter.name())) {
+                warnings.push(counter.sentence().into());
+            }
+        }
         if self.job.runs > 1 {
             warnings.push(format!(
                 "By their clocks these traces are of {} runs, so stragglers are sought only within \

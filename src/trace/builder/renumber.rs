@@ -83,6 +83,8 @@ impl Builder {
             threads.set(&mut range.thread);
             texts.set(&mut range.name);
         }
+        trace.memberships.iter_mut().for_each(|it| processes.set(&mut it.process));
+        trace.memberships.sort_by_key(|it| it.process);
         for exchange in &mut trace.exchanges {
             threads.set(&mut exchange.thread);
             stacks.set_some(&mut exchange.stack);
