@@ -498,6 +498,7 @@ pub fn in_payload_range(name: [u8; 8], body: impl FnOnce()) {
 }
 
 /// Does what NCCL does in a call: a range whose payload has these fields, of 8 bytes each.
+/// The payload of `ncclCommInitRank` and its kin comes only with the range's end, if at all.
 pub fn in_nccl(function: &CStr, fields: &[(&CStr, u64)], body: impl FnOnce()) {
     type Register = extern "C" fn(usize, &nvtxPayloadSchemaAttr_t) -> u64;
     type Push = extern "C" fn(&nvtxEventAttributes_t) -> i32;
@@ -519,7 +520,17 @@ pub fn in_nccl(function: &CStr, fields: &[(&CStr, u64)], body: impl FnOnce()) {
     let mut attributes = nvtxEventAttributes_t { payloadType: 0xDFBD_0009_u32 as i32, reserved0: 1, ..blank() };
     attributes.payload.ullValue = &raw const payload as u64;
     (attributes.messageType, attributes.message.ascii) = (NVTX_MESSAGE_TYPE_ASCII as i32, function.as_ptr());
+    let name = function.to_str().unwrap();
+    let is_described_late = name.starts_with("ncclComm") && name != "ncclCommDestroy";
+    attributes.reserved0 = (!is_described_late).into();
     push(&attributes);
     body();
-    pop();
+    if is_described_late && !fields.is_empty() {
+        type Pop = extern "C" fn(usize, &nvtxPayloadData_t, usize) -> i32;
+        // SAFETY: this is the type of that slot.
+        let pop: Pop = unsafe { transmute_copy(&slots[NVTX3EXT_CBID_nvtxRangePopPayload as usize]) };
+        pop(0, &payload, 1);
+    } else {
+        pop();
+    }
 }

@@ -53,6 +53,7 @@ fn main() {
                 let fields = [(COMMUNICATOR, 77), (c"Message size [bytes]", number())];
                 in_nccl(c"ncclAllReduce", &fields, || launch(c"ncclDevKernel_AllReduce_Sum_f32_RING_LL", LEGACY, how));
             }
+            "nccl" => nccl(value),
             // Steps of 10 ms. The one with the number after the comma has a pause of 200 ms.
             "train" => {
                 let (count, slow) = value.split_once(',').unwrap_or((value, ""));
@@ -136,6 +137,35 @@ fn main() {
             _ => panic!("unknown step {step}"),
         }
     }
+}
+
+/// Any call of NCCL, as in `Send,id=88,bytes=64,peer=1`. Its kernel never ends if the last word is
+/// `endless`, and it has none if that is `idle`.
+fn nccl(call: &str) {
+    let (function, words) = call.split_once(',').unwrap_or((call, ""));
+    let field = |(name, value): (&str, &str)| {
+        let name = match name {
+            "id" => COMMUNICATOR,
+            "parent" => c"Parent NCCL communicator ID",
+            "size" => c"No. of ranks",
+            "rank" => c"Rank",
+            "device" => c"CUDA device",
+            "key" => c"Key",
+            "excluded" => c"num_exclude",
+            "bytes" => c"Message size [bytes]",
+            "peer" => c"Peer rank",
+            _ => panic!("unknown field {name}"),
+        };
+        (name, value.parse::<i64>().unwrap() as u64)
+    };
+    let fields = Vec::from_iter(words.split(',').filter_map(|it| it.split_once('=')).map(field));
+    let name = std::ffi::CString::new(format!("nccl{function}")).unwrap();
+    in_nccl(&name, &fields, || {
+        if !function.starts_with("Comm") && !words.ends_with("idle") {
+            let how = if words.ends_with("endless") { Launch::Endless } else { Launch::Plain };
+            launch(c"ncclDevKernel_Generic", LEGACY, how);
+        }
+    });
 }
 
 fn kernels(count: u64) {

@@ -5,15 +5,16 @@ use std::hash::{Hash, Hasher};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use crate::locate;
 use crate::sys::{self, FastHasher, FastMap, lock};
+use crate::{locate, modules};
 
-/// A pointer in Open MPI, and an `int` in MPICH and its kin.
+/// A pointer in Open MPI and in the standard ABI of MPI 5, and an `int` in MPICH and its kin.
 type Handle = usize;
 type Query<T> = extern "C" fn(Handle, &mut T) -> c_int;
 pub type FromFortran = extern "C" fn(c_int) -> Handle;
 
 const MPICH_WORLD: Handle = 0x4400_0000;
+const STANDARD_WORLD: Handle = 0x101;
 
 pub struct Library {
     world: Handle,
@@ -21,6 +22,7 @@ pub struct Library {
     mask: Handle,
     pub fortran_communicator: Option<FromFortran>,
     pub fortran_datatype: Option<FromFortran>,
+    is_initialized: extern "C" fn(&mut c_int) -> c_int,
     is_inter: Query<c_int>,
     rank: Query<c_int>,
     size: Query<c_int>,
@@ -71,25 +73,77 @@ unsafe fn function<F>(name: &str) -> Option<F> {
     next(name, 0).map(|address| unsafe { std::mem::transmute_copy(&address) })
 }
 
+/// How many processes a collective's arrays speak of. It needs no knowledge of the handles.
+pub fn partners(communicator: Handle, is_local: bool) -> Option<usize> {
+    static QUERIES: OnceLock<[Option<Query<c_int>>; 3]> = OnceLock::new();
+    let names = ["PMPI_Comm_test_inter", "PMPI_Comm_size", "PMPI_Comm_remote_size"];
+    // SAFETY: the types are those of the standard.
+    let [is_inter, local, remote] =
+        *QUERIES.get_or_init(|| names.map(|it| unsafe { function(it) }));
+    let size = if is_local || ask(is_inter?, communicator)? == 0 { local } else { remote };
+    ask(size?, communicator)?.try_into().ok()
+}
+
+/// The binary interfaces whose handles are known.
+#[derive(Clone, Copy, PartialEq)]
+enum Abi {
+    Standard,
+    OpenMpi,
+    Mpich,
+}
+
+impl Abi {
+    /// Of the library that the program's calls reach. One that translates them for another, as
+    /// MPItrampoline does, has handles of its own, whatever else is loaded.
+    fn find() -> Option<Self> {
+        let holder = |name| Some(modules::holding(&[next(name, 0)? as u64]).first()?.start);
+        let library = holder("PMPI_Comm_rank")?;
+        let has = |name| holder(name) == Some(library);
+        let (mut major, mut minor) = (0, 0);
+        if has("PMPI_Abi_get_version") {
+            type Version = extern "C" fn(&mut c_int, &mut c_int) -> c_int;
+            // SAFETY: the type is that of the standard. It gives -1 in a library with its own ABI.
+            let version = unsafe { function::<Version>("PMPI_Abi_get_version") }?;
+            version(&mut major, &mut minor);
+        }
+        match major {
+            1 => Some(Self::Standard),
+            2.. => None,
+            // The two ways to spell `MPI_COMM_DUP_FN`, which every library of those ABIs exports.
+            _ if has("OMPI_C_MPI_COMM_DUP_FN") => Some(Self::OpenMpi),
+            _ => has("MPIR_Dup_fn").then_some(Self::Mpich),
+        }
+    }
+}
+
 impl Library {
-    /// `None` for one whose handles are not known.
+    /// `None` for one whose handles are not known, and for a program that uses only sessions: it
+    /// has no `MPI_COMM_WORLD`, and asking about that would end it.
     pub fn get() -> Option<&'static Self> {
         static LIBRARY: OnceLock<Option<Library>> = OnceLock::new();
         // SAFETY: the types are those of the standard.
-        LIBRARY.get_or_init(|| unsafe { Self::find() }).as_ref()
+        let library = LIBRARY.get_or_init(|| unsafe { Self::find() }).as_ref()?;
+        let mut has_world = 0;
+        (library.is_initialized)(&mut has_world);
+        (has_world != 0).then_some(library)
     }
 
     unsafe fn find() -> Option<Self> {
-        let open_world = next("ompi_mpi_comm_world", 0);
-        // MPICH's `MPI_COMM_DUP_FN`, which libraries of its binary interface export.
-        open_world.or_else(|| next("MPIR_Dup_fn", 0))?;
+        let abi = Abi::find()?;
+        let (world, from_fortran) = match abi {
+            Abi::Standard => (STANDARD_WORLD, Some("fromint")),
+            Abi::OpenMpi => (next("ompi_mpi_comm_world", 0)?, Some("f2c")),
+            Abi::Mpich => (MPICH_WORLD, None),
+        };
         // SAFETY: the caller's promise.
         unsafe {
+            let converter = |kind: &str| function(&format!("PMPI_{kind}_{}", from_fortran?));
             Some(Self {
-                world: open_world.unwrap_or(MPICH_WORLD),
-                mask: open_world.map_or(u32::MAX as Handle, |_| Handle::MAX),
-                fortran_communicator: open_world.and_then(|_| function("PMPI_Comm_f2c")),
-                fortran_datatype: open_world.and_then(|_| function("PMPI_Type_f2c")),
+                world,
+                mask: if abi == Abi::Mpich { u32::MAX as Handle } else { Handle::MAX },
+                fortran_communicator: converter("Comm"),
+                fortran_datatype: converter("Type"),
+                is_initialized: function("PMPI_Initialized")?,
                 is_inter: function("PMPI_Comm_test_inter")?,
                 rank: function("PMPI_Comm_rank")?,
                 size: function("PMPI_Comm_size")?,
@@ -101,6 +155,11 @@ impl Library {
                 communicators: Mutex::default(),
             })
         }
+    }
+
+    /// The size of `MPI_COMM_WORLD`, and the process's rank in it.
+    pub fn place(&self) -> Option<(u32, u32)> {
+        Some((ask(self.size, self.world)? as u32, ask(self.rank, self.world)? as u32))
     }
 
     /// `None` for an intercommunicator.
