@@ -15,7 +15,7 @@ fn pages() -> Vec<(PathBuf, String)> {
         fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let paths = manual.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     let paths = paths.chain(
-        ["README.md", "CONTRIBUTING.md", "fixtures/README.md"]
+        ["README.md", "CHANGELOG.md", "CONTRIBUTING.md", "fixtures/README.md"]
             .map(|name| Path::new(ROOT).join(name)),
     );
     paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
@@ -57,6 +57,8 @@ fn commands_print_what_the_docs_show() {
         )
         .unwrap();
         let differs = |(command, expected): (&str, Vec<&str>)| {
+            // The README starts from a clone, where the binary is not built yet.
+            let command = command.replace("cargo run -- ", "cuwhy ");
             let mut shell = Command::new("sh");
             shell
                 .args(["-c", &format!("exec 2>&1; {command}")])
@@ -75,12 +77,25 @@ fn commands_print_what_the_docs_show() {
     assert!(differences.is_empty(), "{}", differences.join("\n"));
 }
 
+/// The name by which a link reaches a heading, as GitHub makes it.
+fn anchor(heading: &str) -> String {
+    let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+    words.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+}
+
 #[test]
 fn links_lead_somewhere() {
     for (file, page) in pages() {
-        let targets = page.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next());
-        for target in targets.filter(|target| !target.is_empty() && !target.contains("://")) {
-            assert!(file.with_file_name(target).exists(), "{}: {target}", file.display());
+        let links = page.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (name, section) = link.split_once('#').unwrap_or((link, ""));
+            let target = if name.is_empty() { file.clone() } else { file.with_file_name(name) };
+            assert!(target.exists(), "{}: {link}", file.display());
+            if !section.is_empty() {
+                let text = fs::read_to_string(target).unwrap();
+                let mut headings = text.lines().filter(|line| line.starts_with('#'));
+                assert!(headings.any(|line| anchor(line) == section), "{}: {link}", file.display());
+            }
         }
     }
 }
