@@ -1,4 +1,4 @@
-//! Where a long trace is cut into pieces. docs/long.md explains how they are analysed.
+//! Where a long trace is cut into pieces. docs/model.md explains how they are analysed.
 //!
 //! A piece owns the calls that begin between two cuts, and the operations that those submit.
 

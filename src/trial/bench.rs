@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
@@ -57,9 +56,7 @@ impl<'a> Bench<'a> {
     pub fn new(request: &'a Request) -> Result<Self> {
         let runner = Runner::new()?;
         // It holds what the program prints and writes, and its command line.
-        let private = Permissions::from_mode(0o700);
-        let folder =
-            tempfile::Builder::new().prefix("cuwhy-try-").permissions(private).tempdir()?;
+        let folder = crate::scratch::private("cuwhy-try-").tempdir()?;
         let (library, shown) = (folder.path().join(LIBRARY_NAME), folder.path().display());
         let preloads =
             record::preloads(&library).filter(|_| record::allows_execution(folder.path()));

@@ -1,5 +1,5 @@
 //! What repeats in a program: steps, requests or nothing. Every command takes its answer from here.
-//! docs/steps.md explains the rules.
+//! docs/model.md explains the rules.
 
 mod annotations;
 mod candidate;

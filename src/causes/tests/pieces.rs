@@ -7,7 +7,7 @@ use super::programs::{Statement, programs, simulate_with_queue, trace};
 use crate::causes::{Analysis, Cause};
 use crate::trace::{Cutting, Filter, MICROSECOND, Ns, Scope, Trace};
 
-/// By which any figure may be off, as a share of the span. docs/long.md states it.
+/// By which any figure may be off, as a share of the span. docs/model.md states it.
 const BOUND: f64 = 0.001;
 /// A launch queue and a margin, both a thirty-second of their real sizes.
 const QUEUE: usize = 32;

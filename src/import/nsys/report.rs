@@ -8,8 +8,9 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use crate::import::Source;
-use crate::import::input::Input;
+use crate::import::input::{Input, copy_failure};
 use crate::progress::Task;
+use crate::scratch;
 
 pub const EXPORT_NAME: &str = "export.sqlite";
 
@@ -26,7 +27,7 @@ pub fn export(source: &Source, input: Input) -> Result<TempDir> {
         false => Some(input.into_temporary_file(".nsys-rep")?),
     };
     let report = std::path::absolute(copy.as_ref().map_or(path, |copy| copy.path()))?;
-    let folder = crate::scratch::guard(|| tempfile::Builder::new().prefix("cuwhy-").tempdir())?;
+    let folder = scratch::guard(|| scratch::private("cuwhy-").tempdir()).map_err(copy_failure)?;
     let target = folder.path().join(EXPORT_NAME);
     let _bar = Task::new("Exporting with nsys", None);
     let run = |flags: &[&str]| {

@@ -1,4 +1,4 @@
-//! The requests of a program that waits for its work to arrive. docs/servers.md explains the rules.
+//! The requests of a program that waits for its work to arrive. docs/model.md explains the rules.
 
 mod bursts;
 mod evidence;
