@@ -25,7 +25,7 @@ macro_rules! table {
 
 table!(STATES: State = Steady, Outside, Open, Untimed);
 table!(ENDS: End = Unseen, Stalled, Exited, Died, Crashed);
-table!(WAITS: Awaiting = InheritedLock, Lock, Gil, Thread, Process, Io, Time, Nothing, Unknown);
+table!(WAITS: Awaiting = InheritedLock, Lock, Gil, Thread, Process, Io, Time, Nothing, Unknown, Outside);
 
 #[derive(Message)]
 pub(super) struct Ledger {
