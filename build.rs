@@ -1,7 +1,7 @@
 //! Compiles the tracer and the interposer, which the binary embeds: `cargo install` installs only
 //! executables. Cargo resolves no dependencies for them, so they use std and cupti-sys alone.
 
-#[path = "src/interpose/list.rs"]
+#[path = "src/capture/interposer/list.rs"]
 mod list;
 
 use std::env::{var, var_os};
@@ -10,9 +10,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    for source in
-        ["src/inject", "src/interpose", "src/spool", "src/trace/api.rs", cupti_sys::SOURCE_DIR]
-    {
+    for source in [
+        "src/capture/tracer",
+        "src/capture/interposer",
+        "src/capture/spool",
+        "src/trace/api.rs",
+        cupti_sys::SOURCE_DIR,
+    ] {
         println!("cargo::rerun-if-changed={source}");
     }
     if var("CARGO_CFG_TARGET_OS")? != "linux" {
@@ -26,8 +30,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let declarations = std::fs::read_to_string(source.with_file_name("bindings.rs"))?;
     std::fs::write(out.join("functions.rs"), list::source(&declarations))?;
 
-    for name in ["inject", "interpose"] {
-        let (source, library) = (format!("src/{name}/mod.rs"), out.join(format!("{name}.so")));
+    for (folder, name) in [("tracer", "inject"), ("interposer", "interpose")] {
+        let source = format!("src/capture/{folder}/mod.rs");
+        let library = out.join(format!("{name}.so"));
         let mut command = rustc(&format!("cuwhy_{name}"), "cdylib", source.as_ref(), &library)?;
         command.arg("--extern").arg(format!("cupti_sys={}", bindings.display()));
         // Its threads and exit handler must outlive a `dlclose`.

@@ -16,7 +16,7 @@ from pathlib import Path
 import torch
 import transformers
 
-# See src/spool/format.rs.
+# See src/capture/spool/format.rs.
 IS_RECORDING = 8 * 22
 # The sampler reads that word every 50 ms.
 SETTLE_S, MEASURE_S = 0.06, 0.15

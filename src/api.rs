@@ -6,12 +6,14 @@ use std::str::FromStr;
 
 use anyhow::Context;
 
+use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::prediction::whatif::Removal;
 use crate::analysis::rounds::{self, Rounds};
-use crate::causes::{Analysis, Removal};
-use crate::import::{self, Capture};
-use crate::report::{ruling, summary};
-use crate::rulebook::PinnedRates;
-use crate::{Cause, Check, Estimate, Filter, Report, check, trace};
+use crate::analysis::rulebook::PinnedRates;
+use crate::formats::{self, Capture};
+use crate::output::report::{ruling, summary};
+use crate::tools::check;
+use crate::{Cause, Check, Estimate, Filter, Report, trace};
 
 /// A recording, held in memory.
 pub struct Trace(pub(crate) Capture);
@@ -32,7 +34,7 @@ pub struct Error(pub(crate) anyhow::Error);
 impl Trace {
     /// Reads any file or spool that the command line reads, if it holds one trace.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
-        import::open(path.as_ref()).map(Self).map_err(Error)
+        formats::open(path.as_ref()).map(Self).map_err(Error)
     }
 
     /// Fails if the filter names what the trace lacks. The default filter chooses everything.

@@ -1,5 +1,20 @@
-//! What every command needs to know of a trace before it asks why time was lost.
+//! Works out from a trace what repeats, who waited for whom, why, and what a fix would gain.
 
-pub mod names;
+pub mod attribution;
+pub mod cause;
+pub mod causes;
+pub mod evidence;
+pub mod findings;
+pub mod graph;
+pub mod hang;
+pub mod ledger;
+pub mod libraries;
+pub mod prediction;
+pub mod ranks;
+pub mod reason;
+pub mod replay;
 pub mod rounds;
-pub mod signs;
+pub mod rulebook;
+pub mod stats;
+#[cfg(test)]
+mod tests;

@@ -8,12 +8,13 @@ use anyhow::{Result, anyhow};
 use serde::Serialize;
 
 use super::output;
-use crate::doctor::Checkup;
-use crate::ranks::{REPORT_FORMAT, has_format};
-use crate::report::rows::{self, Row};
-use crate::report::{self, Page, Section};
+use crate::analysis::ranks::{REPORT_FORMAT, has_format};
+use crate::formats;
+use crate::output::report::rows::{self, Row};
+use crate::output::report::{self, Page, Section};
+use crate::plumbing::units;
+use crate::tools::doctor::Checkup;
 use crate::trace::{Cutting, Filter, Ns, Scope, Severity, Trace};
-use crate::{import, units};
 
 /// A trace and the part of it to look at.
 #[derive(Debug, clap::Args)]
@@ -36,7 +37,7 @@ fn own_output(path: &Path) -> Option<&'static str> {
     if Checkup::is_stored_in(path) {
         Some("the output of `cuwhy doctor --json`, which `cuwhy diff` compares with another")
     } else {
-        let is_summary = path.is_file() && has_format(&import::Source::at(path), REPORT_FORMAT);
+        let is_summary = path.is_file() && has_format(&formats::Source::at(path), REPORT_FORMAT);
         is_summary.then_some("a summary, which only `cuwhy report` reads")
     }
 }

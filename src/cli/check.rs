@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 
 use super::args::{self, Format};
 use super::output::OutputFile;
-use crate::check::{self, Exception, Limit};
-use crate::progress::Task;
+use crate::plumbing::progress::Task;
+use crate::tools::check::{self, Exception, Limit};
 use crate::{Cause, Check, Filter, Rules, Status, Trace};
 
 /// Fail when a trace breaks a rule; for CI

@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Arg, CommandFactory};
 
 use super::{Cli, output};
-use crate::causes::Cause;
+use crate::analysis::cause::Cause;
 
 /// Print the script that completes cuwhy's commands in a shell
 #[derive(Debug, clap::Args)]

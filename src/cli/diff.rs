@@ -7,11 +7,11 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::args::{self, Format, RoundArgs, Top};
 use crate::analysis::rounds::{self, Rounds};
-use crate::diff::{Basis, Diff};
-use crate::doctor::{self, Checkup};
-use crate::progress::Task;
-use crate::report::diff::{DiffReport, RunDiff};
-use crate::report::why_no_gpu_records;
+use crate::output::report::diff::{DiffReport, RunDiff};
+use crate::output::report::why_no_gpu_records;
+use crate::plumbing::progress::Task;
+use crate::tools::diff::{Basis, Diff};
+use crate::tools::doctor::{self, Checkup};
 use crate::trace::{Filter, Scope, Trace};
 
 /// Compare two runs or two machines

@@ -6,8 +6,8 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::args::Format;
-use crate::doctor::{self, Checkup, probe};
-use crate::report::doctor::Examination;
+use crate::output::report::doctor::Examination;
+use crate::tools::doctor::{self, Checkup, probe};
 
 const EXAMPLES: &str = "\
 Examples:

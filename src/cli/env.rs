@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 
 use super::output;
 use super::tracing::TracingArgs;
-use crate::import::spool::{SUPERVISION_FILE, Supervision, headers};
-use crate::record::Spool;
+use crate::capture::supervisor::Spool;
+use crate::formats::spool::{SUPERVISION_FILE, Supervision, headers};
 
 const EXAMPLES: &str = "\
 Examples:

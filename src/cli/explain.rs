@@ -6,8 +6,9 @@ use std::str::FromStr;
 use anyhow::Result;
 
 use super::args::Format;
-use crate::causes::{Cause, Reason};
-use crate::report::explanation::{CauseList, Explained, Topic};
+use crate::analysis::cause::Cause;
+use crate::analysis::reason::Reason;
+use crate::output::report::explanation::{CauseList, Explained, Topic};
 
 /// Describe a cause: its rule, its evidence and its fix
 #[derive(Debug, clap::Args)]

@@ -9,10 +9,10 @@ use anyhow::{Result, bail, ensure};
 use super::args::{self, Input};
 use super::job;
 use super::output::{self, OutputFile};
-use crate::export::leftovers::{Stamp, Written, partitions_of};
-use crate::export::{self, Subject, parquet, perfetto, sqlite};
-use crate::import;
-use crate::progress::Task;
+use crate::formats;
+use crate::output::export::leftovers::{Stamp, Written, partitions_of};
+use crate::output::export::{self, Subject, parquet, perfetto, sqlite};
+use crate::plumbing::progress::Task;
 use crate::trace::{Filter, Scope, Trace};
 
 const EXAMPLES: &str = "\
@@ -109,7 +109,7 @@ fn write_parquet(folder: &Path, source: &Source) -> Result<ExitCode> {
     let (bar, mut taken) = (Task::new("Exporting", files.len() as u64), BTreeSet::new());
     let mut written = Written::default();
     for file in &files {
-        for capture in import::read(file).map_err(|it| args::explain(&file.name, it))? {
+        for capture in formats::read(file).map_err(|it| args::explain(&file.name, it))? {
             let (trace, scope) = source.prepare(capture.trace)?;
             let ranks = job::ranks_in(&trace, &Filter::default()).into_iter();
             let ranks = Vec::from_iter(ranks.filter_map(|(rank, pids)| Some((rank?, pids))));

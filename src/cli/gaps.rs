@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::args::{Input, TableFormat};
-use crate::causes::Analysis;
-use crate::progress::Task;
-use crate::report::accounts::IdleByCause;
-use crate::report::gaps::{GapList, Gaps};
-use crate::report::waits::{ReadbackTable, SerializationTable};
-use crate::report::{DataQuality, Headline, UsageTables};
-use crate::stats::{HostIndex, Usage};
+use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::stats::{HostIndex, Usage};
+use crate::output::report::accounts::IdleByCause;
+use crate::output::report::gaps::{GapList, Gaps};
+use crate::output::report::waits::{ReadbackTable, SerializationTable};
+use crate::output::report::{DataQuality, Headline, UsageTables};
+use crate::plumbing::progress::Task;
 
 /// List idle time per device and per stream, with its causes
 ///

@@ -8,10 +8,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::output;
-use crate::import::{self, Capture, Source};
-use crate::progress::Task;
-use crate::ranks::{self, Job, MERGED_FORMAT, REPORT_FORMAT, Summary};
-use crate::report::ranks::JobReport;
+use crate::analysis::ranks::{self, Job, MERGED_FORMAT, REPORT_FORMAT, Summary};
+use crate::formats::{self, Capture, Source};
+use crate::output::report::ranks::JobReport;
+use crate::plumbing::progress::Task;
 use crate::{Filter, Trace, trace};
 
 /// More traces in memory at once would gain little, since each is read on several cores.
@@ -37,7 +37,7 @@ pub fn read(arguments: &[PathBuf], filter: &Filter) -> Result<Given> {
     let outcomes = match (&sources[..], &unlisted[..]) {
         ([source], []) if !ranks::has_format(source, REPORT_FORMAT) => {
             let captures =
-                import::read(source).map_err(|it| super::args::explain(&source.name, it))?;
+                formats::read(source).map_err(|it| super::args::explain(&source.name, it))?;
             match <[_; 1]>::try_from(captures) {
                 Ok([capture]) => return Ok(Given::One(Box::new(Trace(capture)))),
                 Err(captures) => summarise_captures(captures, filter),
@@ -133,7 +133,7 @@ fn drop_merged_copies(summaries: &mut Vec<(String, Summary)>) {
 pub fn expand(arguments: &[PathBuf]) -> (Vec<Source>, Vec<anyhow::Error>) {
     let (mut sources, mut errors) = (Vec::new(), Vec::new());
     for argument in arguments {
-        match import::list(argument) {
+        match formats::list(argument) {
             Ok(listing) => {
                 for archive in &listing.unopened {
                     let archive = archive.display();
@@ -196,7 +196,7 @@ fn summarise(source: &Source, filter: &Filter) -> Vec<Outcome> {
     if ranks::has_format(source, REPORT_FORMAT) {
         return vec![read_summary(source, filter)];
     }
-    match import::read(source) {
+    match formats::read(source) {
         Ok(captures) => summarise_captures(captures, filter),
         Err(error) => vec![Err(error)],
     }

@@ -82,8 +82,8 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    crate::progress::ON_START.get_or_init(|| progress::start);
-    crate::scratch::take_over_signals();
+    crate::plumbing::progress::ON_START.get_or_init(|| progress::start);
+    crate::plumbing::scratch::take_over_signals();
     let outcome = match Cli::parse_from(with_default_command(std::env::args_os().collect())).command
     {
         #[cfg(target_os = "linux")]

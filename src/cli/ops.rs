@@ -7,8 +7,8 @@ use anyhow::Result;
 
 use super::args::{Input, TableFormat};
 use super::output;
-use crate::report::ops::{OpList, Ops};
-use crate::report::{Page, rows, why_no_gpu_records};
+use crate::output::report::ops::{OpList, Ops};
+use crate::output::report::{Page, rows, why_no_gpu_records};
 
 /// List every GPU operation
 ///

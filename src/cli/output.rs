@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::NamedTempFile;
 
-use crate::report::sanitise;
+use crate::output::report::sanitise;
 
 /// Runs `write` on buffered stdout. A reader that has left, as `head` does, is no error.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
@@ -51,8 +51,8 @@ impl OutputFile {
                 .prefix(".cuwhy-")
                 .make_in(folder.unwrap_or(Path::new(".")), |draft| File::create_new(draft))
         };
-        let draft =
-            crate::scratch::guard(create).with_context(|| format!("cannot create {shown}"))?;
+        let draft = crate::plumbing::scratch::guard(create)
+            .with_context(|| format!("cannot create {shown}"))?;
         Ok(Self { draft, target, force })
     }
 

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::args::{Input, TableFormat};
-use crate::report::overlap::{Overlap, Overlaps};
-use crate::report::{DataQuality, Headline};
-use crate::stats::Usage;
+use crate::analysis::stats::Usage;
+use crate::output::report::overlap::{Overlap, Overlaps};
+use crate::output::report::{DataQuality, Headline};
 
 /// Show how much work ran at the same time
 ///

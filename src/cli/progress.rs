@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use crate::progress::Listener;
+use crate::plumbing::progress::Listener;
 
 const QUIET_TIME: Duration = Duration::from_millis(700);
 const FRAME_TIME: Duration = Duration::from_millis(100);

@@ -8,8 +8,8 @@ use anyhow::Result;
 use super::args::{self, FilterArgs, TableFormat};
 use super::job::{self, Given, Merged};
 use super::output;
-use crate::report::ranks::{RankRow, Ranks};
-use crate::report::{self, Page, rows, summary};
+use crate::output::report::ranks::{RankRow, Ranks};
+use crate::output::report::{self, Page, rows, summary};
 use crate::{Filter, Trace};
 
 /// Verdict, findings ranked by their gain in each step, and a small timeline

@@ -9,12 +9,13 @@ use anyhow::{Context, Result, bail, ensure};
 use super::args::TableFormat;
 use super::output::{self, OutputFile};
 use super::tracing::positive_seconds;
-use crate::import::spool::headers::{self, ProcessHeader};
-use crate::import::spool::{self, Supervision};
-use crate::progress::Task;
-use crate::spool::format::header;
+use crate::capture::spool::format::header;
+use crate::capture::supervisor;
+use crate::formats::spool::headers::{self, ProcessHeader};
+use crate::formats::spool::{self, Supervision};
+use crate::formats::store;
+use crate::plumbing::progress::Task;
 use crate::trace::{Filter, Interval, MILLISECOND, Ns, SECOND, Trace};
-use crate::{record, store};
 
 const USUAL_WINDOW: Ns = 30 * SECOND;
 /// A process looks at its orders, and flushes its records, ten times a second.
@@ -61,7 +62,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 fn find(pid: Option<u32>) -> Result<PathBuf> {
-    let mut spools = record::spools(pid);
+    let mut spools = supervisor::spools(pid);
     if spools.len() > 1 {
         let lines = spools.iter().map(|(folder, pid)| format!("\n  {pid}  {}", folder.display()));
         bail!("several jobs are traced; name a process of one:{}", String::from_iter(lines));
@@ -116,7 +117,7 @@ fn take(folder: &Path, length: Option<Ns>) -> Result<Trace> {
     let deadline = Instant::now() + Duration::from_nanos(length.unwrap_or(0) as u64) + PATIENCE;
     let is_behind = |it: &ProcessHeader| {
         it.may_be_running()
-            && it.time(header::FLUSHED).is_some_and(|at| at < window.end + record::SAMPLE_LAG)
+            && it.time(header::FLUSHED).is_some_and(|at| at < window.end + supervisor::SAMPLE_LAG)
     };
     let mut latest = headers.clone();
     while latest.iter().any(is_behind) && Instant::now() < deadline {

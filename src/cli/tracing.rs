@@ -3,9 +3,9 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use crate::record::{self, Options};
+use crate::capture::supervisor::{self, Options};
+use crate::plumbing::units;
 use crate::trace::Ns;
-use crate::units;
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "What to record")]
@@ -53,7 +53,7 @@ impl TracingArgs {
             hangs_only: self.hangs_only,
             limit: self.limit,
             has_ring: false,
-            mpi: !self.no_mpi && (self.mpi || record::is_mpi_job(command)),
+            mpi: !self.no_mpi && (self.mpi || supervisor::is_mpi_job(command)),
         }
     }
 }

@@ -9,7 +9,7 @@ use anyhow::{Result, ensure};
 
 use super::args::Format;
 use super::output::note;
-use crate::trial::{self, Choice, Request};
+use crate::tools::trial::{self, Choice, Request};
 
 const WARNING: &str = "`try` runs the program many times, with waits and barriers taken out. It may \
     then compute wrong values, and write them wherever it writes";

@@ -9,8 +9,8 @@ use super::args;
 use super::export::Source;
 use super::job::{self, Given, Merged};
 use super::output::{self, OutputFile};
-use crate::export::{self, Subject, html};
-use crate::progress::Task;
+use crate::output::export::{self, Subject, html};
+use crate::plumbing::progress::Task;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -15,11 +15,12 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use crate::import::spool::{self, Supervision, headers};
-use crate::record::{Options, Reaper, Sampler, Spool};
-use crate::spool::variables;
+use crate::capture::spool::variables;
+use crate::capture::supervisor::{Options, Reaper, Sampler, Spool};
+use crate::formats::spool::{self, Supervision, headers};
+use crate::formats::store;
+use crate::plumbing::scratch;
 use crate::trace::{Interval, Ns};
-use crate::{scratch, store};
 
 /// The first answer, whose number is 0.
 #[derive(Serialize)]

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::args::{self, Format, Input};
-use crate::causes::Removal;
-use crate::doctor::Checkup;
-use crate::progress::Task;
-use crate::rulebook::PinnedRates;
+use crate::analysis::prediction::whatif::Removal;
+use crate::analysis::rulebook::PinnedRates;
+use crate::plumbing::progress::Task;
+use crate::tools::doctor::Checkup;
 
 /// Predict the run time with some causes removed
 ///

@@ -5,11 +5,11 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 
 use super::args::{Format, Input, Top};
-use crate::causes::Analysis;
-use crate::progress::Task;
-use crate::report::chain::{WaitChain, Why};
+use crate::analysis::attribution::analysis::Analysis;
+use crate::output::report::chain::{WaitChain, Why};
+use crate::plumbing::progress::Task;
+use crate::plumbing::units;
 use crate::trace::{Id, OpId, Scope, Trace};
-use crate::units;
 
 /// Show the chain of waits that decided when one operation started
 #[derive(Debug, clap::Args)]

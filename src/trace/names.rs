@@ -8,7 +8,7 @@ use super::{
     CallId, DeviceId, Direction, Frame, Id, Memory, OpId, ProcessId, Recorder, StackId, StreamId,
     StreamKind, ThreadId, Trace, Work,
 };
-use crate::units;
+use crate::plumbing::units;
 
 impl OpId {
     /// The number that `ops` shows and `why` takes.

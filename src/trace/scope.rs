@@ -9,7 +9,7 @@ use super::{
     Call, CallId, Id, IdVec, Interval, IntervalSet, Ns, Op, OpId, ProcessId, RangeKind, StreamId,
     Trace,
 };
-use crate::units;
+use crate::plumbing::units;
 
 /// The part of a trace to look at. An empty list chooses everything.
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -1,6 +1,6 @@
 //! A library through which `check_frames.py` calls the tracer's reader of Python frames.
 
-#[path = "../../src/inject/python/mod.rs"]
+#[path = "../../src/capture/tracer/python/mod.rs"]
 #[expect(dead_code)]
 mod python;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::names::stem;
+use crate::analysis::libraries::names::stem;
 use crate::trace::{Interval, RangeKind, Scope, TextId, ThreadId, Trace, range_matches};
 
 /// By thread and then by start. None lies inside another of its thread.

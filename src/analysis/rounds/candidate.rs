@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::sequence::{Role, Sequence, Submission, Wait};
-use crate::quantile::{median, quantile};
+use crate::plumbing::quantile::{median, quantile};
 
 /// Two rounds can be chance: a forward and a backward pass, a call and its check.
 pub const MIN_ROUNDS: usize = 3;

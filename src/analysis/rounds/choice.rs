@@ -10,9 +10,9 @@ use super::candidate::{Candidate, MANY, MIN_ROUNDS, RICH, count_within, kernel_k
 use super::lines::Lines;
 use super::markers;
 use super::sequence::{Role, Sequence, Wait};
-use crate::analysis::names::{KernelName, Meaning};
-use crate::analysis::signs::Sign;
-use crate::quantile::{median, quantile};
+use crate::analysis::libraries::names::{KernelName, Meaning};
+use crate::analysis::libraries::signs::Sign;
+use crate::plumbing::quantile::{median, quantile};
 use crate::trace::{Id, Work};
 
 /// How much less the time of a loop counts if it looks like set-up.

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::candidate::{MIN_ROUNDS, count_within};
 use super::sequence::{Sequence, submitted};
-use crate::analysis::names::{FileName, Meaning};
-use crate::analysis::signs::{Reader, Sign, Signs};
+use crate::analysis::libraries::names::{FileName, Meaning};
+use crate::analysis::libraries::signs::{Reader, Sign, Signs};
 use crate::trace::*;
 
 /// A shorter sample may be placed on the wrong side of a call.

@@ -8,7 +8,7 @@ use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Boundary;
-use crate::analysis::names::{KernelName, Meaning};
+use crate::analysis::libraries::names::{KernelName, Meaning};
 use crate::trace::*;
 
 /// A smaller upload holds parameters, not a piece of input.

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::sequence::{Sequence, Submission, Wait, submitted};
-use crate::quantile::quantile;
+use crate::plumbing::quantile::quantile;
 use crate::trace::{CallKind, Interval, Ns, Scope, Trace};
 
 /// Frameworks load, compile and capture during the first steps, one stage in each.

@@ -11,8 +11,8 @@ use super::choice::{Loops, repeats};
 use super::lines::Lines;
 use super::sequence::Sequence;
 use super::{Source, steady};
-use crate::analysis::names::names_step;
-use crate::quantile::median;
+use crate::analysis::libraries::names::names_step;
+use crate::plumbing::quantile::median;
 use crate::trace::{Frame, Interval, Ns, OpId, Scope, Trace};
 
 /// Two estimates of one loop's time differ by less than this factor.

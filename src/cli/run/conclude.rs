@@ -7,16 +7,17 @@ use std::path::Path;
 use anyhow::Result;
 
 use super::Args;
+use crate::Check;
+use crate::capture::supervisor::{self, Naming};
 use crate::cli::check::Gate;
 use crate::cli::job::{self, Merged, Outcome};
 use crate::cli::output::note;
-use crate::import::Capture;
-use crate::import::spool::headers::ProcessHeader;
-use crate::import::spool::{self, Supervision};
-use crate::record::{self, Naming};
-use crate::report::{self, Page};
+use crate::formats::spool::headers::ProcessHeader;
+use crate::formats::spool::{self, Supervision};
+use crate::formats::{Capture, store};
+use crate::output::report::{self, Page};
+use crate::plumbing::progress;
 use crate::trace::{Filter, Scope, Trace};
-use crate::{Check, progress, store};
 
 /// The processes of each rank. Those of none are with the first.
 type Groups = BTreeMap<Option<u32>, Vec<ProcessHeader>>;
@@ -56,7 +57,7 @@ pub fn conclude(
     mut gate: Option<Gate>,
 ) -> Result<u8> {
     if !headers.iter().any(ProcessHeader::works) && supervision.untraced.is_empty() {
-        note(if record::has_driver() {
+        note(if supervisor::has_driver() {
             "the program never started CUDA. If it starts it in a container or with a cleared \
              environment, run cuwhy there, or pass on the variables of `cuwhy env`."
         } else {
@@ -130,7 +131,7 @@ pub fn is_job(groups: &Groups) -> bool {
 
 /// A launcher inside the run, such as `torchrun`, gives its processes ranks of their own.
 pub fn by_rank(headers: Vec<ProcessHeader>) -> Groups {
-    let own = record::rank().filter(|_| headers.iter().all(|it| it.rank().is_none()));
+    let own = supervisor::rank().filter(|_| headers.iter().all(|it| it.rank().is_none()));
     let rank = |header: &ProcessHeader| header.rank().or(own);
     let users = headers.iter().filter(|header| header.works() && rank(header).is_some());
     let mut groups: BTreeMap<_, _> = users.map(|header| (rank(header), Vec::new())).collect();

@@ -11,17 +11,21 @@ use anyhow::{Context, Result};
 use super::conclude::{by_rank, conclude, page, summaries, text_of};
 use super::status::StatusLine;
 use super::{Args, Then};
-use crate::causes::Analysis;
+use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::hang;
+use crate::capture::supervisor::{
+    self, Ended, Event, Keeping, Naming, News, Options, Spool, Watch,
+};
 use crate::cli::check::Gate;
 use crate::cli::job::Merged;
 use crate::cli::output::{OutputFile, note};
-use crate::import::spool::headers::{self, ProcessHeader};
-use crate::import::spool::{self, Supervision};
-use crate::record::{self, Ended, Event, Keeping, Naming, News, Options, Spool, Watch};
-use crate::report::steps::StepSpread;
-use crate::report::{self, Page};
+use crate::formats::spool::headers::{self, ProcessHeader};
+use crate::formats::spool::{self, Supervision};
+use crate::formats::store;
+use crate::output::report::steps::StepSpread;
+use crate::output::report::{self, Page};
+use crate::plumbing::units;
 use crate::trace::{Interval, Ns, Scope, Stall, without_secrets};
-use crate::{hang, store, units};
 
 pub struct Live<'a> {
     args: &'a Args,
@@ -45,7 +49,7 @@ impl<'a> Live<'a> {
         let supervision = Supervision {
             command: without_secrets(&Vec::from_iter(words)),
             hangs_only: options.hangs_only,
-            rank: record::rank(),
+            rank: supervisor::rank(),
             keep: args.keep,
             ..Supervision::default()
         };
@@ -92,7 +96,7 @@ impl<'a> Live<'a> {
             shows_status: StatusLine::is_possible() && !args.no_status && !self.options.hangs_only,
             tell: &|news| self.hear(news),
         };
-        let ended = record::supervise(
+        let ended = supervisor::supervise(
             command,
             spool,
             self.supervision.clone(),

@@ -15,7 +15,7 @@ use self::live::Live;
 use super::check::{Gate, RuleArgs};
 use super::output::note;
 use super::tracing::{TracingArgs, positive_seconds};
-use crate::record::{self, Naming, Spool};
+use crate::capture::supervisor::{self, Naming, Spool};
 use crate::trace::Ns;
 
 const EXAMPLES: &str = "\
@@ -140,7 +140,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let gate = gate(&mut args)?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
-    if let Some(other) = record::other_injection() {
+    if let Some(other) = supervisor::other_injection() {
         return untraced(
             &args,
             command,
@@ -198,7 +198,7 @@ fn untraced(args: &Args, mut command: Command, reason: &str) -> Result<ExitCode>
     use std::os::unix::process::CommandExt;
     ensure!(!args.check, "{reason}. There would be nothing to check");
     note(&format!("{reason}. The program runs untraced."));
-    record::pass_on_sigpipe(&mut command);
+    supervisor::pass_on_sigpipe(&mut command);
     Err(command.exec()).with_context(|| format!("cannot run {}", command.get_program().display()))
 }
 
@@ -244,7 +244,7 @@ fn prepare(args: &Args) -> Result<(Naming, Spool)> {
 
 /// With the output's disk full, there can still be a report.
 fn claim_elsewhere() -> Option<Spool> {
-    let folder = crate::scratch::private("cuwhy-").suffix(".spool").tempdir().ok()?;
+    let folder = crate::plumbing::scratch::private("cuwhy-").suffix(".spool").tempdir().ok()?;
     Spool::claim(folder.path(), false).ok().inspect(|_| _ = folder.keep())
 }
 

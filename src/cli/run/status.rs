@@ -3,9 +3,9 @@
 use std::io::{IsTerminal, Write, stderr};
 use std::sync::{Mutex, PoisonError};
 
-use crate::record::Status;
-use crate::report::truncate;
-use crate::units::{bytes, count, duration};
+use crate::capture::supervisor::Status;
+use crate::output::report::truncate;
+use crate::plumbing::units::{bytes, count, duration};
 
 /// The terminal's height when its last row was set aside.
 #[derive(Default)]

@@ -69,11 +69,9 @@ impl Builder {
         let ops = trace.ops.iter().chain(&self.untimed_ops).map(|op| op.start);
         let details = self.details.iter().filter_map(|detail| Some(detail.interval?.start));
         let others = ops.chain(details).chain(trace.ranges.iter().map(|range| range.start));
-        let middle = trace
-            .calls
-            .get(trace.calls.len() / 2)
-            .map(|call| call.start)
-            .or_else(|| crate::quantile::median(others.clone().filter(|&start| start != 0)));
+        let middle = trace.calls.get(trace.calls.len() / 2).map(|call| call.start).or_else(|| {
+            crate::plumbing::quantile::median(others.clone().filter(|&start| start != 0))
+        });
         let middle = middle.unwrap_or(0);
         let starts = others.chain(trace.calls.iter().map(|call| call.start));
         let is_zero_long_ago =

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use super::{Builder, CallDetail, census, graphs, overlong, repair, skew};
-use crate::search::gallop;
+use crate::plumbing::search::gallop;
 use crate::trace::*;
 
 impl Builder {

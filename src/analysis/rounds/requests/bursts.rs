@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::{FEWEST, Request};
-use crate::quantile::median;
+use crate::plumbing::quantile::median;
 use crate::trace::*;
 
 /// A thread that sleeps until work arrives is away for longer than this.

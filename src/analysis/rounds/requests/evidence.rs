@@ -3,8 +3,8 @@
 use super::bursts::{SHORTEST_WAIT, asks, working_calls};
 use super::timer::{SHORTEST_TIMER, Timer};
 use super::{FEWEST, Gap, Requests};
-use crate::analysis::signs::{Sign, Signs};
-use crate::quantile::quantile;
+use crate::analysis::libraries::signs::{Sign, Signs};
+use crate::plumbing::quantile::quantile;
 use crate::trace::*;
 
 /// So many gaps, spread over the run, are looked into.

@@ -5,7 +5,7 @@ mod evidence;
 mod timer;
 
 use super::annotations::{self, Series};
-use crate::analysis::signs::{Reader, Sign, Signs};
+use crate::analysis::libraries::signs::{Reader, Sign, Signs};
 use crate::trace::{Id, IdVec, Interval, IntervalSet, Ns, Scope, ThreadId, Trace};
 
 /// With fewer, neither their pattern nor their tail can be told.
@@ -93,7 +93,8 @@ impl Requests {
     }
 
     pub fn percentile(&self, percent: usize) -> Ns {
-        crate::quantile::quantile(self.all.iter().map(|it| it.1.duration()), percent).unwrap_or(0)
+        crate::plumbing::quantile::quantile(self.all.iter().map(|it| it.1.duration()), percent)
+            .unwrap_or(0)
     }
 
     /// The time in which any request was being served.

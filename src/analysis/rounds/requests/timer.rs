@@ -1,8 +1,8 @@
 //! The time for which a batcher holds a request back, to collect more.
 
 use super::Gap;
-use crate::analysis::signs::{Sign, Signs};
-use crate::quantile::{median, quantile};
+use crate::analysis::libraries::signs::{Sign, Signs};
+use crate::plumbing::quantile::{median, quantile};
 use crate::trace::*;
 
 /// Samples cannot tell a shorter timer from a thread's way back to work.

@@ -6,8 +6,8 @@ use std::collections::BTreeSet;
 use object::{Object, ObjectSymbol};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interpose.so"));
-const ROLES: &str = include_str!("../../../../src/inject/functions/roles.rs");
-const READERS: &str = include_str!("../../../../src/inject/parameters/readers.rs");
+const ROLES: &str = include_str!("../../../../src/capture/tracer/functions/roles.rs");
+const READERS: &str = include_str!("../../../../src/capture/tracer/parameters/readers.rs");
 const ROWS: &str = include_str!(concat!(env!("OUT_DIR"), "/functions.rs"));
 
 /// Starts of names, with the reason.
@@ -69,7 +69,7 @@ fn every_symbol_of_work_that_the_tracer_reads_is_exported() {
 /// `cuGetProcAddress` names no version, so `of_release` must know of each that matters.
 #[test]
 fn versions_that_differ_to_a_wrapper_are_told_apart_by_release() {
-    let functions = include_str!("../../../../src/interpose/functions.rs");
+    let functions = include_str!("../../../../src/capture/interposer/functions.rs");
     let rows = Vec::from_iter(ROWS.lines().filter_map(|row| {
         let (symbol, rest) = row.trim().split_once(", ")?;
         Some((symbol.trim_matches('"'), rest.rsplit_once(", ")?.0))

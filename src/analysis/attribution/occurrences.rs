@@ -1,0 +1,120 @@
+//! Every place where a cause held something up, for the commands that list or count them.
+
+use std::collections::BTreeMap;
+
+use super::analysis::Analysis;
+use super::piece::Piece;
+use crate::analysis::cause::Cause;
+use crate::analysis::causes::labelling::{self, Naming};
+use crate::analysis::evidence::labels::Labels;
+use crate::analysis::evidence::loss::Loss;
+use crate::analysis::graph::Dependency;
+use crate::trace::{CallId, Frame, Id, Interval, MICROSECOND, Ns, OpId};
+
+/// A shorter delay is not noticeable by itself.
+pub const LEAST_OCCURRENCE: Ns = 10 * MICROSECOND;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Occurrence {
+    pub interval: Interval,
+    /// The call to blame.
+    pub call: Option<CallId>,
+    /// The operation that was held up, if it was not the host.
+    pub op: Option<OpId>,
+    /// Where the host worked for most of the time, if that is not the call's line.
+    pub host_line: Option<Frame>,
+}
+
+impl Analysis<'_> {
+    /// For each cause, by time. They include those for which findings name another cause, because
+    /// its fix is the one that works.
+    pub fn occurrences(&self, causes: &[Cause]) -> Vec<Vec<Occurrence>> {
+        let mut by_piece = self.in_each_piece(|piece| {
+            let by_evidence = labelling::label(&piece.case, Naming::ByEvidence);
+            let of_cause = |&cause| {
+                distinct(
+                    [&piece.labels, &by_evidence].map(|it| piece.occurrences(it, cause)).concat(),
+                )
+            };
+            Vec::from_iter(causes.iter().map(of_cause))
+        });
+        let of_cause = |at: usize| {
+            let all = by_piece.iter_mut().flat_map(|it| std::mem::take(&mut it[at]));
+            let mut found = distinct(all.collect());
+            found.sort_unstable_by_key(|it| (it.interval, it.call, it.op));
+            found
+        };
+        (0..causes.len()).map(of_cause).collect()
+    }
+
+    /// How often the cause held something up noticeably, on the critical path or off it.
+    pub fn holdups(&self, cause: Cause) -> usize {
+        self.survey().census.holdups[cause as usize]
+    }
+
+    /// Whether anything in the span is put down to the cause.
+    pub fn has_seen(&self, cause: Cause) -> bool {
+        self.survey().census.last_seen[cause as usize].is_some()
+    }
+
+    /// The calls named Async that waited for GPU work or staged pageable memory.
+    pub fn blocking_async_calls(&self) -> Vec<CallId> {
+        let is_async = Vec::from_iter(self.trace().apis.iter().map(|it| it.name.contains("Async")));
+        let by_piece = self.in_each_piece(|Piece { case, .. }| {
+            let (trace, graph) = (case.trace, &case.graph);
+            let has_waited = |call: CallId| {
+                graph.binding(graph.call_node(call)).is_some_and(|edge| {
+                    matches!(graph.edge(edge).kind, Dependency::HostWait | Dependency::QueueFull)
+                })
+            };
+            let calls = trace.calls.entries().filter(|(_, call)| is_async[call.api.index()]);
+            let chosen = calls.map(|(id, _)| id).filter(|&id| {
+                graph.owns(graph.call_node(id)) && case.scope.contains_call(trace, id)
+            });
+            let blocking = chosen.filter(|&id| has_waited(id) || case.copies_pageable(id));
+            Vec::from_iter(blocking.map(|id| graph.whole_call(id)))
+        });
+        by_piece.concat()
+    }
+}
+
+/// Of those that begin together at one call and operation, the longest.
+fn distinct(mut all: Vec<Occurrence>) -> Vec<Occurrence> {
+    all.sort_by_key(|it| (it.call, it.op, it.interval.start, -it.interval.end));
+    all.dedup_by_key(|it| (it.call, it.op, it.interval.start));
+    all.shrink_to_fit();
+    all
+}
+
+impl Piece<'_> {
+    fn occurrences(&self, labels: &Labels, cause: Cause) -> Vec<Occurrence> {
+        let (case, graph, mut found) = (&self.case, &self.case.graph, Vec::new());
+        labels.losses(case, cause, |loss: Loss| {
+            if loss.interval.duration() >= LEAST_OCCURRENCE {
+                let call = case.culprit_of(&loss);
+                found.push(Occurrence {
+                    interval: loss.interval,
+                    call: call.map(|it| graph.whole_call(it)),
+                    op: graph.op(loss.node).map(|it| graph.whole_op(it)),
+                    host_line: self.host_line(&loss, call),
+                });
+            }
+        });
+        found
+    }
+
+    fn host_line(&self, loss: &Loss, call: Option<CallId>) -> Option<Frame> {
+        if loss.cause != Cause::HostWork {
+            return None;
+        }
+        let mut times = BTreeMap::<_, Ns>::new();
+        self.case.share_out(loss, loss.interval.duration(), |share| {
+            if !share.is_borrowed {
+                *times.entry(share.activity.site).or_default() += share.time;
+            }
+        });
+        let site = times.into_iter().max_by_key(|&(_, time)| time)?.0?;
+        let own = call.and_then(|call| self.case.site_of_call(call));
+        (own != Some(site)).then(|| *self.case.whole.sites.frame(site))
+    }
+}

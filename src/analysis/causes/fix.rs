@@ -1,0 +1,227 @@
+//! The edits that fixes are made of.
+
+use crate::analysis::attribution::piece::Piece;
+use crate::analysis::cause::Cause;
+use crate::analysis::evidence::blame::Target;
+use crate::analysis::evidence::case::Case;
+use crate::analysis::evidence::labels::Labels;
+use crate::analysis::evidence::loss::{Loss, LossKind, is_hold};
+use crate::analysis::graph::{Dependency, EdgeId, Node, NodeId, Plan};
+use crate::analysis::prediction::gain::Edit;
+use crate::analysis::rulebook::Machine;
+use crate::trace::Ns;
+
+/// A run to replay.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Variant {
+    Recorded,
+    /// As the model alone would have it.
+    WithoutStalls,
+    Fixed(Vec<Edit>),
+    /// Also without the tracer, which cost each call so much.
+    Untraced(Vec<Edit>, Ns),
+}
+
+impl Variant {
+    pub fn fixed(edits: &[Edit]) -> Self {
+        Self::Fixed(in_order(edits))
+    }
+
+    pub fn untraced(edits: &[Edit], cost: Option<Ns>) -> Self {
+        Self::Untraced(in_order(edits), cost.unwrap_or(0))
+    }
+}
+
+fn in_order(edits: &[Edit]) -> Vec<Edit> {
+    let mut edits = edits.to_vec();
+    edits.sort_unstable();
+    edits.dedup_by(|next, kept| next == kept || *kept == (next.0, Target::Everywhere));
+    edits
+}
+
+impl Piece<'_> {
+    pub fn plan(&self, variant: &Variant) -> Plan {
+        let graph = &self.case.graph;
+        match variant {
+            Variant::Recorded => graph.plan.clone(),
+            Variant::WithoutStalls => {
+                let mut plan = graph.plan.clone();
+                for (node, _) in self.labels.stalls() {
+                    plan.advance(&graph.shape, node, graph.stall(node));
+                }
+                plan
+            }
+            Variant::Fixed(edits) => self.fixed(edits),
+            Variant::Untraced(edits, cost) => self.without_tracer(self.fixed(edits), *cost),
+        }
+    }
+
+    fn fixed(&self, edits: &[Edit]) -> Plan {
+        let (case, labels, graph) = (&self.case, &self.labels, &self.case.graph);
+        // Requests arrive when they did, unless the fix is to the time between them.
+        let moves_arrivals = edits.contains(&(Cause::HostWork, Target::Once));
+        let mut plan = if moves_arrivals { graph.plan.clone() } else { graph.plan_to_fix() };
+        for &(cause, target) in edits.iter().filter(|it| labels.present[it.0 as usize]) {
+            if let Some(edit) = cause.rule().edit {
+                edit(&Fix { case, labels, cause, target }, &mut plan);
+                graph.keep_teardown(&mut plan);
+            }
+        }
+        plan
+    }
+}
+
+/// One cause, removed at a target.
+pub struct Fix<'a> {
+    pub case: &'a Case<'a>,
+    pub labels: &'a Labels,
+    pub cause: Cause,
+    pub target: Target,
+}
+
+impl Fix<'_> {
+    /// The edges that bear the cause's label, with the nodes that they lead to.
+    pub fn edges(&self) -> impl Iterator<Item = (NodeId, EdgeId)> {
+        let (shape, mut found) = (&self.case.graph.shape, Vec::new());
+        for node in shape.nodes() {
+            for edge in shape.edges(node) {
+                if self.labels.edge(edge) == Some(self.cause) {
+                    found.push((node, edge));
+                }
+            }
+        }
+        found.into_iter().filter(|&(node, edge)| self.covers(node, LossKind::Held(edge)))
+    }
+
+    /// The nodes whose durations bear the cause's label.
+    pub fn costly_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.case.graph.shape.nodes().filter(|&node| {
+            self.labels.cost_cause(node) == Some(self.cause) && self.covers(node, LossKind::Cost)
+        })
+    }
+
+    pub fn stalled_nodes(&self) -> impl Iterator<Item = NodeId> {
+        let stalls = self.labels.stalls();
+        stalls
+            .filter(|&(node, cause)| cause == self.cause && self.covers(node, LossKind::Stall))
+            .map(|s| s.0)
+    }
+
+    pub fn covers(&self, node: NodeId, kind: LossKind) -> bool {
+        let case = self.case;
+        match self.target {
+            // What such a thread loses matters only where a request waits for it, and is fixed there.
+            _ if case.is_background(node) => false,
+            Target::Everywhere => true,
+            Target::Once => {
+                let (steady, end) = (case.whole.rounds.steady, case.graph.end(node));
+                match (&case.whole.rounds.requests, case.graph.node(node)) {
+                    (Some(requests), Node::Mark(thread)) => {
+                        requests.at(thread, end).is_some_and(|it| it.start == end)
+                    }
+                    (Some(_), _) => false,
+                    (None, _) => end <= steady.start || end > steady.end,
+                }
+            }
+            Target::Site(site) if self.cause != Cause::HostWork => {
+                case.site_of(node, kind) == Some(site)
+            }
+            // A pause is divided, so `share` decides.
+            _ if matches!(kind, LossKind::Held(edge) if !is_hold(case.graph.edge(edge).kind)) => {
+                true
+            }
+            _ => self.share(node, kind, 1) > 0,
+        }
+    }
+
+    pub fn has_share(&self, loss: &Loss) -> bool {
+        self.covers(loss.node, loss.kind)
+            && self.share(loss.node, loss.kind, loss.interval.duration()) > 0
+    }
+
+    /// How much of the time that the cause has there is the target's.
+    fn share(&self, node: NodeId, kind: LossKind, time: Ns) -> Ns {
+        if self.cause != Cause::HostWork || matches!(self.target, Target::Everywhere | Target::Once)
+        {
+            return time;
+        }
+        let (loss, mut own) =
+            (Loss { cause: self.cause, node, kind, interval: Default::default() }, 0);
+        self.case.share_out(&loss, time, |share| {
+            if share.blame(self.cause).is_at(self.target) {
+                own += share.time;
+            }
+        });
+        own
+    }
+
+    /// Cuts the cause's waits, and takes its time out of pauses, durations and stalls.
+    pub fn remove_all(&self, plan: &mut Plan) {
+        let graph = &self.case.graph;
+        for (node, edge) in self.edges() {
+            match graph.edge(edge).kind {
+                kind if is_hold(kind) => plan.cut(edge),
+                Dependency::Pause | Dependency::Handoff => {
+                    let pause = self.labels.pause(self.case, edge);
+                    plan.reduce_lag(edge, self.share(node, LossKind::Gap(edge), pause));
+                }
+                _ => {}
+            }
+        }
+        for node in self.costly_nodes() {
+            plan.shorten(node, self.labels.cost(self.case, node).map_or(0, |(_, cost)| cost));
+        }
+        for node in self.stalled_nodes() {
+            plan.advance(&graph.shape, node, graph.stall(node));
+        }
+    }
+
+    /// Removes whole calls that wait, with whatever else took time in them.
+    pub fn remove_waits(&self, plan: &mut Plan) {
+        for (node, edge) in
+            self.edges().filter(|&(_, edge)| is_hold(self.case.graph.edge(edge).kind))
+        {
+            plan.cut(edge);
+            plan.limit_duration(node, 0);
+        }
+    }
+
+    /// Turns calls that waited for their own operations into ordinary asynchronous ones.
+    pub fn stop_blocking(&self, plan: &mut Plan) {
+        let graph = &self.case.graph;
+        let mut moved = rustc_hash::FxHashSet::default();
+        for (node, edge) in self.edges() {
+            plan.cut(edge);
+            let halves = graph.edges(node).find(|(_, edge)| edge.kind == Dependency::SameCall);
+            let submit = halves.map(|(_, edge)| edge.from);
+            // Nothing says that the asynchronous call would not take the unexplained time too.
+            let mut limit = |node, most: Ns| {
+                let cost = self.labels.cost(self.case, node);
+                let unexplained = cost.filter(|&(cause, _)| cause == Cause::Unexplained);
+                plan.limit_duration(node, most + unexplained.map_or(0, |(_, time)| time));
+            };
+            limit(submit.unwrap_or(node), Machine::ASYNC_CALL);
+            if submit.is_some() {
+                limit(node, 0);
+            }
+            let own = graph.call(node).and_then(|call| graph.submitted(call));
+            moved.extend(
+                own.filter(|op| graph.serving_copies.contains(op)).map(|op| graph.op_node(op)),
+            );
+        }
+        // An asynchronous copy goes into the stream that it serves, so it leaves the legacy one.
+        for node in graph.shape.nodes().take_while(|_| !moved.is_empty()) {
+            for (id, edge) in graph.edges(node) {
+                let (to, from) = (moved.contains(&node), moved.contains(&edge.from));
+                if matches!(
+                    (edge.kind, to, from),
+                    (Dependency::Legacy, true, _)
+                        | (Dependency::Legacy, _, true)
+                        | (Dependency::Stream, true, true)
+                ) {
+                    plan.cut(id);
+                }
+            }
+        }
+    }
+}

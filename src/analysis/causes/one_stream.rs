@@ -1,0 +1,260 @@
+//! Uploads and kernels that take turns in one stream.
+
+use std::collections::BTreeSet;
+
+use super::prelude::*;
+use crate::trace::Op;
+
+pub static RULE: Rule = Rule {
+    summary: "uploads and kernels take turns in one stream",
+    depth: Depth::Ordinary,
+    slow_call: Some(slow_call),
+    stall: Some(|case, stall| case.gate_kind(stall.node) == Some(CallKind::Prefetch)),
+    stretched: Some(stretched),
+    edit: Some(edit),
+    advice,
+    remedy: Remedy::None("only the program knows which of its work is independent"),
+    explanation: Explanation {
+        rule: "A stream runs one thing at a time, so the SMs rest during its uploads and \
+            the copy engine during its kernels.",
+        evidence: "Uploads that follow kernels in their stream. The replay lets the upload \
+            run one round ahead. Where each round is an upload, kernels and a \
+            download, and the copies are a fifth of it or more, it deals the rounds to \
+            three streams. A program that makes one such round, from pinned memory, has it \
+            cut into eight chunks. In a server: a request's work behind that of a thread that serves none.",
+        innocent: "Small uploads, and uploads that other streams' kernels already hide.",
+        fix: "Deal the chunks to two or three streams with a buffer each, or upload the \
+            next input in a stream of its own.",
+        before: "for (int i = 0; i < n; i++) {\n\
+            \x20 upload(i, s); work<<<g, b, 0, s>>>(i); download(i, s);\n\
+            }",
+        after: "for (int i = 0; i < n; i++) {\n\
+            \x20 auto s = streams[i % 3];\n\
+            \x20 upload(i, s); work<<<g, b, 0, s>>>(i); download(i, s);\n\
+            }",
+    },
+    ..Rule::BASE
+};
+
+/// A prefetch is an upload that takes its turn too, though no fix is replayed for it.
+fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
+    [Some(slow.kind), case.gate_kind(slow.node)]
+        .contains(&Some(CallKind::Prefetch))
+        .then_some(slow.excess)
+}
+
+/// A stream's work from one run of uploads to the next.
+#[derive(Clone, Copy)]
+struct Round {
+    upload: OpId,
+    first_kernel: Option<OpId>,
+    last: OpId,
+    copying: Ns,
+    total: Ns,
+    downloads: bool,
+}
+
+impl Round {
+    /// It takes its own input and gives its own output, so it need not follow the round before.
+    fn is_chunk(&self) -> bool {
+        self.downloads && 5 * self.copying >= self.total
+    }
+}
+
+/// What the whole trace shows, with its ids.
+struct Turns {
+    /// By stream, in order.
+    rounds: Vec<Vec<Round>>,
+    /// In a program of one round: the operations that chunks would hide, and for how long.
+    hidden_by_chunks: Vec<(OpId, Ns)>,
+}
+
+fn turns<'a>(case: &'a Case) -> &'a Turns {
+    case.whole.memos.get(Cause::OneStream, || {
+        let rounds = all_rounds(case.whole.trace, case.scope);
+        let mut all = rounds.iter().flatten();
+        let only = all.next().filter(|_| all.next().is_none());
+        let hidden = only.map(|round| hidden_by_chunks(case.whole.trace, case.scope, round));
+        Turns { hidden_by_chunks: hidden.unwrap_or_default(), rounds }
+    })
+}
+
+/// Calls `visit` with the piece's id of each upload that begins a round, with that round, and with
+/// the earlier rounds of its stream.
+fn rounds(case: &Case, mut visit: impl FnMut(OpId, &Round, &[Round])) {
+    let (trace, all) = (case.trace, &turns(case).rounds);
+    for (id, op) in trace.ops.entries().filter(|&(id, _)| trace.transfer(id).is_some()) {
+        let rounds = &all[op.stream.index()];
+        if let Ok(at) = rounds.binary_search_by_key(&case.graph.whole_op(id), |it| it.upload) {
+            visit(id, &rounds[at], &rounds[..at]);
+        }
+    }
+}
+
+/// Those of `hidden_by_chunks` that the piece has.
+fn own_hidden(case: &Case) -> impl Iterator<Item = (OpId, Ns)> {
+    turns(case).hidden_by_chunks.iter().filter_map(|&(op, ns)| Some((case.own_op(op)?, ns)))
+}
+
+fn all_rounds(trace: &Trace, scope: &Scope) -> Vec<Vec<Round>> {
+    const WORTH_HIDING: Ns = 15 * MICROSECOND;
+    let mut streams = vec![Vec::<Round>::new(); trace.streams.len()];
+    for (id, op) in scope.ops(trace) {
+        let copy =
+            trace.transfer(id).filter(|copy| !copy.is_migration && op.duration() >= WORTH_HIDING);
+        let (direction, rounds) =
+            (copy.map(|copy| copy.direction), &mut streams[op.stream.index()]);
+        let is_upload = direction == Some(Direction::HostToDevice);
+        if is_upload && rounds.last().is_none_or(|round| round.first_kernel.is_some()) {
+            rounds.push(Round {
+                upload: id,
+                first_kernel: None,
+                last: id,
+                copying: 0,
+                total: 0,
+                downloads: false,
+            });
+        }
+        if let Some(round) = rounds.last_mut() {
+            let is_download = direction == Some(Direction::DeviceToHost);
+            round.first_kernel = round.first_kernel.or(trace.transfer(id).is_none().then_some(id));
+            (round.last, round.total) = (id, round.total + op.duration());
+            round.copying += if is_upload || is_download { op.duration() } else { 0 };
+            round.downloads |= is_download;
+        }
+    }
+    streams
+}
+
+/// The round's longest stage stays; of the other two, only the first or last chunk's share is left.
+fn hidden_by_chunks(trace: &Trace, scope: &Scope, round: &Round) -> Vec<(OpId, Ns)> {
+    const CHUNKS: Ns = 8;
+    /// Smaller chunks cost more in calls than they gain.
+    const SHORTEST_CHUNK: Ns = 50 * MICROSECOND;
+    if !round.is_chunk() || round.first_kernel.is_none() {
+        return Vec::new();
+    }
+    let is_in_round = |&(id, op): &(OpId, &Op)| {
+        (round.upload..=round.last).contains(&id) && op.stream == trace.ops[round.upload].stream
+    };
+    let ops = Vec::from_iter(scope.ops(trace).filter(is_in_round));
+    let stage = |id: OpId| match trace.transfer(id).map(|copy| copy.direction) {
+        Some(Direction::HostToDevice) => 0,
+        Some(Direction::DeviceToHost) => 2,
+        _ => 1,
+    };
+    let mut stages = [0; 3];
+    ops.iter().for_each(|&(id, op)| stages[stage(id)] += op.duration());
+    // Pageable copies overlap nothing, and many kernels are unlikely to work part by part.
+    let is_one_pass = ops.len() <= CHUNKS as usize && ops.is_sorted_by_key(|&(id, _)| stage(id));
+    if !is_one_pass
+        || round.copying < 2 * CHUNKS * SHORTEST_CHUNK
+        || ops.iter().any(|&(id, _)| trace.work(id).is_pageable())
+    {
+        return Vec::new();
+    }
+    let longest = (0..3).max_by_key(|&it| stages[it]);
+    let hidden = ops.into_iter().filter(|&(id, _)| Some(stage(id)) != longest);
+    hidden.map(|(id, op)| (id, op.duration() - op.duration() / CHUNKS)).collect()
+}
+
+/// Not longer, but in the way: the time of the uploads that could run beside kernels.
+fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
+    let mut uploads = Vec::from_iter(own_hidden(case));
+    rounds(case, |upload, _, earlier| {
+        uploads.extend(earlier.last().map(|_| (upload, case.trace.ops[upload].duration())));
+    });
+    uploads
+}
+
+fn edit(fix: &Fix, plan: &mut Plan) {
+    let graph = &fix.case.graph;
+    leave_background(fix, plan);
+    for (op, hidden) in own_hidden(fix.case) {
+        if fix.covers(graph.op_node(op), LossKind::Cost) {
+            plan.shorten(graph.op_node(op), hidden);
+        }
+    }
+    let node = |op: OpId| graph.node_of(crate::analysis::graph::Record::Op(op));
+    let after = |round: &Round, offset| {
+        Some(crate::analysis::graph::Anchor { node: node(round.last)?, offset })
+    };
+    rounds(fix.case, |upload, round, earlier| {
+        let upload = graph.op_node(upload);
+        let mut order = graph.edges(upload).filter(|(_, edge)| edge.kind == Dependency::Stream);
+        let (Some(previous), Some((edge, _))) = (earlier.last(), order.next()) else { return };
+        if !fix.covers(upload, LossKind::Cost) {
+            return;
+        }
+        let latency = plan.lag(edge).unwrap_or(0);
+        plan.cut(edge);
+        let is_chunk = round.is_chunk() && previous.is_chunk();
+        let freed = earlier.iter().rev().nth(if is_chunk { 2 } else { 1 });
+        if let Some(freed) = freed.and_then(|it| after(it, latency)) {
+            plan.connect(upload, freed);
+        }
+        let kernel = round.first_kernel.filter(|_| !is_chunk).and_then(node);
+        if let Some((kernel, previous)) = kernel.zip(after(previous, Machine::BETWEEN_KERNELS)) {
+            plan.connect(kernel, previous);
+        }
+    });
+}
+
+/// Requests get a stream of their own, in which each thread's work keeps its order.
+fn leave_background(fix: &Fix, plan: &mut Plan) {
+    if fix.case.whole.rounds.requests.is_none() {
+        return;
+    }
+    let (Case { trace, graph, .. }, mut last) =
+        (fix.case, vec![None; fix.case.trace.threads.len()]);
+    for (id, call) in trace.calls.entries() {
+        let op = graph.submitted(id).map(|op| graph.op_node(op));
+        for node in op.into_iter().chain([graph.call_node(id)]) {
+            for (edge, from) in graph.edges(node) {
+                let is_of_stream = from.kind == Dependency::Stream
+                    || from.kind == Dependency::HostWait
+                        && trace.api(id).kind == CallKind::StreamSync;
+                if is_of_stream
+                    && fix.case.follows_background(node, from.from)
+                    && fix.covers(node, LossKind::Held(edge))
+                {
+                    let offset = plan.lag(edge).unwrap_or(0);
+                    plan.cut(edge);
+                    last[call.thread.index()].inspect(|&own| {
+                        plan.connect(node, crate::analysis::graph::Anchor { node: own, offset })
+                    });
+                }
+            }
+        }
+        last[call.thread.index()] = op.or(last[call.thread.index()]);
+    }
+}
+
+fn advice(case: &Case, loss: &Loss) -> Advice {
+    if matches!(loss.kind, LossKind::Held(_)) {
+        let fix = "Serve requests in a stream of their own, with a higher priority than the other thread's.";
+        return Advice::new(fix, "requests need nothing of that thread's work")
+            .summarised("requests wait behind another thread's work in their stream");
+    }
+    if !turns(case).hidden_by_chunks.is_empty() {
+        let fix = "Cut the data into about eight chunks, and give each its own stream for its \
+            cudaMemcpyAsync up, its kernel and its cudaMemcpyAsync down.";
+        return Advice::new(fix, "each part of the output needs only its own part of the input")
+            .summarised("the upload, the kernel and the download run one after the other");
+    }
+    let streams = case.trace.streams.ids().filter(|id| !turns(case).rounds[id.index()].is_empty());
+    let streams = Vec::from_iter(streams);
+    let contexts =
+        BTreeSet::from_iter(streams.iter().map(|&stream| case.trace.streams[stream].context));
+    let more = "Each stream still alternates between uploads and kernels. Use more streams and buffers, up to three for each one now.";
+    let fix = case.words(
+        "Deal the chunks to three streams with a buffer each, or upload the next \
+            input in a stream of its own.",
+        "Upload the next batch in a torch.cuda.Stream() of its own while this one \
+            is computed, and join them with wait_stream().",
+    );
+    Advice::new(
+        if streams.len() > contexts.len() { more } else { fix },
+        "each upload has a buffer of its own and does not need the kernels before it",
+    )
+}

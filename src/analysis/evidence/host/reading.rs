@@ -1,0 +1,76 @@
+//! What each stack says by itself, whatever its thread's state.
+
+use std::hash::BuildHasher;
+
+use rustc_hash::{FxBuildHasher, FxHashSet};
+
+use crate::analysis::evidence::sites::{SiteId, Sites};
+use crate::analysis::libraries::signs::{Reader, Sign, Signs};
+use crate::analysis::reason::Reason;
+use crate::trace::{Frame, IdVec, StackId, Trace};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    pub signs: Signs,
+    /// The user's innermost line.
+    pub site: Option<SiteId>,
+    /// The outermost library routine that is a reason by itself, and the user's line that called
+    /// it: a loader or a compiler calls back into lines that are not the ones to change.
+    pub routine: Option<(Reason, Option<SiteId>)>,
+    /// The outermost function of the user's that never calls CUDA.
+    pub host_function: Option<SiteId>,
+    /// The user's innermost line calls CUDA at other times.
+    pub line_calls_cuda: bool,
+    /// Equal for stacks that differ only in native library frames.
+    pub visit: u64,
+}
+
+pub fn read_all(trace: &Trace, sites: &mut Sites) -> IdVec<StackId, Reading> {
+    let mut is_of_call: IdVec<StackId, bool> = vec![false; trace.stacks.len()].into();
+    trace.calls.iter().filter_map(|call| call.stack).for_each(|stack| is_of_call[stack] = true);
+    let of_calls = trace.stacks.entries().filter(|&(id, _)| is_of_call[id]);
+    let calling = of_calls.flat_map(|(_, stack)| &stack.frames).filter(|frame| frame.is_user);
+    let calling =
+        FxHashSet::from_iter(calling.flat_map(|frame| [line_of(frame), function_of(frame)]));
+    let mut reader = Reader::new(trace);
+    let read = |(id, stack)| {
+        let frames = reader.read(stack);
+        let is_python = frames.last().is_some_and(|(frame, _)| frame.is_python);
+        let is_own = |frame: &&Frame| frame.is_user && frame.is_python == is_python;
+        let own = |from: usize| frames[from..].iter().map(|(frame, _)| *frame).filter(is_own);
+        let mut routines = frames.iter().enumerate().rev();
+        let routine = routines.find_map(|(at, (_, signs))| Some((routine(*signs)?, at)));
+        // A thread's outermost function is its whole life, not one thing that it does.
+        let inner = Vec::from_iter(own(0).rev().skip(1));
+        let host_function = inner.into_iter().find(|it| !calling.contains(&function_of(it)));
+        let visited = frames.iter().filter(|(frame, _)| frame.is_python || frame.is_user);
+        Reading {
+            signs: frames.iter().fold(Signs::default(), |all, (_, signs)| all.with(*signs)),
+            site: sites.of_stack(id),
+            routine: routine.map(|(reason, at)| (reason, own(at).next().map(|it| sites.add(it)))),
+            host_function: host_function.map(|frame| sites.add(&function_of(frame))),
+            line_calls_cuda: own(0).next().is_some_and(|it| calling.contains(&line_of(it))),
+            visit: visited.fold(0, |hash, (frame, _)| FxBuildHasher.hash_one((hash, frame))),
+        }
+    };
+    trace.stacks.entries().map(read).collect()
+}
+
+fn routine(signs: Signs) -> Option<Reason> {
+    let routines = [
+        (Sign::Tuner, Reason::Autotuning),
+        (Sign::Compiler, Reason::Compiling),
+        (Sign::Checkpoint, Reason::Io),
+        (Sign::Loader, Reason::DataLoading),
+        (Sign::Mpi, Reason::Mpi),
+    ];
+    routines.into_iter().find(|&(sign, _)| signs.has(sign)).map(|(_, reason)| reason)
+}
+
+fn line_of(frame: &Frame) -> Frame {
+    Frame { offset: None, ..*frame }
+}
+
+fn function_of(frame: &Frame) -> Frame {
+    Frame { line: None, offset: None, ..*frame }
+}

@@ -1,0 +1,13 @@
+//! What the rules of causes work from: the lines, losses and host activity behind a graph.
+
+pub mod background;
+pub mod blame;
+pub mod case;
+pub mod closing;
+pub mod culprit;
+pub mod gpu_use;
+pub mod habits;
+pub mod host;
+pub mod labels;
+pub mod loss;
+pub mod sites;

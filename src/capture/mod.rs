@@ -1,0 +1,8 @@
+//! Records a program. `tracer/` and `interposer/` are no modules of this crate: build.rs compiles
+//! each into a library, which runs inside the user's process.
+
+pub mod spool;
+#[cfg(target_os = "linux")]
+pub mod supervisor;
+#[cfg(target_os = "linux")]
+pub mod symbols;

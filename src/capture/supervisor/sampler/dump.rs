@@ -1,0 +1,250 @@
+//! One look at every thread of a program, also those that have never called CUDA.
+
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use super::interpreter::Interpreter;
+use super::locks::{self, Lock};
+use super::log::Log;
+use super::memory::{Memory, Pages};
+use super::modules::{self, Files};
+use super::task::{Blocked, Status, Task};
+use super::unwind::{Registers, Stacks, Walk};
+use super::waits::Waker;
+use crate::capture::spool::samples::{Batch, chain, numbered};
+use crate::capture::supervisor::processes;
+use crate::capture::symbols::{self, Mapping, Symbolizer};
+use crate::formats::spool::headers::ProcessHeader;
+use crate::trace::{Awaiting, Builder, Frame, ThreadDump, ThreadState, Trace, file_name, frames};
+
+/// Keeps the files that it has read, so that a later look is quick.
+#[derive(Default)]
+pub struct Dumper {
+    files: Files,
+    symbolizer: Symbolizer,
+    names: Builder,
+}
+
+pub struct Look {
+    pub thread: ThreadDump,
+    pub owner: Owner,
+    /// `None` for a thread that runs, or cannot be looked into.
+    pub waker: Option<Waker>,
+    /// It waits for a lock, in a circle of threads that hold each other's.
+    pub is_deadlocked: bool,
+    /// It waits for a connection.
+    pub listens: bool,
+}
+
+/// Whose code a thread runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Owner {
+    /// It is a process's first, or has a line of the user's, or runs Python.
+    Program,
+    /// The driver's and CUPTI's threads always poll, and wake others only for the GPU's work.
+    Cuda,
+    Library,
+}
+
+impl Dumper {
+    pub fn look_at(&mut self, pid: u32, headers: &[ProcessHeader]) -> Vec<Look> {
+        let (memory, mut log, mut stacks) =
+            (Memory { pid }, Log::new(PathBuf::new(), None), Stacks::new(pid));
+        let mut python = headers.iter().find_map(|header| interpreter(pid, header));
+        let look = |tid: u32| {
+            let status = Task::open(pid, tid).and_then(|task| task.status()).ok()?;
+            let call = if let Status::Blocked(call) = &status { Some(call) } else { None };
+            let state = python.as_ref().and_then(|it| {
+                let by_stack = || it.thread_with_stack(call?.stack_pointer);
+                it.thread(tid.into())
+                    .or_else(by_stack)
+                    .or(it.oldest_thread().filter(|_| tid == pid))
+            });
+            let scripted =
+                python.as_mut().zip(state).and_then(|(it, state)| it.frames.stack(state, &mut log));
+            let native = call.map_or(0, |call| {
+                let (mut pages, has_python) = (Pages::new(memory), scripted.unwrap_or(0) != 0);
+                let read = &mut |address| pages.word(address);
+                let walk = Walk { files: &mut self.files, log: &mut log, read, has_python };
+                stacks.unwind(Registers::of_blocked(call.instruction, call.stack_pointer), walk)
+            });
+            let frames = self.resolve(log.batch(), scripted.unwrap_or(0), native)?;
+            let names = &self.names.trace;
+            let waker = call.map(|call| Waker::of(pid, call));
+            let (waits_for, waker) = match call.zip(waker) {
+                // Its time limit only makes it ask again.
+                Some((call, _))
+                    if python.as_ref().zip(call.futex).is_some_and(|(it, at)| it.is_gil(at)) =>
+                {
+                    (Awaiting::Gil, Some(Waker::Thread))
+                }
+                Some((call, waker)) => (awaiting(names, call, &waker, &frames), Some(waker)),
+                None if status == Status::Runnable => (Awaiting::Nothing, None),
+                None => (Awaiting::Unknown, None),
+            };
+            // A Python package's native workers, such as OpenBLAS's, have no line of the user's.
+            let is_installed = |frame: &Frame| {
+                let module = frame.module.map(|module| &*names.texts[module]);
+                python.is_some() && module.and_then(frames::inside_package).is_some()
+            };
+            let is_own = |frame: &&Frame| {
+                frame.is_user && frame.is_python == has_python(&frames) && !is_installed(frame)
+            };
+            let thread = ThreadDump {
+                pid,
+                tid,
+                name: processes::thread_name(pid, tid),
+                waits_for,
+                site: frames.iter().find(is_own).map(|frame| names.frame_site(frame)),
+                frames: telling(&frames).map(|frame| names.frame_label(frame)).collect(),
+            };
+            let in_cuda = |frame: &Frame| {
+                let module = frame.module.map_or("", |module| file_name(&names.texts[module]));
+                ["libcuda.", "libcupti"].iter().any(|start| module.starts_with(start))
+            };
+            let owner = if tid == pid || thread.site.is_some() || has_python(&frames) {
+                Owner::Program
+            } else if frames.iter().any(in_cuda) || thread.name.starts_with("cuda") {
+                Owner::Cuda
+            } else {
+                Owner::Library
+            };
+            let awaits = call.filter(|_| waits_for == Awaiting::Lock).and_then(|call| {
+                Some(Lock::new(
+                    memory,
+                    call.futex?,
+                    call.stack_pointer,
+                    waits_in_python(names, &frames),
+                ))
+            });
+            let listens = calls(names, &frames, &["accept", "epoll_", "_forever"]);
+            Some((Look { thread, owner, waker, is_deadlocked: false, listens }, state, awaits))
+        };
+        let is_programs = |&tid: &u32| !processes::thread_name(pid, tid).starts_with("cuwhy-");
+        let seen = Vec::from_iter(processes::threads(pid).filter(is_programs).filter_map(look));
+
+        let has_waiters = seen.iter().any(|(_, _, awaits)| awaits.is_some());
+        let threads = Vec::from_iter(seen.iter().map(|&(ref look, state, awaits)| {
+            let held = python
+                .as_mut()
+                .zip(state)
+                .filter(|_| has_waiters)
+                .map(|(it, state)| it.frames.held_objects(state));
+            locks::Thread { tid: look.thread.tid, awaits, held: held.unwrap_or_default() }
+        }));
+        let header = python.map_or(0, |it| it.frames.layout.header as u64);
+        let judged = seen.into_iter().zip(locks::deadlocked(&threads, memory, header));
+        judged.map(|((look, ..), is_deadlocked)| Look { is_deadlocked, ..look }).collect()
+    }
+
+    /// Innermost first, so the native frames lead. `None` for the tracer's own threads.
+    fn resolve(&mut self, batch: &Batch, python: u32, native: u32) -> Option<Vec<Frame>> {
+        let python = symbols::python_frames(batch, python);
+        let mappings = Vec::from_iter(batch.modules.iter().map(Mapping::from));
+        let native = Vec::from_iter(chain(&batch.native, native, |it| it.caller));
+        let mut owners = native.iter().filter_map(|it| numbered(&mappings, it.module));
+        if python.is_empty() && owners.any(symbols::is_the_profilers) {
+            return None;
+        }
+        let returns = Vec::from_iter(native.iter().map(|frame| frame.address));
+        let intern = &mut |text: &str| self.names.text(text);
+        let mut frames = self.symbolizer.stack(&mappings, &returns, &python, intern).frames;
+        frames.rotate_left(python.len());
+        frames.iter_mut().for_each(|frame| frame.offset = None);
+        frames.dedup();
+        // A forked worker's outer frames are its parent's.
+        let forks = |frame: &Frame| is_in(&self.names.trace, frame, &["/popen_fork.py"]);
+        let inherited = frames
+            .windows(2)
+            .position(|it| forks(&it[1]) && is_in(&self.names.trace, &it[0], &["/process.py"]));
+        frames.truncate(inherited.map_or(usize::MAX, |at| at + 1));
+        Some(frames)
+    }
+}
+
+/// A child that runs the same Python has it at another address, unless it was forked.
+fn interpreter(pid: u32, traced: &ProcessHeader) -> Option<Interpreter> {
+    let (mut landmarks, maps) = (traced.python()?, [traced.pid(), pid].map(modules::read_maps));
+    let [Ok(theirs), Ok(own)] = maps.map(|maps| maps.map(|maps| mapped_files(&maps))) else {
+        return None;
+    };
+    let (_, file) = theirs.iter().rfind(|(start, _)| *start <= landmarks[2])?;
+    let base = |files: &[(u64, PathBuf)]| files.iter().find(|it| it.1 == *file).map(|it| it.0);
+    let shift = base(&own)?.wrapping_sub(base(&theirs)?);
+    landmarks[1..].iter_mut().for_each(|address| *address = address.wrapping_add(shift));
+    let mut found = Interpreter::find(Memory { pid }, landmarks)?;
+    found.update();
+    found.oldest_thread().map(|_| found)
+}
+
+/// The start and the file of each mapping that has one.
+fn mapped_files(maps: &[u8]) -> Vec<(u64, PathBuf)> {
+    let mapped = |line: &[u8]| {
+        let start = std::str::from_utf8(line.split(|&byte| byte == b'-').next()?).ok()?;
+        let path = &line[memchr::memchr(b'/', line)?..];
+        Some((u64::from_str_radix(start, 16).ok()?, OsStr::from_bytes(path).into()))
+    };
+    maps.split(|&byte| byte == b'\n').filter_map(mapped).collect()
+}
+
+fn has_python(frames: &[Frame]) -> bool {
+    frames.last().is_some_and(|frame| frame.is_python)
+}
+
+/// Of a library's many frames, the innermost say what it waits for.
+fn telling(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
+    const INNERMOST: usize = 4;
+    let first_python = frames.iter().position(|frame| frame.is_python).unwrap_or(0);
+    let is_kept = move |(at, frame): &(usize, &Frame)| {
+        let is_inner = *at < INNERMOST || (first_python..first_python + INNERMOST).contains(at);
+        let is_called = frames.get(at + 1).is_some_and(|caller| caller.is_user);
+        frame.is_user || (is_inner || is_called) && (frame.function.is_some() || *at == 0)
+    };
+    frames.iter().enumerate().filter(is_kept).map(|(_, frame)| frame)
+}
+
+fn is_in(names: &Trace, frame: &Frame, paths: &[&str]) -> bool {
+    frame.file.is_some_and(|file| paths.iter().any(|part| names.texts[file].contains(part)))
+}
+
+fn calls(names: &Trace, frames: &[Frame], words: &[&str]) -> bool {
+    let mut functions = frames.iter().filter(|it| !it.is_user).filter_map(|it| it.function);
+    functions.any(|name| words.iter().any(|word| names.texts[name].contains(word)))
+}
+
+/// The wait is the interpreter's own, and no extension's.
+fn waits_in_python(names: &Trace, frames: &[Frame]) -> bool {
+    let is_pythons = |frame: &Frame| {
+        let module = frame.module.map_or("", |module| &*names.texts[module]);
+        ["libc.", "libc-", "libpthread", "python", "libpython"]
+            .iter()
+            .any(|it| file_name(module).starts_with(it))
+            || frames::is_tracer_module(module)
+    };
+    has_python(frames) && frames.iter().take_while(|it| !it.is_python).all(is_pythons)
+}
+
+fn awaiting(names: &Trace, call: &Blocked, waker: &Waker, frames: &[Frame]) -> Awaiting {
+    const BETWEEN_PROCESSES: [&str; 2] = ["/multiprocessing/", "/subprocess.py"];
+    const BETWEEN_THREADS: [&str; 3] = ["/threading.py", "/queue.py", "/concurrent/futures/"];
+    let (native, python) = frames.split_at(frames.iter().take_while(|it| !it.is_python).count());
+    // A worker's own code runs under the frames that started its process.
+    let mut inner = python.iter().take_while(|frame| !frame.is_user).take(3);
+    let takes_lock = match waits_in_python(names, frames) {
+        true => {
+            !is_in(names, &python[0], &BETWEEN_THREADS) && !calls(names, native, &["SimpleQueue"])
+        }
+        false => calls(names, native, &["mutex_lock", "pthread_rwlock_", "lll_lock_wait"]),
+    };
+    match waker {
+        Waker::Clock => Awaiting::Time,
+        Waker::Relative => Awaiting::Process,
+        _ if inner.any(|it| is_in(names, it, &BETWEEN_PROCESSES)) => Awaiting::Process,
+        _ if call.state == ThreadState::Io => Awaiting::Io,
+        Waker::Deadline => Awaiting::Time,
+        Waker::Thread if takes_lock => Awaiting::Lock,
+        Waker::Thread => Awaiting::Thread,
+        Waker::Pipes(_) | Waker::Terminal | Waker::Outside => Awaiting::Outside,
+    }
+}

@@ -1,0 +1,159 @@
+//! Samples what the traced processes' threads do, from outside. It neither stops nor signals them,
+//! so their system calls are never interrupted and a debugger can still attach.
+
+mod blocks;
+mod dump;
+mod frames;
+mod interpreter;
+mod limits;
+mod locks;
+mod log;
+mod memory;
+mod modules;
+mod pace;
+mod perf;
+mod process;
+mod servers;
+mod task;
+mod timeline;
+mod unwind;
+mod waits;
+
+use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::time::{Duration, Instant};
+
+use rustc_hash::FxHashMap;
+
+use crate::formats::spool::headers::{self, ProcessHeader};
+use crate::trace::Ns;
+pub use dump::{Dumper, Look, Owner};
+use limits::{Limit, Limits};
+use pace::Pace;
+pub use process::LAG;
+use process::Process;
+pub use waits::Waker;
+
+/// How often it looks for new processes and threads.
+const ROLL_CALL: Duration = Duration::from_millis(50);
+/// Each takes three descriptors, and the supervisor needs some of the usual 1024 too.
+const MOST_THREADS: usize = 256;
+
+pub struct Sampler {
+    /// Dropped to stop the thread.
+    keep_going: Sender<()>,
+    done: Receiver<()>,
+    limits: Limits,
+}
+
+impl Sampler {
+    pub fn start(spool: &Path) -> Self {
+        let ((keep_going, orders), (report, done)) = (mpsc::channel(), mpsc::channel());
+        let (spool, limits) = (spool.to_owned(), Limits::default());
+        let common = Common { limits: limits.clone(), ..Common::default() };
+        // A thread that cannot start never reports, which `finish` notices.
+        _ = std::thread::Builder::new().name("cuwhy-sampler".into()).spawn(move || {
+            Rounds { spool, common, ..Rounds::default() }.run(&orders);
+            _ = report.send(());
+        });
+        Self { keep_going, done, limits }
+    }
+
+    /// Returns what it could not see, in sentences.
+    pub fn finish(self) -> Vec<String> {
+        // Reading a process's memory blocks for as long as a hung driver holds its lock.
+        const PATIENCE: Duration = Duration::from_secs(3);
+        drop(self.keep_going);
+        if self.done.recv_timeout(PATIENCE).is_err() {
+            self.limits.add(Limit::Stopped);
+        }
+        self.limits.sentences()
+    }
+}
+
+/// What the sampling of all processes shares.
+#[derive(Default)]
+struct Common {
+    pace: Pace,
+    limits: Limits,
+    files: modules::Files,
+}
+
+#[derive(Default)]
+struct Rounds {
+    spool: PathBuf,
+    common: Common,
+    /// By the file of their records.
+    processes: FxHashMap<PathBuf, Process>,
+    /// Those that could not be found, with their heartbeat at that time.
+    unseen: FxHashMap<PathBuf, Option<Ns>>,
+}
+
+impl Rounds {
+    fn run(mut self, orders: &Receiver<()>) {
+        let (mut next_roll_call, mut next_tick) = (Instant::now(), Instant::now());
+        while orders.try_recv() == Err(TryRecvError::Empty) {
+            if Instant::now() >= next_roll_call {
+                self.roll_call();
+                next_roll_call = Instant::now() + ROLL_CALL;
+            }
+            if self.processes.values().all(|process| process.thread_count() == 0) {
+                _ = orders.recv_timeout(ROLL_CALL);
+                continue;
+            }
+            let timers = self.processes.values().flat_map(Process::timers);
+            perf::wait(timers, next_tick.min(next_roll_call));
+            for process in self.processes.values_mut() {
+                process.read_timers(&mut self.common);
+            }
+            let now = Instant::now();
+            if now >= next_tick {
+                let silence = self.processes.values().filter_map(Process::silence).max();
+                self.common.pace.on_silence(silence.unwrap_or(Ns::MAX));
+                self.processes.values_mut().for_each(|process| process.tick(&mut self.common));
+                let period = Duration::from_nanos(self.common.pace.period() as u64);
+                next_tick = (next_tick + period).max(now + period / 2);
+            }
+        }
+        self.processes.values_mut().for_each(|process| process.pause(&self.common));
+    }
+
+    fn roll_call(&mut self) {
+        for header in headers::read(&self.spool).unwrap_or_default() {
+            let is_wanted = header.is_recording() && header.may_be_running();
+            if is_wanted && !self.processes.contains_key(&header.path) {
+                self.attach(&header);
+            }
+            let sampled: usize = self.processes.values().map(Process::thread_count).sum();
+            match self.processes.get_mut(&header.path) {
+                Some(process) if is_wanted => {
+                    process.update(&header, MOST_THREADS.saturating_sub(sampled), &self.common);
+                }
+                Some(process) => process.pause(&self.common),
+                None => {}
+            }
+        }
+        for (path, _) in self.processes.extract_if(|_, process| process.is_gone()) {
+            self.unseen.insert(path, None);
+        }
+        self.common.pace.adjust(self.processes.values().map(Process::span_count).max());
+    }
+
+    fn attach(&mut self, header: &ProcessHeader) {
+        if let Some(&heartbeat) = self.unseen.get(&header.path) {
+            // Otherwise it had merely ended.
+            if heartbeat.is_some() && heartbeat != header.heartbeat() {
+                self.common.limits.add(Limit::Hidden);
+            }
+        } else if let Some(process) = Process::attach(header) {
+            self.processes.insert(header.path.clone(), process);
+        } else {
+            self.unseen.insert(header.path.clone(), header.heartbeat());
+        }
+    }
+}
+
+fn clock(id: libc::clockid_t) -> Ns {
+    let time = id.try_into().map(rustix::time::clock_gettime).unwrap_or_default();
+    time.tv_sec as Ns * crate::trace::SECOND + time.tv_nsec as Ns
+}

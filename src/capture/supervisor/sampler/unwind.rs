@@ -1,0 +1,180 @@
+//! Follows a thread's native frames by the modules' unwind tables.
+
+use framehop::{CacheNative, FrameAddress, MayAllocateDuringUnwind, UnwindRegsNative, Unwinder};
+
+use super::log::Log;
+use super::modules::{Files, Modules};
+use crate::capture::spool::samples::NativeFrame;
+
+const DEEPEST: usize = 128;
+/// For a frame pointer that is not known. Zero would pass for the end of the stack.
+const UNKNOWN: u64 = 8;
+/// How far up the stack a frame pointer is looked for, and how many guesses are tried.
+const SEARCHED: u64 = 8 << 10;
+const GUESSES: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Registers {
+    pub instruction: u64,
+    pub stack: u64,
+    pub frame: u64,
+    #[cfg_attr(target_arch = "x86_64", expect(dead_code))]
+    pub link: u64,
+}
+
+impl Registers {
+    /// All that /proc tells of a blocked thread.
+    pub fn of_blocked(instruction: u64, stack: u64) -> Self {
+        Self { instruction, stack, frame: UNKNOWN, link: UNKNOWN }
+    }
+}
+
+pub struct Stacks {
+    modules: Modules,
+    cache: CacheNative<MayAllocateDuringUnwind>,
+}
+
+/// One stack's unwinding.
+pub struct Walk<'a> {
+    pub files: &'a mut Files,
+    pub log: &'a mut Log,
+    pub read: &'a mut dyn FnMut(u64) -> Option<u64>,
+    /// Python's frames then stand for the interpreter and for all that called it.
+    pub has_python: bool,
+}
+
+impl Stacks {
+    pub fn new(pid: u32) -> Self {
+        Self { modules: Modules::new(pid), cache: CacheNative::new() }
+    }
+
+    /// The stack's number in the log.
+    pub fn unwind(&mut self, registers: Registers, mut walk: Walk) -> u32 {
+        let mut frames = Vec::new();
+        let start = FrameAddress::InstructionPointer(registers.instruction);
+        let stuck = self.follow(start, arch::registers(registers), &mut walk, &mut frames);
+        if let Err((at, state)) = stuck
+            && arch::frame_pointer(&state) == UNKNOWN
+        {
+            self.guess(at, state, &mut walk, &mut frames);
+        }
+        walk.log.native(&frames)
+    }
+
+    /// A frame pointer points just below a return address. The lowest such place from which the
+    /// stack unwinds to its end is taken for it.
+    fn guess(
+        &mut self,
+        at: FrameAddress,
+        state: UnwindRegsNative,
+        walk: &mut Walk,
+        frames: &mut Vec<NativeFrame>,
+    ) {
+        let places = (state.sp()..state.sp().saturating_add(SEARCHED)).step_by(8);
+        let mut guesses = 0;
+        for place in places {
+            let Some(above) = (walk.read)(place.wrapping_add(8)) else { return };
+            if !self.modules.is_code(arch::code_address(above)) {
+                continue;
+            }
+            let (mut state, mut outer) =
+                (arch::with_frame_pointer(state, place, above), Vec::new());
+            if let Ok(Some(caller)) = self.step(at, &mut state, walk)
+                && self.follow(caller, state, walk, &mut outer).is_ok()
+            {
+                return frames.extend(outer);
+            }
+            guesses += 1;
+            if guesses == GUESSES {
+                return;
+            }
+        }
+    }
+
+    /// Fails with the last frame that it reached.
+    #[cfg_attr(target_arch = "x86_64", expect(clippy::result_large_err))]
+    fn follow(
+        &mut self,
+        mut at: FrameAddress,
+        mut state: UnwindRegsNative,
+        walk: &mut Walk,
+        frames: &mut Vec<NativeFrame>,
+    ) -> Result<(), (FrameAddress, UnwindRegsNative)> {
+        let mut last = (at, state);
+        for _ in 0..DEEPEST {
+            let address = at.address_for_lookup();
+            let module = self.modules.at(address, walk.files, walk.log).ok_or(last)?;
+            if walk.has_python && module.evaluator.contains(&address) {
+                break;
+            }
+            if !(walk.has_python && module.is_interpreter) {
+                frames.push(NativeFrame { caller: 0, module: module.number, address: address + 1 });
+            }
+            last = (at, state);
+            match self.step(at, &mut state, walk).map_err(|_| last)? {
+                Some(caller) => at = caller,
+                None => break,
+            }
+        }
+        Ok(())
+    }
+
+    fn step(
+        &mut self,
+        at: FrameAddress,
+        state: &mut UnwindRegsNative,
+        walk: &mut Walk,
+    ) -> Result<Option<FrameAddress>, framehop::Error> {
+        let mut read = |address| (walk.read)(address).ok_or(());
+        let caller = self.modules.unwinder.unwind_frame(at, state, &mut self.cache, &mut read)?;
+        Ok(caller.and_then(FrameAddress::from_return_address))
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    use super::{Registers, UnwindRegsNative};
+
+    pub fn registers(from: Registers) -> UnwindRegsNative {
+        UnwindRegsNative::new(from.instruction, from.stack, from.frame)
+    }
+
+    pub fn frame_pointer(state: &UnwindRegsNative) -> u64 {
+        state.bp()
+    }
+
+    pub fn with_frame_pointer(mut state: UnwindRegsNative, frame: u64, _: u64) -> UnwindRegsNative {
+        state.set_bp(frame);
+        state
+    }
+
+    pub fn code_address(word: u64) -> u64 {
+        word
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arch {
+    use framehop::aarch64::PtrAuthMask;
+
+    use super::{Registers, UnwindRegsNative};
+
+    /// The bits above these may hold a return address's signature.
+    const ADDRESS: PtrAuthMask = PtrAuthMask(u64::MAX >> 16);
+
+    pub fn registers(from: Registers) -> UnwindRegsNative {
+        UnwindRegsNative::new_with_ptr_auth_mask(ADDRESS, from.link, from.stack, from.frame)
+    }
+
+    pub fn frame_pointer(state: &UnwindRegsNative) -> u64 {
+        state.fp()
+    }
+
+    pub fn with_frame_pointer(state: UnwindRegsNative, frame: u64, link: u64) -> UnwindRegsNative {
+        UnwindRegsNative::new_with_ptr_auth_mask(ADDRESS, link, state.sp(), frame)
+    }
+
+    pub fn code_address(word: u64) -> u64 {
+        ADDRESS.strip_ptr_auth(word)
+    }
+}

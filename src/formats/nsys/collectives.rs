@@ -1,0 +1,210 @@
+//! NCCL's calls, which an export has as NVTX ranges with their arguments as JSON. The ranges are
+//! NCCL's own, or with `--trace nccl` those of nsys's profiler plugin.
+
+use std::collections::BTreeMap;
+
+use anyhow::Result;
+use rustc_hash::{FxHashMap, FxHashSet};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+use super::{NVTX, Source, thread_of};
+use crate::plumbing::sqlite::NULL;
+use crate::trace::*;
+
+/// The plugin's mark for a communicator that is made.
+const PLUGIN_INIT: &str = "NCCL plugin init";
+
+#[derive(Default, Deserialize)]
+struct Payload {
+    #[serde(rename = "NCCL communicator ID", alias = "Hash")]
+    communicator: Option<u64>,
+    #[serde(rename = "Parent NCCL communicator ID")]
+    parent: Option<u64>,
+    #[serde(rename = "No. of ranks", alias = "NumRanks")]
+    size: Option<u32>,
+    #[serde(rename = "Rank")]
+    member: Option<u32>,
+    #[serde(rename = "Key")]
+    key: Option<i32>,
+    num_exclude: Option<u32>,
+    #[serde(rename = "Message size [bytes]")]
+    bytes: Option<u64>,
+    #[serde(rename = "Peer rank", alias = "Root", alias = "Peer")]
+    peer: Option<u32>,
+    // The rest are the plugin's.
+    #[serde(rename = "Count")]
+    elements: Option<u64>,
+    /// The id of a string.
+    #[serde(rename = "Datatype")]
+    datatype: Option<Value>,
+    /// The same in a call and in the later ranges of its work, of which only those name the peer.
+    #[serde(rename = "ApiId")]
+    call: Option<u64>,
+    /// Only a call has it.
+    #[serde(rename = "ApiGroupId")]
+    group: Option<u64>,
+}
+
+struct Event {
+    time: Interval,
+    thread: ThreadId,
+    name: String,
+    payload: Payload,
+}
+
+pub fn read(source: &Source, builder: &mut Builder) -> Result<()> {
+    let mut by_process = BTreeMap::<_, Vec<_>>::new();
+    for event in events(source, builder)? {
+        by_process.entry(builder.trace.threads[event.thread].process).or_default().push(event);
+    }
+    for (process, mut events) in by_process {
+        events.sort_by_key(|it| (it.time.start, std::cmp::Reverse(it.time.end)));
+        let counted = read_memberships(process, &events, &mut builder.trace);
+        read_calls(source, &events, &counted, builder);
+    }
+    // Groups that nothing joins each have a rank 0.
+    let ranks = Vec::from_iter(builder.trace.processes.iter().filter_map(|it| it.rank));
+    if FxHashSet::from_iter(&ranks).len() < ranks.len() {
+        builder.trace.processes.iter_mut().for_each(|it| it.rank = None);
+    } else if let [rank] = ranks[..] {
+        builder.trace.origin.rank = Some(rank);
+    }
+    Ok(())
+}
+
+fn events(source: &Source, builder: &mut Builder) -> Result<Vec<Event>> {
+    const DOMAIN: i64 = 75;
+    let (mut events, mut domains) = (Vec::new(), FxHashSet::default());
+    if !source.database.has("NVTX_PAYLOAD_SCHEMAS") {
+        return Ok(events);
+    }
+    let columns =
+        ["start", "end", "eventType", "globalTid", "domainId", "textId", "text", "jsonText"];
+    source.database.each(NVTX, &columns, |row| {
+        let [start, end, kind, global, domain, text] = row.integers();
+        let name = row.text(6).filter(|name| !name.is_empty());
+        let Some(name) = name.as_deref().or(source.strings.get(text)) else { return Ok(()) };
+        let domain = (super::pid_of(global), domain);
+        let time = Interval::new(start, if end == NULL { start } else { end.max(start) });
+        if kind == DOMAIN {
+            domains.extend((name == "NCCL").then_some(domain));
+        } else if (name.starts_with("nccl") || domains.contains(&domain)) && time.is_possible() {
+            let payload = row.text(7).and_then(|json| parse(&json)).unwrap_or_default();
+            events.push(Event {
+                time,
+                thread: thread_of(builder, global),
+                name: name.into(),
+                payload,
+            });
+        }
+        Ok(())
+    })?;
+    Ok(events)
+}
+
+/// The plugin gives a list of two objects: the call, and its communicator.
+fn parse(json: &str) -> Option<Payload> {
+    if !json.starts_with('[') {
+        return serde_json::from_str(json).ok();
+    }
+    let objects: Vec<Map<String, Value>> = serde_json::from_str(json).ok()?;
+    serde_json::from_value(objects.into_iter().flatten().collect::<Map<_, _>>().into()).ok()
+}
+
+/// Returns the communicators whose calls were all seen.
+fn read_memberships(process: ProcessId, events: &[Event], trace: &mut Trace) -> FxHashSet<u64> {
+    let mention = |Event { name, payload, .. }: &Event| {
+        let &Payload { communicator: id, parent, size, member, key, num_exclude, .. } = payload;
+        let function = if name == PLUGIN_INIT { "ncclCommInitRank" } else { name };
+        let is_wanted = id.is_some() || Mention::makes_one(function);
+        let mention = || Mention {
+            function: function.into(),
+            id,
+            parent,
+            size,
+            member,
+            key,
+            excluded: num_exclude,
+        };
+        is_wanted.then(mention)
+    };
+    let mentions = Vec::from_iter(events.iter().filter_map(mention));
+    let found = memberships(process, &mentions);
+
+    // An export's environments are not read, and the whole job is the largest group. A process
+    // that drives several GPUs is several members of it, and has no one rank.
+    let made = mentions.iter().filter(|it| it.function.starts_with("ncclCommInit"));
+    let ends = mentions.iter().filter(|it| !Mention::makes_one(&it.function));
+    let places =
+        Vec::from_iter(made.chain(ends).filter_map(|it| Some((it.id, it.size?, it.member?))));
+    let largest = places.iter().rev().max_by_key(|&&(_, size, _)| size).filter(|it| it.1 > 1);
+    trace.processes[process].rank = largest
+        .filter(|own| places.iter().all(|it| (it.0, it.1) != (own.0, own.1) || it.2 == own.2))
+        .map(|&(.., member)| member);
+
+    // In a trace that began late, a communicator from before could pass for one made without an id.
+    let saw_start = mentions.first().is_some_and(|it| it.function.starts_with("ncclCommInit"));
+    let is_named = |id| {
+        let names =
+            |it: &Mention| Mention::makes_one(&it.function) && it.function != "ncclCommShrink";
+        mentions.iter().any(|it| it.id == Some(id) && names(it))
+    };
+    let counted =
+        found.iter().filter(|(it, was_made)| *was_made && (saw_start || is_named(it.communicator)));
+    trace.memberships.extend(found.iter().map(|&(it, _)| it));
+    counted.map(|(it, _)| it.communicator).collect()
+}
+
+fn read_calls(source: &Source, events: &[Event], counted: &FxHashSet<u64>, builder: &mut Builder) {
+    let work = events.iter().map(|it| &it.payload).filter(|it| it.group.is_none());
+    let peers =
+        FxHashMap::from_iter(work.filter_map(|it| Some(((it.communicator?, it.call?), it.peer?))));
+    // For each thread, the ends of the plugin's latest group and of that group's launch.
+    let mut groups = FxHashMap::<ThreadId, (Ns, Ns)>::default();
+    let mut counts = FxHashMap::<_, u64>::default();
+    for &Event { time, thread, ref name, ref payload } in events {
+        let (group_end, launch_end) = groups.entry(thread).or_insert((Ns::MIN, Ns::MIN));
+        match &**name {
+            "API Group" => *group_end = time.end,
+            "GroupLaunch" => *launch_end = time.end,
+            _ => {}
+        }
+        let (pattern, is_plugins) = (Pattern::named(name), !name.starts_with("nccl"));
+        let function = if is_plugins { format!("nccl{name}") } else { name.clone() };
+        // The plugin gives a call's name to the ranges of its work too.
+        let is_call = match (is_plugins, payload.communicator) {
+            (true, Some(_)) => payload.group.is_some(),
+            (true, None) => (*launch_end..*group_end).contains(&time.start),
+            (false, described) => described.is_some(),
+        };
+        if !is_call || !is_nccl_exchange(&function) {
+            continue;
+        }
+        let (communicator, has_root) = (payload.communicator, !pattern.joins_all());
+        let peer = payload.peer.or_else(|| peers.get(&communicator.zip(payload.call)?).copied());
+        let peer = peer.filter(|_| has_root);
+        let lane = pattern.is_pairwise().then_some((pattern, peer));
+        let is_counted = communicator.is_some_and(|it| counted.contains(&it))
+            && lane.is_none_or(|(_, peer)| peer.is_some());
+        let count = counts.entry((communicator, lane)).or_default();
+        let datatype = payload
+            .datatype
+            .as_ref()
+            .and_then(|it| it.as_str().or(source.strings.get(it.as_i64().unwrap_or(NULL))));
+        builder.exchange(Exchange {
+            communicator,
+            sequence: is_counted.then(|| std::mem::replace(count, *count + 1)),
+            peer,
+            bytes: payload.bytes.or_else(|| payload.elements?.checked_mul(width(datatype?)?)),
+            is_inferred: communicator.is_none(),
+            ..Exchange::new(time, thread, function)
+        });
+    }
+}
+
+/// The first number in `ncclBfloat16` or `ncclFloat8e4m3` is its bits.
+fn width(datatype: &str) -> Option<u64> {
+    let bits = datatype.split(|c: char| !c.is_ascii_digit()).find(|it| !it.is_empty())?;
+    Some(bits.parse::<u64>().ok()? / 8)
+}

@@ -1,0 +1,143 @@
+//! The default report, which fits one screen and speaks of the steady state.
+
+use std::io::{self, Write};
+
+use super::findings::Findings;
+use super::hang::Trouble;
+use super::steps::StepSpread;
+use super::timeline::Timeline;
+use super::{DataQuality, Headline, Page, Section};
+use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::findings::diagnosis::Diagnosis;
+use crate::analysis::stats::{self, Usage};
+use crate::plumbing::progress::Task;
+use crate::plumbing::units::{count, duration, percent};
+use crate::trace::{Interval, Ns, Scope, Trace};
+
+const STREAMS: usize = 4;
+/// Enough to show the pattern, and few enough to show its parts.
+const STEPS_DRAWN: usize = 3;
+
+/// The time that the headline is about.
+pub fn steady_window(analysis: &Analysis, scope: &Scope) -> Interval {
+    let (steady, hull) = (analysis.rounds().steady, scope.span.hull());
+    // A short start-up is not worth two different lengths on one screen.
+    if analysis.rounds().repeats() || 2 * scope.clip(steady) < scope.span_ns() {
+        steady
+    } else {
+        hull
+    }
+}
+
+pub fn rounds(trace: &Trace, diagnosis: &Diagnosis) -> Option<String> {
+    let steps = diagnosis.steps.as_ref().map(|steps| {
+        super::steps::named(trace, steps.count, steps.site, steps.annotation.as_deref())
+    });
+    steps.or(diagnosis.requests.as_ref().map(|it| count(it.count, "request")))
+}
+
+pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) -> io::Result<()> {
+    let bar = Task::new("Analysing", None);
+    let analysis = &Analysis::new(trace, scope);
+    let window = steady_window(analysis, scope);
+    let steady = &scope.within(window);
+    let (diagnosis, (usage, gaps)) = &rayon::join(
+        || analysis.diagnosis(),
+        || (Usage::new(trace, steady), gaps(analysis, steady)),
+    );
+    drop(bar);
+    page.heading(&Headline { trace, scope: steady, usage }.sentence_of(rounds(trace, diagnosis)));
+    let length = page.as_str().len();
+    let trouble = Trouble::new(trace);
+    trouble.text(&mut page);
+    if page.as_str().len() > length {
+        page.blank();
+    }
+    let is_timed = trouble.verdict(scope).is_none() && !trace.ops.is_empty();
+    if is_timed {
+        Findings { trace, span_ns: scope.span_ns(), diagnosis, told: 1 }.briefly(&mut page);
+    }
+    DataQuality::new(trace, scope).text(&mut page);
+    if is_timed && !usage.streams.is_empty() {
+        StepSpread { trace, diagnosis }.text(&mut page);
+        if !diagnosis.repeats() {
+            page.blank();
+        }
+        page.paragraph(&overlap(analysis, usage));
+        gaps.iter().for_each(|text| page.paragraph(text));
+        doubt(diagnosis, scope.span_ns()).inspect(|text| page.paragraph(text));
+        let (drawn, title) =
+            typical_steps(analysis, diagnosis).unwrap_or((window, "Timeline".into()));
+        let scope = &scope.within(drawn);
+        Timeline { trace, scope, usage: &Usage::new(trace, scope), top: STREAMS, title: &title }
+            .text(&mut page);
+        page.blank();
+        page.line("--full adds the tables of streams, waits, kernels, calls and gaps.");
+    }
+    super::write_text(out, page, &[])
+}
+
+fn overlap(analysis: &Analysis, usage: &Usage) -> String {
+    let sum = |figure: fn(&stats::DeviceUsage) -> Ns| usage.total(figure);
+    let (busy, overlap) = (sum(|gpu| gpu.busy_ns), sum(|gpu| gpu.concurrency.overlap_ns()));
+    let (copies, hidden) =
+        (sum(|gpu| gpu.concurrency.copy_ns), sum(|gpu| gpu.concurrency.copy_hidden_ns));
+    let mut text = match overlap {
+        _ if usage.streams.len() == 1 => "Overlap: all work is in one stream".into(),
+        0 => "Overlap: none".into(),
+        _ => format!("Overlap: {} of the busy time", percent(overlap, busy)),
+    };
+    if 100 * copies >= busy {
+        text += &format!("; copies take {} of it", percent(copies, busy));
+        if hidden > 0 {
+            text += &format!(", {} of them behind kernels", percent(hidden, copies));
+        }
+    }
+    let serializations = analysis.serializations();
+    let worst = serializations.first().filter(|row| 20 * row.total_ns >= busy);
+    if let Some(row) = worst.filter(|_| usage.streams.len() > 1) {
+        let name = &analysis.trace().api(row.call).name;
+        text += &format!(". {name} holds streams back for {}", duration(row.total_ns));
+    }
+    text + "."
+}
+
+fn gaps(analysis: &Analysis, steady: &Scope) -> Option<String> {
+    let (trace, observed) = (analysis.trace(), steady.observed(analysis.trace()));
+    let (mut number, mut idle) = (0, 0);
+    let all = stats::gaps(trace, steady, &observed, false);
+    let counted = all.inspect(|gap| (number, idle) = (number + 1, idle + gap.time.duration()));
+    let longest = counted.max_by_key(|gap| gap.time.duration())?;
+    let cause = analysis.gap_causes(&[longest])[0];
+    Some(format!(
+        "Idle: {} in {}, the longest {}{}.",
+        duration(idle),
+        count(number, "gap"),
+        duration(longest.time.duration()),
+        cause.map(|cause| format!(" ({cause})")).unwrap_or_default()
+    ))
+}
+
+fn doubt(diagnosis: &Diagnosis, span_ns: Ns) -> Option<String> {
+    let error = (diagnosis.replay_ns - span_ns).abs();
+    (error > span_ns / 30).then(|| {
+        format!(
+            "The replay is {} off the recording, and the estimates are no better.",
+            percent(error, span_ns)
+        )
+    })
+}
+
+/// The steps in a row that are most like the median.
+fn typical_steps(analysis: &Analysis, diagnosis: &Diagnosis) -> Option<(Interval, String)> {
+    let (steps, median) = (analysis.rounds().steps.as_ref()?, diagnosis.steps.as_ref()?.median_ns);
+    let (durations, drawn) = (steps.durations(analysis.scope()), STEPS_DRAWN.min(steps.count()));
+    let oddness = |row: &[Ns]| row.iter().map(|time| (time - median).abs()).sum::<Ns>();
+    let is_unbroken = |&(first, row): &(usize, &[Ns])| {
+        steps.bounds[first + drawn].time - steps.bounds[first].time <= 2 * row.iter().sum::<Ns>()
+    };
+    let (first, _) =
+        durations.windows(drawn).enumerate().min_by_key(|it| (!is_unbroken(it), oddness(it.1)))?;
+    let window = Interval::new(steps.bounds[first].time, steps.bounds[first + drawn].time);
+    Some((window, format!("Timeline of {}", count(drawn, "typical step"))))
+}

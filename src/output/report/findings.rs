@@ -1,0 +1,283 @@
+//! The verdict and the findings.
+
+use super::Column::{Left, Prose, Right};
+use super::steps::StartUp;
+use super::{Page, Section, Table, incident, verdict, with_share};
+use crate::analysis::cause::Cause;
+use crate::analysis::findings::diagnosis::{Diagnosis, Finding, Related};
+use crate::analysis::findings::part::Part;
+use crate::analysis::findings::verdict::WORTH_FIXING;
+use crate::analysis::prediction::gain::Gain;
+use crate::plumbing::units::{capitalised, duration, percent};
+use crate::trace::{Ns, Trace};
+
+/// The rows of the table in a brief report.
+const BRIEFLY_LISTED: usize = 3;
+/// Findings beyond these have only their row in the table, unless the user chooses.
+pub const DEFAULT_TOLD: usize = 3;
+
+pub struct Findings<'a> {
+    pub trace: &'a Trace,
+    pub span_ns: Ns,
+    pub diagnosis: &'a Diagnosis,
+    pub told: usize,
+}
+
+impl Section for Findings<'_> {
+    fn text(&self, page: &mut Page) {
+        if self.trace.ops.is_empty() {
+            return;
+        }
+        let findings = &self.diagnosis.findings;
+        page.blank();
+        self.overview(page, findings);
+        if self.diagnosis.steps.is_some() {
+            page.paragraph(
+                "The verdict is about the steps; the other tables cover the whole span.",
+            );
+        }
+        for (index, finding) in findings.iter().enumerate().take(self.told) {
+            tell(page, index, &self.story(finding));
+        }
+    }
+}
+
+fn tell(page: &mut Page, index: usize, paragraphs: &[String]) {
+    page.blank();
+    let mut lead = format!("{:>2}  ", index + 1);
+    for paragraph in paragraphs {
+        page.hanging(&std::mem::replace(&mut lead, "    ".into()), paragraph);
+    }
+}
+
+impl Findings<'_> {
+    /// The leading findings: the first in full, and the fixes of the next.
+    pub fn briefly(&self, page: &mut Page) {
+        let all = &self.diagnosis.findings;
+        // A server's only cost outside its requests is the time between them.
+        let is_listed = |it: &&Finding| !it.gain.is_once || self.diagnosis.requests.is_some();
+        let recurring = all.iter().take_while(is_listed).count();
+        let matters = |finding: &&Finding| match finding.has_fix() {
+            true => finding.gain.is_at_least(1),
+            false => 20 * finding.lost_ns >= self.span_ns || self.diagnosis.requests.is_some(),
+        };
+        let listed =
+            &all[..all[..recurring].iter().take(BRIEFLY_LISTED).take_while(matters).count()];
+        self.overview(page, listed);
+        self.costs_after_start_up(&all[recurring..]).inspect(|text| page.paragraph(text));
+        for (index, finding) in listed.iter().enumerate() {
+            let is_worth_it = finding.gain.is_at_least(WORTH_FIXING);
+            if index == 0 && (is_worth_it || !finding.has_fix()) {
+                let mut story = self.story(finding);
+                // The verdict has said it.
+                story.retain(|it| {
+                    !finding.has_fix()
+                        || it != &self.summary(finding, &finding.parts[0])
+                        || finding.parts.len() > 1
+                        || it.contains("inferred")
+                });
+                tell(page, index, &story);
+            } else if is_worth_it {
+                let fixes = finding.parts.iter().map(|part| format!("Fix: {}", part.fix));
+                tell(page, index, &Vec::from_iter(fixes));
+            }
+        }
+    }
+
+    fn overview(&self, page: &mut Page, listed: &[Finding]) {
+        let Diagnosis { graph_breaks, .. } = self.diagnosis;
+        page.paragraph(&verdict::sentence(self.trace, self.diagnosis));
+        if !listed.is_empty() {
+            page.table(&self.table(listed));
+        }
+        self.diagnosis.requests.iter().for_each(|it| page.paragraph(&verdict::idleness(it)));
+        if !graph_breaks.is_empty() && listed.iter().any(|it| it.gain.shown_ns > 0) {
+            let lines = graph_breaks.iter().take(3).map(|frame| self.trace.frame_site(frame));
+            page.paragraph(&format!(
+                "torch.compile has to break its graph at {}. Keep tensors out of Python \
+                 conditions and prints there; TORCH_LOGS=graph_breaks says more.",
+                Vec::from_iter(lines).join(", ")
+            ));
+        }
+        StartUp(self.diagnosis).text(page);
+        verdict::limit(self.diagnosis).inspect(|limit| page.paragraph(limit));
+    }
+
+    /// The largest cost that is paid once, but not at the start.
+    fn costs_after_start_up(&self, once: &[Finding]) -> Option<String> {
+        let from = self.diagnosis.steps.as_ref()?.hull.start;
+        let is_later = |finding: &&Finding| finding.parts[0].instance.interval.start > from;
+        let finding =
+            once.iter().find(is_later).filter(|it| 20 * it.gain.span_ns >= self.span_ns)?;
+        let part = &finding.parts[0];
+        Some(format!(
+            "Later, and once, {} costs {} ({}). {}",
+            label(part),
+            duration(finding.gain.span_ns),
+            self.place(part),
+            part.fix
+        ))
+    }
+
+    /// What follows a gain's figure.
+    pub fn unit(&self, gain: Gain) -> &'static str {
+        match self.diagnosis {
+            Diagnosis { requests: Some(_), .. } if gain.is_once => " in all",
+            _ if gain.is_once => " once",
+            Diagnosis { steps: Some(_), .. } => " a step",
+            Diagnosis { requests: Some(_), .. } => " at p99",
+            _ => "",
+        }
+    }
+
+    fn table(&self, listed: &[Finding]) -> Table {
+        let heading = format!("gain{}", self.unit(Gain::default()));
+        let mut table = Table::new([Right("#"), Right(&heading), Left("cause"), Prose("where")]);
+        for (index, finding) in listed.iter().enumerate() {
+            let gain = match finding.gain {
+                _ if !finding.has_fix() => "none".into(),
+                gain if gain.is_once => format!("{}{}", duration(gain.shown_ns), self.unit(gain)),
+                gain => with_share(gain.shown_ns, gain.of_ns),
+            };
+            let mut lead = [(index + 1).to_string(), gain];
+            for (position, part) in finding.parts.iter().enumerate() {
+                let cause = format!("{}{}", if position > 0 { "+ " } else { "" }, label(part));
+                let alone =
+                    part.alone.map(|it| format!(" ({} alone)", percent(it.shown_ns, it.of_ns)));
+                let place = self.place(part) + &alone.unwrap_or_default();
+                table.row(std::mem::take(&mut lead).into_iter().chain([cause, place]));
+            }
+        }
+        table
+    }
+
+    /// `pipeline.cu:71 cudaStreamSynchronize × 200`.
+    pub fn place(&self, part: &Part) -> String {
+        let site = part.sites.first().map(|frame| self.trace.frame_site(frame));
+        if part.reason.is_some()
+            && let Some(site) = &site
+        {
+            let under = part.under.first().map(|(name, _)| format!(" in {name}"));
+            return format!(
+                "{}{site}{}",
+                if part.precedes_call { "before " } else { "" },
+                under.unwrap_or_default()
+            );
+        }
+        // Every operator launches and pauses, so the worst case's would not speak for the others.
+        let is_typical = part.count == 1
+            || !matches!(part.cause, Cause::HostWork | Cause::LaunchBound | Cause::Dispatch);
+        let function =
+            part.instance.operator.clone().filter(|_| is_typical).or(part.function.clone());
+        let words = [part.precedes_call.then(|| "before".into()), site, function];
+        let place = Vec::from_iter(words.into_iter().flatten()).join(" ");
+        let place = if part.count > 1 { format!("{place} × {}", part.count) } else { place };
+        let range =
+            part.instance.range.as_ref().filter(|_| part.precedes_call && part.sites.is_empty());
+        let place = range.map_or(place.clone(), |name| format!("in \"{name}\", {place}"));
+        if part.is_one_of_many { place + ", among others" } else { place }
+    }
+
+    fn summary(&self, finding: &Finding, part: &Part) -> String {
+        let inferred = if part.instance.is_inferred { " (inferred from timing)" } else { "" };
+        match finding.parts.len() {
+            1 => format!("{}{inferred}.", capitalised(part.summary)),
+            _ => format!("{}: {}{inferred}.", part.cause, part.summary),
+        }
+    }
+
+    fn whereabouts(&self, part: &Part) -> Option<String> {
+        let sites = Vec::from_iter(part.sites.iter().map(|frame| self.trace.frame_label(frame)));
+        let lead = if part.precedes_call { "before " } else { "" };
+        let borrowed = if part.is_borrowed && !part.precedes_call {
+            " (line borrowed from a like call)"
+        } else {
+            ""
+        };
+        let under = Vec::from_iter(part.under.iter().map(|(name, share)| match share {
+            0.95.. => name.clone(),
+            _ => format!("{name} ({:.0}%)", 100.0 * share),
+        }));
+        let operator = part.instance.operator.as_ref().filter(|_| part.reason.is_none());
+        let places = [
+            (!sites.is_empty()).then(|| format!("{lead}{}{borrowed}", sites.join("; "))),
+            (!under.is_empty()).then(|| format!("in {}", under.join(", "))),
+            operator.map(|name| format!("{}{name}", if sites.is_empty() { lead } else { "in " })),
+            part.instance.range.as_ref().map(|name| format!("in the range \"{name}\"")),
+        ];
+        let places = Vec::from_iter(places.into_iter().flatten());
+        (!places.is_empty()).then(|| format!("Where: {}.", places.join(", ")))
+    }
+
+    /// The finding in paragraphs.
+    pub fn story(&self, finding: &Finding) -> Vec<String> {
+        let mut story = Vec::new();
+        for part in &finding.parts {
+            story.push(self.summary(finding, part));
+            let worst = incident::sentence(self.trace, &part.instance);
+            match part.is_one_of_many {
+                _ if part.reason.is_some() => {}
+                true => story.push(worst + " That is one place of many."),
+                false => story.push(worst),
+            }
+            story.extend(self.whereabouts(part));
+            story.push(format!("Fix: {}", part.fix));
+        }
+        let (gain, unit) =
+            (finding.gain, if finding.gain.is_once { "" } else { self.unit(finding.gain) });
+        if finding.has_fix() {
+            let assumes = Vec::from_iter(finding.parts.iter().map(|part| part.assumes.as_str()));
+            let together = if assumes.len() > 1 { " with all of these fixes" } else { "" };
+            let (left, doubt) = match finding.margin_ns() {
+                Some(margin) => {
+                    let [least, most] =
+                        [(gain.left_ns() - margin).max(0), gain.left_ns() + margin].map(duration);
+                    (format!("between {least} and {most}"), " Confidence is low.")
+                }
+                None => (duration(gain.left_ns()), ""),
+            };
+            let (before, assumes) = (duration(gain.of_ns), assumes.join("; and if "));
+            story
+                .push(format!("Estimate: {before} → {left}{unit}{together}, if {assumes}.{doubt}"));
+        }
+        let alone = finding.parts.iter().filter_map(|part| {
+            Some(format!("{} alone leaves {}", part.cause, duration(part.alone?.left_ns())))
+        });
+        let alone = Vec::from_iter(alone);
+        if !alone.is_empty() {
+            story.push(format!("Each fix needs the others: {}.", alone.join(", ")));
+        }
+        let adds_much = |all: &Gain| {
+            Gain { shown_ns: all.shown_ns - gain.shown_ns, ..gain }.is_at_least(WORTH_FIXING)
+        };
+        let everywhere = finding.everywhere.filter(adds_much).map(|all| duration(all.left_ns()));
+        story.extend(everywhere.map(|time| match finding.causes[..] {
+            [Cause::LaunchBound] => format!("With all launches in a CUDA graph: {time}."),
+            _ if finding.reason().is_some() => format!("With all host work gone: {time}."),
+            _ => format!("Fixing it at every call site: {time}."),
+        }));
+        story.extend(finding.related.iter().map(|it| tell_related(finding, it)));
+        story
+    }
+}
+
+/// `host-work: data-loading`.
+fn label(part: &Part) -> String {
+    part.reason
+        .map_or(part.cause.to_string(), |reason| format!("{}: {}", part.cause, reason.name()))
+}
+
+fn tell_related(finding: &Finding, related: &Related) -> String {
+    let (causes, time) = (Cause::join(&related.causes), duration(related.gain.left_ns()));
+    let alone =
+        related.alone.map(|it| format!(" Alone, that gains {}.", percent(it.shown_ns, it.of_ns)));
+    let is_wait = finding.parts.iter().any(|part| part.instance.is_host_wait);
+    match related.is_alternative {
+        true if is_wait && related.causes == [Cause::HostWork] => format!(
+            "The gain comes from host work that can then run beside the GPU's. Fixing {causes} \
+             instead: {time}."
+        ),
+        true => format!("Fixing {causes} instead: {time}."),
+        false => format!("Fixing {causes} as well: {time}.{}", alone.unwrap_or_default()),
+    }
+}

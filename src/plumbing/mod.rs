@@ -1,0 +1,8 @@
+//! Small helpers that know nothing of CUDA.
+
+pub mod progress;
+pub mod quantile;
+pub mod scratch;
+pub mod search;
+pub mod sqlite;
+pub mod units;

@@ -1,0 +1,192 @@
+//! Runs the program: once recorded, and then under the interposer.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail, ensure};
+use tempfile::TempDir;
+
+use super::log::Log;
+use super::output::{Output, STREAMS};
+use super::{Request, Variant, files};
+use crate::capture::spool::trial::{self, Plan, Purpose};
+use crate::capture::supervisor::{self, Ending, Runner};
+use crate::formats::Capture;
+use crate::plumbing::progress::Task;
+use crate::trace::Trace;
+
+const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interpose.so"));
+const LIBRARY_NAME: &str = "libcuwhy-interpose.so";
+
+pub struct Bench<'a> {
+    request: &'a Request,
+    runner: Runner,
+    folder: TempDir,
+    preloads: OsString,
+    /// Of the runs with nothing changed.
+    longest: Duration,
+    pub leavings: Leavings,
+}
+
+/// What the runs so far have done to the program's own files.
+#[derive(Default)]
+pub struct Leavings {
+    /// The last run had a fix, or did not come to its end.
+    pub is_disturbed: bool,
+    pub has_tried_fix: bool,
+    /// Written with a fix, and not replaced by a plain run since.
+    pub suspect: BTreeSet<PathBuf>,
+}
+
+pub struct Run {
+    pub ending: Ending,
+    pub output: Output,
+    pub log: Log,
+    pub is_timed: bool,
+    /// What `--verify` said, in a run that is not timed.
+    pub is_verified: Option<bool>,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(request: &'a Request) -> Result<Self> {
+        let runner = Runner::new()?;
+        // It holds what the program prints and writes, and its command line.
+        let folder = crate::plumbing::scratch::private("cuwhy-try-").tempdir()?;
+        let (library, shown) = (folder.path().join(LIBRARY_NAME), folder.path().display());
+        let preloads =
+            supervisor::preloads(&library).filter(|_| supervisor::allows_execution(folder.path()));
+        let preloads = preloads.with_context(|| {
+            format!("no library can be preloaded from {shown}; set TMPDIR to another folder")
+        })?;
+        fs::write(library, LIBRARY)?;
+        Ok(Self {
+            request,
+            runner,
+            folder,
+            preloads,
+            longest: Duration::ZERO,
+            leavings: Leavings::default(),
+        })
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    /// Its `STREAMS` go to files in `folder`.
+    fn execute(&mut self, command: &mut Command, folder: &Path, limit: Duration) -> Result<Ending> {
+        let [stdout, stderr] = STREAMS.map(|name| File::create(folder.join(name)));
+        command.stdout(stdout?).stderr(stderr?);
+        self.leavings.is_disturbed = true;
+        self.runner.run(command, Stdio::null(), limit)
+    }
+
+    pub fn record(&mut self) -> Result<Trace> {
+        let (_bar, start, file) =
+            (Task::new("Recording", None), Instant::now(), self.path("trace.sqlite"));
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["run", "--kill-on-hang", "-o"]).arg(&file);
+        command.args(
+            self.request.cupti.iter().flat_map(|path| ["--cupti".as_ref(), path.as_os_str()]),
+        );
+        command.arg("--").args(&self.request.command);
+        let ending = self.execute(&mut command, &self.path(""), Duration::MAX)?;
+        self.leavings.is_disturbed = false;
+        self.longest = start.elapsed();
+        let Ok(Capture { trace, .. }) = crate::formats::open(&file) else {
+            let said = self.last_words()?;
+            bail!("nothing was recorded: {}", said.trim_start_matches("cuwhy: "));
+        };
+        let problem = match ending {
+            Ending::Exited(0) if !trace.ops.is_empty() => return Ok(trace),
+            Ending::Exited(0) => "no GPU work was recorded".into(),
+            _ => format!("with nothing changed, the program {ending}"),
+        };
+        bail!("{problem}, so there is nothing to try. `cuwhy run` shows its output, and says more")
+    }
+
+    /// The last line that the recording or `--verify` wrote to stderr.
+    fn last_words(&self) -> Result<String> {
+        let lines = BufReader::new(File::open(self.path("stderr"))?).split(b'\n');
+        let last = lines.map_while(Result::ok).last().unwrap_or("it printed no error".into());
+        Ok(String::from_utf8_lossy(&last).into())
+    }
+
+    pub fn run_plain(&mut self, plan: &Plan) -> Result<Run> {
+        let start = Instant::now();
+        // A survey writes lines for each call, so it may take far longer than the recording.
+        let run = self.follow(plan, &[], 10 * self.limit())?;
+        self.longest = if plan.purpose == Purpose::Survey {
+            start.elapsed()
+        } else {
+            self.longest.max(start.elapsed())
+        };
+        ensure!(
+            run.ending == Ending::Exited(0),
+            "with no fix applied, the program {} in one of its runs",
+            run.ending
+        );
+        ensure!(
+            run.is_verified != Some(false),
+            "the command of --verify fails with no fix applied: {}",
+            self.last_words()?
+        );
+        Ok(run)
+    }
+
+    pub fn run(&mut self, variant: &Variant, purpose: Purpose, window: [u64; 2]) -> Result<Run> {
+        let plan = Plan { purpose, window, delay: 0, edits: variant.edits.clone() };
+        self.follow(&plan, &variant.settings, self.limit())
+    }
+
+    /// After this, a run counts as hung.
+    fn limit(&self) -> Duration {
+        3 * self.longest + Duration::from_secs(5)
+    }
+
+    fn follow(&mut self, plan: &Plan, settings: &[(&str, &str)], limit: Duration) -> Result<Run> {
+        let (logs, kept) = (TempDir::new_in(&self.folder)?, TempDir::new_in(&self.folder)?);
+        fs::write(logs.path().join(trial::PLAN), plan.to_text())?;
+        let mut command = Command::new(&self.request.command[0]);
+        supervisor::Spool::eject(&mut command);
+        command.args(&self.request.command[1..]).envs(settings.iter().copied());
+        command.env(supervisor::PRELOAD, &self.preloads).env(trial::FOLDER, logs.path());
+        let is_plain = plan.edits.is_empty() && settings.is_empty();
+        self.leavings.has_tried_fix |= !is_plain;
+        let ending = self.execute(&mut command, kept.path(), limit);
+
+        // Even a run that was interrupted has written these.
+        let written = files::written(logs.path(), self.folder.path())?;
+        let (has_succeeded, leavings) =
+            (matches!(ending, Ok(Ending::Exited(0))), &mut self.leavings);
+        if !is_plain {
+            leavings.suspect.extend(written.iter().map(|it| it.path.clone()));
+        } else if has_succeeded {
+            written
+                .iter()
+                .filter(|it| it.is_replaced)
+                .for_each(|it| _ = leavings.suspect.remove(&it.path));
+        }
+        let ending = ending?;
+        // A plain run that fails is the program's own affair, unless a fix may have led to it.
+        leavings.is_disturbed = !is_plain || !has_succeeded && leavings.has_tried_fix;
+
+        let (stdout, is_timed) = (kept.path().join(STREAMS[0]), plan.purpose == Purpose::Time);
+        let output = Output::new(kept, &written).context("cannot keep what the program wrote")?;
+        let verify = self.request.verify.as_ref().filter(|_| !is_timed && has_succeeded);
+        let is_verified = verify.map(|line| self.verify(line, &stdout)).transpose()?;
+        Ok(Run { ending, output, log: Log::read(logs.path())?, is_timed, is_verified })
+    }
+
+    fn verify(&self, line: &str, stdout: &Path) -> Result<bool> {
+        let mut shell = Command::new("sh");
+        shell.args(["-c", line]).stdout(Stdio::null()).stderr(File::create(self.path("stderr"))?);
+        let input = File::open(stdout)?.into();
+        Ok(self.runner.run(&mut shell, input, Duration::MAX)? == Ending::Exited(0))
+    }
+}

@@ -1,0 +1,151 @@
+//! Which fixes are tried, and the words for how they fail.
+
+use std::str::FromStr;
+
+use anyhow::Result;
+use indexmap::IndexSet;
+
+use super::window::Window;
+use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::cause::Cause;
+use crate::analysis::causes::rule::Remedy;
+use crate::analysis::findings::diagnosis::{Diagnosis, Finding};
+use crate::capture::spool::trial::Change;
+use crate::output::report::trials::{self, Results};
+use crate::trace::Ns;
+
+const LEADING: usize = 5;
+
+/// What `--fix` names.
+#[derive(Clone, Debug)]
+pub struct Choice {
+    cause: Cause,
+    site: Option<String>,
+}
+
+impl FromStr for Choice {
+    type Err = <Cause as FromStr>::Err;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (cause, site) =
+            text.split_once('@').map_or((text, None), |(cause, site)| (cause, Some(site.into())));
+        Ok(Self { cause: cause.parse()?, site })
+    }
+}
+
+type Fixes = IndexSet<(Cause, Option<String>)>;
+
+pub struct Candidate {
+    pub fixes: Fixes,
+    predicted: Option<Ns>,
+    /// Why it cannot be tried.
+    pub obstacle: Option<&'static str>,
+}
+
+pub fn choose(
+    analysis: &Analysis,
+    diagnosis: &Diagnosis,
+    window: &Window,
+    choices: &[Choice],
+) -> Result<Vec<Candidate>> {
+    let fixes = |finding: &Finding| {
+        let trace = analysis.trace();
+        Fixes::from_iter(finding.parts.iter().flat_map(|part| {
+            let sites = part.sites.iter().map(|site| Some(trace.frame_site(site)));
+            sites.chain(part.sites.is_empty().then_some(None)).map(|site| (part.cause, site))
+        }))
+    };
+    let leading = |finding: &Finding| {
+        let (all, predicted) = (fixes(finding), window.predicted(finding.gain));
+        let possible = Fixes::from_iter(all.iter().filter(|it| obstacle(it).is_none()).cloned());
+        if predicted.is_none() || possible.is_empty() || possible.len() == all.len() {
+            let once =
+                "it is paid once, outside the steps that are timed; --range can time that part";
+            let obstacle = all.iter().find_map(obstacle).or(predicted.is_none().then_some(once));
+            return Ok(Candidate { fixes: all, predicted, obstacle });
+        }
+        replayed(analysis, window, possible)
+    };
+    let chosen = |Choice { cause, site }: &Choice| {
+        let found = diagnosis.findings.iter().flat_map(fixes).filter(|it| it.0 == *cause);
+        let mut fixes = Fixes::from_iter(found.filter(|_| site.is_none()));
+        if fixes.is_empty() {
+            fixes.insert((*cause, site.clone()));
+        }
+        replayed(analysis, window, fixes)
+    };
+    match choices {
+        [] => {
+            diagnosis.findings.iter().filter(|it| it.has_fix()).take(LEADING).map(leading).collect()
+        }
+        _ => choices.iter().map(chosen).collect(),
+    }
+}
+
+pub fn combine(analysis: &Analysis, window: &Window, parts: &[&Candidate]) -> Result<Candidate> {
+    replayed(analysis, window, parts.iter().flat_map(|it| it.fixes.iter().cloned()).collect())
+}
+
+fn replayed(analysis: &Analysis, window: &Window, fixes: Fixes) -> Result<Candidate> {
+    let each = Vec::from_iter(fixes.iter().map(|(cause, site)| ((*cause).into(), site.as_deref())));
+    let predicted = window.predicted(analysis.whatif(&each)?.gain).unwrap_or_default();
+    let obstacle = fixes.iter().map(obstacle).min().flatten();
+    Ok(Candidate { fixes, predicted: Some(predicted), obstacle })
+}
+
+fn obstacle((cause, site): &(Cause, Option<String>)) -> Option<&'static str> {
+    match cause.remedy() {
+        Remedy::None(reason) => Some(reason),
+        Remedy::AtSite(_) if site.is_none() => {
+            Some("no finding names a line for it; --fix CAUSE@FILE:LINE can")
+        }
+        _ => None,
+    }
+}
+
+impl Candidate {
+    pub fn untried(&self) -> trials::Finding {
+        let causes = IndexSet::<_>::from_iter(self.fixes.iter().map(|it| it.0));
+        let sites = IndexSet::<_>::from_iter(self.fixes.iter().filter_map(|it| it.1.clone()));
+        trials::Finding {
+            causes: causes.into_iter().collect(),
+            sites: sites.into_iter().collect(),
+            is_combined: false,
+            predicted: self.predicted,
+            before: None,
+            measured: None,
+            results: Results::Unknown,
+            note: self.obstacle.map(|reason| format!("it cannot be tried: {reason}")),
+        }
+    }
+
+    /// The one most likely to matter.
+    fn change(&self) -> Option<Change> {
+        let changes = self.fixes.iter().filter_map(|it| match it.0.remedy() {
+            Remedy::AtSite(change) => Some(change),
+            _ => None,
+        });
+        changes.min()
+    }
+
+    pub fn needed(&self, difference: &str) -> String {
+        let lead = match self.change() {
+            Some(Change::PutOffWait) => "this wait is needed: without it",
+            Some(Change::KeepMemory) => "the wait in this free is needed: without it",
+            Some(Change::LiftBarrier) => "this barrier is needed: without it",
+            Some(Change::PinBuffer) => "the wait in this copy is needed: with pinned memory",
+            None => "with this setting",
+        };
+        format!("{lead} {difference}")
+    }
+
+    pub fn nothing_to_change(&self) -> String {
+        let missing = match self.change() {
+            Some(Change::KeepMemory) => "frees no memory that could be kept",
+            Some(Change::LiftBarrier) => "holds up no stream that the program created",
+            Some(Change::PinBuffer) => "copies no pageable buffer twice",
+            _ => "makes no wait that can be put off",
+        };
+        format!("it cannot be tried: this line {missing}")
+    }
+}

@@ -1,0 +1,52 @@
+//! Leaves the program's files as a plain run writes them, however the trials end, or else says
+//! which are not.
+
+use anyhow::{Result, bail};
+
+use super::bench::Bench;
+use crate::capture::spool::trial::Plan;
+use crate::plumbing::progress::Task;
+
+const MOST_NAMED: usize = 10;
+
+pub fn after<T>(bench: &mut Bench, outcome: Result<T>, tell: fn(&str)) -> Result<T> {
+    if !bench.leavings.is_disturbed {
+        name_suspects(bench, tell);
+        return outcome;
+    }
+    match &outcome {
+        Err(error) if !bench.leavings.has_tried_fix => bail!(
+            "{error:#}. No fix had been applied, but a run was cut short, so the program's files \
+             may be incomplete"
+        ),
+        Err(error) => tell(&format!(
+            "{error:#}. The program runs once more with no fix, to put its files right; an \
+             interrupt now ends that too"
+        )),
+        Ok(_) => {}
+    }
+    let bar = Task::new("Running it unchanged", None);
+    let last = bench.run_plain(&Plan::default());
+    drop(bar);
+    name_suspects(bench, tell);
+    match (last, outcome) {
+        (Err(error), _) => bail!(
+            "{error:#}. The program's files may be wrong or incomplete. Run the program again to \
+             put them right"
+        ),
+        (Ok(_), Err(error)) => bail!("{error:#}. The program's last run was a plain one"),
+        (Ok(_), trials) => trials,
+    }
+}
+
+/// After a plain run, these are the files that it adds to, and those that it does not write.
+fn name_suspects(bench: &Bench, tell: fn(&str)) {
+    let left = Vec::from_iter(bench.leavings.suspect.iter().filter(|it| it.exists()));
+    let mut names = Vec::from_iter(left.iter().take(MOST_NAMED).map(|it| it.display().to_string()));
+    if left.len() > MOST_NAMED {
+        names.push(format!("and {} more", left.len() - MOST_NAMED));
+    }
+    if !names.is_empty() {
+        tell(&format!("these files may hold values from runs with a fix: {}", names.join(", ")));
+    }
+}
