@@ -2,6 +2,8 @@
 
 pub mod progress;
 pub mod quantile;
+#[allow(dead_code)] // CALLERS
+pub mod ratio;
 pub mod scratch;
 pub mod search;
 pub mod sqlite;

@@ -1,6 +1,11 @@
 //! Durations, sizes and shares, as people read and write them.
 
-use crate::trace::{MICROSECOND, MILLISECOND, Ns, SECOND};
+/// Nanoseconds: a duration, or an instant on the trace's own clock.
+pub type Ns = i64;
+
+pub const MICROSECOND: Ns = 1_000;
+pub const MILLISECOND: Ns = 1_000_000;
+pub const SECOND: Ns = 1_000_000_000;
 
 /// Three significant digits: `850 ns`, `4.20 µs`, `65.5 ms`, `1.20 s`.
 pub fn duration(ns: Ns) -> String {

@@ -1,11 +1,6 @@
 //! Times and stretches of time.
 
-/// Nanoseconds: a duration, or an instant on the trace's own clock.
-pub type Ns = i64;
-
-pub const MICROSECOND: Ns = 1_000;
-pub const MILLISECOND: Ns = 1_000_000;
-pub const SECOND: Ns = 1_000_000_000;
+pub use crate::plumbing::units::{MICROSECOND, MILLISECOND, Ns, SECOND};
 
 /// The half-open stretch `start..end`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
