@@ -203,4 +203,4 @@ def test_a_step_opens_beside_a_typical_one_and_the_address_holds_the_view(page: 
 
 def test_the_headline_is_the_reports(page: Page, tmp_path: Path) -> None:
     show(page, tmp_path, LOADER)
-    expect(page.get_by_text("30 steps in 854 ms · busy 39%")).to_be_visible()
+    expect(page.get_by_text("30 steps of the loop at one_worker.py:14 in 854 ms · busy 39%")).to_be_visible()
