@@ -1,6 +1,9 @@
 //! What the host can be doing while the GPU waits.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+use strum::{IntoStaticStr, VariantArray};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Reason {
     DataLoading,
     Gil,
@@ -15,39 +18,14 @@ pub enum Reason {
 }
 
 impl Reason {
-    pub const ALL: [Self; 10] = {
-        use Reason::*;
-        [
-            DataLoading,
-            Gil,
-            GarbageCollection,
-            Compiling,
-            Autotuning,
-            Io,
-            Sleeping,
-            CpuStarved,
-            Computing,
-            Mpi,
-        ]
-    };
+    pub const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().unwrap();
 
     pub fn name(self) -> &'static str {
-        match self {
-            Self::DataLoading => "data-loading",
-            Self::Gil => "gil",
-            Self::GarbageCollection => "garbage-collection",
-            Self::Compiling => "compiling",
-            Self::Autotuning => "autotuning",
-            Self::Io => "io",
-            Self::Sleeping => "sleeping",
-            Self::CpuStarved => "cpu-starved",
-            Self::Computing => "computing",
-            Self::Mpi => "mpi",
-        }
+        self.into()
     }
 
-    /// Whether it is a fault by itself. Any program computes and sleeps, and there the fault may
-    /// as well be a wait that keeps the GPU from working meanwhile.
+    /// Whether it is a fault by itself. Every program computes and sleeps; that may cost time only
+    /// because an earlier wait left the GPU with nothing queued.
     pub fn is_fault(self) -> bool {
         !matches!(self, Self::Computing | Self::Sleeping)
     }

@@ -16,10 +16,10 @@ pub struct Rows<I> {
 impl<I: Id + Ord> Rows<I> {
     /// `others` come in any order, and may repeat or lie in the run.
     pub fn new(run: Range<usize>, others: impl IntoIterator<Item = I>) -> Self {
-        let mut before = Vec::from_iter(others.into_iter().filter(|it| !run.contains(&it.index())));
+        let mut before = Vec::from_iter(others.into_iter().filter(|id| !run.contains(&id.index())));
         before.sort_unstable();
         before.dedup();
-        let after = before.split_off(before.partition_point(|it| it.index() < run.start));
+        let after = before.split_off(before.partition_point(|id| id.index() < run.start));
         Self { before, run, after }
     }
 
@@ -57,14 +57,19 @@ impl Trace {
     pub fn extract(&self, calls: &Rows<CallId>, ops: &Rows<OpId>) -> Self {
         let own = |call: Option<CallId>| calls.in_extract(call?);
         let run = &(*self.calls)[calls.run.clone()];
-        let before = |time| self.overheads.partition_point(|it| it.start < time);
+        let before = |time| self.overheads.partition_point(|record| record.start < time);
         let first = run.first().map_or(0, |call| before(call.start));
-        let end = self.calls.get(calls.run.end).map_or(self.overheads.len(), |it| before(it.start));
+        let end = self
+            .calls
+            .get(calls.run.end)
+            .map_or(self.overheads.len(), |record| before(record.start));
         let overheads = self.overheads.get(first..end).unwrap_or_default().iter();
         Self {
             ops: ops.iter().map(|id| Op { call: own(self.ops[id].call), ..self.ops[id] }).collect(),
             calls: calls.iter().map(|id| self.calls[id]).collect(),
-            overheads: overheads.map(|it| Overhead { call: own(it.call), ..*it }).collect(),
+            overheads: overheads
+                .map(|record| Overhead { call: own(record.call), ..*record })
+                .collect(),
             exchanges: Vec::new(),
             memberships: Vec::new(),
             recording: None,

@@ -32,16 +32,16 @@ pub struct Context {
 
 /// A context with its green ones. They share their memory, and their kernels run side by side.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Family {
+pub struct ContextFamily {
     process: ProcessId,
     pub device: DeviceId,
     number: u32,
 }
 
 impl Context {
-    pub fn family(&self) -> Family {
+    pub fn family(&self) -> ContextFamily {
         let number = self.primary.unwrap_or(self.number);
-        Family { process: self.process, device: self.device, number }
+        ContextFamily { process: self.process, device: self.device, number }
     }
 }
 

@@ -1,22 +1,17 @@
-//! The one in-memory model that every source is read into and every analysis reads.
+//! The one in-memory model that every source is read into and every analysis reads. It holds
+//! data, and knows no library by name: `analysis::libraries` does.
 
 mod api;
-mod backward;
 mod builder;
-mod communicators;
 mod conditional;
 mod exchanges;
 mod extract;
-pub mod frames;
 mod gpu;
 pub mod hidden;
 mod host;
 mod ids;
-mod installed;
 mod intervals;
-mod library;
 mod names;
-mod peers;
 mod quality;
 mod recording;
 mod samples;
@@ -28,19 +23,15 @@ pub mod sketch;
 mod time;
 
 pub use api::*;
-pub use backward::*;
 pub use builder::*;
-pub use communicators::*;
 pub use conditional::*;
 pub use exchanges::*;
 pub use extract::*;
 pub use gpu::*;
 pub use host::*;
 pub use ids::*;
-pub use installed::*;
 pub use intervals::*;
 pub use names::*;
-pub use peers::*;
 pub use quality::*;
 pub use recording::*;
 pub use samples::*;
@@ -48,6 +39,16 @@ pub use scope::*;
 pub use secrets::*;
 pub use shared::*;
 pub use time::*;
+
+pub use crate::analysis::libraries::backward::BACKWARD_OF; // CALLERS
+#[cfg(test)] // CALLERS
+pub use crate::analysis::libraries::backward::ForwardLines; // CALLERS
+pub use crate::analysis::libraries::collectives::settle_peers; // CALLERS
+pub use crate::analysis::libraries::communicators::{NcclCall as Mention, memberships}; // CALLERS
+pub use crate::analysis::libraries::exchanges::{is_nccl_exchange, settle_exchanges}; // CALLERS
+pub use crate::analysis::libraries::frames; // CALLERS
+pub use crate::analysis::libraries::installed::settle_installed; // CALLERS
+pub use crate::analysis::libraries::symbols::short_function_name; // CALLERS
 
 /// A whole trace. No record ends before it starts, and the order of records does not depend on
 /// the order in which the source listed them.
@@ -97,7 +98,6 @@ pub struct Origin {
     pub driver_version: Option<String>,
     pub cuda_version: Option<String>,
     pub rank: Option<u32>,
-    /// Decides the words that advice uses.
     pub framework: Option<Framework>,
 }
 
@@ -120,6 +120,7 @@ pub enum Platform {
     Wsl,
 }
 
+/// What the program is written in. Its table in `analysis::libraries` has all that follows from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Framework {
     PyTorch,

@@ -62,7 +62,7 @@ impl Portion {
 
     pub fn told_by(sentence: &str) -> Option<Self> {
         let all = [Self::UpToSizeLimit, Self::Window, Self::ChosenByProgram, Self::ChosenByFlags];
-        all.into_iter().find(|it| sentence.starts_with(it.words()))
+        all.into_iter().find(|portion| sentence.starts_with(portion.words()))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the host's threads were doing between CUDA calls.
 
 use super::{Interval, Ns, StackId, ThreadId, Trace};
+use crate::plumbing::ratio::Ratio;
 
 /// A stretch of one thread's time. It stands for one look at the thread or for several that found
 /// the same; a source that logs calls gives their exact times. One thread's samples never overlap.
@@ -44,8 +45,11 @@ impl Sample {
     /// A sample reaches halfway to its neighbours, so one that sticks far out of a stretch of time
     /// may have been taken outside it.
     pub fn lies_in(&self, time: Interval) -> bool {
-        3 * self.interval().intersection(time).duration() >= 2 * self.interval().duration()
+        /// It was taken near its middle, so half would be too little to be sure.
+        const INSIDE: Ratio = Ratio::new(2, 3);
+        INSIDE.is_reached(self.interval().intersection(time).duration(), self.interval().duration())
     }
+
     pub fn interval(&self) -> Interval {
         Interval::new(self.start, self.end)
     }
@@ -54,9 +58,11 @@ impl Sample {
 impl Trace {
     /// A thread's samples that overlap `time`, in order.
     pub fn samples_during(&self, thread: ThreadId, time: Interval) -> &[Sample] {
-        let first = self.samples.partition_point(|it| (it.thread, it.end) <= (thread, time.start));
+        let first = self
+            .samples
+            .partition_point(|sample| (sample.thread, sample.end) <= (thread, time.start));
         let later = &self.samples[first..];
-        &later[..later.partition_point(|it| it.thread == thread && it.start < time.end)]
+        &later[..later.partition_point(|sample| sample.thread == thread && sample.start < time.end)]
     }
 
     pub fn time_in_state(
@@ -65,7 +71,8 @@ impl Trace {
         time: Interval,
         counts: impl Fn(ThreadState) -> bool,
     ) -> Ns {
-        let samples = self.samples_during(thread, time).iter().filter(|it| counts(it.state));
+        let samples =
+            self.samples_during(thread, time).iter().filter(|sample| counts(sample.state));
         samples.map(|sample| sample.interval().intersection(time).duration()).sum()
     }
 }

@@ -97,8 +97,8 @@ impl Scope {
         require_known("process", &filter.pids, trace.processes.iter().map(|process| process.pid))?;
         let mut scope = Self::choose(trace, filter);
         // A rank that has not yet used the GPU may be the one that the others wait for.
-        let callers = trace.exchanges.iter().map(|it| trace.threads[it.thread].process);
-        let mut ranks = trace.memberships.iter().map(|it| it.process).chain(callers);
+        let callers = trace.exchanges.iter().map(|row| trace.threads[row.thread].process);
+        let mut ranks = trace.memberships.iter().map(|row| row.process).chain(callers);
         let is_rank = filter.devices.is_empty()
             && filter.streams.is_empty()
             && ranks.any(|process| scope.contains_process(process));

@@ -110,7 +110,7 @@ impl Sketch {
     /// Frames are `function|file|line`, innermost first; a file that ends in `.py` is Python's, and
     /// one that contains `.so` is a module without sources.
     pub fn stack(&mut self, frames: &[&str]) -> StackId {
-        let mut frames: Vec<Frame> = (frames.iter())
+        let frames: Vec<Frame> = (frames.iter())
             .map(|frame| {
                 let parts: Vec<&str> = frame.split('|').collect();
                 let place = Some(self.builder.text(parts[1]));
@@ -125,8 +125,7 @@ impl Sketch {
                 }
             })
             .collect();
-        frames::mark_user(&mut frames, |id| &self.builder.trace.texts[id]);
-        self.builder.stack(Stack { frames })
+        self.builder.marked_stack(frames)
     }
 
     pub fn sample(&mut self, state: ThreadState, times: Times<Ns>, frames: &[&str]) -> &mut Sample {

@@ -1,6 +1,9 @@
 //! Allocating, freeing and registering memory.
 
 use super::prelude::*;
+use crate::analysis::graph::NEARBY;
+use crate::analysis::libraries::tags::Situation;
+use crate::plumbing::ratio::Ratio;
 
 pub static RULE: Rule = Rule {
     summary: "allocating and freeing memory holds the host",
@@ -35,6 +38,12 @@ pub static RULE: Rule = Rule {
 
 /// An Async allocation this slow had to get its memory from the system.
 const REGROWING: Ns = 60 * MICROSECOND;
+/// A pool that keeps its memory grows once, or now and then. One that trims regrows after most waits.
+const FEWEST_REGROWTHS: usize = 2;
+/// Only a free of gigabytes takes this long.
+const LARGE_FREE: Ns = MILLISECOND;
+/// Copies were measured to start late for about twice as long as such a free took.
+const AFTERMATH: Ratio = Ratio::new(3, 1);
 
 fn holds(case: &Case, hold: &WaitEdge) -> bool {
     hold.edge.kind == Dependency::HostWait
@@ -57,23 +66,17 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     }
 }
 
-/// Measured after frees of gigabytes: copies start late for about twice as long as the free took.
+/// Copies start late after a large free.
 fn stall(case: &Case, stall: &Delay) -> bool {
     let (trace, op) = (case.trace, &case.trace.ops[stall.op]);
-    let Some(call) = op.call.filter(|_| trace.transfer(stall.op).is_some()) else { return false };
+    let (Some(call), Some(_)) = (op.call, trace.transfer(stall.op)) else { return false };
     let is_recent = |free: &Call| {
         trace.apis[free.api].kind == CallKind::Free
-            && free.duration() >= MILLISECOND
-            && op.start - free.end < 3 * free.duration()
+            && free.duration() >= LARGE_FREE
+            && !AFTERMATH.is_reached(op.start - free.end, free.duration())
     };
-    trace
-        .calls
-        .split_at(call.index())
-        .0
-        .iter()
-        .rev()
-        .take(crate::analysis::graph::NEARBY)
-        .any(is_recent)
+    let (earlier, _) = trace.calls.split_at(call.index());
+    earlier.iter().rev().take(NEARBY).any(is_recent)
 }
 
 /// Whether pool allocations are slow again after waits that followed frees.
@@ -94,7 +97,7 @@ fn pools_trim(case: &Case) -> bool {
                 _ => {}
             }
         }
-        regrown >= 2 && 2 * regrown >= chances
+        regrown >= FEWEST_REGROWTHS && Ratio::HALF.is_reached(regrown, chances)
     })
 }
 
@@ -102,18 +105,16 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
     let api = case.culprit_of(loss).map(|call| case.trace.api(call));
     let is_host_memory = api.is_some_and(|api| api.name.contains("Host"));
     let fix = match api.map(|api| api.kind) {
-        Some(CallKind::Allocate | CallKind::Free) if is_host_memory => case.words(
-            "Pin one staging buffer at start-up and reuse it.",
-            "Make pinned tensors once and reuse them, in place of calling .pin_memory() \
-            every step.",
-        ),
-        Some(CallKind::Allocate | CallKind::Free) => case.words(
-            "Allocate beforehand and reuse the buffers, or use cudaMallocAsync and \
+        Some(CallKind::Allocate | CallKind::Free) if is_host_memory => case
+            .trace
+            .tip(Situation::Pinning)
+            .unwrap_or("Pin one staging buffer at start-up and reuse it."),
+        Some(CallKind::Allocate | CallKind::Free) => {
+            case.trace.tip(Situation::Allocating).unwrap_or(
+                "Allocate beforehand and reuse the buffers, or use cudaMallocAsync and \
             cudaFreeAsync.",
-            "Remove torch.cuda.empty_cache() from the loop. If there is none, the \
-            allocator is still growing or short of memory: warm it up with the largest \
-            batch.",
-        ),
+            )
+        }
         _ if pools_trim(case) => {
             "The pool gives its memory back at every wait. Raise its \
             cudaMemPoolAttrReleaseThreshold."

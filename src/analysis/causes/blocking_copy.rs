@@ -1,6 +1,7 @@
 //! Copies and memsets without Async that hold the host.
 
 use super::prelude::*;
+use crate::analysis::libraries::tags::Situation;
 
 pub static RULE: Rule = Rule {
     summary: "copies without Async hold the host",
@@ -34,11 +35,12 @@ fn holds(case: &Case, hold: &WaitEdge) -> bool {
 
 fn advice(case: &Case, loss: &Loss) -> Advice {
     let fix = match case.culprit_of(loss).map(|call| case.trace.api(call).kind) {
-        Some(CallKind::Copy | CallKind::Memset) => case.words(
-            "Use the Async form, in the stream that uses the data, and wait only before \
+        Some(CallKind::Copy | CallKind::Memset) => {
+            case.trace.tip(Situation::BlockingCopy).unwrap_or(
+                "Use the Async form, in the stream that uses the data, and wait only before \
             the host touches the buffer.",
-            "Pass non_blocking=True, and wait only before the host touches the tensor.",
-        ),
+            )
+        }
         _ => {
             "This Async call blocks all the same, as copies between host buffers or of \
             managed memory do. Copy between pinned and device memory instead."

@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use super::shared_queue::is_issue_order;
+use crate::plumbing::ratio::Ratio;
 
 pub static RULE: Rule = Rule {
     summary: "copies wait behind other copies for the copy engine",
@@ -24,6 +25,11 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
+/// A copy may pass one that is this many times as long. Copies of like size only keep the link busy.
+const MUCH_LONGER: Ratio = Ratio::new(4, 1);
+/// It may also pass a whole backlog of copies that is this many times as long.
+const LONG_BACKLOG: Ratio = Ratio::new(32, 1);
+
 fn holds(case: &Case, hold: &WaitEdge) -> bool {
     hold.edge.kind == Dependency::CopyEngine && !super::shared_queue::holds(case, hold)
 }
@@ -34,7 +40,9 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     for (node, edge) in fix.edges() {
         let (own, holder) = (graph.plan.duration(node), graph.edge(edge).from);
         plan.cut(edge);
-        if graph.plan.duration(holder) >= 4 * own || graph.held(node, edge).duration() >= 32 * own {
+        if MUCH_LONGER.is_reached(graph.plan.duration(holder), own)
+            || LONG_BACKLOG.is_reached(graph.held(node, edge).duration(), own)
+        {
             plan.waive_claim(node);
             plan.shorten(holder, -plan.duration(node));
         }

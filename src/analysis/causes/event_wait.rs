@@ -3,6 +3,8 @@
 use rustc_hash::FxHashSet;
 
 use super::prelude::*;
+use crate::analysis::graph::Edge;
+use crate::analysis::libraries::tags::Situation;
 
 pub static RULE: Rule = Rule {
     summary: "streams wait for each other's events",
@@ -42,17 +44,19 @@ pub static RULE: Rule = Rule {
 fn serves_exchange(case: &Case, call: CallId) -> bool {
     let (trace, graph) = (case.trace, &case.graph);
     let find = || {
+        // By stream: how many more of its operations are collectives than are not.
         let mut lead = vec![0_i64; trace.streams.len()];
         for (id, op) in trace.ops.entries() {
             lead[op.stream.index()] += if case.is_collective(id) { 1 } else { -1 };
         }
-        let exchanges = |stream: Option<StreamId>| stream.is_some_and(|it| lead[it.index()] > 0);
+        let exchanges =
+            |stream: Option<StreamId>| stream.is_some_and(|stream| lead[stream.index()] > 0);
         let mut holds_peer_copy = FxHashSet::default();
         for copy in trace.ops.ids().filter(|&op| is_peer_copy(trace, op)) {
             // Its stream may have been told to wait for several events in a row.
             let ahead = |&node: &NodeId| {
                 let mut edges = graph.edges(node).map(|(_, edge)| edge);
-                let is_gate = |edge: &crate::analysis::graph::Edge| {
+                let is_gate = |edge: &Edge| {
                     edge.kind == Dependency::Stream
                         && matches!(graph.node(edge.from), Node::Gate(_))
                 };
@@ -115,12 +119,9 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
         }
         _ => {}
     }
-    let fix = case.words(
+    let fix = case.trace.tip(Situation::EventWait).unwrap_or(
         "Record the event right after the work that is needed, and drop the waits \
             that protect no data.",
-        "wait_stream() waits for everything in the other stream: record an Event \
-            right after the work that is needed, and drop the waits that protect no \
-            data.",
     );
     Advice::new(fix, "none of these waits is needed, which a trace cannot show")
 }

@@ -1,6 +1,7 @@
 //! The program asks the host to wait.
 
 use super::prelude::*;
+use crate::analysis::libraries::tags::Situation;
 
 pub static RULE: Rule = Rule {
     summary: "the host waits for the GPU before it submits more work",
@@ -47,30 +48,23 @@ pub fn holds(case: &Case, hold: &WaitEdge) -> bool {
 
 fn advice(case: &Case, loss: &Loss) -> Advice {
     let kind = case.culprit_of(loss).map(|call| case.trace.api(call).kind);
-    let awaited =
-        case.graph.binding(loss.node).and_then(|e| case.graph.last_op(case.graph.edge(e).from));
+    let awaited = case
+        .graph
+        .binding(loss.node)
+        .and_then(|edge| case.graph.last_op(case.graph.edge(edge).from));
     let is_copy = awaited.and_then(|op| case.trace.transfer(op)).is_some();
-    let fix = match kind {
-        None if case.trace.origin.framework == Some(Framework::Jax) => {
-            "Leave block_until_ready() and conversions to NumPy out of the loop, or apply them \
-            to the previous step's results."
-        }
-        Some(CallKind::StreamSync) if is_copy && case.is_pytorch() => {
-            "PyTorch waits after every copy that lacks non_blocking=True. Pass that to \
-            .to() or .copy_(), and wait only where the data is used."
-        }
-        Some(CallKind::DeviceSync) => case.words(
-            "Wait once, after the loop, or only for the stream or event whose result is \
-            needed.",
-            "Remove torch.cuda.synchronize() from the loop; time with torch.cuda.Event, \
-            and order streams with wait_stream().",
-        ),
-        _ => case.words(
-            "Submit the next work first, and wait only when its result is needed. \
-            Between streams, use cudaStreamWaitEvent.",
-            "Submit the next work first, and call synchronize() only when the result is \
-            needed. Between streams, use wait_stream().",
-        ),
+    let tip = |situation| case.trace.tip(situation);
+    let specific = match kind {
+        None => tip(Situation::WaitOutsideCuda),
+        Some(CallKind::StreamSync) if is_copy => tip(Situation::WaitAfterCopy),
+        Some(CallKind::DeviceSync) => tip(Situation::DeviceWait).or(Some(
+            "Wait once, after the loop, or only for the stream or event whose result is needed.",
+        )),
+        _ => None,
     };
+    let fix = specific.or(tip(Situation::Wait)).unwrap_or(
+        "Submit the next work first, and wait only when its result is needed. Between streams, \
+        use cudaStreamWaitEvent.",
+    );
     Advice::new(fix, "what follows each wait does not need the results that it waits for")
 }

@@ -30,7 +30,7 @@ pub static RULE: Rule = Rule {
 
 fn stall(case: &Case, stall: &Delay) -> bool {
     case.gate_kind(stall.node) == Some(CallKind::HostFunction)
-        || 2 * case.whole.host_nodes.length_within(stall.interval) > stall.interval.duration()
+        || is_most(case.whole.host_nodes.length_within(stall.interval), stall.interval.duration())
         || may_follow_host_node(case, stall.node)
 }
 

@@ -40,7 +40,7 @@ pub static RULE: Rule = Rule {
 fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
     let mut own = 0;
     case.whole.host.divide(&case.graph, pause, |_, time| own += time);
-    let most = pause.interval.duration() - super::launch_bound::dispatching(case);
+    let most = pause.interval.duration() - case.framework_time();
     Some(own.min(most)).filter(|&own| own > 0)
 }
 
@@ -48,7 +48,7 @@ fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     use CallKind::*;
     let starved = case.whole.host.starved_time(case.trace.calls[slow.call].thread, slow.interval);
-    if 2 * starved > slow.interval.duration() {
+    if is_most(starved, slow.interval.duration()) {
         return Some(slow.excess);
     }
     (matches!(slow.kind, Other | Context | BeginCapture | EndCapture)
@@ -70,7 +70,7 @@ pub fn creates_context(case: &Case, slow: &SlowCall) -> bool {
     let later = trace.calls.entries_in(slow.call.index() + 1..trace.calls.len());
     let mut during = later.take_while(|(_, other)| other.start < call.end);
     let is_shown = during.any(|(id, inner)| {
-        let fills_it = inner.thread == call.thread && 2 * inner.duration() > call.duration();
+        let fills_it = inner.thread == call.thread && is_most(inner.duration(), call.duration());
         fills_it && trace.api(id).kind == Context
     });
     let earlier = (0..slow.call.index()).rev().map(CallId::new);

@@ -1,6 +1,7 @@
 //! Work that starts late on an idle GPU.
 
 use super::prelude::*;
+use crate::plumbing::ratio::Ratio;
 
 pub static RULE: Rule = Rule {
     summary: "submitted work starts late although the GPU is idle",
@@ -28,13 +29,16 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
+/// A GPU with work for less of the delay than this counts as idle.
+const BUSY: Ratio = Ratio::percent(10);
+
 fn stall(case: &Case, stall: &Delay) -> bool {
     let (trace, graph) = (case.trace, &case.graph);
     let is_submitted = |edge| graph.edge(edge).kind == Dependency::Submit;
     let busy = case.whole.gpu_use.load(trace.device_of(stall.op)).length_within(stall.interval);
     trace.ops[stall.op].call.is_some()
         && (graph.binding(stall.node).is_some_and(is_submitted) || is_batched(case))
-        && 10 * busy < stall.interval.duration()
+        && !BUSY.is_reached(busy, stall.interval.duration())
         && !trace.is_blind_during(stall.interval)
 }
 

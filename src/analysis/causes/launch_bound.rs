@@ -1,6 +1,7 @@
 //! The GPU runs kernels faster than the host launches them.
 
 use super::prelude::*;
+use crate::analysis::libraries::tags::Situation;
 
 pub static RULE: Rule = Rule {
     summary: "the GPU finishes kernels faster than the host launches them",
@@ -31,7 +32,7 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
-/// Beyond its usual time.
+/// No ordinary launch takes this much longer than usual.
 const SLOWEST_LAUNCH: Ns = 500 * MICROSECOND;
 
 /// Launches vary, and a graph's takes time for each node. Far beyond that, the cause is unknown.
@@ -39,11 +40,6 @@ fn slow_call(_: &Case, slow: &SlowCall) -> Option<Ns> {
     let is_ordinary = slow.excess < SLOWEST_LAUNCH || slow.kind == CallKind::GraphLaunch;
     let is_wait = slow.kind.is_wait() || slow.kind.is_query();
     (is_ordinary && !is_wait && slow.kind != CallKind::Copy).then(|| slow.interval.duration())
-}
-
-/// The part of a longer pause that a framework needs for each operator in any case.
-pub fn dispatching(case: &Case) -> Ns {
-    case.trace.origin.framework.map_or(0, |_| SHORT_PAUSE)
 }
 
 /// Each run of launches becomes one graph launch. A wait ends a run, so the call after it stays.
@@ -65,7 +61,7 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     for (node, edge) in fix.edges() {
         match graph.edge(edge).kind {
             Dependency::Submit if graph.binding(node) == Some(edge) => {
-                super::dispatch::put_in_graph(case, node, plan)
+                put_in_graph(case, node, plan)
             }
             Dependency::Pause if is_replaced(node) => {
                 plan.reduce_lag(edge, fix.labels.pause(case, edge))
@@ -73,8 +69,8 @@ fn edit(fix: &Fix, plan: &mut Plan) {
             _ => {}
         }
     }
-    super::dispatch::edit(&Fix { cause: Cause::Dispatch, ..*fix }, plan);
-    if dispatching(case) > 0 {
+    close_gaps(&Fix { cause: Cause::Dispatch, ..*fix }, plan);
+    if case.trace.has_framework() {
         let long_pauses = Fix { cause: Cause::HostWork, target: Target::Everywhere, ..*fix };
         let is_covered = |&(node, edge): &(NodeId, _)| {
             is_replaced(node) && fix.covers(node, LossKind::Held(edge))
@@ -87,37 +83,49 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     }
 }
 
+/// Removes the gaps between kernels that were already queued.
+pub fn close_gaps(fix: &Fix, plan: &mut Plan) {
+    let graph = &fix.case.graph;
+    let queued = fix.edges().filter(|&(node, edge)| graph.binding(node) == Some(edge));
+    queued.for_each(|(node, _)| put_in_graph(fix.case, node, plan));
+}
+
+/// A graph's kernels follow each other in no more time than tracing adds to their durations.
+fn put_in_graph(case: &Case, node: NodeId, plan: &mut Plan) {
+    let graph = &case.graph;
+    let is_plain_kernel = |node| {
+        let is_launched =
+            graph.call(node).is_some_and(|call| case.trace.api(call).kind == CallKind::Launch);
+        is_launched && graph.op(node).is_some()
+    };
+    if !is_plain_kernel(node) {
+        return;
+    }
+    for (id, edge) in graph.edges(node) {
+        if edge.kind == Dependency::Stream && is_plain_kernel(edge.from) {
+            plan.limit_lag(id, graph.stall(node));
+            plan.hand_over_at_once(node);
+        }
+    }
+}
+
 pub fn advice(case: &Case, loss: &Loss) -> Advice {
     if let Some(advice) = advise_on_other_calls(case, loss) {
         return advice;
     }
-    let habits = case.whole.habits();
-    let fix = match case.trace.origin.framework {
-        Some(Framework::PyTorch) if habits.launches_graphs => {
-            "Part of the step runs as CUDA graphs already. Bring these launches into them too, \
-            or use a larger batch."
-        }
-        _ if habits.launches_graphs => {
+    let (habits, tip) = (case.whole.habits(), |situation| case.trace.tip(situation));
+    let fix = if habits.launches_graphs {
+        tip(Situation::LaunchesBesideGraphs).unwrap_or(
             "The program launches graphs already. Bring these launches into them too, or fuse \
-            the kernels."
-        }
-        Some(Framework::PyTorch) if habits.is_compiled => {
-            "The model is compiled already. Add CUDA graphs with mode=\"reduce-overhead\", or \
-            use a larger batch."
-        }
-        Some(Framework::PyTorch) => {
-            "Replay the step as a CUDA graph (torch.cuda.graph, or torch.compile with \
-            mode=\"reduce-overhead\"), or use a larger batch."
-        }
-        Some(Framework::Jax) => {
-            "Put more of the step under one jax.jit, with lax.scan for its loops, or use a \
-            larger batch."
-        }
-        Some(Framework::CuPy) => {
-            "Fuse the operations (cupy.fuse, ElementwiseKernel), or capture them in a graph \
-            with Stream.begin_capture()."
-        }
-        None => "Capture the launches in a CUDA graph and replay it, or fuse the kernels.",
+            the kernels.",
+        )
+    } else if habits.is_compiled
+        && let Some(fix) = tip(Situation::CompiledLaunches)
+    {
+        fix
+    } else {
+        tip(Situation::Launches)
+            .unwrap_or("Capture the launches in a CUDA graph and replay it, or fuse the kernels.")
     };
     Advice::new(
         fix,
@@ -150,8 +158,10 @@ fn issues_runs_of_copies(case: &Case) -> bool {
     let (mut mergeable, mut all) = (0, 0);
     let mut latest = vec![None; trace.threads.len()];
     let first = trace.calls.partition_point(|call| call.start < steady.start);
-    for (id, call) in
-        trace.calls.entries_in(first..trace.calls.len()).take_while(|it| it.1.start < steady.end)
+    for (id, call) in trace
+        .calls
+        .entries_in(first..trace.calls.len())
+        .take_while(|(_, call)| call.start < steady.end)
     {
         let Some(op) = graph.submitted(id) else { continue };
         let direction = trace.transfer(op).map(|copy| copy.direction);
@@ -161,20 +171,29 @@ fn issues_runs_of_copies(case: &Case) -> bool {
             mergeable += graph.usual[call.api];
         }
     }
-    2 * mergeable > all
+    is_most(mergeable, all)
 }
 
 /// For a line that launches the same few kernels for one tensor after another.
-pub fn advise_on_loop(is_optimizer: bool) -> Advice {
-    let (summary, fix) = match is_optimizer {
+pub fn advise_on_tensor_loop(trace: &Trace, is_optimizer: bool) -> Advice {
+    let (situation, summary) = match is_optimizer {
         true => (
+            Situation::OptimizerLoop,
             "the optimizer launches kernels for one parameter after another",
-            "Make the optimizer with fused=True, or foreach=True.",
         ),
-        false => (
-            "one line launches small kernels for one tensor after another",
-            "Treat the tensors together: stack them, or use the torch._foreach_ functions.",
-        ),
+        false => {
+            (Situation::TensorLoop, "one line launches small kernels for one tensor after another")
+        }
     };
+    let fix = trace.tip(situation).unwrap_or("Treat the tensors together, in one kernel.");
     Advice::new(fix, "a few launches replace that line's").summarised(summary)
+}
+
+// CALLERS
+pub fn advise_on_loop(is_optimizer: bool) -> Advice {
+    let origin = Origin {
+        framework: Some(crate::analysis::libraries::known::pytorch::FRAMEWORK),
+        ..Origin::default()
+    };
+    advise_on_tensor_loop(&Trace { origin, ..Trace::default() }, is_optimizer)
 }

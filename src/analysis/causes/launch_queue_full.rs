@@ -1,6 +1,7 @@
 //! Launches that wait for room in their stream's queue.
 
 use super::prelude::*;
+use crate::plumbing::ratio::Ratio;
 
 pub static RULE: Rule = Rule {
     summary: "launches block on one full queue while other work could be submitted",
@@ -29,7 +30,8 @@ pub static RULE: Rule = Rule {
 /// Launches into a stream that is far behind can wait until the others are fed, so where a queue
 /// filled they hold nothing up.
 fn edit(fix: &Fix, plan: &mut Plan) {
-    const FAR_BEHIND: i64 = 32;
+    /// An operation that is queued for so many times its own duration has a long queue ahead.
+    const FAR_BEHIND: Ratio = Ratio::new(32, 1);
     let (trace, graph) = (fix.case.trace, &fix.case.graph);
     let mut has_filled = vec![false; trace.streams.len()];
     for (node, edge) in fix.edges() {
@@ -39,8 +41,9 @@ fn edit(fix: &Fix, plan: &mut Plan) {
         }
     }
     for (_, op) in fix.case.scope.ops(trace).filter(|(_, op)| has_filled[op.stream.index()]) {
-        if let Some(call) =
-            op.call.filter(|&c| op.start - trace.calls[c].end > FAR_BEHIND * op.duration())
+        if let Some(call) = op
+            .call
+            .filter(|&call| FAR_BEHIND.is_exceeded(op.start - trace.calls[call].end, op.duration()))
         {
             let node = graph.call_node(call);
             plan.limit_duration(node, 0);
@@ -53,10 +56,13 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     }
 }
 
+/// The largest value that CUDA_SCALE_LAUNCH_QUEUES takes.
+const DEEPEST_QUEUES: f64 = 4.0;
+
 fn advice(case: &Case, loss: &Loss) -> Advice {
     let mut fix =
         "Feed the streams in turn, or give each stream or GPU a thread of its own.".to_owned();
-    if case.settings(loss.node).queue_scale < 4.0 {
+    if case.settings(loss.node).queue_scale < DEEPEST_QUEUES {
         fix += " CUDA_SCALE_LAUNCH_QUEUES=4x helps too.";
     }
     Advice::new(fix, "the work that was submitted late does not depend on the queued work")

@@ -1,6 +1,7 @@
 //! The barrier around work in the legacy default stream.
 
 use super::prelude::*;
+use crate::analysis::libraries::tags::Situation;
 
 pub static RULE: Rule = Rule {
     summary: "work in the legacy default stream makes the other streams wait",
@@ -32,10 +33,6 @@ pub static RULE: Rule = Rule {
 
 fn advice(case: &Case, loss: &Loss) -> Advice {
     let fix = match case.culprit_of(loss).map(|call| case.trace.api(call).kind) {
-        _ if case.is_pytorch() => {
-            "An extension or library uses a blocking stream beside PyTorch's default \
-            one. Give it torch.cuda.current_stream(), or a non-blocking stream."
-        }
         Some(CallKind::Copy | CallKind::Memset) => {
             "Use the Async form with a stream, or create the other streams with \
             cudaStreamNonBlocking."
@@ -45,6 +42,7 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
             cudaStreamNonBlocking."
         }
     };
+    let fix = case.trace.tip(Situation::LegacyStream).unwrap_or(fix);
     Advice::new(fix, "the work on the two sides of the barrier is independent")
 }
 

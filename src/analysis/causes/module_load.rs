@@ -38,11 +38,11 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
         _ if super::host_work::creates_context(case, slow) => None,
         CallKind::Free if starts_library(case, slow) => Some(slow.interval.duration()),
         _ if case.graph.loading_launches.contains(&slow.call) => Some(slow.excess),
-        _ => (2 * recorded > slow.excess && recorded > 0).then_some(slow.excess),
+        _ => (recorded > 0 && is_most(recorded, slow.excess)).then_some(slow.excess),
     }
 }
 
-/// Beyond its usual time, even of many gigabytes.
+/// No free takes this much longer than usual, even of many gigabytes.
 const SLOWEST_FREE: Ns = 200 * MILLISECOND;
 
 /// Libraries start up with `cudaFree(0)`, which loads their modules. No real free takes that long.
@@ -57,8 +57,11 @@ fn starts_library(case: &Case, slow: &SlowCall) -> bool {
 /// Loads inside calls that the profiler left out.
 fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
     Some(case.whole.loading_time(pause.thread, pause.interval))
-        .filter(|time| 2 * time > pause.interval.duration())
+        .filter(|&time| is_most(time, pause.interval.duration()))
 }
+
+/// The version of CUDA from which kernels are loaded lazily by default.
+const LAZY_SINCE: (u32, u32) = (12, 2);
 
 fn advice(case: &Case, loss: &Loss) -> Advice {
     let is_launch =
@@ -67,20 +70,16 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
         case.trace.origin.cuda_version.as_deref().and_then(|version| version.split_once('.'));
     let version =
         version.and_then(|(major, minor)| major.parse::<u32>().ok().zip(minor.parse::<u32>().ok()));
-    let by_default = version.is_some_and(|version| version < (12, 2));
+    let by_default = version.is_some_and(|version| version < LAZY_SINCE);
     let is_eager = case.settings(loss.node).loads_eagerly.unwrap_or(by_default);
-    let fix = match () {
-        _ if case.trace.origin.framework.is_some() => {
-            "Run a warm-up step first, with the same shapes and types. This is paid \
-            once per process: use --range to look at the steady state."
-        }
-        _ if is_launch && !is_eager => {
-            "Launch each kernel once at start-up, or set CUDA_MODULE_LOADING=EAGER."
-        }
-        _ => {
-            "Load the module, or call the library once, at start-up, and ship a binary \
-            for this GPU so that nothing is compiled."
-        }
+    let fix = if case.trace.has_framework() {
+        "Run a warm-up step first, with the same shapes and types. This is paid once per process: \
+        use --range to look at the steady state."
+    } else if is_launch && !is_eager {
+        "Launch each kernel once at start-up, or set CUDA_MODULE_LOADING=EAGER."
+    } else {
+        "Load the module, or call the library once, at start-up, and ship a binary for this GPU so \
+        that nothing is compiled."
     };
     Advice::new(fix, "the loading is done before this part begins")
 }

@@ -22,7 +22,8 @@ pub static RULE: Rule = Rule {
 };
 
 fn pause(case: &Case, &Pause { thread, interval }: &Pause) -> Option<Ns> {
-    let requests = case.whole.rounds.requests.as_ref().filter(|it| it.come_from_outside)?;
+    let requests =
+        case.whole.rounds.requests.as_ref().filter(|requests| requests.come_from_outside)?;
     let is_idle =
         interval.start >= requests.hull.start && requests.at(thread, interval.start).is_none();
     is_idle.then_some(interval.duration())

@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::prelude::*;
-use crate::trace::Op;
+use crate::analysis::graph::{Anchor, Record};
+use crate::analysis::libraries::tags::Situation;
+use crate::plumbing::ratio::Ratio;
 
 pub static RULE: Rule = Rule {
     summary: "uploads and kernels take turns in one stream",
@@ -36,6 +38,12 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
+/// With less copying than this in a round, dealing rounds to streams is not worth the change.
+const MUCH_COPYING: Ratio = Ratio::percent(20);
+/// The buffers that the fix gives to independent rounds, and to rounds that only upload ahead.
+const CHUNK_BUFFERS: usize = 3;
+const UPLOAD_BUFFERS: usize = 2;
+
 /// A prefetch is an upload that takes its turn too, though no fix is replayed for it.
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     [Some(slow.kind), case.gate_kind(slow.node)]
@@ -45,7 +53,7 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
 
 /// A stream's work from one run of uploads to the next.
 #[derive(Clone, Copy)]
-struct Round {
+struct UploadRound {
     upload: OpId,
     first_kernel: Option<OpId>,
     last: OpId,
@@ -54,38 +62,41 @@ struct Round {
     downloads: bool,
 }
 
-impl Round {
+impl UploadRound {
     /// It takes its own input and gives its own output, so it need not follow the round before.
     fn is_chunk(&self) -> bool {
-        self.downloads && 5 * self.copying >= self.total
+        self.downloads && MUCH_COPYING.is_reached(self.copying, self.total)
     }
 }
 
 /// What the whole trace shows, with its ids.
-struct Turns {
+struct UploadRounds {
     /// By stream, in order.
-    rounds: Vec<Vec<Round>>,
+    rounds: Vec<Vec<UploadRound>>,
     /// In a program of one round: the operations that chunks would hide, and for how long.
     hidden_by_chunks: Vec<(OpId, Ns)>,
 }
 
-fn turns<'a>(case: &'a Case) -> &'a Turns {
+fn upload_rounds<'a>(case: &'a Case) -> &'a UploadRounds {
     case.whole.memos.get(Cause::OneStream, || {
-        let rounds = all_rounds(case.whole.trace, case.scope);
+        let rounds = rounds_by_stream(case.whole.trace, case.scope);
         let mut all = rounds.iter().flatten();
-        let only = all.next().filter(|_| all.next().is_none());
-        let hidden = only.map(|round| hidden_by_chunks(case.whole.trace, case.scope, round));
-        Turns { hidden_by_chunks: hidden.unwrap_or_default(), rounds }
+        let hidden_by_chunks = match (all.next(), all.next()) {
+            (Some(only), None) => hidden_by_chunks(case.whole.trace, case.scope, only),
+            _ => Vec::new(),
+        };
+        UploadRounds { rounds, hidden_by_chunks }
     })
 }
 
 /// Calls `visit` with the piece's id of each upload that begins a round, with that round, and with
 /// the earlier rounds of its stream.
-fn rounds(case: &Case, mut visit: impl FnMut(OpId, &Round, &[Round])) {
-    let (trace, all) = (case.trace, &turns(case).rounds);
+fn each_round(case: &Case, mut visit: impl FnMut(OpId, &UploadRound, &[UploadRound])) {
+    let (trace, all) = (case.trace, &upload_rounds(case).rounds);
     for (id, op) in trace.ops.entries().filter(|&(id, _)| trace.transfer(id).is_some()) {
         let rounds = &all[op.stream.index()];
-        if let Ok(at) = rounds.binary_search_by_key(&case.graph.whole_op(id), |it| it.upload) {
+        if let Ok(at) = rounds.binary_search_by_key(&case.graph.whole_op(id), |round| round.upload)
+        {
             visit(id, &rounds[at], &rounds[..at]);
         }
     }
@@ -93,12 +104,12 @@ fn rounds(case: &Case, mut visit: impl FnMut(OpId, &Round, &[Round])) {
 
 /// Those of `hidden_by_chunks` that the piece has.
 fn own_hidden(case: &Case) -> impl Iterator<Item = (OpId, Ns)> {
-    turns(case).hidden_by_chunks.iter().filter_map(|&(op, ns)| Some((case.own_op(op)?, ns)))
+    upload_rounds(case).hidden_by_chunks.iter().filter_map(|&(op, ns)| Some((case.own_op(op)?, ns)))
 }
 
-fn all_rounds(trace: &Trace, scope: &Scope) -> Vec<Vec<Round>> {
+fn rounds_by_stream(trace: &Trace, scope: &Scope) -> Vec<Vec<UploadRound>> {
     const WORTH_HIDING: Ns = 15 * MICROSECOND;
-    let mut streams = vec![Vec::<Round>::new(); trace.streams.len()];
+    let mut streams = vec![Vec::<UploadRound>::new(); trace.streams.len()];
     for (id, op) in scope.ops(trace) {
         let copy =
             trace.transfer(id).filter(|copy| !copy.is_migration && op.duration() >= WORTH_HIDING);
@@ -106,7 +117,7 @@ fn all_rounds(trace: &Trace, scope: &Scope) -> Vec<Vec<Round>> {
             (copy.map(|copy| copy.direction), &mut streams[op.stream.index()]);
         let is_upload = direction == Some(Direction::HostToDevice);
         if is_upload && rounds.last().is_none_or(|round| round.first_kernel.is_some()) {
-            rounds.push(Round {
+            rounds.push(UploadRound {
                 upload: id,
                 first_kernel: None,
                 last: id,
@@ -127,10 +138,12 @@ fn all_rounds(trace: &Trace, scope: &Scope) -> Vec<Vec<Round>> {
 }
 
 /// The round's longest stage stays; of the other two, only the first or last chunk's share is left.
-fn hidden_by_chunks(trace: &Trace, scope: &Scope, round: &Round) -> Vec<(OpId, Ns)> {
+fn hidden_by_chunks(trace: &Trace, scope: &Scope, round: &UploadRound) -> Vec<(OpId, Ns)> {
     const CHUNKS: Ns = 8;
     /// Smaller chunks cost more in calls than they gain.
     const SHORTEST_CHUNK: Ns = 50 * MICROSECOND;
+    /// Each chunk has an upload and a download.
+    const LEAST_COPYING: Ns = 2 * CHUNKS * SHORTEST_CHUNK;
     if !round.is_chunk() || round.first_kernel.is_none() {
         return Vec::new();
     }
@@ -148,21 +161,24 @@ fn hidden_by_chunks(trace: &Trace, scope: &Scope, round: &Round) -> Vec<(OpId, N
     // Pageable copies overlap nothing, and many kernels are unlikely to work part by part.
     let is_one_pass = ops.len() <= CHUNKS as usize && ops.is_sorted_by_key(|&(id, _)| stage(id));
     if !is_one_pass
-        || round.copying < 2 * CHUNKS * SHORTEST_CHUNK
+        || round.copying < LEAST_COPYING
         || ops.iter().any(|&(id, _)| trace.work(id).is_pageable())
     {
         return Vec::new();
     }
-    let longest = (0..3).max_by_key(|&it| stages[it]);
+    let longest = (0..3).max_by_key(|&stage| stages[stage]);
     let hidden = ops.into_iter().filter(|&(id, _)| Some(stage(id)) != longest);
     hidden.map(|(id, op)| (id, op.duration() - op.duration() / CHUNKS)).collect()
 }
 
-/// Not longer, but in the way: the time of the uploads that could run beside kernels.
+/// The uploads that could run beside kernels. They take no longer than they should, but all of their
+/// time can be hidden.
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
     let mut uploads = Vec::from_iter(own_hidden(case));
-    rounds(case, |upload, _, earlier| {
-        uploads.extend(earlier.last().map(|_| (upload, case.trace.ops[upload].duration())));
+    each_round(case, |upload, _, earlier| {
+        if !earlier.is_empty() {
+            uploads.push((upload, case.trace.ops[upload].duration()));
+        }
     });
     uploads
 }
@@ -175,11 +191,9 @@ fn edit(fix: &Fix, plan: &mut Plan) {
             plan.shorten(graph.op_node(op), hidden);
         }
     }
-    let node = |op: OpId| graph.node_of(crate::analysis::graph::Record::Op(op));
-    let after = |round: &Round, offset| {
-        Some(crate::analysis::graph::Anchor { node: node(round.last)?, offset })
-    };
-    rounds(fix.case, |upload, round, earlier| {
+    let node = |op: OpId| graph.node_of(Record::Op(op));
+    let after = |round: &UploadRound, offset| Some(Anchor { node: node(round.last)?, offset });
+    each_round(fix.case, |upload, round, earlier| {
         let upload = graph.op_node(upload);
         let mut order = graph.edges(upload).filter(|(_, edge)| edge.kind == Dependency::Stream);
         let (Some(previous), Some((edge, _))) = (earlier.last(), order.next()) else { return };
@@ -189,12 +203,15 @@ fn edit(fix: &Fix, plan: &mut Plan) {
         let latency = plan.lag(edge).unwrap_or(0);
         plan.cut(edge);
         let is_chunk = round.is_chunk() && previous.is_chunk();
-        let freed = earlier.iter().rev().nth(if is_chunk { 2 } else { 1 });
-        if let Some(freed) = freed.and_then(|it| after(it, latency)) {
+        let buffers = if is_chunk { CHUNK_BUFFERS } else { UPLOAD_BUFFERS };
+        let freed = earlier.iter().rev().nth(buffers - 1);
+        if let Some(freed) = freed.and_then(|round| after(round, latency)) {
             plan.connect(upload, freed);
         }
-        let kernel = round.first_kernel.filter(|_| !is_chunk).and_then(node);
-        if let Some((kernel, previous)) = kernel.zip(after(previous, Machine::BETWEEN_KERNELS)) {
+        if !is_chunk
+            && let Some(kernel) = round.first_kernel.and_then(node)
+            && let Some(previous) = after(previous, Machine::BETWEEN_KERNELS)
+        {
             plan.connect(kernel, previous);
         }
     });
@@ -220,9 +237,9 @@ fn leave_background(fix: &Fix, plan: &mut Plan) {
                 {
                     let offset = plan.lag(edge).unwrap_or(0);
                     plan.cut(edge);
-                    last[call.thread.index()].inspect(|&own| {
-                        plan.connect(node, crate::analysis::graph::Anchor { node: own, offset })
-                    });
+                    if let Some(own) = last[call.thread.index()] {
+                        plan.connect(node, Anchor { node: own, offset });
+                    }
                 }
             }
         }
@@ -236,22 +253,21 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
         return Advice::new(fix, "requests need nothing of that thread's work")
             .summarised("requests wait behind another thread's work in their stream");
     }
-    if !turns(case).hidden_by_chunks.is_empty() {
+    if !upload_rounds(case).hidden_by_chunks.is_empty() {
         let fix = "Cut the data into about eight chunks, and give each its own stream for its \
             cudaMemcpyAsync up, its kernel and its cudaMemcpyAsync down.";
         return Advice::new(fix, "each part of the output needs only its own part of the input")
             .summarised("the upload, the kernel and the download run one after the other");
     }
-    let streams = case.trace.streams.ids().filter(|id| !turns(case).rounds[id.index()].is_empty());
+    let streams =
+        case.trace.streams.ids().filter(|id| !upload_rounds(case).rounds[id.index()].is_empty());
     let streams = Vec::from_iter(streams);
     let contexts =
         BTreeSet::from_iter(streams.iter().map(|&stream| case.trace.streams[stream].context));
     let more = "Each stream still alternates between uploads and kernels. Use more streams and buffers, up to three for each one now.";
-    let fix = case.words(
+    let fix = case.trace.tip(Situation::OneStream).unwrap_or(
         "Deal the chunks to three streams with a buffer each, or upload the next \
             input in a stream of its own.",
-        "Upload the next batch in a torch.cuda.Stream() of its own while this one \
-            is computed, and join them with wait_stream().",
     );
     Advice::new(
         if streams.len() > contexts.len() { more } else { fix },

@@ -1,6 +1,7 @@
 //! Contexts that take turns on one GPU.
 
 use super::prelude::*;
+use crate::plumbing::ratio::Ratio;
 
 pub static RULE: Rule = Rule {
     summary: "several contexts take turns on the GPU",
@@ -25,6 +26,15 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
+/// Other contexts' work explains a stall if it fills this much of it.
+const MOST_OF_STALL: Ratio = Ratio::percent(60);
+/// A kernel that was switched out loses at least this much of the time that it shared.
+const LEAST_LOST: Ratio = Ratio::percent(25);
+/// A kernel that shares this much time was surely switched out.
+const MANY_SWITCHES: Ns = 20 * Machine::CONTEXT_SWITCH;
+/// To the other context, and back.
+const THERE_AND_BACK: Ns = 2 * Machine::CONTEXT_SWITCH;
+
 /// How long the device's other contexts had work running.
 fn elsewhere(case: &Case, op: OpId, interval: Interval) -> Ns {
     let (trace, own) = (case.trace, case.trace.streams[case.trace.ops[op].stream].context);
@@ -40,7 +50,7 @@ fn stall(case: &Case, stall: &Delay) -> bool {
     let Interval { start, end } = stall.interval;
     let taken = elsewhere(case, stall.op, Interval::new(start - Machine::CONTEXT_SWITCH, end));
     taken > 0
-        && (10 * taken >= 6 * (end - start) || taken + 2 * Machine::CONTEXT_SWITCH >= end - start)
+        && (MOST_OF_STALL.is_reached(taken, end - start) || taken + THERE_AND_BACK >= end - start)
 }
 
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
@@ -55,7 +65,9 @@ fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
     for (id, op) in case.scope.ops(trace).filter(|&(id, _)| is_kernel(case, id)) {
         let overlap = elsewhere(case, id, op.interval());
         alone[op.work.index()].push(op.duration());
-        shared.extend((overlap > Machine::CONTEXT_SWITCH).then_some((id, overlap)));
+        if overlap > Machine::CONTEXT_SWITCH {
+            shared.push((id, overlap));
+        }
     }
     alone.iter_mut().for_each(|durations| durations.sort_unstable());
     let takes_turns = graph.stalls.iter().any(|(&node, &length)| {
@@ -65,14 +77,15 @@ fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
     });
     let excess = |(id, overlap): (OpId, Ns)| {
         let (own, twins) = (trace.ops[id].duration(), &alone[trace.ops[id].work.index()]);
+        // Many of its twins may be stretched too, so the lower quartile stands for the usual time.
         match own - twins[twins.len() / 4] {
-            excess if excess > Machine::CONTEXT_SWITCH && excess > overlap / 4 => {
+            excess
+                if excess > Machine::CONTEXT_SWITCH && LEAST_LOST.is_exceeded(excess, overlap) =>
+            {
                 Some((id, excess.min(overlap + Machine::CONTEXT_SWITCH)))
             }
             // All its twins are stretched too. It had about half of the shared time.
-            _ => {
-                (takes_turns && overlap > 20 * Machine::CONTEXT_SWITCH).then_some((id, overlap / 2))
-            }
+            _ => (takes_turns && overlap > MANY_SWITCHES).then_some((id, overlap / 2)),
         }
     };
     shared.into_iter().filter_map(excess).collect()

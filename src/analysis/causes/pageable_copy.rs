@@ -1,8 +1,8 @@
 //! Copies from or to memory that is not pinned.
 
-use rustc_hash::FxHashSet;
-
 use super::prelude::*;
+use crate::analysis::libraries::tags::Situation;
+use crate::plumbing::units;
 
 pub static RULE: Rule = Rule {
     summary: "copies block and crawl because host memory is not pinned",
@@ -10,7 +10,7 @@ pub static RULE: Rule = Rule {
     slow_call: Some(slow_call),
     // The driver stages one copy at a time, whichever threads make them.
     stall: Some(|case, stall| case.trace.work(stall.op).is_pageable()),
-    yields,
+    yields: super::small_readback::is_awaited_at_once,
     stretched: Some(stretched),
     edit: Some(edit),
     advice,
@@ -39,6 +39,7 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
+/// A program seldom needs this much on the host, and what it then does with it is slow too.
 const OVERSIZE: u64 = 16 << 20;
 
 fn holds(case: &Case, hold: &WaitEdge) -> bool {
@@ -50,47 +51,18 @@ fn holds(case: &Case, hold: &WaitEdge) -> bool {
         let is_next = |copy: OpId| {
             before.and_then(|(_, e)| case.graph.call(e.from)) == case.trace.ops[copy].call
         };
-        case.trace.origin.framework.is_some()
+        case.trace.has_framework()
             && hold.kind == Some(CallKind::StreamSync)
             && copy.is_some_and(is_next)
     };
     hold.edge.kind == Dependency::HostWait && (case.copies_pageable(call) || is_its_wait())
 }
 
-/// Whether the call copies a few bytes that the program waits for at once, or is that wait.
-pub fn yields(case: &Case, call: CallId) -> bool {
-    let (trace, graph) = (case.trace, &case.graph);
-    let find = || {
-        let (mut found, mut latest) = (FxHashSet::default(), vec![None; trace.threads.len()]);
-        for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
-            let (kind, before) = (trace.api(id).kind, latest[call.thread.index()].take());
-            if let Some(copy) = before.filter(|_| kind.is_wait()) {
-                found.extend([copy, id]);
-            }
-            let Some(work) = graph.submitted(id).map(|op| trace.work(op)) else { continue };
-            let is_readback = super::small_readback::is_small_readback(work);
-            let is_staged = matches!(work, Work::Copy(copy) if copy.direction == Direction::HostToDevice
-                && copy.bytes.is_some_and(|bytes| bytes <= Machine::STAGED_AT_ONCE));
-            match kind {
-                _ if !work.is_pageable() => {}
-                CallKind::Copy if is_readback => _ = found.insert(id),
-                CallKind::CopyAsync if is_readback || is_staged => {
-                    latest[call.thread.index()] = Some(id)
-                }
-                _ => {}
-            }
-        }
-        found
-    };
-    case.memos.get(Cause::PageableCopy, find).contains(&call)
-}
-
 /// Staging, before an upload and after a download. A call that takes longer than staging its bytes
 /// can is slow for another reason, which pinning does not remove.
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
-    let is_profiler =
-        2 * case.whole.profiler_time(Some(case.trace.calls[slow.call].thread), slow.interval)
-            > slow.excess;
+    let thread = case.trace.calls[slow.call].thread;
+    let is_profiler = is_most(case.whole.profiler_time(Some(thread), slow.interval), slow.excess);
     let bytes = case.graph.submitted(slow.call).and_then(|op| case.trace.work(op).bytes());
     let is_staging = bytes.is_none_or(|bytes| slow.excess <= Machine::longest_staging(bytes));
 
@@ -135,18 +107,15 @@ fn pins_batches(case: &Case) -> bool {
         .any(|work| matches!(work, Work::Copy(copy) if copy.from == Memory::Pinned))
 }
 
-/// A program seldom needs this much on the host, and what it then does with it is slow too.
 fn reduce_first(case: &Case, loss: &Loss, bytes: u64) -> String {
     let stack = case.stack_of(loss.node, loss.kind);
-    let how = match stack.is_some_and(|it| case.whole.host.readings[it].signs.has(Sign::Evaluation))
-    {
-        true => "the Trainer's preprocess_logits_for_metrics",
-        false => "argmax, top-k, a sum",
-    };
+    let signs = case.whole.host.signs(stack);
+    let tip = case.trace.tip_inside(Situation::LargeDownload, |sign: Sign| signs.has(sign));
+    let how = tip.map_or("argmax, top-k, a sum", |tip| tip.fix);
     format!(
         "One download is {}. If the host needs only a summary of it, make that on the GPU \
         ({how}): that gains more than the estimate. Otherwise:",
-        crate::plumbing::units::bytes(bytes)
+        units::bytes(bytes)
     )
 }
 
@@ -162,37 +131,21 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
         .and_then(|op| case.trace.transfer(op))
         .map_or(Direction::HostToDevice, |copy| copy.direction);
     let is_async = case.culprit_of(loss).is_some_and(|call| trace.api(call).kind != CallKind::Copy);
-    let fix = match (trace.origin.framework, direction) {
-        (Some(Framework::PyTorch), Direction::DeviceToHost) => {
-            "Copy into a tensor made with pin_memory=True, using copy_(x, \
-            non_blocking=True) in place of .cpu(), and wait only before you read it."
-        }
-        (Some(Framework::PyTorch), _) if case.whole.habits().has_loader && !pins_batches(case) => {
-            "Give the DataLoader pin_memory=True, and move its batches with .to(device, \
-            non_blocking=True). Make constants on the GPU, once."
-        }
-        (Some(Framework::PyTorch), _) => {
-            "Pin the tensor (.pin_memory() once, or a pinned buffer that is reused) and \
-            move it with .to(device, non_blocking=True). Make constants on the GPU, \
-            once."
-        }
-        (Some(Framework::CuPy), _) => {
-            "Keep host arrays in pinned memory (cupyx.empty_pinned), and copy with \
-            .set() and .get(out=…, blocking=False)."
-        }
-        _ if is_async => {
-            "Allocate the host buffer once with cudaMallocHost, or pin it with \
-            cudaHostRegister."
-        }
-        _ => {
-            "Allocate the host buffer once with cudaMallocHost, or pin it with \
-            cudaHostRegister, and copy with cudaMemcpyAsync in the stream that uses \
-            the data."
-        }
+    let batches = trace.tip(Situation::PageableBatches);
+    let tip = match direction {
+        Direction::DeviceToHost => trace.tip(Situation::PageableDownload),
+        _ if batches.is_some() && case.whole.habits().has_loader && !pins_batches(case) => batches,
+        _ => trace.tip(Situation::PageableUpload),
     };
+    let fix = tip.unwrap_or(if is_async {
+        "Allocate the host buffer once with cudaMallocHost, or pin it with cudaHostRegister."
+    } else {
+        "Allocate the host buffer once with cudaMallocHost, or pin it with cudaHostRegister, and \
+        copy with cudaMemcpyAsync in the stream that uses the data."
+    });
     let rate = op.map(|op| case.machine().pinned_rate(trace.device_of(op), direction));
     let rate = rate.map(|(rate, source)| {
-        format!("pinned copies run at {} ({source}) and ", crate::plumbing::units::rate(rate))
+        format!("pinned copies run at {} ({source}) and ", units::rate(rate))
     });
     let bytes = op.and_then(|op| trace.work(op).bytes()).unwrap_or(0);
     let fix = match direction == Direction::DeviceToHost && bytes >= OVERSIZE {

@@ -23,7 +23,7 @@ pub static RULE: Rule = Rule {
 };
 
 fn covered(case: &Case, thread: Option<ThreadId>, interval: Interval, of: Ns) -> Option<Ns> {
-    Some(case.whole.profiler_time(thread, interval)).filter(|&time| time > 0 && 2 * time > of)
+    Some(case.whole.profiler_time(thread, interval)).filter(|&time| time > 0 && is_most(time, of))
 }
 
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {

@@ -35,8 +35,8 @@ fn holds(_: &Case, hold: &WaitEdge) -> bool {
 fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
     let has_drained =
         case.graph.edges(slow.node).any(|(_, edge)| edge.kind == Dependency::Reconfigure);
-    let is_loading = 2 * case.whole.loading_time(case.trace.calls[slow.call].thread, slow.interval)
-        > slow.excess;
+    let loading = case.whole.loading_time(case.trace.calls[slow.call].thread, slow.interval);
+    let is_loading = is_most(loading, slow.excess);
     (has_drained || (slow.kind == CallKind::Configure && !is_loading)).then_some(slow.excess)
 }
 

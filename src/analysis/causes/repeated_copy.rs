@@ -6,6 +6,9 @@
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::prelude::*;
+use crate::analysis::graph::{Anchor, NEARBY};
+use crate::analysis::libraries::tags::Situation;
+use crate::plumbing::units;
 
 pub static RULE: Rule = Rule {
     summary: "bytes that the GPU has had already are uploaded again",
@@ -42,10 +45,11 @@ const TINY: u64 = 4 << 10;
 const REWORKED_BYTES_PER_NS: u64 = 16;
 
 /// The uploads that need not have been made. The ids are the whole trace's.
-pub type Repeats = FxHashMap<OpId, Evidence>;
+type Repeats = FxHashMap<OpId, Repeat>;
 
+/// How an upload is known to be one.
 #[derive(Clone, Copy)]
-pub enum Evidence {
+enum Repeat {
     /// An earlier upload had the same hash.
     Hashed,
     /// It has no hash, but this many uploads like it have the same one.
@@ -59,7 +63,9 @@ fn repeats<'a>(case: &'a Case) -> &'a Repeats {
         let uploads = uploads(&case.whole);
         let mut repeats = equal_uploads(&uploads);
         repeats.extend(
-            uploads.iter().filter_map(|it| Some((it.op, Evidence::RoundTrip(it.returns?)))),
+            uploads
+                .iter()
+                .filter_map(|upload| Some((upload.op, Repeat::RoundTrip(upload.returns?)))),
         );
         repeats
     })
@@ -67,19 +73,19 @@ fn repeats<'a>(case: &'a Case) -> &'a Repeats {
 
 /// Whether the loss lacks two equal hashes of its own.
 pub fn is_inferred(case: &Case, loss: &Loss) -> bool {
-    loss.cause == Cause::RepeatedCopy && !matches!(evidence(case, loss), Some(Evidence::Hashed))
+    loss.cause == Cause::RepeatedCopy && !matches!(evidence(case, loss), Some(Repeat::Hashed))
 }
 
-fn evidence(case: &Case, loss: &Loss) -> Option<Evidence> {
+fn evidence(case: &Case, loss: &Loss) -> Option<Repeat> {
     repeats(case).get(&case.graph.whole_op(case.graph.op(loss.node)?)).copied()
 }
 
 /// The context, the size, and the file and line of the user's code.
-type Line = (ContextId, u64, Option<(Option<TextId>, Option<u32>)>);
+type UploadKey = (ContextId, u64, Option<(Option<TextId>, Option<u32>)>);
 
 struct Upload {
     op: OpId,
-    line: Line,
+    key: UploadKey,
     source: u64,
     content: Option<u64>,
     /// How many launches its process had made.
@@ -116,23 +122,21 @@ fn uploads(whole: &Background) -> Vec<Upload> {
                 }
                 let download = downloads.remove(&(process, host));
                 // The hash was taken as the call began, which may be before the bytes arrived.
-                let is_filled = download.is_none_or(|it| trace.ops[it.op].end <= call.start);
+                let is_filled =
+                    download.is_none_or(|download| trace.ops[download.op].end <= call.start);
                 let frame = call.stack.and_then(|stack| trace.stacks[stack].user_frame());
                 let context = trace.streams[trace.ops[op].stream].context;
+                let content = if is_filled { trace.arguments_of(id).content } else { None };
+                let undone = download.filter(|&download| {
+                    download.changes == changes && comes_straight_back(whole, download, id, op)
+                });
                 uploads.push(Upload {
                     op,
-                    line: (context, bytes, frame.map(|frame| (frame.file, frame.line))),
+                    key: (context, bytes, frame.map(|frame| (frame.file, frame.line))),
                     source: host,
-                    content: call
-                        .arguments
-                        .and_then(|it| trace.arguments[it].content)
-                        .filter(|_| is_filled),
+                    content,
                     launches: *launches,
-                    returns: download
-                        .filter(|it| {
-                            it.changes == changes && comes_straight_back(whole, *it, id, op)
-                        })
-                        .map(|it| it.op),
+                    returns: undone.map(|download| download.op),
                 });
             }
             _ => {}
@@ -168,7 +172,7 @@ fn comes_straight_back(whole: &Background, download: Download, call: CallId, upl
         && call.index() - download.call.index() <= MOST_CALLS_BETWEEN;
     let host_time = || {
         let calls = (*trace.calls)[download.call.index()..=call.index()].iter();
-        let calls = calls.filter(|it| it.thread == thread && !it.is_nested);
+        let calls = calls.filter(|call| call.thread == thread && !call.is_nested);
         let pauses = calls.clone().zip(calls.skip(1));
         pauses
             .map(|(before, after)| {
@@ -182,37 +186,39 @@ fn comes_straight_back(whole: &Background, download: Download, call: CallId, upl
 
 /// What the hashes of a group of uploads say.
 #[derive(Default)]
-struct Group {
-    hashes: usize,
+struct Hashes {
+    count: usize,
     contents: FxHashSet<u64>,
 }
 
-impl Group {
+impl Hashes {
     fn add(&mut self, content: u64) {
-        self.hashes += 1;
+        self.count += 1;
         self.contents.insert(content);
     }
 }
 
 fn equal_uploads(uploads: &[Upload]) -> Repeats {
     // A line may serve several buffers, and a staging buffer several lines.
-    let keys = |upload: &Upload| [(upload.line, Some(upload.source)), (upload.line, None)];
-    let mut groups = FxHashMap::<_, Group>::default();
-    for (upload, content) in uploads.iter().filter_map(|it| Some((it, it.content?))) {
+    let keys = |upload: &Upload| [(upload.key, Some(upload.source)), (upload.key, None)];
+    let mut groups = FxHashMap::<_, Hashes>::default();
+    for (upload, content) in uploads.iter().filter_map(|upload| Some((upload, upload.content?))) {
         keys(upload).into_iter().for_each(|key| groups.entry(key).or_default().add(content));
     }
     let mut first_uses = FxHashMap::default();
     let judge = |upload: &Upload| {
         let (content, evidence) = match upload.content {
-            Some(content) => (content, Evidence::Hashed),
+            Some(content) => (content, Repeat::Hashed),
             None => {
                 let mut known = keys(upload).into_iter().filter_map(|key| groups.get(&key));
-                let group = known.find(|it| it.hashes > 1).filter(|it| it.contents.len() == 1)?;
-                (*group.contents.iter().next()?, Evidence::LikeHashed(group.hashes))
+                let group = known
+                    .find(|group| group.count > 1)
+                    .filter(|group| group.contents.len() == 1)?;
+                (*group.contents.iter().next()?, Repeat::LikeHashed(group.count))
             }
         };
         // Equal bytes with no launch between them fill different buffers.
-        let first = *first_uses.entry((upload.line.0, content)).or_insert(upload.launches);
+        let first = *first_uses.entry((upload.key.0, content)).or_insert(upload.launches);
         (first < upload.launches).then_some((upload.op, evidence))
     };
     uploads.iter().filter_map(judge).collect()
@@ -220,8 +226,13 @@ fn equal_uploads(uploads: &[Upload]) -> Repeats {
 
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
     let repeats = repeats(case);
-    let ops = case.scope.ops(case.trace).take_while(|_| !repeats.is_empty());
-    let chosen = ops.filter(|&(id, _)| repeats.contains_key(&case.graph.whole_op(id)));
+    if repeats.is_empty() {
+        return Vec::new();
+    }
+    let chosen = case
+        .scope
+        .ops(case.trace)
+        .filter(|&(id, _)| repeats.contains_key(&case.graph.whole_op(id)));
     chosen.map(|(id, op)| (id, op.duration())).collect()
 }
 
@@ -230,15 +241,12 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     for node in fix.costly_nodes() {
         let Some(upload) = graph.op(node) else { continue };
         remove(fix.case, upload, plan);
-        if let Some(&Evidence::RoundTrip(download)) = repeats(fix.case).get(&graph.whole_op(upload))
+        if let Some(&Repeat::RoundTrip(download)) = repeats(fix.case).get(&graph.whole_op(upload))
             && let Some(download) = fix.case.own_op(download)
         {
             remove(fix.case, download, plan);
             // The host no longer stands between the data's producer and its consumer.
-            plan.connect(
-                node,
-                crate::analysis::graph::Anchor { node: graph.op_node(download), offset: 0 },
-            );
+            plan.connect(node, Anchor { node: graph.op_node(download), offset: 0 });
         }
     }
 }
@@ -264,9 +272,8 @@ fn remove(case: &Case, op: OpId, plan: &mut Plan) {
 
 fn its_wait(case: &Case, copy: CallId, op: OpId) -> Option<CallId> {
     let (calls, graph) = (&case.trace.calls, &case.graph);
-    let mut later =
-        (copy.index() + 1..calls.len()).take(crate::analysis::graph::NEARBY).map(CallId::new);
-    let next = later.find(|&it| calls[it].thread == calls[copy].thread && !calls[it].is_nested)?;
+    let mut later = (copy.index() + 1..calls.len()).take(NEARBY).map(CallId::new);
+    let next = later.find(|&id| calls[id].thread == calls[copy].thread && !calls[id].is_nested)?;
     let awaits_it = graph
         .edges(graph.call_node(next))
         .any(|(_, edge)| edge.kind == Dependency::HostWait && graph.last_op(edge.from) == Some(op));
@@ -276,31 +283,26 @@ fn its_wait(case: &Case, copy: CallId, op: OpId) -> Option<CallId> {
 
 fn advice(case: &Case, loss: &Loss) -> Advice {
     let copy = case.graph.op(loss.node).and_then(|op| case.trace.transfer(op));
-    let size = crate::plumbing::units::bytes(copy.and_then(|copy| copy.bytes).unwrap_or(0));
-    let (evidence, framework) = (evidence(case, loss), case.trace.origin.framework);
-    if let Some(Evidence::RoundTrip(_)) = evidence {
-        let how = match framework {
-            Some(Framework::PyTorch) => "pass the tensor on, without .cpu() or .numpy()",
-            Some(Framework::CuPy) => "pass the CuPy array on, without .get() or asnumpy()",
-            Some(Framework::Jax) => "pass the JAX array on, without np.asarray() or device_get()",
-            None => "pass device memory from kernel to kernel, and download only the final result",
-        };
+    let size = units::bytes(copy.and_then(|copy| copy.bytes).unwrap_or(0));
+    let evidence = evidence(case, loss);
+    if let Some(Repeat::RoundTrip(_)) = evidence {
+        let how = case.trace.tip(Situation::RoundTrip).unwrap_or(
+            "pass device memory from kernel to kernel, and download only the final result",
+        );
         return Advice::new(
             format!("{size} go to the host and straight back. Keep them on the GPU: {how}."),
             "the host neither reads nor changes the data on its way, as its timing suggests",
         );
     }
-    let how = match framework {
-        Some(Framework::PyTorch) => "move the tensor before the loop, or use register_buffer()",
-        Some(Framework::CuPy) => "call cupy.asarray() before the loop",
-        Some(Framework::Jax) => "call jax.device_put() before the loop",
-        None => "keep the device buffer, and reset it on the GPU if kernels overwrite it",
-    };
+    let how = case
+        .trace
+        .tip(Situation::RepeatedUpload)
+        .unwrap_or("keep the device buffer, and reset it on the GPU if kernels overwrite it");
     let room = "the GPU has room to keep them";
     Advice::new(
         format!("The same {size} are uploaded again and again. Upload them once: {how}."),
         match evidence {
-            Some(Evidence::LikeHashed(hashes)) => {
+            Some(Repeat::LikeHashed(hashes)) => {
                 format!("all these uploads are equal, as the {hashes} hashed ones are, and {room}")
             }
             _ => room.to_owned(),

@@ -48,8 +48,10 @@ pub fn holds(case: &Case, hold: &WaitEdge) -> bool {
 fn stall(case: &Case, stall: &Delay) -> bool {
     let context = case.trace.streams[case.trace.ops[stall.op].stream].context;
     case.graph.oversubscribed[context]
-        && 2 * case.whole.gpu_use.activity(context).length_within(stall.interval)
-            > stall.interval.duration()
+        && is_most(
+            case.whole.gpu_use.activity(context).length_within(stall.interval),
+            stall.interval.duration(),
+        )
 }
 
 fn advice(case: &Case, loss: &Loss) -> Advice {

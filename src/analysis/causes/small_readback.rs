@@ -1,6 +1,9 @@
 //! The host waits for a few bytes from the GPU.
 
+use rustc_hash::FxHashSet;
+
 use super::prelude::*;
+use crate::analysis::libraries::tags::Situation;
 
 pub static RULE: Rule = Rule {
     summary: "the host waits for a few bytes from the GPU before it submits more work",
@@ -31,6 +34,7 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
+/// Up to this size a copy costs its wait, and not its bytes.
 const LARGEST: u64 = 4 << 10;
 
 pub fn is_small_readback(work: &Work) -> bool {
@@ -39,10 +43,40 @@ pub fn is_small_readback(work: &Work) -> bool {
         && copy.bytes.is_some_and(|bytes| bytes <= LARGEST))
 }
 
+/// Whether the call copies a few bytes that the program waits for at once, or is that wait.
+pub fn is_awaited_at_once(case: &Case, call: CallId) -> bool {
+    let (trace, graph) = (case.trace, &case.graph);
+    let find = || {
+        let (mut found, mut latest) = (FxHashSet::default(), vec![None; trace.threads.len()]);
+        for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
+            let (kind, before) = (trace.api(id).kind, latest[call.thread.index()].take());
+            if kind.is_wait()
+                && let Some(copy) = before
+            {
+                found.extend([copy, id]);
+            }
+            let Some(work) = graph.submitted(id).map(|op| trace.work(op)) else { continue };
+            let is_readback = is_small_readback(work);
+            let is_staged = matches!(work, Work::Copy(copy) if copy.direction == Direction::HostToDevice
+                && copy.bytes.is_some_and(|bytes| bytes <= Machine::STAGED_AT_ONCE));
+            match kind {
+                _ if !work.is_pageable() => {}
+                CallKind::Copy if is_readback => _ = found.insert(id),
+                CallKind::CopyAsync if is_readback || is_staged => {
+                    latest[call.thread.index()] = Some(id)
+                }
+                _ => {}
+            }
+        }
+        found
+    };
+    case.memos.get(Cause::SmallReadback, find).contains(&call)
+}
+
 fn holds(case: &Case, hold: &WaitEdge) -> bool {
     let blocks = |call| {
         hold.kind == Some(CallKind::Copy)
-            || super::pageable_copy::yields(case, call) && case.copies_pageable(call)
+            || is_awaited_at_once(case, call) && case.copies_pageable(call)
     };
     let is_copy = hold.edge.kind == Dependency::HostWait && hold.call.is_some_and(blocks);
     let is_wait =
@@ -60,7 +94,9 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     let mut removed = vec![false; fix.case.trace.ops.len()];
     for (node, edge) in fix.edges() {
         remove_operator(fix.case, node, plan);
-        graph.last_op(graph.edge(edge).from).inspect(|copy| removed[copy.index()] = true);
+        if let Some(copy) = graph.last_op(graph.edge(edge).from) {
+            removed[copy.index()] = true;
+        }
     }
     fix.remove_waits(plan);
     for (id, op) in fix.case.trace.ops.entries() {
@@ -86,24 +122,18 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     }
 }
 
-/// The framework's own way to a call goes with the call.
+/// Without the call, the framework spends no time on its operator either.
 fn remove_operator(case: &Case, call: NodeId, plan: &mut Plan) {
     for (id, _) in case.graph.edges(call).filter(|(_, edge)| edge.kind == Dependency::Pause) {
         let pause = plan.lag(id).unwrap_or(0).max(0);
-        plan.reduce_lag(id, pause.min(super::launch_bound::dispatching(case)));
+        plan.reduce_lag(id, pause.min(case.framework_time()));
     }
 }
 
 fn advice(case: &Case, _: &Loss) -> Advice {
-    let arrays = "Drop the float(), print or `if array` from the loop: keep the values as device \
-        arrays, and read them every so many steps or a step late.";
-    let is_arrays = matches!(case.trace.origin.framework, Some(Framework::Jax | Framework::CuPy));
-    let fix = case.words(
+    let fix = case.trace.tip(Situation::Readback).unwrap_or(
         "Keep the value on the GPU, or collect the values there and read them after \
             the loop.",
-        "Drop the .item(), print or `if tensor` from the loop: accumulate on the \
-            GPU (total += loss.detach()) and read it every so many steps. Boolean \
-            masks and nonzero() read a count back too.",
     );
-    Advice::new(if is_arrays { arrays } else { fix }, "the host does not need each value at once")
+    Advice::new(fix, "the host does not need each value at once")
 }

@@ -27,20 +27,22 @@ pub static RULE: Rule = Rule {
 
 /// Migrations closer than this belong to one run of faults.
 const NEAR: Ns = MILLISECOND;
+/// A prefetch moves its bytes at this share of the rate of a pinned copy.
+const PREFETCH_RATE: f64 = 0.6;
 
-/// The faults' migrations by start, each with the bytes of those before it.
+/// The faults' migrations by start, each with its size.
 #[derive(Default)]
-pub struct Faults {
+struct PageFaults {
     to_gpu: Vec<Vec<(Interval, u64)>>,
     to_host: Vec<Vec<(Interval, u64)>>,
     /// When any migration to the host began, by process.
     returns: Vec<Vec<Ns>>,
 }
 
-fn faults<'a>(case: &'a Case) -> &'a Faults {
+fn faults<'a>(case: &'a Case) -> &'a PageFaults {
     case.whole.memos.get(Cause::UnifiedMemory, || {
         let trace = case.whole.trace;
-        let mut faults = Faults {
+        let mut faults = PageFaults {
             to_gpu: vec![Vec::new(); trace.devices.len()],
             to_host: vec![Vec::new(); trace.processes.len()],
             returns: vec![Vec::new(); trace.processes.len()],
@@ -82,13 +84,16 @@ fn lost(migrations: &[(Interval, u64)], window: Interval, rate: f64) -> Ns {
     {
         let since = if time.start - reached < NEAR { reached } else { time.start };
         reached = reached.max(time.end.min(window.end));
-        lost += reached - since - (*bytes as f64 * 1e9 / (0.6 * rate)).min(1e12) as Ns;
+        lost += reached - since - (*bytes as f64 * 1e9 / (PREFETCH_RATE * rate)).min(1e12) as Ns;
     }
     lost
 }
 
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
     let (trace, to_gpu) = (case.trace, &faults(case).to_gpu);
+    if to_gpu.iter().all(Vec::is_empty) {
+        return Vec::new();
+    }
     let kernels = case.scope.ops(trace).filter(|&(id, _)| case.trace.transfer(id).is_none());
     let excess = |(id, op): (OpId, &Op)| {
         let migrations =
@@ -96,7 +101,7 @@ fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
         let (rate, _) = case.machine().pinned_rate(trace.device_of(id), Direction::HostToDevice);
         Some((id, lost(migrations, op.interval(), rate)))
     };
-    kernels.take_while(|_| to_gpu.iter().any(|list| !list.is_empty())).filter_map(excess).collect()
+    kernels.filter_map(excess).collect()
 }
 
 fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
@@ -104,7 +109,8 @@ fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
     migrations.first()?;
     let (rate, _) =
         case.machine().pinned_rate(case.trace.devices.ids().next()?, Direction::DeviceToHost);
-    Some(lost(migrations, pause.interval, rate)).filter(|lost| 2 * lost > pause.interval.duration())
+    Some(lost(migrations, pause.interval, rate))
+        .filter(|&lost| is_most(lost, pause.interval.duration()))
 }
 
 fn advice(case: &Case, loss: &Loss) -> Advice {

@@ -1,6 +1,8 @@
 //! Waits that return long after their work has ended.
 
 use super::prelude::*;
+use crate::analysis::libraries::tags::Situation;
+use crate::plumbing::ratio::Ratio;
 
 pub static RULE: Rule = Rule {
     summary: "waits return late because the thread sleeps in them",
@@ -30,6 +32,8 @@ fn has_blocked(case: &Case, call: CallId) -> bool {
 
 /// A wait that returns this late has slept, and not spun.
 const SLEPT: Ns = 15 * MICROSECOND;
+/// Fewer late returns than this may all be the scheduler's doing.
+const FEWEST_LATE: usize = 5;
 
 fn waits_sleep(case: &Case) -> bool {
     *case.memos.get(Cause::WakeUp, || {
@@ -37,7 +41,7 @@ fn waits_sleep(case: &Case) -> bool {
         let lateness = blocked.map(|call| case.graph.plan.duration(case.graph.call_node(call)));
         let (all, late) =
             lateness.fold((0, 0), |(all, late), time| (all + 1, late + usize::from(time > SLEPT)));
-        late >= 5 && 2 * late > all
+        late >= FEWEST_LATE && Ratio::HALF.is_exceeded(late, all)
     })
 }
 
@@ -53,11 +57,9 @@ fn edit(fix: &Fix, plan: &mut Plan) {
 }
 
 fn advice(case: &Case, _: &Loss) -> Advice {
-    let fix = case.words(
+    let fix = case.trace.tip(Situation::LateWakeUp).unwrap_or(
         "Set cudaDeviceScheduleSpin, create events without cudaEventBlockingSync, \
             and leave the thread a CPU core.",
-        "Create events without blocking=True, and leave the thread a CPU core: use \
-            fewer workers than cores.",
     );
     Advice::new(fix, "each wait returns within 4 µs")
 }

@@ -63,7 +63,7 @@ impl<'t> Background<'t> {
         rounds: Rounds,
         given_rates: Option<PinnedRates>,
     ) -> Self {
-        let served = rounds.requests.as_ref().map_or(&[][..], |it| &it.all);
+        let served = rounds.requests.as_ref().map_or(&[][..], |requests| &requests.all);
         let (outline, (closing, last_submission)) = rayon::join(
             || Outline::new(trace, scope, given_rates, served),
             || rayon::join(|| closing_waits(trace, scope), || last_submission(trace, scope)),
@@ -84,7 +84,7 @@ impl<'t> Background<'t> {
             }
         }
         let exchanges =
-            |work: &Work| matches!(work, Work::Kernel(it) if trace.is_collective(it.name));
+            |work: &Work| matches!(work, Work::Kernel(kernel) if trace.is_collective(kernel.name));
         Self {
             trace,
             scope,

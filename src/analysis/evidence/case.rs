@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::background::{Background, Memos};
+use super::loss::SHORT_PAUSE;
 use super::sites::SiteId;
 use crate::analysis::graph::{Contents, Graph, NodeId};
 use crate::analysis::rulebook::{Machine, Settings};
@@ -55,13 +56,9 @@ impl<'t> Case<'t> {
         self.whole.collectives[self.trace.ops[op].work]
     }
 
-    pub fn is_pytorch(&self) -> bool {
-        self.trace.origin.framework == Some(Framework::PyTorch)
-    }
-
-    /// Chooses between advice in CUDA's words and in PyTorch's.
-    pub fn words(&self, cuda: &'static str, pytorch: &'static str) -> &'static str {
-        if self.is_pytorch() { pytorch } else { cuda }
+    /// The part of any pause that a framework needs to get from one operator to the next.
+    pub fn framework_time(&self) -> Ns {
+        if self.trace.has_framework() { SHORT_PAUSE } else { 0 }
     }
 
     /// Of the node's process.

@@ -5,6 +5,7 @@ use crate::trace::{CallId, Id, IdVec, MICROSECOND, Ns, Scope, Trace};
 /// A wait closes its piece of the span if nothing is submitted after it. The exception is a loop's
 /// last wait, where host work and another wait follow: like the others, it could have come later.
 pub fn closing_waits(trace: &Trace, scope: &Scope) -> IdVec<CallId, bool> {
+    /// Two waits this close have no host work between them.
     const BACK_TO_BACK: Ns = 100 * MICROSECOND;
     #[derive(Clone, Copy, Default)]
     struct Later {
@@ -32,7 +33,9 @@ pub fn closing_waits(trace: &Trace, scope: &Scope) -> IdVec<CallId, bool> {
         closing[id] =
             is_last && wait.is_none_or(|(start, closes)| closes && start - call.end < BACK_TO_BACK);
         if kind.is_wait() {
-            before_host_work.extend((is_last && !closing[id]).then_some((id, piece.start)));
+            if is_last && !closing[id] {
+                before_host_work.push((id, piece.start));
+            }
             later.wait = Some((call.start, closing[id]));
         } else if kind.submits() && !call.is_captured {
             (later.submission, processes[process]) = (Some(call.start), Some(call.start));
@@ -46,8 +49,8 @@ pub fn closing_waits(trace: &Trace, scope: &Scope) -> IdVec<CallId, bool> {
         let earlier = previous[call.thread.index()].replace(id);
         if let Some((_, since)) = before_host_work.pop_if(|(next, _)| *next == id) {
             let is_like = |other: CallId| {
-                let it = &trace.calls[other];
-                !closing[other] && it.api == call.api && it.start >= since
+                let wait = &trace.calls[other];
+                !closing[other] && wait.api == call.api && wait.start >= since
             };
             closing[id] = !earlier.is_some_and(is_like);
         }

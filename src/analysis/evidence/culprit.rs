@@ -4,7 +4,7 @@ use super::case::Case;
 use super::loss::{Loss, LossKind, Pause};
 use super::sites::SiteId;
 use crate::analysis::graph::{Dependency, EdgeId, Node, NodeId};
-use crate::trace::{CallId, Interval, StackId};
+use crate::trace::{CallId, Interval, StackId, StreamKind};
 
 impl Case<'_> {
     /// The call that a user would have to change.
@@ -17,7 +17,7 @@ impl Case<'_> {
         let is_legacy = |node| {
             graph
                 .stream(node)
-                .is_some_and(|s| self.trace.streams[s].kind == crate::trace::StreamKind::Legacy)
+                .is_some_and(|stream| self.trace.streams[stream].kind == StreamKind::Legacy)
         };
         match (edge.kind, graph.node(node)) {
             (Dependency::Legacy, _) if !is_legacy(node) => graph.call(edge.from),

@@ -4,11 +4,11 @@ use std::sync::OnceLock;
 
 use rustc_hash::FxHashMap;
 
-use crate::trace::{ContextId, DeviceId, Family, IdVec, IntervalSet, IntervalSum, Trace};
+use crate::trace::{ContextFamily, ContextId, DeviceId, IdVec, IntervalSet, IntervalSum, Trace};
 
 pub struct GpuUse<'t> {
     trace: &'t Trace,
-    activity: OnceLock<FxHashMap<Family, IntervalSet>>,
+    activity: OnceLock<FxHashMap<ContextFamily, IntervalSet>>,
     loads: OnceLock<IdVec<DeviceId, IntervalSum>>,
 }
 
@@ -17,14 +17,15 @@ impl<'t> GpuUse<'t> {
         Self { trace, activity: OnceLock::new(), loads: OnceLock::new() }
     }
 
-    /// When a context or one akin to it had an operation running, migrations aside.
+    /// When a context of the same family had an operation running, migrations aside.
     pub fn activity(&self, context: ContextId) -> &IntervalSet {
         &self.families()[&self.trace.contexts[context].family()]
     }
 
-    fn families(&self) -> &FxHashMap<Family, IntervalSet> {
+    fn families(&self) -> &FxHashMap<ContextFamily, IntervalSet> {
         self.activity.get_or_init(|| {
-            let families = self.trace.contexts.iter().map(|it| (it.family(), Default::default()));
+            let families =
+                self.trace.contexts.iter().map(|context| (context.family(), Default::default()));
             let mut sets = FxHashMap::<_, IntervalSet>::from_iter(families);
             for (id, op) in self.trace.ops.entries() {
                 if !self.trace.transfer(id).is_some_and(|copy| copy.is_migration) {
@@ -44,7 +45,7 @@ impl<'t> GpuUse<'t> {
                 sets[family.device].push(set);
             }
             let sum =
-                |sets: &Vec<&IntervalSet>| IntervalSum::new(sets.iter().flat_map(|it| it.iter()));
+                |sets: &Vec<&IntervalSet>| IntervalSum::new(sets.iter().flat_map(|set| set.iter()));
             sets.iter().map(sum).collect()
         };
         &self.loads.get_or_init(sum_up)[device]

@@ -1,16 +1,17 @@
 //! What a program does already in its steady state, so that no advice asks for it.
 
-use super::host::{Host, Sign, Signs};
+use super::host::Host;
 use crate::analysis::libraries::names::{KernelName, Meaning, resumed_line};
+use crate::analysis::libraries::signs::{Sign, Signs};
 use crate::trace::{CallKind, Frame, Id, Interval, Trace, Work};
 
 #[derive(Debug, Default)]
 pub struct Habits {
     pub launches_graphs: bool,
-    /// Runs what `torch.compile` made.
+    /// Runs what a model compiler such as `torch.compile` made.
     pub is_compiled: bool,
     pub has_loader: bool,
-    /// The lines at which `torch.compile` had to end a graph.
+    /// The lines at which that compiler had to end a graph.
     pub graph_breaks: Vec<Frame>,
 }
 
@@ -22,14 +23,18 @@ impl Habits {
             trace.calls.iter().filter(|call| (steady.start..steady.end).contains(&call.start))
         {
             habits.launches_graphs |= trace.apis[call.api].kind == CallKind::GraphLaunch;
-            call.stack.inspect(|stack| is_seen[stack.index()] = true);
+            if let Some(stack) = call.stack {
+                is_seen[stack.index()] = true;
+            }
         }
-        let sampled =
-            trace.samples.iter().filter(|it| it.interval().intersection(steady).duration() > 0);
+        let sampled = trace
+            .samples
+            .iter()
+            .filter(|sample| sample.interval().intersection(steady).duration() > 0);
         sampled.filter_map(|sample| sample.stack).for_each(|stack| is_seen[stack.index()] = true);
         let mut signs = Signs::default();
         for (id, stack) in trace.stacks.entries().filter(|(id, _)| is_seen[id.index()]) {
-            signs = signs.with(host.readings[id].signs);
+            signs = signs.with(host.signs(Some(id)));
             habits.graph_breaks.extend(stack.frames.iter().filter_map(|frame| {
                 let line = Some(resumed_line(&trace.texts[frame.function?])?);
                 Some(Frame { file: frame.file, line, is_user: frame.is_user, ..Frame::default() })
@@ -37,9 +42,12 @@ impl Habits {
         }
         habits.graph_breaks.sort_by_key(|frame| (!frame.is_user, *frame));
         habits.graph_breaks.dedup();
-        let is_inductors = |work: &Work| matches!(work, Work::Kernel(kernel) if KernelName::Compiled.is_in(&trace.texts[kernel.name]));
-        habits.is_compiled = signs.has(Sign::CompiledModel) || trace.works.iter().any(is_inductors);
-        habits.has_loader = signs.has(Sign::Loader) || host.notes_loader();
+        let is_compiled = |work: &Work| match work {
+            Work::Kernel(kernel) => KernelName::Compiled.is_in(&trace.texts[kernel.name]),
+            _ => false,
+        };
+        habits.is_compiled = signs.has(Sign::CompiledModel) || trace.works.iter().any(is_compiled);
+        habits.has_loader = signs.has(Sign::Loader) || host.has_annotated_loader();
         habits
     }
 }

@@ -80,7 +80,7 @@ impl Labels {
         };
         for node in graph.shape.nodes() {
             if let Some(id) = graph.binding(node)
-                && let Some(cause) = self.edge(id).filter(|&it| is_wanted(it))
+                && let Some(cause) = self.edge(id).filter(|&cause| is_wanted(cause))
             {
                 let (edge, ready) = (graph.edge(id), graph.start(node) - graph.stall(node));
                 match self.holds(id, edge.kind) {
@@ -93,8 +93,9 @@ impl Labels {
                     ),
                 }
             }
-            if let Some(cause) = self.cost_cause(node).filter(|&it| is_wanted(it)) {
-                let (start, cost) = (graph.start(node), self.cost(case, node).map_or(0, |c| c.1));
+            if let Some(cause) = self.cost_cause(node).filter(|&cause| is_wanted(cause)) {
+                let (start, cost) =
+                    (graph.start(node), self.cost(case, node).map_or(0, |(_, time)| time));
                 report(cause, node, LossKind::Cost, Interval::new(start, start + cost));
             }
         }

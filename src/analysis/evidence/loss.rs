@@ -2,6 +2,7 @@
 
 use crate::analysis::cause::Cause;
 use crate::analysis::graph::{Dependency, EdgeId, NodeId};
+use crate::plumbing::ratio::Ratio;
 use crate::trace::{Interval, MICROSECOND, Ns, ThreadId};
 
 /// Host pauses and calls up to this long are the ordinary cost of launching.
@@ -38,4 +39,10 @@ pub enum LossKind {
 pub fn is_hold(kind: Dependency) -> bool {
     use Dependency::*;
     !matches!(kind, Pause | Handoff | SameCall | Submit | Stream | Graph | Data | Member | Peer)
+}
+
+/// A cause claims some time only if its evidence accounts for most of it. What merely overlaps a
+/// wait is not its cause.
+pub fn is_most(part: Ns, whole: Ns) -> bool {
+    Ratio::HALF.is_exceeded(part, whole)
 }

@@ -1,5 +1,6 @@
 //! What the rules of causes work from: the lines, losses and host activity behind a graph.
 
+pub mod activity;
 pub mod background;
 pub mod blame;
 pub mod case;

@@ -3,7 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use crate::analysis::graph::Outline;
-use crate::trace::{CallId, ForwardLines, Frame, Id, IdVec, StackId, Trace};
+use crate::analysis::libraries::backward::ForwardLines;
+use crate::trace::{CallId, Frame, Id, IdVec, StackId, Trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(std::num::NonZeroU32);
@@ -51,9 +52,9 @@ impl<'t> Sites<'t> {
     }
 
     pub fn add(&mut self, frame: &Frame) -> SiteId {
-        let place = Frame { offset: frame.offset.filter(|_| frame.line.is_none()), ..*frame };
-        *self.ids.entry(place).or_insert_with(|| {
-            self.frames.push(place);
+        let site = Frame { offset: frame.offset.filter(|_| frame.line.is_none()), ..*frame };
+        *self.ids.entry(site).or_insert_with(|| {
+            self.frames.push(site);
             SiteId(std::num::NonZeroU32::MIN.saturating_add(self.frames.len() as u32 - 1))
         })
     }

@@ -1,12 +1,14 @@
-//! What the name of a kernel, a range, a function or a file gives away by itself. Only this file and
-//! `signs` read such names, so that a redacted trace can keep what they say.
+//! What the name of a kernel, a range, a function or a file shows. A redacted name shows the same
+//! through its tags.
 
-use strum::{EnumIter, IntoStaticStr};
-
-use crate::trace::{file_name, frames, hidden, short_function_name};
+use super::known::{self, cpython, pytorch};
+pub use super::tags::{FileName, KernelName, RangeName};
+use super::{frames, symbols::short_function_name};
+use crate::trace::{file_name, hidden};
 
 /// Libraries annotate their calls, and users their epochs and layers, so the name must say "step".
 const STEP_WORDS: [&str; 5] = ["step", "iter", "iteration", "batch", "token"];
+/// The key of the tag that stands for `resumed_line`.
 pub const RESUMES: &str = "resumes";
 
 pub fn names_step(annotation: &str) -> bool {
@@ -24,8 +26,7 @@ pub fn stem(name: &str) -> String {
 
 /// The line at which `torch.compile` had to end a graph, if the function is what follows it.
 pub fn resumed_line(function: &str) -> Option<u32> {
-    let named = || Some(function.strip_prefix("torch_dynamo_resume_in_")?.rsplit_once("_at_")?.1);
-    hidden::value(function, RESUMES).or_else(named)?.parse().ok()
+    hidden::value(function, RESUMES).or_else(|| pytorch::resumed_line(function))?.parse().ok()
 }
 
 /// A property that a name can show.
@@ -37,92 +38,32 @@ pub trait Meaning: Copy + Into<&'static str> + strum::IntoEnumIterator {
     }
 
     fn tags(name: &str) -> Vec<String> {
-        Self::iter().filter(|it| it.is_in(name)).map(|it| it.into().to_owned()).collect()
+        Self::iter().filter(|tag| tag.is_in(name)).map(|tag| tag.into().to_owned()).collect()
     }
-}
-
-#[derive(Clone, Copy, EnumIter, IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum KernelName {
-    /// Of cuBLAS, cuDNN, CUTLASS or rocBLAS, with the helpers that only some products need.
-    Product,
-    Optimizer,
-    /// Fused by `torch.compile`.
-    Compiled,
-    /// It asserts that its indices or probabilities are valid.
-    ChecksInput,
 }
 
 impl Meaning for KernelName {
     fn is_spelled_by(self, name: &str) -> bool {
-        #[rustfmt::skip]
-        const PRODUCTS: [&str; 10] = [
-            "gemm", "nvjet", "cutlass", "xmma", "splitk", "cudnn", "convolve", "winograd", "nhwc", "cijk_",
-        ];
-        #[rustfmt::skip]
-        const CHECKING: [&str; 10] = [
-            "gather", "scatter", "index_", "indexing", "indexselect", "indexfunc", "embedding", "loss",
-            "multinomial", "assert",
-        ];
-        let has_any = |name: &str, words: &[&str]| {
-            let name = name.to_ascii_lowercase();
-            words.iter().any(|word| name.contains(word))
-        };
-        match self {
-            Self::Product => has_any(name, &PRODUCTS),
-            Self::Optimizer => {
-                let name = name.to_ascii_lowercase();
-                // Sharded models copy their parameters with the same multi-tensor kernel, layer by layer.
-                name.contains("multi_tensor_apply") && !name.contains("copy")
-                    || name.replace("hadamard", "").contains("adam")
-            }
-            Self::Compiled => name.starts_with("triton_") && name.contains("_fused"),
-            Self::ChecksInput => has_any(&short_function_name(name), &CHECKING),
-        }
+        // Its words are common ones, which a kernel's parameters have as well.
+        let short = (self == Self::ChecksInput).then(|| short_function_name(name));
+        let name = short.as_deref().unwrap_or(name);
+        known::rows(|library| library.kernels)
+            .any(|(tag, spelling)| *tag == self && spelling.fits(name))
     }
-}
-
-/// PyTorch's annotations and operators.
-#[derive(Clone, Copy, EnumIter, IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum RangeName {
-    /// A DataLoader is asked for a batch.
-    Loader,
-    /// That loader has no workers.
-    LoadsInline,
-    /// A convolution, which times its kernels if the program allows it.
-    MayTune,
 }
 
 impl Meaning for RangeName {
     fn is_spelled_by(self, name: &str) -> bool {
-        match self {
-            Self::Loader => name.starts_with("enumerate(DataLoader)#"),
-            Self::LoadsInline => name.starts_with("enumerate(DataLoader)#_SingleProcess"),
-            Self::MayTune => {
-                name.starts_with("aten::cudnn_convolution") || name == "aten::convolution_backward"
-            }
-        }
+        known::rows(|library| library.ranges)
+            .any(|(tag, spelling)| *tag == self && spelling.fits(name))
     }
-}
-
-/// Of a source file's path.
-#[derive(Clone, Copy, EnumIter, IntoStaticStr)]
-#[strum(serialize_all = "kebab-case")]
-pub enum FileName {
-    /// In an installed Python package.
-    Package,
-    /// Python's own waits for threads and processes.
-    PythonWait,
 }
 
 impl Meaning for FileName {
     fn is_spelled_by(self, path: &str) -> bool {
-        const WAITS: [&str; 5] =
-            ["threading.py", "queue.py", "queues.py", "synchronize.py", "subprocess.py"];
         match self {
             Self::Package => frames::inside_package(path).is_some(),
-            Self::PythonWait => WAITS.contains(&file_name(path)),
+            Self::PythonWait => cpython::WAITS.contains(&file_name(path)),
         }
     }
 }

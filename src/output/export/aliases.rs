@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::libraries::backward::ForwardLines;
 use crate::analysis::libraries::names::{self, FileName, KernelName, Meaning, RangeName};
 use crate::analysis::libraries::signs::Signs;
 use crate::analysis::rounds::{as_line, is_named};
@@ -20,7 +21,7 @@ struct Alias {
 
 /// Ranges that the analysis takes for one: those of one stem, or all that a flag names as the unit.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Family {
+struct RangeGroup {
     is_chosen: bool,
     /// `None` for the unit.
     stem: Option<String>,
@@ -41,30 +42,32 @@ impl Aliases {
 
     /// The new texts, and where each provisional id is among them.
     fn finish(self) -> (Vec<Box<str>>, Vec<TextId>) {
-        let (mut texts, mut places) = (Vec::new(), vec![TextId::new(0); self.all.len()]);
+        let (mut texts, mut final_ids) = (Vec::new(), vec![TextId::new(0); self.all.len()]);
         let mut counts = FxHashMap::<String, usize>::default();
         for (Alias { role, tags, .. }, met) in self.all {
             let count = counts.entry(role.clone()).and_modify(|count| *count += 1).or_insert(1);
-            places[met] = TextId::new(texts.len());
+            final_ids[met] = TextId::new(texts.len());
             texts.push(hidden::tagged(format!("{role}_{count}"), &tags).into());
         }
-        (texts, places)
+        (texts, final_ids)
     }
 }
 
-/// The filter goes on choosing the same.
+/// Rewrites the filter too, so that it chooses the same records under their new names.
 pub fn replace_names(trace: &mut Trace, filter: &mut Filter) {
     let (texts, stacks) = (trace.texts.clone(), trace.stacks.clone());
     let real = Trace { texts, stacks, has_peers: trace.has_peers, ..Trace::default() };
     let (forward, roles) = (ForwardLines::new(trace), range_roles(trace, filter));
     let unit = filter.step.as_ref().or(filter.requests.as_ref());
-    let is_unit = |range: &Range| unit.is_some_and(|it| is_named(&trace.texts[range.name], it));
-    let unit_role = trace.ranges.iter().find(|it| is_unit(it)).map(|it| roles[&it.name].clone());
+    let is_unit = |range: &Range| unit.is_some_and(|unit| is_named(&trace.texts[range.name], unit));
+    let unit_role =
+        trace.ranges.iter().find(|range| is_unit(range)).map(|range| roles[&range.name].clone());
     let line = filter.step.as_deref().and_then(as_line).and_then(|(file, line)| {
         let frames = trace.stacks.iter().flat_map(|stack| &stack.frames);
-        let is_there =
-            |it: &&Frame| it.file.is_some_and(|it| file_name(&trace.texts[it]) == file_name(file));
-        Some((frames.filter(is_there).max_by_key(|it| it.is_user)?.file?, line))
+        let is_there = |frame: &&Frame| {
+            frame.file.is_some_and(|path| file_name(&trace.texts[path]) == file_name(file))
+        };
+        Some((frames.filter(is_there).max_by_key(|frame| frame.is_user)?.file?, line))
     });
 
     let mut aliases = Aliases::default();
@@ -83,24 +86,26 @@ pub fn replace_names(trace: &mut Trace, filter: &mut Filter) {
     let mut known = FxHashMap::default();
     for (stack, frames) in real.stacks.ids().zip(trace.stacks.iter_mut()) {
         for frame in &mut frames.frames {
-            let tie = frame.function.and_then(|it| forward.tag(stack, &real.texts[it]));
-            let hide = |(frame, tie): &(Frame, Option<String>)| {
-                hide(&real, frame, tie.clone(), &mut aliases)
+            let forward_tag = frame.function.and_then(|name| forward.tag(stack, &real.texts[name]));
+            let hide = |(frame, forward_tag): &(Frame, Option<String>)| {
+                hide(&real, frame, forward_tag.clone(), &mut aliases)
             };
-            *frame = *known.entry((*frame, tie)).or_insert_with_key(hide);
+            *frame = *known.entry((*frame, forward_tag)).or_insert_with_key(hide);
         }
     }
     let line = line
         .map(|(file, line)| (aliases.id(file, "file", FileName::tags(&real.texts[file])), line));
 
-    let (texts, places) = aliases.finish();
+    let (texts, final_ids) = aliases.finish();
     let frames = trace.stacks.iter_mut().flat_map(|stack| &mut stack.frames);
-    let of_frames =
-        frames.flat_map(|it| [&mut it.function, &mut it.file, &mut it.module]).flatten();
+    let of_frames = frames
+        .flat_map(|frame| [&mut frame.function, &mut frame.file, &mut frame.module])
+        .flatten();
     let of_ranges = trace.ranges.iter_mut().map(|range| &mut range.name);
     let of_kernels = kernel_names(&mut trace.works, &mut trace.arguments);
-    of_kernels.chain(of_ranges).chain(of_frames).for_each(|id| *id = places[id.index()]);
-    let line = line.map(|(file, line)| format!("{}:{line}", texts[places[file.index()].index()]));
+    of_kernels.chain(of_ranges).chain(of_frames).for_each(|id| *id = final_ids[id.index()]);
+    let line =
+        line.map(|(file, line)| format!("{}:{line}", texts[final_ids[file.index()].index()]));
     trace.texts = texts.into();
     filter.range = filter.range.take().map(|_| "chosen_*".into());
     filter.step = filter.step.take().and(unit_role.clone().or(line));
@@ -115,16 +120,16 @@ fn kernel_names<'a>(
         Work::Kernel(kernel) => Some(&mut kernel.name),
         _ => None,
     });
-    of_works.chain(arguments.iter_mut().filter_map(|it| it.kernel.as_mut()))
+    of_works.chain(arguments.iter_mut().filter_map(|row| row.kernel.as_mut()))
 }
 
-fn hide(real: &Trace, frame: &Frame, tie: Option<String>, aliases: &mut Aliases) -> Frame {
-    // The first name that the frame has takes them.
+fn hide(real: &Trace, frame: &Frame, forward_tag: Option<String>, aliases: &mut Aliases) -> Frame {
+    // The frame's signs go on its function, or else on its file, or else on its module.
     let mut signs = Vec::from_iter(Signs::of_frame(real, frame).tags().map(String::from));
     let function = frame.function.map(|name| {
         let resumed = names::resumed_line(&real.texts[name]);
         let resumed = resumed.map(|line| format!("{}={line}", names::RESUMES));
-        aliases.id(name, "function", signs.drain(..).chain(resumed).chain(tie).collect())
+        aliases.id(name, "function", signs.drain(..).chain(resumed).chain(forward_tag).collect())
     });
     let file = frame.file.map(|path| {
         aliases.id(path, "file", signs.drain(..).chain(FileName::tags(&real.texts[path])).collect())
@@ -133,30 +138,30 @@ fn hide(real: &Trace, frame: &Frame, tie: Option<String>, aliases: &mut Aliases)
     Frame { function, file, module, ..*frame }
 }
 
-/// A stem has no digits, so families are told apart by letters: `range_b`, `step_c`, `chosen`.
+/// A stem has no digits, so groups are told apart by letters: `range_b`, `step_c`, `chosen`.
 fn range_roles(trace: &Trace, filter: &Filter) -> FxHashMap<TextId, String> {
     let unit = filter.step.as_ref().or(filter.requests.as_ref());
-    let mut families = BTreeMap::<Family, Vec<TextId>>::new();
+    let mut groups = BTreeMap::<RangeGroup, Vec<TextId>>::new();
     for name in std::collections::BTreeSet::from_iter(trace.ranges.iter().map(|range| range.name)) {
         let text = &trace.texts[name];
-        let stem = (!unit.is_some_and(|it| is_named(text, it))).then(|| names::stem(text));
-        families
-            .entry(Family { is_chosen: filter.chooses_range(text), stem })
+        let stem = (!unit.is_some_and(|unit| is_named(text, unit))).then(|| names::stem(text));
+        groups
+            .entry(RangeGroup { is_chosen: filter.chooses_range(text), stem })
             .or_default()
             .push(name);
     }
-    let is_one_chosen = families.keys().filter(|it| it.is_chosen).count() == 1;
-    let roles = families.iter().enumerate().flat_map(|(number, (family, members))| {
+    let is_one_chosen = groups.keys().filter(|group| group.is_chosen).count() == 1;
+    let roles = groups.iter().enumerate().flat_map(|(number, (group, members))| {
         let is_step = names::names_step(&names::stem(&trace.texts[members[0]]));
-        let role = match (family.is_chosen, is_step) {
+        let role = match (group.is_chosen, is_step) {
             (true, true) => "chosen_step",
             (true, false) => "chosen",
             (false, true) => "step",
             (false, false) => "range",
         };
-        let role = match family.is_chosen && is_one_chosen {
+        let role = match group.is_chosen && is_one_chosen {
             true => role.to_owned(),
-            false => format!("{role}_{}", letters(number, families.len())),
+            false => format!("{role}_{}", letters(number, groups.len())),
         };
         members.iter().map(move |&name| (name, role.clone()))
     });
@@ -166,8 +171,8 @@ fn range_roles(trace: &Trace, filter: &Filter) -> FxHashMap<TextId, String> {
 /// They sort as their numbers do, and without vowels they spell no word.
 fn letters(number: usize, count: usize) -> String {
     const LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz";
-    let places = (0..=count.ilog(LETTERS.len())).rev();
-    places
+    let digits = (0..=count.ilog(LETTERS.len())).rev();
+    digits
         .map(|place| char::from(LETTERS[number / LETTERS.len().pow(place) % LETTERS.len()]))
         .collect()
 }

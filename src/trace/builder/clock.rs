@@ -58,7 +58,9 @@ impl Builder {
         let known = self.untimed_ops.len();
         trace.ops.retain(|op| {
             let is_lost = op.duration() == 0 && shortest[op.work.index()] > Some(LONG);
-            self.untimed_ops.extend(is_lost.then_some(*op));
+            if is_lost {
+                self.untimed_ops.push(*op);
+            }
             !is_lost
         });
         trace.quality.add(Counter::ZeroTimes, (self.untimed_ops.len() - known) as u64);
@@ -84,7 +86,9 @@ impl Builder {
         let (mut ops, mut lost) = (std::mem::take(&mut self.trace.ops), Vec::new());
         ops.retain(|op| {
             let is_lost = is_lost(&self.trace, op);
-            lost.extend(is_lost.then_some(*op));
+            if is_lost {
+                lost.push(*op);
+            }
             !is_lost
         });
         self.trace.ops = ops;

@@ -9,12 +9,15 @@ use std::collections::BTreeMap;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::plumbing::ratio::Ratio;
 use crate::trace::*;
 
 /// Starting an operation or waking a thread can take this long with no record missing.
 const LATENCY: Ns = 25 * MICROSECOND;
 /// Missing nodes that take less time than this cannot be told from such latencies.
 const LEAST_MISSING: Ns = 100 * MICROSECOND;
+/// The GPU must seem idle for this much of their time; other work may have run beside the rest.
+const SEEMS_IDLE: Ratio = Ratio::HALF;
 
 /// Which graph a call launched, as one of its records says.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,7 +27,7 @@ pub struct GraphId {
     pub number: u32,
 }
 
-struct Launch {
+struct GraphRun {
     call: CallId,
     process: ProcessId,
     graph: Option<u32>,
@@ -36,13 +39,13 @@ struct Launch {
 
 /// What makes launches those of one graph: its number, or without one a piece of work in common.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Likeness {
+enum GraphKey {
     Graph(u32),
     Work(WorkId),
 }
 
 /// When a process had an operation running, and when it expected one although none ran.
-struct Timeline {
+struct GpuTimes {
     busy: IntervalSet,
     stuck: IntervalSet,
 }
@@ -54,30 +57,30 @@ pub fn mark_lost_nodes(trace: &mut Trace, ids: &[GraphId]) {
         return;
     }
     let launches = launches(trace, ids);
-    let mut fullest = FxHashMap::<_, &Launch>::default();
+    let mut fullest = FxHashMap::<_, &GraphRun>::default();
     for launch in &launches {
-        for likeness in launch.likenesses(trace) {
-            let known = fullest.entry((launch.process, likeness)).or_insert(launch);
+        for key in launch.keys(trace) {
+            let known = fullest.entry((launch.process, key)).or_insert(launch);
             if launch.ops.len() > known.ops.len() {
                 *known = launch;
             }
         }
     }
-    let (timelines, mut blind, mut lost) = (OnceCell::new(), Vec::new(), 0);
+    let (gpu_times, mut blind, mut lost) = (OnceCell::new(), Vec::new(), 0);
     for launch in &launches {
-        let Some(likeness) = launch.likenesses(trace).next() else { continue };
-        let whole = fullest[&(launch.process, likeness)];
+        let Some(key) = launch.keys(trace).next() else { continue };
+        let whole = fullest[&(launch.process, key)];
         let missing = whole.running.length() - launch.running.length();
         if missing < LEAST_MISSING || !launch.is_part_of(whole, trace) {
             continue;
         }
-        let timeline = &timelines.get_or_init(|| Timeline::all(trace))[launch.process];
+        let times = &gpu_times.get_or_init(|| GpuTimes::all(trace))[launch.process];
         let (recorded, launched) = (launch.running.hull(), trace.calls[launch.call].end);
         // With the gaps between its nodes, what is missing may have taken this long.
         let most = whole.running.hull().duration() - launch.running.length();
         let reach = Interval::new(launched.max(recorded.start - most), recorded.end + most);
-        if 2 * timeline.stuck.length_within(reach) > missing {
-            blind.extend(timeline.holes(reach));
+        if SEEMS_IDLE.is_exceeded(times.stuck.length_within(reach), missing) {
+            blind.extend(times.holes(reach));
             lost += whole.ops.len() - launch.ops.len();
         }
     }
@@ -85,7 +88,7 @@ pub fn mark_lost_nodes(trace: &mut Trace, ids: &[GraphId]) {
     trace.blind.extend(blind);
 }
 
-fn launches(trace: &Trace, ids: &[GraphId]) -> Vec<Launch> {
+fn launches(trace: &Trace, ids: &[GraphId]) -> Vec<GraphRun> {
     // The nodes of a child graph have its number, which is higher.
     let mut numbers = FxHashMap::default();
     for id in ids {
@@ -103,16 +106,16 @@ fn launches(trace: &Trace, ids: &[GraphId]) -> Vec<Launch> {
         let process = trace.process_of(call);
         let graph = numbers.get(&(process, trace.ops[ops[0]].correlation)).copied();
         let running = IntervalSet::from_sorted(ops.iter().map(|&op| trace.ops[op].interval()));
-        Launch { call, process, graph, ops, running, works: OnceCell::new() }
+        GraphRun { call, process, graph, ops, running, works: OnceCell::new() }
     };
     by_call.into_iter().map(launch).filter(|launch| !launch.running.is_empty()).collect()
 }
 
-impl Launch {
-    fn likenesses(&self, trace: &Trace) -> impl Iterator<Item = Likeness> {
+impl GraphRun {
+    fn keys(&self, trace: &Trace) -> impl Iterator<Item = GraphKey> {
         let ops = if self.graph.is_some() { &[][..] } else { &self.ops };
-        let works = ops.iter().map(|&op| Likeness::Work(trace.ops[op].work));
-        self.graph.map(Likeness::Graph).into_iter().chain(works)
+        let works = ops.iter().map(|&op| GraphKey::Work(trace.ops[op].work));
+        self.graph.map(GraphKey::Graph).into_iter().chain(works)
     }
 
     /// Whether its records could be some of the other's, where that always runs the same nodes.
@@ -130,7 +133,7 @@ impl Launch {
     }
 }
 
-impl Timeline {
+impl GpuTimes {
     fn all(trace: &Trace) -> IdVec<ProcessId, Self> {
         let mut busy = vec![IntervalSet::default(); trace.processes.len()];
         let mut expected = vec![Vec::new(); trace.processes.len()];
@@ -148,12 +151,13 @@ impl Timeline {
                 expected[trace.process_of(id).index()].push(call.interval());
             }
         }
-        let timeline = |(busy, expected): (IntervalSet, Vec<Interval>)| {
+        let times = |(busy, expected): (IntervalSet, Vec<Interval>)| {
             let stuck = IntervalSet::from_iter(expected).subtract(&busy);
-            let stuck = IntervalSet::from_sorted(stuck.iter().filter(|it| it.duration() > LATENCY));
+            let stuck =
+                IntervalSet::from_sorted(stuck.iter().filter(|gap| gap.duration() > LATENCY));
             Self { busy, stuck }
         };
-        busy.into_iter().zip(expected).map(timeline).collect()
+        busy.into_iter().zip(expected).map(times).collect()
     }
 
     /// Each gap between records, for as long as something was stuck in it.

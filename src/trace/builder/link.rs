@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::{Builder, CallDetail, census, graphs, overlong, repair, skew};
+use super::{Builder, CallDetail, graphs, missing, overlong, repair, skew};
 use crate::plumbing::search::gallop;
 use crate::trace::*;
 
@@ -37,11 +37,11 @@ impl Builder {
             repair::place_untimed(&mut self.trace, std::mem::take(&mut self.untimed_ops));
             self.sort_ops();
         }
-        let lost = census::match_calls_with_ops(&mut self.trace);
-        census::blind_until_later_work(&mut self.trace, &lost);
-        census::blind_in_next_waits(&mut self.trace, [lost, untimed].concat());
+        let lost = missing::match_calls_with_ops(&mut self.trace, self.has_downloads_within_host);
+        missing::blind_until_later_work(&mut self.trace, &lost);
+        missing::blind_in_next_waits(&mut self.trace, [lost, untimed].concat());
         graphs::mark_lost_nodes(&mut self.trace, &self.graph_ids);
-        census::count_unpaired_waits(&mut self.trace);
+        missing::count_unpaired_waits(&mut self.trace);
         if !self.trace.ops.is_empty() {
             super::backlog::mark(&mut self.trace);
         }
@@ -72,7 +72,8 @@ impl Builder {
         let mut call = self.trace.calls[id];
         let kind = self.trace.apis[call.api].kind;
         if kind.is_context_wide() {
-            call.event = call.event.or(detail.event).filter(|_| kind != CallKind::DeviceSync);
+            call.event =
+                if kind == CallKind::DeviceSync { None } else { call.event.or(detail.event) };
             let known = call.arguments.map(|id| self.trace.arguments[id]).unwrap_or_default();
             call.arguments =
                 Some(self.arguments(Arguments { context: Some(detail.context), ..known }));
@@ -155,7 +156,10 @@ impl Builder {
                     let covers =
                         |id: &CallId| trace.calls[*id].end >= overhead.end && is_around(id);
                     let mut around = latest.iter().flatten().copied().filter(covers);
-                    around.next().filter(|_| around.next().is_none())
+                    match (around.next(), around.next()) {
+                        (only, None) => only,
+                        _ => None,
+                    }
                 }
                 None => None,
             };

@@ -1,10 +1,10 @@
 //! Makes a trace from records in any order.
 
 mod backlog;
-mod census;
 mod clock;
 mod graphs;
 mod link;
+mod missing;
 mod overlong;
 mod renumber;
 mod repair;
@@ -30,6 +30,8 @@ const UNNAMED_CALL: &str = "(unnamed call)";
 pub struct Builder {
     /// For origin, recording, quality, blind stretches, and the properties of what is interned.
     pub trace: Trace,
+    /// The program copies within the host with the call for downloads, so no record is lost there.
+    pub has_downloads_within_host: bool,
     texts: FxHashMap<Box<str>, TextId>,
     apis: FxHashMap<String, ApiId>,
     works: FxHashMap<Work, WorkId>,
@@ -155,7 +157,7 @@ impl Builder {
         intern(&mut self.events, &mut self.trace.events, event, Clone::clone)
     }
 
-    /// `finish` sets `op.call` from the correlation; correlation 0 means none.
+    /// `build` sets `op.call` from the correlation; correlation 0 means none.
     pub fn op(&mut self, op: Op) {
         match flaw(op.start, op.end) {
             None => _ = self.trace.ops.push(op),
@@ -181,10 +183,12 @@ impl Builder {
         self.untimed_ops.push(Op { start: 0, end: 0, ..op });
     }
 
-    /// `finish` sets `is_nested`, and fills in the stream from the call's operation.
+    /// `build` sets `is_nested`, and fills in the stream from the call's operation.
     pub fn call(&mut self, call: Call) {
         let flaw = flaw(call.start, call.end);
-        flaw.into_iter().for_each(|counter| self.trace.quality.add(counter, 1));
+        if let Some(counter) = flaw {
+            self.trace.quality.add(counter, 1);
+        }
         if flaw != Some(Counter::ZeroTimes) {
             self.trace.calls.push(Call { end: call.end.max(call.start), ..call });
         }
@@ -210,26 +214,25 @@ impl Builder {
         }
     }
 
-    /// `finish` finds the call by thread and time, else by correlation if that is not 0.
+    /// `build` finds the call by thread and time, else by correlation if that is not 0.
     pub fn overhead(&mut self, overhead: Overhead, correlation: u32) {
         if flaw(overhead.start, overhead.end).is_none() {
             self.overheads.push((overhead, correlation));
         }
     }
 
-    /// Where two samples of a thread overlap, `finish` ends the earlier at the later one's start.
+    /// Where two samples of a thread overlap, `build` ends the earlier at the later one's start.
     pub fn sample(&mut self, sample: Sample) {
         if sample.start < sample.end && sample.interval().is_possible() {
             self.trace.samples.push(sample);
         }
     }
 
-    /// Sorts, links and checks the records. The ids handed out so far stay valid.
-    pub fn finish(mut self) -> Trace {
+    /// Sorts, links and checks the records. Importers call `finish`, in `analysis::libraries`, which
+    /// also adds what only the names of libraries can tell.
+    pub fn build(mut self) -> Trace {
         self.sort_calls();
         self.remove_impossible_times();
-        self.trace.origin.framework =
-            self.trace.origin.framework.or_else(|| guess_framework(&self.trace));
         self.link();
         self.sort_samples();
         let trace = &mut self.trace;
@@ -240,18 +243,8 @@ impl Builder {
         if trace.origin.recorder != Recorder::Cuwhy && trace.quality.count(Counter::CutShort) > 0 {
             repair::blind_after_cut(trace);
         }
-        repair::merge_blind(trace);
-        settle_installed(trace);
-        settle_peers(trace);
-        settle_exchanges(trace);
+        trace.blind = IntervalSet::from_iter(trace.blind.drain(..)).iter().collect();
         self.trace
-    }
-
-    /// Like `finish`, but numbers streams, threads, texts and the rest by their content, so that
-    /// the same records in another order give an equal trace. Earlier ids become invalid.
-    pub fn finish_renumbered(mut self) -> Trace {
-        self.renumber();
-        self.finish()
     }
 
     fn sort_calls(&mut self) {
@@ -298,12 +291,13 @@ fn flaw(start: Ns, end: Ns) -> Option<Counter> {
 
 fn demangled(name: &str) -> Option<String> {
     /// Back references let a short name expand without bound.
+    const LONGEST: usize = 1 << 16;
     struct Bounded(String);
 
     impl fmt::Write for Bounded {
         fn write_str(&mut self, text: &str) -> fmt::Result {
             self.0.push_str(text);
-            if self.0.len() < 1 << 16 { Ok(()) } else { Err(fmt::Error) }
+            if self.0.len() < LONGEST { Ok(()) } else { Err(fmt::Error) }
         }
     }
 
@@ -314,24 +308,6 @@ fn demangled(name: &str) -> Option<String> {
     let (mut text, options) =
         (Bounded(String::new()), DemangleOptions::new().recursion_limit(DEPTH));
     symbol.ok()?.structured_demangle(&mut text, &options).ok().map(|()| text.0)
-}
-
-fn guess_framework(trace: &Trace) -> Option<Framework> {
-    const SIGNS: [(Framework, &[&str]); 3] = [
-        (Framework::PyTorch, &["at::native::", "at::cuda::", "aten::", "libtorch", "/torch/"]),
-        (Framework::Jax, &["XlaModule:", "xla::", "jaxlib", "/jax/"]),
-        (Framework::CuPy, &["cupy_", "/cupy/"]),
-    ];
-    let is_named = |sign: &&str| {
-        let is_in = |text: &str| match sign.strip_prefix('/') {
-            Some(package) => {
-                frames::inside_package(text).is_some_and(|path| path.starts_with(package))
-            }
-            None => text.contains(sign),
-        };
-        trace.texts.iter().any(|text| is_in(text))
-    };
-    SIGNS.iter().find(|(_, signs)| signs.iter().any(is_named)).map(|&(framework, _)| framework)
 }
 
 impl Op {

@@ -27,7 +27,8 @@ impl<I: Id> Renumbering<I> {
 }
 
 impl Builder {
-    pub(super) fn renumber(&mut self) {
+    /// Ids that were handed out before become invalid.
+    pub fn renumber(&mut self) {
         let trace = &mut self.trace;
         let texts = Renumbering::sort(&mut trace.texts, |text| text);
         let apis = Renumbering::sort(&mut trace.apis, |api| &api.name);
@@ -83,8 +84,8 @@ impl Builder {
             threads.set(&mut range.thread);
             texts.set(&mut range.name);
         }
-        trace.memberships.iter_mut().for_each(|it| processes.set(&mut it.process));
-        trace.memberships.sort_by_key(|it| it.process);
+        trace.memberships.iter_mut().for_each(|row| processes.set(&mut row.process));
+        trace.memberships.sort_by_key(|row| row.process);
         for exchange in &mut trace.exchanges {
             threads.set(&mut exchange.thread);
             stacks.set_some(&mut exchange.stack);

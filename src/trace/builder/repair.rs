@@ -68,15 +68,3 @@ pub fn place_untimed(trace: &mut Trace, mut untimed: Vec<Op>) {
         trace.ops.push(Op { start, end: start, ..op });
     }
 }
-
-pub fn merge_blind(trace: &mut Trace) {
-    trace.blind.retain(|stretch| stretch.end > stretch.start);
-    trace.blind.sort_unstable();
-    trace.blind.dedup_by(|next, kept| {
-        let touches = next.start <= kept.end;
-        if touches {
-            kept.end = kept.end.max(next.end);
-        }
-        touches
-    });
-}

@@ -11,6 +11,8 @@ const TOLERANCE: Ns = 20 * MICROSECOND;
 const TIGHT: Ns = 100 * MICROSECOND;
 /// A launch or a wake-up takes about this long, so the truth lies that far inside a bound.
 const LATENCY: Ns = 5 * MICROSECOND;
+/// One contradiction may be one bad record. It takes this many to blame the clock.
+const FEWEST_CONTRADICTIONS: usize = 2;
 const STEEPEST_DRIFT: f64 = 0.5;
 
 type Clock = (ProcessId, DeviceId);
@@ -55,7 +57,11 @@ pub fn correct(trace: &mut Trace) -> bool {
     if clocks.is_empty() {
         return false;
     }
-    visit_bounds(trace, |clock, bound| _ = clocks.get_mut(&clock).map(|all| all.push(bound)));
+    visit_bounds(trace, |clock, bound| {
+        if let Some(all) = clocks.get_mut(&clock) {
+            all.push(bound);
+        }
+    });
     let mut skews = BTreeMap::new();
     for (clock, mut bounds) in clocks {
         match fit(&bounds) {
@@ -107,7 +113,8 @@ fn visit_bounds(trace: &Trace, mut visit: impl FnMut(Clock, Bound)) {
             *last = later(*last, id).or(Some(id));
         }
     }
-    let sole_context = sole(trace, trace.contexts.entries().map(|(id, it)| (it.process, id)));
+    let sole_context =
+        sole(trace, trace.contexts.entries().map(|(id, context)| (context.process, id)));
     let sole_stream = sole(trace, trace.streams.ids().map(|id| (trace.context_of(id).process, id)));
     let mut last_of_stream = vec![None; trace.streams.len()];
     let mut last_of_context = vec![None; trace.contexts.len()];
@@ -139,14 +146,16 @@ fn visit_bounds(trace: &Trace, mut visit: impl FnMut(Clock, Bound)) {
             }
             (CallKind::StreamSync, None) => {
                 let has_blocked = call.duration() > TOLERANCE;
-                let stream = call.stream.or(sole_stream[process].filter(|_| has_blocked));
+                let stream =
+                    if has_blocked { call.stream.or(sole_stream[process]) } else { call.stream };
                 stream.and_then(|stream| last_of_stream[stream.index()])
             }
             _ => None,
         };
         let Some(op) = awaited.map(|op| &trace.ops[op]) else { continue };
         // Another thread's launch may still have been under way.
-        let was_queued = op.call.is_some_and(|it| it == id || trace.calls[it].end <= call.start);
+        let was_queued =
+            op.call.is_some_and(|launch| launch == id || trace.calls[launch].end <= call.start);
         if was_queued && !call.is_open && trace.arguments_of(id).status.is_none() {
             let bound = Bound { at: op.end, ahead: op.end - call.end, is_upper: false };
             visit(clock_of(trace, op), bound);
@@ -171,14 +180,15 @@ fn fit(bounds: &[Bound]) -> Option<Skew> {
     let mut drift = 0.0;
     if width(0.0) < 0.0 {
         // The width is concave: it rises to one peak, and the least drift lies on the way there.
-        let peak = bisect(-STEEPEST_DRIFT, STEEPEST_DRIFT, |it| width(it) >= width(it + 1e-12));
+        let peak =
+            bisect(-STEEPEST_DRIFT, STEEPEST_DRIFT, |drift| width(drift) >= width(drift + 1e-12));
         let enough = width(peak).min(LATENCY as f64);
-        drift = bisect(0.0, peak, |it| width(it) >= enough);
+        drift = bisect(0.0, peak, |drift| width(drift) >= enough);
     }
     let (least, most) = room(drift);
     let broken = bounds.iter().filter(|bound| bound.excess() > TOLERANCE).count();
     let is_pinned = drift == 0.0 && most - least <= TIGHT as f64;
-    if most - least < -TOLERANCE as f64 || broken < 2 && !is_pinned {
+    if most - least < -TOLERANCE as f64 || broken < FEWEST_CONTRADICTIONS && !is_pinned {
         return None;
     }
     // With room to spare, the offset is the one nearest to none.

@@ -1,7 +1,7 @@
 //! Stretches in which a library compiles, tunes or saves. The CUDA calls that it makes meanwhile
 //! are part of that work and go with it, so they are no faults of their own.
 
-use super::reading::Reading;
+use super::stacks::StackFacts;
 use crate::analysis::evidence::sites::SiteId;
 use crate::analysis::libraries::names::{Meaning, RangeName};
 use crate::analysis::libraries::signs::Sign;
@@ -9,7 +9,7 @@ use crate::analysis::reason::Reason;
 use crate::trace::{Call, CallKind, Id, IdVec, Interval, Ns, RangeKind, StackId, ThreadId, Trace};
 
 /// A library that waits for events this often in one operator is timing its kernels.
-const TIMING_ROUNDS: u32 = 2;
+const TIMING_WAITS: u32 = 2;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Episode {
@@ -22,74 +22,74 @@ pub struct Episode {
     pub stack: Option<StackId>,
 }
 
-struct Candidate {
+struct OpenEpisode {
     episode: Episode,
-    /// Set while only timing rounds can show that the library tunes.
-    visit: Option<u64>,
-    rounds: u32,
+    /// Set if no frame shows that the library tunes, so that only its waits for events can.
+    caller: Option<u64>,
+    waits: u32,
 }
 
 #[derive(Default)]
-struct Finder {
+struct EpisodeFinder {
     found: Vec<Episode>,
-    open: Option<Candidate>,
+    open: Option<OpenEpisode>,
     last_end: Option<Ns>,
 }
 
-impl Finder {
+impl EpisodeFinder {
     fn close(&mut self) {
-        let is_sure = |it: &Candidate| it.visit.is_none() || it.rounds >= TIMING_ROUNDS;
-        self.found.extend(self.open.take().filter(is_sure).map(|it| it.episode));
+        let is_sure = |open: &OpenEpisode| open.caller.is_none() || open.waits >= TIMING_WAITS;
+        self.found.extend(self.open.take().filter(is_sure).map(|open| open.episode));
     }
 
     /// A call without a stack belongs to an episode only if it lies between two that do.
-    fn follow(&mut self, call: &Call, kind: CallKind, reading: Option<&Reading>) {
+    fn follow(&mut self, call: &Call, kind: CallKind, facts: Option<&StackFacts>) {
         let after = self.last_end.replace(call.end).unwrap_or(call.start);
-        let Some(reading) = reading else { return };
-        let routine = reading
+        let Some(facts) = facts else { return };
+        let routine = facts
             .routine
             .filter(|(reason, _)| !matches!(reason, Reason::DataLoading | Reason::Mpi));
-        let (reason, site, visit) = match routine {
-            _ if self.open.as_ref().is_some_and(|open| open.visit == Some(reading.visit)) => {
-                (Reason::Autotuning, reading.site, Some(reading.visit))
+        let (reason, site, caller) = match routine {
+            _ if self.open.as_ref().is_some_and(|open| open.caller == Some(facts.caller)) => {
+                (Reason::Autotuning, facts.site, Some(facts.caller))
             }
             Some((reason, site)) => (reason, site, None),
-            None if reading.signs.has(Sign::MayTune) => {
-                (Reason::Autotuning, reading.site, Some(reading.visit))
+            None if facts.signs.has(Sign::MayTune) => {
+                (Reason::Autotuning, facts.site, Some(facts.caller))
             }
             None => return self.close(),
         };
-        let is_same = |it: &Candidate| (it.episode.reason, it.episode.site, it.visit);
-        if self.open.as_ref().map(is_same) != Some((reason, site, visit)) {
+        let key = |open: &OpenEpisode| (open.episode.reason, open.episode.site, open.caller);
+        if self.open.as_ref().map(key) != Some((reason, site, caller)) {
             self.close();
         }
         let episode = Episode { calls: call.interval(), after, reason, site, stack: call.stack };
-        let open = self.open.get_or_insert(Candidate { episode, visit, rounds: 0 });
+        let open = self.open.get_or_insert(OpenEpisode { episode, caller, waits: 0 });
         open.episode.calls.end = call.end;
-        open.rounds += u32::from(kind == CallKind::EventSync && reading.signs.has(Sign::MayTune));
+        open.waits += u32::from(kind == CallKind::EventSync && facts.signs.has(Sign::MayTune));
     }
 }
 
 /// By thread, in order.
-pub fn find(trace: &Trace, readings: &IdVec<StackId, Reading>) -> IdVec<ThreadId, Vec<Episode>> {
-    let mut finders = Vec::from_iter(trace.threads.iter().map(|_| Finder::default()));
-    let is_telling = |it: &Reading| it.routine.is_some() || it.signs.has(Sign::MayTune);
-    if readings.iter().any(is_telling) {
+pub fn find(trace: &Trace, stacks: &IdVec<StackId, StackFacts>) -> IdVec<ThreadId, Vec<Episode>> {
+    let mut finders = Vec::from_iter(trace.threads.iter().map(|_| EpisodeFinder::default()));
+    let is_telling = |facts: &StackFacts| facts.routine.is_some() || facts.signs.has(Sign::MayTune);
+    if stacks.iter().any(is_telling) {
         for call in trace.calls.iter().filter(|call| !call.is_nested) {
-            let reading = call.stack.map(|stack| &readings[stack]);
-            finders[call.thread.index()].follow(call, trace.apis[call.api].kind, reading);
+            let facts = call.stack.map(|stack| &stacks[stack]);
+            finders[call.thread.index()].follow(call, trace.apis[call.api].kind, facts);
         }
     }
-    finders.iter_mut().for_each(Finder::close);
-    let mut episodes: IdVec<ThreadId, _> = finders.into_iter().map(|it| it.found).collect();
-    add_tuning_operators(trace, readings, &mut episodes);
+    finders.iter_mut().for_each(EpisodeFinder::close);
+    let mut episodes: IdVec<ThreadId, _> = finders.into_iter().map(|finder| finder.found).collect();
+    add_tuning_operators(trace, stacks, &mut episodes);
     episodes
 }
 
-/// PyTorch's own traces have no native stacks, but they name the operator.
+/// A framework's own traces have no native stacks, but they name the operator.
 fn add_tuning_operators(
     trace: &Trace,
-    readings: &IdVec<StackId, Reading>,
+    stacks: &IdVec<StackId, StackFacts>,
     episodes: &mut IdVec<ThreadId, Vec<Episode>>,
 ) {
     let may_tune = Vec::from_iter(trace.texts.iter().map(|name| RangeName::MayTune.is_in(name)));
@@ -102,10 +102,10 @@ fn add_tuning_operators(
         });
         let (calls, known) = (Interval::new(range.start, range.end), &mut episodes[range.thread]);
         let at = known.partition_point(|other| other.calls.end <= calls.start);
-        if let Some(&Call { stack, .. }) = waits.nth(TIMING_ROUNDS as usize - 1)
+        if let Some(&Call { stack, .. }) = waits.nth(TIMING_WAITS as usize - 1)
             && known.get(at).is_none_or(|other| other.after >= calls.end)
         {
-            let (site, reason) = (stack.and_then(|it| readings[it].site), Reason::Autotuning);
+            let (site, reason) = (stack.and_then(|stack| stacks[stack].site), Reason::Autotuning);
             known.insert(at, Episode { calls, after: calls.start, reason, site, stack });
         }
     }

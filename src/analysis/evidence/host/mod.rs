@@ -1,87 +1,76 @@
 //! What a thread was doing while it made no CUDA call, from samples, stacks and annotations.
 
 mod batching;
-mod company;
 mod episodes;
-mod reading;
-mod under;
+mod live_threads;
+mod stacks;
 
-pub use crate::analysis::libraries::signs::{Sign, Signs};
-use crate::analysis::reason::Reason;
-use company::Company;
 use episodes::Episode;
-pub use reading::Reading;
-pub use under::function_under;
+use live_threads::LiveThreads;
+use stacks::StackFacts;
 
-use super::loss::Pause;
+use super::activity::{HostTask, ThreadActivity};
+use super::loss::{Pause, is_most};
 use super::sites::{SiteId, Sites};
-use crate::analysis::graph::Graph;
+use crate::analysis::graph::{Graph, NEARBY};
 use crate::analysis::libraries::names::{Meaning, RangeName};
+use crate::analysis::reason::Reason;
 use crate::analysis::rounds::Requests;
 use crate::trace::{
-    Direction, Id, IdVec, Interval, IntervalSet, MILLISECOND, Ns, ProcessId, RangeKind, Sample,
-    StackId, ThreadId, ThreadState, Trace,
+    CallId, Direction, Id, IdVec, Interval, IntervalSet, MICROSECOND, MILLISECOND, Ns, ProcessId,
+    RangeKind, Sample, StackId, ThreadId, ThreadState, Trace,
 };
+
+pub use super::activity::{HostTask as Task, ThreadActivity as HostActivity}; // CALLERS
+pub use crate::analysis::libraries::callee::function_under; // CALLERS
+pub use crate::analysis::libraries::signs::{Sign, Signs}; // CALLERS
 
 /// A framework gets from one operator to the next in less than this.
 const BETWEEN_OPERATORS: Ns = MILLISECOND;
+/// Without samples to confirm it, a pause is taken for that only if it is shorter still.
+const SURELY_BETWEEN_OPERATORS: Ns = 500 * MICROSECOND;
 /// How far past a pause to look for the operation that it prepared.
 const CALLS_AHEAD: usize = 32;
 
-/// One thing to change.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Task {
-    pub reason: Option<Reason>,
-    /// A line or a whole function.
-    pub place: Option<SiteId>,
-}
-
-/// What a thread did for some time.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct HostActivity {
-    pub task: Task,
-    /// The line to change; `None` if only a neighbouring call can lend one.
-    pub site: Option<SiteId>,
-    pub stack: Option<StackId>,
-    /// The signs of that stack, or of an annotation.
-    pub signs: Signs,
-}
-
 pub struct Host<'t> {
     trace: &'t Trace,
-    pub readings: IdVec<StackId, Reading>,
+    pub readings: IdVec<StackId, StackFacts>,
     episodes: IdVec<ThreadId, Vec<Episode>>,
     /// The annotations that say what a thread does.
-    notes: IdVec<ThreadId, Vec<(Interval, HostActivity)>>,
+    annotated: IdVec<ThreadId, Vec<(Interval, ThreadActivity)>>,
     /// What is known to the nanosecond, without samples: MPI calls and a batcher's timer.
-    exact: IdVec<ThreadId, Vec<(Interval, HostActivity)>>,
-    company: Company,
+    exact: IdVec<ThreadId, Vec<(Interval, ThreadActivity)>>,
+    live_threads: LiveThreads,
     /// When any thread collects garbage, which holds the GIL throughout.
     collections: IdVec<ProcessId, IntervalSet>,
 }
 
 impl<'t> Host<'t> {
     pub fn new(trace: &'t Trace, sites: &mut Sites, requests: Option<&Requests>) -> Self {
-        let readings = reading::read_all(trace, sites);
+        let readings = stacks::read_all(trace, sites);
         let episodes = episodes::find(trace, &readings);
-        let is_own = |sample: &Sample| sample.stack.is_some_and(|it| readings[it].site.is_some());
-        let company = Company::new(trace, is_own);
+        let is_own =
+            |sample: &Sample| sample.stack.is_some_and(|stack| readings[stack].site.is_some());
+        let live_threads = LiveThreads::new(trace, is_own);
         let collections = trace.processes.ids().map(|process| {
-            let collects = |it: &&Sample| {
-                it.state == ThreadState::Collecting && trace.threads[it.thread].process == process
+            let collects = |sample: &&Sample| {
+                sample.state == ThreadState::Collecting
+                    && trace.threads[sample.thread].process == process
             };
             IntervalSet::from_iter(trace.samples.iter().filter(collects).map(Sample::interval))
         });
         let collections = collections.collect();
         let mut exact: IdVec<ThreadId, _> = vec![Vec::new(); trace.threads.len()].into();
-        for call in trace.exchanges.iter().filter(|it| it.is_on_host()) {
+        for call in trace.exchanges.iter().filter(|call| call.is_on_host()) {
             let site = call.stack.and_then(|stack| sites.of_stack(stack));
-            let task = Task { reason: Some(Reason::Mpi), place: site };
-            exact[call.thread]
-                .push((call.interval(), HostActivity { task, site, ..HostActivity::default() }));
+            let task = HostTask { reason: Some(Reason::Mpi), place: site };
+            exact[call.thread].push((
+                call.interval(),
+                ThreadActivity { task, site, ..ThreadActivity::default() },
+            ));
         }
         for (thread, time, activity) in
-            requests.iter().flat_map(|it| batching::timers(trace, &readings, it))
+            requests.iter().flat_map(|requests| batching::timers(trace, &readings, requests))
         {
             let own = &mut exact[thread];
             own.insert(
@@ -89,27 +78,41 @@ impl<'t> Host<'t> {
                 (time, activity),
             );
         }
-        Self { trace, readings, episodes, notes: notes(trace), exact, company, collections }
+        Self {
+            trace,
+            readings,
+            episodes,
+            annotated: loader_ranges(trace),
+            exact,
+            live_threads,
+            collections,
+        }
     }
 
     /// The work of a library that a call at this time is part of.
-    pub fn episode_at(&self, thread: ThreadId, time: Ns) -> Option<HostActivity> {
+    pub fn episode_at(&self, thread: ThreadId, time: Ns) -> Option<ThreadActivity> {
         let episodes = &self.episodes[thread];
-        let episode = episodes.get(episodes.partition_point(|it| it.calls.end <= time))?;
+        let episode =
+            episodes.get(episodes.partition_point(|episode| episode.calls.end <= time))?;
         (episode.calls.start <= time).then(|| self.activity_of(episode))
     }
 
-    pub fn notes_loader(&self) -> bool {
-        self.notes.iter().any(|notes| !notes.is_empty())
+    pub fn signs(&self, stack: Option<StackId>) -> Signs {
+        self.facts(stack).signs
+    }
+
+    /// Whether annotations show a data loader.
+    pub fn has_annotated_loader(&self) -> bool {
+        self.annotated.iter().any(|ranges| !ranges.is_empty())
     }
 
     pub fn starved_time(&self, thread: ThreadId, time: Interval) -> Ns {
         self.trace.time_in_state(thread, time, |state| state == ThreadState::Starved)
     }
 
-    /// Divides a pause among what was done in it. The way from one operator to the next is left
-    /// out, being part of launching.
-    pub fn divide(&self, graph: &Graph, pause: &Pause, mut visit: impl FnMut(HostActivity, Ns)) {
+    /// Divides a pause among what was done in it. A framework's time between two operators is left
+    /// out, since that is part of launching.
+    pub fn divide(&self, graph: &Graph, pause: &Pause, mut visit: impl FnMut(ThreadActivity, Ns)) {
         let (calls, Interval { mut start, end }) = (&self.exact[pause.thread], pause.interval);
         let later = &calls[calls.partition_point(|(call, _)| call.end <= start)..];
         for (call, activity) in later.iter().take_while(|(call, _)| call.start < end) {
@@ -130,18 +133,25 @@ impl<'t> Host<'t> {
         &self,
         graph: &Graph,
         pause: &Pause,
-        mut visit: impl FnMut(HostActivity, Ns),
+        mut visit: impl FnMut(ThreadActivity, Ns),
     ) {
         let mut unseen = pause.interval.duration();
         let samples = self.trace.samples_during(pause.thread, pause.interval);
         for (at, sample) in samples.iter().enumerate() {
             let time = sample.interval().intersection(pause.interval);
             unseen -= time.duration();
+            // A sample from outside the pause gives way to its neighbour inside.
             let inward = if at == 0 { samples.get(1) } else { samples.get(at - 1) };
-            let neighbour = inward.filter(|it| it.lies_in(pause.interval));
-            let sample = neighbour.filter(|_| is_from_outside(sample, pause)).unwrap_or(sample);
+            let sample = match inward {
+                Some(inward)
+                    if inward.lies_in(pause.interval) && is_from_outside(sample, pause) =>
+                {
+                    inward
+                }
+                _ => sample,
+            };
             let is_idle = sample.state == ThreadState::Waiting && self.waits_for_program(sample);
-            if is_idle && self.noted(pause.thread, time).is_none() {
+            if is_idle && self.annotation(pause.thread, time).is_none() {
                 self.divide_others(graph, pause, time, &mut visit);
             } else if let Some(activity) = self.activity(graph, pause, sample, time) {
                 visit(activity, time.duration());
@@ -155,70 +165,66 @@ impl<'t> Host<'t> {
         }
     }
 
-    /// With no sample to say otherwise, a framework's short pause is its way to the next operator,
-    /// unless it is mostly a range of the program's own.
+    /// With no sample to say otherwise, a short pause under a framework is its time between two
+    /// operators, unless one of the program's own ranges fills most of it.
     fn looks_like_dispatch(&self, &Pause { thread, interval }: &Pause) -> bool {
         let ranges = &self.trace.ranges;
         let later = &ranges[ranges.partition_point(|range| range.start < interval.start)..];
-        let mut inside = later
-            .iter()
-            .take(crate::analysis::graph::NEARBY)
-            .take_while(|range| range.start < interval.end);
-        self.trace.origin.framework.is_some()
-            && 2 * interval.duration() < BETWEEN_OPERATORS
+        let mut inside = later.iter().take(NEARBY).take_while(|range| range.start < interval.end);
+        self.trace.has_framework()
+            && interval.duration() < SURELY_BETWEEN_OPERATORS
             && !inside.any(|range| {
                 (range.thread, range.kind) == (thread, RangeKind::Annotation)
                     && range.end <= interval.end
-                    && 2 * (range.end - range.start) > interval.duration()
+                    && is_most(range.end - range.start, interval.duration())
             })
     }
 
     /// A library's worker sleeps until the program has work for it, and the caller of a backward
     /// pass until the worker is done.
     fn waits_for_program(&self, sample: &Sample) -> bool {
-        let reading = self.reading(sample.stack);
-        reading.routine.is_none() && (reading.site.is_none() || reading.signs.has(Sign::Backward))
+        let facts = self.facts(sample.stack);
+        facts.routine.is_none() && (facts.site.is_none() || facts.signs.has(Sign::Backward))
     }
 
+    /// While the thread only waits for the program, the time goes to what another thread does.
     fn divide_others(
         &self,
         graph: &Graph,
         pause: &Pause,
         time: Interval,
-        visit: &mut impl FnMut(HostActivity, Ns),
+        visit: &mut impl FnMut(ThreadActivity, Ns),
     ) {
-        let Some(other) = self.company.beside(self.trace, pause.thread, time) else {
-            return visit(HostActivity::default(), time.duration());
+        let Some(other) = self.live_threads.beside(self.trace, pause.thread, time) else {
+            return visit(ThreadActivity::default(), time.duration());
         };
         for sample in self.trace.samples_during(other, time) {
             let time = sample.interval().intersection(time);
             let is_idle = sample.state == ThreadState::Waiting
                 && (self.waits_for_program(sample) || graph.sleeps_on_gpu(other, time.start));
-            match is_idle {
-                true if pause.interval.duration() < BETWEEN_OPERATORS => {}
-                true => visit(HostActivity::default(), time.duration()),
-                false => {
-                    _ = self
-                        .activity(graph, pause, sample, time)
-                        .map(|it| visit(it, time.duration()))
+            if is_idle {
+                if pause.interval.duration() >= BETWEEN_OPERATORS {
+                    visit(ThreadActivity::default(), time.duration());
                 }
+            } else if let Some(activity) = self.activity(graph, pause, sample, time) {
+                visit(activity, time.duration());
             }
         }
     }
 
-    /// `None` for a framework's way from one operator to the next.
+    /// `None` for a framework's time between two operators.
     fn activity(
         &self,
         graph: &Graph,
         pause: &Pause,
         sample: &Sample,
         time: Interval,
-    ) -> Option<HostActivity> {
+    ) -> Option<ThreadActivity> {
         use ThreadState::*;
-        let Reading { signs, site, routine, host_function, line_calls_cuda, .. } =
-            self.reading(sample.stack);
+        let StackFacts { signs, site, routine, host_function, line_calls_cuda, .. } =
+            self.facts(sample.stack);
         let known = self.unsampled(sample.thread, time);
-        let is_confirmed = |activity: &HostActivity| {
+        let is_confirmed = |activity: &ThreadActivity| {
             activity.site == site || self.episode_at(sample.thread, time.start).is_some()
         };
         if let Some(activity) =
@@ -227,8 +233,9 @@ impl<'t> Host<'t> {
             return Some(activity);
         }
         let activity = |reason: Reason, site, place: Option<SiteId>| {
-            let task = Task { reason: Some(reason), place: place.filter(|_| !reason.is_global()) };
-            Some(HostActivity { task, site, stack: sample.stack, signs })
+            let place = if reason.is_global() { None } else { place };
+            let task = HostTask { reason: Some(reason), place };
+            Some(ThreadActivity { task, site, stack: sample.stack, signs })
         };
         let is_short =
             pause.interval.duration() < BETWEEN_OPERATORS || is_from_outside(sample, pause);
@@ -237,15 +244,15 @@ impl<'t> Host<'t> {
             (Collecting, None | Some((Reason::DataLoading, _))) => Reason::GarbageCollection,
             (_, Some((reason, site))) => return activity(reason, site, site),
             (Gil, _) => {
-                let (site, stack) = (self.reading(sample.holder).site, sample.holder);
+                let (site, stack) = (self.facts(sample.holder).site, sample.holder);
                 let collections = &self.collections[self.trace.threads[sample.thread].process];
-                let collects = 2 * collections.length_within(time) > time.duration();
+                let collects = is_most(collections.length_within(time), time.duration());
                 let reason = if collects { Reason::GarbageCollection } else { Reason::Gil };
                 return activity(reason, site, None)
-                    .map(|activity| HostActivity { stack, ..activity });
+                    .map(|activity| ThreadActivity { stack, ..activity });
             }
             _ if known.is_some_and(|activity| activity.stack.is_none()) => {
-                return known.map(|activity| HostActivity {
+                return known.map(|activity| ThreadActivity {
                     site,
                     stack: sample.stack,
                     ..activity
@@ -265,7 +272,7 @@ impl<'t> Host<'t> {
             _ if signs.has(Sign::Files) && !signs.has(Sign::Import) => Reason::Io,
             _ => {
                 let dispatches = line_calls_cuda || signs.has(Sign::Framework);
-                if dispatches && is_short && self.trace.origin.framework.is_some() {
+                if dispatches && is_short && self.trace.has_framework() {
                     return None;
                 }
                 Reason::Computing
@@ -275,27 +282,29 @@ impl<'t> Host<'t> {
     }
 
     /// What an episode or an annotation says of most of this time.
-    fn unsampled(&self, thread: ThreadId, time: Interval) -> Option<HostActivity> {
+    fn unsampled(&self, thread: ThreadId, time: Interval) -> Option<ThreadActivity> {
         let middle = time.start.midpoint(time.end);
         let episodes = &self.episodes[thread];
-        let episode = episodes.get(episodes.partition_point(|it| it.calls.end <= middle));
-        self.noted(thread, time)
-            .or(episode.filter(|it| it.after <= middle).map(|it| self.activity_of(it)))
+        let episode = episodes.get(episodes.partition_point(|episode| episode.calls.end <= middle));
+        self.annotation(thread, time).or(episode
+            .filter(|episode| episode.after <= middle)
+            .map(|episode| self.activity_of(episode)))
     }
 
     /// What an annotation says of most of this time.
-    fn noted(&self, thread: ThreadId, time: Interval) -> Option<HostActivity> {
-        let (notes, middle) = (&self.notes[thread], time.start.midpoint(time.end));
-        let note = notes.get(notes.partition_point(|(noted, _)| noted.end <= middle));
-        note.filter(|(noted, _)| noted.start <= middle).map(|(_, activity)| *activity)
+    fn annotation(&self, thread: ThreadId, time: Interval) -> Option<ThreadActivity> {
+        let (ranges, middle) = (&self.annotated[thread], time.start.midpoint(time.end));
+        let (range, activity) =
+            ranges.get(ranges.partition_point(|(range, _)| range.end <= middle))?;
+        (range.start <= middle).then_some(*activity)
     }
 
-    fn activity_of(&self, &Episode { reason, site, stack, .. }: &Episode) -> HostActivity {
-        let task = Task { reason: Some(reason), place: site };
-        HostActivity { task, site, stack, signs: self.reading(stack).signs }
+    fn activity_of(&self, &Episode { reason, site, stack, .. }: &Episode) -> ThreadActivity {
+        let task = HostTask { reason: Some(reason), place: site };
+        ThreadActivity { task, site, stack, signs: self.signs(stack) }
     }
 
-    fn reading(&self, stack: Option<StackId>) -> Reading {
+    fn facts(&self, stack: Option<StackId>) -> StackFacts {
         stack.map(|stack| self.readings[stack]).unwrap_or_default()
     }
 
@@ -303,7 +312,7 @@ impl<'t> Host<'t> {
         let (trace, calls) = (graph.trace, &graph.trace.calls);
         let first = calls.partition_point(|call| call.start < pause.interval.end);
         let process = trace.threads[pause.thread].process;
-        let later = (first..calls.len()).take(CALLS_AHEAD).map(crate::trace::CallId::new);
+        let later = (first..calls.len()).take(CALLS_AHEAD).map(CallId::new);
         let next = later.filter(|&id| trace.process_of(id) == process);
         let copy =
             next.filter_map(|id| graph.submitted(id)).next().and_then(|op| trace.transfer(op));
@@ -317,28 +326,25 @@ fn is_from_outside(sample: &Sample, pause: &Pause) -> bool {
         && !sample.lies_in(pause.interval)
 }
 
-/// PyTorch annotates each batch that it fetches, with the kind of its loader.
-fn notes(trace: &Trace) -> IdVec<ThreadId, Vec<(Interval, HostActivity)>> {
-    let note = |name: &str| {
-        RangeName::Loader.is_in(name).then_some(())?;
-        let is_inline = RangeName::LoadsInline.is_in(name);
-        let kind = if is_inline { Sign::LoadsInline } else { Sign::AwaitsWorkers };
-        let task = Task { reason: Some(Reason::DataLoading), place: None };
-        Some(HostActivity {
-            task,
-            signs: Signs::of([Sign::Loader, kind]),
-            ..HostActivity::default()
-        })
+/// A framework may annotate each batch that it fetches, with the kind of its loader.
+fn loader_ranges(trace: &Trace) -> IdVec<ThreadId, Vec<(Interval, ThreadActivity)>> {
+    let kind = |name: &str| {
+        let is_inline = || RangeName::LoadsInline.is_in(name);
+        RangeName::Loader
+            .is_in(name)
+            .then(|| if is_inline() { Sign::LoadsInline } else { Sign::AwaitsWorkers })
     };
-    let by_name = Vec::from_iter(trace.texts.iter().map(|name| note(name)));
-    let mut notes: IdVec<ThreadId, Vec<(Interval, HostActivity)>> =
-        trace.threads.iter().map(|_| Vec::new()).collect();
-    let is_noted = by_name.iter().any(Option::is_some);
-    for range in trace.ranges.iter().take_while(|_| is_noted) {
-        let is_outermost = notes[range.thread].last().is_none_or(|(it, _)| it.end <= range.start);
-        if let Some(activity) = by_name[range.name.index()].filter(|_| is_outermost) {
-            notes[range.thread].push((Interval::new(range.start, range.end), activity));
+    let kinds = Vec::from_iter(trace.texts.iter().map(|name| kind(name)));
+    let mut found = IdVec::from(vec![Vec::<(Interval, _)>::new(); trace.threads.len()]);
+    for range in trace.ranges.iter() {
+        let Some(kind) = kinds[range.name.index()] else { continue };
+        let own = &mut found[range.thread];
+        if own.last().is_none_or(|(outer, _)| outer.end <= range.start) {
+            let task = HostTask { reason: Some(Reason::DataLoading), place: None };
+            let signs = Signs::of([Sign::Loader, kind]);
+            let activity = ThreadActivity { task, signs, ..ThreadActivity::default() };
+            own.push((Interval::new(range.start, range.end), activity));
         }
     }
-    notes
+    found
 }

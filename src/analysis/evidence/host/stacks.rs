@@ -5,12 +5,12 @@ use std::hash::BuildHasher;
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use crate::analysis::evidence::sites::{SiteId, Sites};
-use crate::analysis::libraries::signs::{Reader, Sign, Signs};
+use crate::analysis::libraries::signs::{Sign, SignCache, Signs};
 use crate::analysis::reason::Reason;
 use crate::trace::{Frame, IdVec, StackId, Trace};
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Reading {
+pub struct StackFacts {
     pub signs: Signs,
     /// The user's innermost line.
     pub site: Option<SiteId>,
@@ -21,20 +21,20 @@ pub struct Reading {
     pub host_function: Option<SiteId>,
     /// The user's innermost line calls CUDA at other times.
     pub line_calls_cuda: bool,
-    /// Equal for stacks that differ only in native library frames.
-    pub visit: u64,
+    /// A hash that is equal for stacks that differ only in native library frames.
+    pub caller: u64,
 }
 
-pub fn read_all(trace: &Trace, sites: &mut Sites) -> IdVec<StackId, Reading> {
+pub fn read_all(trace: &Trace, sites: &mut Sites) -> IdVec<StackId, StackFacts> {
     let mut is_of_call: IdVec<StackId, bool> = vec![false; trace.stacks.len()].into();
     trace.calls.iter().filter_map(|call| call.stack).for_each(|stack| is_of_call[stack] = true);
     let of_calls = trace.stacks.entries().filter(|&(id, _)| is_of_call[id]);
     let calling = of_calls.flat_map(|(_, stack)| &stack.frames).filter(|frame| frame.is_user);
     let calling =
         FxHashSet::from_iter(calling.flat_map(|frame| [line_of(frame), function_of(frame)]));
-    let mut reader = Reader::new(trace);
+    let mut signs_of = SignCache::new(trace);
     let read = |(id, stack)| {
-        let frames = reader.read(stack);
+        let frames = signs_of.read(stack);
         let is_python = frames.last().is_some_and(|(frame, _)| frame.is_python);
         let is_own = |frame: &&Frame| frame.is_user && frame.is_python == is_python;
         let own = |from: usize| frames[from..].iter().map(|(frame, _)| *frame).filter(is_own);
@@ -42,15 +42,16 @@ pub fn read_all(trace: &Trace, sites: &mut Sites) -> IdVec<StackId, Reading> {
         let routine = routines.find_map(|(at, (_, signs))| Some((routine(*signs)?, at)));
         // A thread's outermost function is its whole life, not one thing that it does.
         let inner = Vec::from_iter(own(0).rev().skip(1));
-        let host_function = inner.into_iter().find(|it| !calling.contains(&function_of(it)));
-        let visited = frames.iter().filter(|(frame, _)| frame.is_python || frame.is_user);
-        Reading {
+        let host_function = inner.into_iter().find(|frame| !calling.contains(&function_of(frame)));
+        let callers = frames.iter().filter(|(frame, _)| frame.is_python || frame.is_user);
+        StackFacts {
             signs: frames.iter().fold(Signs::default(), |all, (_, signs)| all.with(*signs)),
             site: sites.of_stack(id),
-            routine: routine.map(|(reason, at)| (reason, own(at).next().map(|it| sites.add(it)))),
+            routine: routine
+                .map(|(reason, at)| (reason, own(at).next().map(|frame| sites.add(frame)))),
             host_function: host_function.map(|frame| sites.add(&function_of(frame))),
-            line_calls_cuda: own(0).next().is_some_and(|it| calling.contains(&line_of(it))),
-            visit: visited.fold(0, |hash, (frame, _)| FxBuildHasher.hash_one((hash, frame))),
+            line_calls_cuda: own(0).next().is_some_and(|frame| calling.contains(&line_of(frame))),
+            caller: callers.fold(0, |hash, (frame, _)| FxBuildHasher.hash_one((hash, frame))),
         }
     };
     trace.stacks.entries().map(read).collect()

@@ -1,29 +1,69 @@
 //! The library function under the user's line, since `trainer.train()` alone helps nobody.
 
 use super::frames::{self, LAUNCH_STUB};
-use super::{Frame, Stack, Trace, file_name, short_function_name};
+use super::known;
+use super::symbols::{qualified_name, short_function_name};
+use crate::trace::{Frame, Stack, Trace, file_name};
 
-/// Python functions that only pass a call on.
-#[rustfmt::skip]
-const WRAPPERS: &[&str] = &[
-    "__call__", "_call_impl", "__enter__", "__exit__", "__getattr__", "__torch_function__",
-    "__torch_dispatch__", "inner", "_inner", "fn", "_fn", "func", "call", "apply", "_apply",
-    "_use_grad", "maybe_fallback", "reraise_with_filtered_traceback", "<lambda>", "<genexpr>",
-    "<listcomp>", "<dictcomp>",
-];
+/// The function in which the time under the user's line went: `PIL's load (libjpeg)`,
+/// `__getitem__`, `std::sort`. A call's own stack ends in CUDA, so its native frames tell nothing new.
+pub fn function_under(
+    trace: &Trace,
+    stack: &Stack,
+    site: Option<&Frame>,
+    is_sampled: bool,
+) -> Option<String> {
+    let text = |id: Option<_>| id.map(|id| &*trace.texts[id]);
+    let is_site = |frame: &Frame| {
+        site.is_some_and(|site| {
+            (site.function, site.file, site.line) == (frame.function, frame.file, frame.line)
+        })
+    };
+    let is_telling = |frame: &&Frame| {
+        let module = text(frame.module).map(file_name).unwrap_or_default();
+        !known::starts_with_any(module, |library| library.plumbing_modules)
+    };
+    let mut native =
+        stack.frames.iter().filter(|frame| !frame.is_python).take_while(|frame| !is_site(frame));
+    let library = native.clone().find(is_telling).filter(|_| is_sampled);
+    let library = library.and_then(|frame| text(frame.module)).map(library_name);
+    let python = stack.frames.first().filter(|frame| frame.is_python);
+    match python.map(|innermost| trace.library_frame(stack).unwrap_or(innermost)) {
+        Some(frame) if !is_site(frame) => {
+            let name = function_label(trace, frame, is_sampled);
+            Some(library.map_or(name.clone(), |library| format!("{name} ({library})")))
+        }
+        Some(_) => {
+            let entry = native.filter(is_telling).filter_map(|frame| text(frame.function)).last();
+            entry.filter(|_| is_sampled).map(short_function_name).or(library.map(str::to_owned))
+        }
+        None if is_sampled => {
+            native.find_map(|frame| text(frame.function)).map(short_function_name)
+        }
+        None => trace.library_frame(stack).map(|frame| trace.library_label(frame)),
+    }
+}
 
-/// What every operator of a framework goes through. The code that uses it says more.
-#[rustfmt::skip]
-const PLUMBING: &[&str] = &[
-    "torch/nn/", "torch/_ops.py", "torch/_tensor.py", "torch/functional.py", "torch/overrides.py",
-    "torch/cuda/", "torch/amp/", "torch/_library/", "torch/autograd/profiler.py",
-    "torch/autograd/grad_mode.py", "jax/", "numpy/", "cupy/", "cuda/",
-];
+/// Samples fall on all of a function's lines, so they are joined under its name.
+fn function_label(trace: &Trace, frame: &Frame, is_sampled: bool) -> String {
+    let file = frame.file.map_or("", |file| &trace.texts[file]);
+    let name = frame.function.map_or("?", |name| &trace.texts[name]);
+    match frames::inside_package(file).and_then(|path| path.split(['/', '.']).next()) {
+        _ if !is_sampled => trace.library_label(frame),
+        Some(package) => format!("{package}'s {name}"),
+        None => name.into(),
+    }
+}
+
+/// `libjpeg` for `/site-packages/pillow.libs/libjpeg-8a13c6e0.so.62.4.0`.
+fn library_name(path: &str) -> &str {
+    file_name(path).split(['.', '-']).next().unwrap_or(path)
+}
 
 impl Trace {
     /// The most telling function that the user's line called, directly or not. In a stack without
     /// the user's line, any Python frame may be it.
-    pub fn library_frame<'s>(&self, stack: &'s Stack) -> Option<&'s Frame> {
+    fn library_frame<'s>(&self, stack: &'s Stack) -> Option<&'s Frame> {
         let user = stack.frames.iter().position(|frame| frame.is_user);
         let under = &stack.frames[..user.unwrap_or(stack.frames.len())];
         let name = |frame: &Frame| frame.function.map(|name| &*self.texts[name]);
@@ -36,16 +76,16 @@ impl Trace {
         }
         let is_telling = |frame: &&Frame| name(frame).is_some_and(|name| !is_wrapper(name));
         let python = under.iter().filter(|frame| frame.is_python);
-        python.filter(is_telling).min_by_key(|frame| self.dullness(frame))
+        python.filter(is_telling).min_by_key(|frame| self.rank_of(frame))
     }
 
     /// `bert/modeling_bert.py:412 forward`, `torch/optim/adam.py:545 adam`, `queue.py:171 get`,
     /// `sleep`, `thrust::sort`.
-    pub fn library_label(&self, frame: &Frame) -> String {
+    fn library_label(&self, frame: &Frame) -> String {
         const LONGEST_PATH: usize = 32;
         let function = frame.function.map_or("?", |name| &self.texts[name]);
         if !frame.is_python {
-            let name = frames::qualified_name(function);
+            let name = qualified_name(function);
             return match name.split_once("::").zip(name.rsplit_once("::")) {
                 Some(((library, _), (_, last))) => format!("{library}::{last}"),
                 None => short_function_name(function),
@@ -58,11 +98,13 @@ impl Trace {
         format!("{}:{line} {function}", cut.map_or(path, |(at, _)| &path[at + 1..]))
     }
 
-    /// A package, then a framework's plumbing, then the standard library, then generated code.
-    fn dullness(&self, frame: &Frame) -> u8 {
+    /// How little a frame tells: a package, then a framework's plumbing, then the standard library, then generated code.
+    fn rank_of(&self, frame: &Frame) -> u8 {
         let file = frame.file.map_or("", |file| &self.texts[file]);
         match frames::inside_package(file) {
-            Some(inside) => u8::from(PLUMBING.iter().any(|start| inside.starts_with(start))),
+            Some(inside) => {
+                u8::from(known::starts_with_any(inside, |library| library.plumbing_files))
+            }
             None if frames::is_generated(file) => 3,
             None => 2,
         }
@@ -71,12 +113,14 @@ impl Trace {
 
 fn is_wrapper(qualified: &str) -> bool {
     let name = qualified.rsplit('.').next().unwrap_or(qualified);
-    WRAPPERS.contains(&name) || name.contains("wrap") || name.starts_with("decorate")
+    known::is_listed(name, |library| library.wrappers)
+        || name.contains("wrap")
+        || name.starts_with("decorate")
 }
 
 /// The call itself, which the report names anyway, or the code that nvcc puts around a launch.
 fn is_cudas(function: &str) -> bool {
-    let name = frames::qualified_name(function);
+    let name = qualified_name(function);
     let rest = name.strip_prefix("cuda").or(name.strip_prefix("cu"));
     function.contains(LAUNCH_STUB)
         || name.starts_with("__cuda")

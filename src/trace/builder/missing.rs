@@ -6,7 +6,7 @@ use crate::trace::*;
 
 /// Gives calls the stream of their first operation, and counts what is left without a partner.
 /// Returns the calls whose work has no record, in order.
-pub fn match_calls_with_ops(trace: &mut Trace) -> Vec<CallId> {
+pub fn match_calls_with_ops(trace: &mut Trace, has_downloads_within_host: bool) -> Vec<CallId> {
     let mut has_op = vec![false; trace.calls.len()];
     let (mut unlaunched, mut early) = (0, 0);
     for op in trace.ops.iter() {
@@ -47,7 +47,7 @@ pub fn match_calls_with_ops(trace: &mut Trace) -> Vec<CallId> {
     }
     for kinds in [[CallKind::Copy, CallKind::CopyAsync], [CallKind::Memset, CallKind::MemsetAsync]]
     {
-        let transfers = lost_transfers(trace, kinds, &has_op);
+        let transfers = lost_transfers(trace, kinds, &has_op, has_downloads_within_host);
         trace.quality.add(Counter::CopyWithoutOp, transfers.len() as u64);
         lost.extend(transfers);
     }
@@ -63,7 +63,12 @@ fn has_submitted(trace: &Trace, call: &Call) -> bool {
 /// A copy or memset of no bytes rightly has no record, nor has a copy within the host, and the
 /// formats do not say which those are. The first kind returns at once. The second is rare, so
 /// records count as lost where such calls are many or take a noticeable time.
-fn lost_transfers(trace: &Trace, kinds: [CallKind; 2], has_op: &[bool]) -> Vec<CallId> {
+fn lost_transfers(
+    trace: &Trace,
+    kinds: [CallKind; 2],
+    has_op: &[bool],
+    has_downloads_within_host: bool,
+) -> Vec<CallId> {
     /// The least time that submitting takes under a profiler, on a fast and on a slow host.
     const EMPTY_CALL: [Ns; 2] = [2 * MICROSECOND, 5 * MICROSECOND];
     const MANY_OF_A_KIND: f64 = 0.05;
@@ -87,10 +92,10 @@ fn lost_transfers(trace: &Trace, kinds: [CallKind; 2], has_op: &[bool]) -> Vec<C
     let (all, middle) = (recorded.len() + unrecorded.len(), recorded.len() / 2);
     let usual = if recorded.is_empty() { 0 } else { *recorded.select_nth_unstable(middle).1 };
     let instant = (usual / 2).clamp(EMPTY_CALL[0], EMPTY_CALL[1]);
-    // XLA reads its pinned buffers with the driver's call for downloads, so within the host.
-    let is_xla = trace.origin.framework == Some(Framework::Jax) && !recorded.is_empty();
+    let skips_downloads = has_downloads_within_host && !recorded.is_empty();
     unrecorded.retain(|&id| {
-        trace.calls[id].duration() > instant && !(is_xla && trace.api(id).name.contains("DtoH"))
+        trace.calls[id].duration() > instant
+            && !(skips_downloads && trace.api(id).name.contains("DtoH"))
     });
     // Against the GPU's work, since start-up can dwarf both.
     let held: f64 = unrecorded.iter().map(|&id| trace.calls[id].duration() as f64).sum();

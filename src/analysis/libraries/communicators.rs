@@ -6,23 +6,11 @@
 
 use indexmap::IndexMap;
 
-use super::ProcessId;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Membership {
-    pub process: ProcessId,
-    pub communicator: u64,
-    pub size: Option<u32>,
-    pub member: Option<u32>,
-    /// What it was split or shrunk from.
-    pub parent: Option<u64>,
-    /// A child's members are in the order of this, and then of their ranks in the parent.
-    pub key: Option<i32>,
-}
+use crate::trace::{Membership, ProcessId};
 
 /// A call of NCCL, with the fields of its NVTX payload as they are.
 #[derive(Clone, Debug, Default)]
-pub struct Mention {
+pub struct NcclCall {
     pub function: String,
     pub id: Option<u64>,
     pub parent: Option<u64>,
@@ -32,19 +20,19 @@ pub struct Mention {
     pub excluded: Option<u32>,
 }
 
-/// What a mention says of one communicator.
+/// What a call says of one communicator.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Facts {
+struct Stated {
     size: Option<u32>,
     member: Option<u32>,
     parent: Option<u64>,
     key: Option<i32>,
 }
 
-/// A communicator that a call speaks of, with its id.
-type Subject<Id> = Option<(Id, Facts)>;
+/// A communicator that a call names, with its id.
+type Named<Id> = Option<(Id, Stated)>;
 
-impl Facts {
+impl Stated {
     fn or(self, other: Self) -> Self {
         Self {
             size: self.size.or(other.size),
@@ -59,7 +47,7 @@ impl Facts {
     }
 }
 
-impl Mention {
+impl NcclCall {
     pub fn makes_one(function: &str) -> bool {
         function.starts_with("ncclCommInit")
             || matches!(function, "ncclCommSplit" | "ncclCommShrink" | "ncclCommGrow")
@@ -68,19 +56,19 @@ impl Mention {
     /// The communicator that the call was given, and the one that it made. A new one has no id
     /// where the call returns before it is ready, and never in a shrink. A split has no payload at
     /// all in NCCL 2.27 and 2.28, nor for a process that joins no child.
-    fn subjects(&self) -> (Subject<u64>, Subject<Option<u64>>) {
+    fn communicators(&self) -> (Named<u64>, Named<Option<u64>>) {
         let [id, parent] = [self.id, self.parent].map(|id| id.filter(|&id| id != 0));
-        let stated = Facts { size: self.size, member: self.member, ..Facts::default() };
+        let stated = Stated { size: self.size, member: self.member, ..Stated::default() };
         let given = |id: Option<u64>| id.map(|id| (id, stated));
         match &*self.function {
             "ncclCommSplit" => {
-                (given(parent), Some((id, Facts { parent, key: self.key, ..Facts::default() })))
+                (given(parent), Some((id, Stated { parent, key: self.key, ..Stated::default() })))
             }
             "ncclCommShrink" => {
                 let size = self.size.zip(self.excluded).and_then(|(all, out)| all.checked_sub(out));
                 (
                     given(id),
-                    Some((None, Facts { size, member: None, parent: id, key: id.map(|_| 0) })),
+                    Some((None, Stated { size, member: None, parent: id, key: id.map(|_| 0) })),
                 )
             }
             function if Self::makes_one(function) => (None, Some((id, stated))),
@@ -89,18 +77,19 @@ impl Mention {
     }
 }
 
-/// From a process's calls, in their order. With each comes whether its making was among them.
-pub fn memberships(process: ProcessId, mentions: &[Mention]) -> Vec<(Membership, bool)> {
-    let mut known = IndexMap::<u64, (Facts, bool)>::new();
+/// From a process's calls, in their order. The flag says that the call which made it is one of them.
+pub fn memberships(process: ProcessId, calls: &[NcclCall]) -> Vec<(Membership, bool)> {
+    let mut known = IndexMap::<u64, (Stated, bool)>::new();
     // Those that were made without an id, and how many of them have since been seen in use.
-    let (mut unnamed, mut seen) = (Vec::<Facts>::new(), 0);
-    for (given, made) in mentions.iter().map(Mention::subjects) {
+    let (mut unnamed, mut seen) = (Vec::<Stated>::new(), 0);
+    for (given, made) in calls.iter().map(NcclCall::communicators) {
         if let Some((id, stated)) = given {
             let (facts, _) = known.entry(id).or_insert_with(|| {
-                let fitting = Vec::from_iter(unnamed.iter().filter(|it| !it.contradicts(stated)));
+                let fitting =
+                    Vec::from_iter(unnamed.iter().filter(|made| !made.contradicts(stated)));
                 let Some(&&first) = fitting.first() else { return (stated, false) };
-                if fitting.iter().all(|&&it| it == first) {
-                    unnamed.remove(unnamed.iter().position(|&it| it == first).unwrap_or(0));
+                if fitting.iter().all(|&&made| made == first) {
+                    unnamed.remove(unnamed.iter().position(|&made| made == first).unwrap_or(0));
                     return (first, true);
                 }
                 seen += 1;
@@ -117,7 +106,7 @@ pub fn memberships(process: ProcessId, mentions: &[Mention]) -> Vec<(Membership,
             None => {}
         }
     }
-    let membership = |(communicator, (Facts { size, member, parent, key }, was_made))| {
+    let membership = |(communicator, (Stated { size, member, parent, key }, was_made))| {
         (Membership { process, communicator, size, member, parent, key }, was_made)
     };
     known.into_iter().map(membership).collect()
@@ -128,27 +117,27 @@ mod tests {
     use super::*;
     use crate::trace::Id;
 
-    fn call(function: &str, id: u64, size: u32, member: u32) -> Mention {
+    fn call(function: &str, id: u64, size: u32, member: u32) -> NcclCall {
         let (id, size, member) = (Some(id), Some(size), Some(member));
-        Mention { function: function.into(), id, size, member, ..Mention::default() }
+        NcclCall { function: function.into(), id, size, member, ..NcclCall::default() }
     }
 
-    fn split(id: u64, parent: u64, size: u32, member: u32) -> Mention {
-        Mention { parent: Some(parent), key: Some(-1), ..call("ncclCommSplit", id, size, member) }
+    fn split(id: u64, parent: u64, size: u32, member: u32) -> NcclCall {
+        NcclCall { parent: Some(parent), key: Some(-1), ..call("ncclCommSplit", id, size, member) }
     }
 
-    fn used(id: u64) -> Mention {
-        Mention { id: Some(id), ..Mention::default() }
+    fn used(id: u64) -> NcclCall {
+        NcclCall { id: Some(id), ..NcclCall::default() }
     }
 
     /// Each is `id: member/size < parent`.
-    fn told(mentions: &[Mention]) -> Vec<String> {
+    fn told(calls: &[NcclCall]) -> Vec<String> {
         let word = |number: Option<u64>| number.map_or("?".into(), |it| it.to_string());
         let told = |(it, _): (Membership, bool)| {
             let [member, size] = [it.member, it.size].map(|it| word(it.map(u64::from)));
             format!("{}: {member}/{size} < {}", it.communicator, word(it.parent))
         };
-        memberships(ProcessId::new(0), mentions).into_iter().map(told).collect()
+        memberships(ProcessId::new(0), calls).into_iter().map(told).collect()
     }
 
     #[test]
@@ -168,7 +157,7 @@ mod tests {
 
     #[test]
     fn a_shrink_and_a_growth_are_named_by_their_first_use() {
-        let shrink = Mention { excluded: Some(3), ..call("ncclCommShrink", 1, 8, 5) };
+        let shrink = NcclCall { excluded: Some(3), ..call("ncclCommShrink", 1, 8, 5) };
         let (world, grow) = (call("ncclCommInitRank", 1, 8, 5), call("ncclCommGrow", 0, 6, 2));
         assert_eq!(
             told(&[world, shrink, used(1), used(2), grow, used(3)]),
@@ -179,7 +168,7 @@ mod tests {
     #[test]
     fn a_child_without_a_payload_does_not_take_the_place_of_an_unnamed_parent() {
         let world = call("ncclCommInitRankConfig", 0, 8, 5);
-        let bare = Mention { function: "ncclCommSplit".into(), ..Mention::default() };
+        let bare = NcclCall { function: "ncclCommSplit".into(), ..NcclCall::default() };
         assert_eq!(
             told(&[world.clone(), bare.clone(), used(2), used(1)]),
             ["2: ?/? < ?", "1: ?/? < ?"]

@@ -1,33 +1,34 @@
 //! Whether installed code counts as the user's. One stack cannot tell: a worker thread's or one
 //! that was cut short has none of the user's frames either.
 
-use super::frames::{self, Source};
-use super::{Frame, Id, Trace};
+use super::frames::{self, Authorship};
+use crate::trace::{Frame, Id, Trace};
 
 /// Installed code is the user's only in a program that has no other, such as a package's command
-/// or `python -c`. This takes no frame for the user's own that was not, so it suits a stored trace
-/// whose paths have been shortened or redacted.
+/// or `python -c`. A frame whose path is not an installed one keeps its mark or loses it, but never
+/// gains one. So this can run again on a stored trace whose paths are shortened or redacted.
 pub fn settle_installed(trace: &mut Trace) {
-    let judges = [frames::python_source, frames::native_source, frames::module_source];
+    let judges = [frames::python_authorship, frames::native_authorship, frames::module_authorship];
     let mut known = vec![[None; 3]; trace.texts.len()];
-    let mut source = |frame: &Frame| {
+    let mut authorship = |frame: &Frame| {
         // The file comes first, as the user's own source may be built into an installed module.
         let (path, kind) = match (frame.file, frame.module) {
             (Some(file), _) => (file, usize::from(!frame.is_python)),
             (None, Some(module)) => (module, 2),
-            (None, None) => return Source::Own,
+            (None, None) => return Authorship::Own,
         };
         *known[path.index()][kind].get_or_insert_with(|| judges[kind](&trace.texts[path]))
     };
     let all = || trace.stacks.iter().flat_map(|stack| &stack.frames);
     let is_python = all().any(|frame| frame.is_python);
-    let has_own = all()
-        .any(|frame| frame.is_user && frame.is_python == is_python && source(frame) == Source::Own);
+    let has_own = all().any(|frame| {
+        frame.is_user && frame.is_python == is_python && authorship(frame) == Authorship::Own
+    });
     for frame in trace.stacks.iter_mut().flat_map(|stack| &mut stack.frames) {
-        frame.is_user = match source(frame) {
-            Source::Own => frame.is_user,
-            Source::Installed => !has_own && (frame.is_python || frame.is_user),
-            Source::Foreign => false,
+        frame.is_user = match authorship(frame) {
+            Authorship::Own => frame.is_user,
+            Authorship::Installed => !has_own && (frame.is_python || frame.is_user),
+            Authorship::Foreign => false,
         };
     }
 }

@@ -7,10 +7,10 @@ use crate::trace::{Id, Interval, Ns, Sample, ThreadId, Trace};
 /// Only one thread is wanted, and the oldest are the likeliest.
 const KEPT: usize = 8;
 
-/// By process: from when on which threads were alive.
-pub struct Company(Vec<Vec<(Ns, Vec<ThreadId>)>>);
+/// By process: each time at which such a thread began or ended, with those alive from then on.
+pub struct LiveThreads(Vec<Vec<(Ns, Vec<ThreadId>)>>);
 
-impl Company {
+impl LiveThreads {
     pub fn new(trace: &Trace, is_own: impl Fn(&Sample) -> bool) -> Self {
         let mut changes = vec![Vec::new(); trace.processes.len()];
         let lives = trace.samples.chunk_by(|a, b| a.thread == b.thread);
@@ -37,7 +37,7 @@ impl Company {
         let changes = &self.0[trace.threads[thread].process.index()];
         let first = changes.partition_point(|(since, _)| *since <= time.start).saturating_sub(1);
         let during = changes[first..].iter().take(KEPT).take_while(|(since, _)| *since < time.end);
-        let others = during.flat_map(|(_, alive)| alive).copied().filter(|&it| it != thread);
+        let others = during.flat_map(|(_, alive)| alive).copied().filter(|&other| other != thread);
         others.filter(|&other| !trace.samples_during(other, time).is_empty()).min()
     }
 }

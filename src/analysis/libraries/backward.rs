@@ -3,7 +3,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Frame, Id, Stack, StackId, Trace, hidden};
+use crate::trace::{Frame, Id, Stack, StackId, Trace, hidden};
 
 /// Begins the name of a frame that an importer puts after a forward operator's stack, when it
 /// gives that stack to a call of the backward pass.
@@ -41,7 +41,7 @@ impl ForwardLines {
                 }
             }
         }
-        let has_twin = unseen_twins(trace);
+        let is_ambiguous = may_have_other_line(trace);
         let mut by_node = FxHashMap::default();
         let forward = trace.stacks.ids().map(|id| {
             match functions(id).find_map(stated) {
@@ -50,7 +50,9 @@ impl ForwardLines {
                 None => {}
             }
             let node = functions(id).find_map(node)?;
-            *by_node.entry(node).or_insert_with(|| only_line(trace, node, &operators, &has_twin))
+            *by_node
+                .entry(node)
+                .or_insert_with(|| only_line(trace, node, &operators, &is_ambiguous))
         });
         Self(forward.collect())
     }
@@ -62,7 +64,8 @@ impl ForwardLines {
 
     /// What a function of this stack must carry once it is redacted.
     pub fn tag(&self, stack: StackId, function: &str) -> Option<String> {
-        let found = || node(function).and(self.of(stack)).map(|it| it.index().to_string());
+        let found =
+            || node(function).and(self.of(stack)).map(|forward| forward.index().to_string());
         Some(format!("{FORWARD}={}", stated(function).map(String::from).or_else(found)?))
     }
 }
@@ -71,12 +74,14 @@ fn stated(function: &str) -> Option<&str> {
     if function.starts_with(BACKWARD_OF) { Some(ITSELF) } else { hidden::value(function, FORWARD) }
 }
 
-/// Stacks are taken on a budget. For each, whether the work that it launched is also launched at a
-/// place that never got one, and may be another line. A place is known by the work before it.
-fn unseen_twins(trace: &Trace) -> Vec<bool> {
+/// For each stack, whether its kernel may also be launched from another line. Stacks are sampled,
+/// so that line may never have got one. Launches of one kernel are told apart by the kernel before.
+fn may_have_other_line(trace: &Trace) -> Vec<bool> {
     let mut works = vec![None; trace.calls.len()];
     for op in trace.ops.iter() {
-        op.call.into_iter().for_each(|call| works[call.index()] = Some(op.work));
+        if let Some(call) = op.call {
+            works[call.index()] = Some(op.work);
+        }
     }
     let launches =
         || trace.calls.iter().zip(&works).filter_map(|(call, &work)| Some((call, work?)));
@@ -87,11 +92,13 @@ fn unseen_twins(trace: &Trace) -> Vec<bool> {
     }
     let unseen = places.into_iter().filter(|&(_, is_seen)| !is_seen);
     let unseen = FxHashSet::from_iter(unseen.map(|((thread, work, _), _)| (thread, work)));
-    let mut has_twin = vec![false; trace.stacks.len()];
+    let mut is_ambiguous = vec![false; trace.stacks.len()];
     for (call, _) in launches().filter(|&(call, work)| unseen.contains(&(call.thread, work))) {
-        call.stack.into_iter().for_each(|stack| has_twin[stack.index()] = true);
+        if let Some(stack) = call.stack {
+            is_ambiguous[stack.index()] = true;
+        }
     }
-    has_twin
+    is_ambiguous
 }
 
 /// `NllLoss` of `torch::autograd::generated::NllLossBackward0::apply(…)`.
@@ -112,7 +119,7 @@ fn only_line(
     trace: &Trace,
     node: &str,
     operators: &FxHashMap<&str, Vec<StackId>>,
-    has_twin: &[bool],
+    is_ambiguous: &[bool],
 ) -> Option<StackId> {
     let (mut possible, mut sure) = (Vec::new(), Vec::new());
     for (name, stacks) in operators {
@@ -126,7 +133,8 @@ fn only_line(
     let line = |stack: &Stack| stack.user_frame().map(|&Frame { file, line, .. }| (file, line));
     let first: StackId = sure.into_iter().min()?;
     let expected = line(&trace.stacks[first]).filter(|(_, line)| line.is_some())?;
-    let agrees = |&id: &StackId| !has_twin[id.index()] && line(&trace.stacks[id]) == Some(expected);
+    let agrees =
+        |&id: &StackId| !is_ambiguous[id.index()] && line(&trace.stacks[id]) == Some(expected);
     possible.iter().all(agrees).then_some(first)
 }
 

@@ -1,90 +1,12 @@
 //! Which frames of a stack are the user's own.
 
-use super::{Frame, TextId, file_name, short_function_name};
-
-/// How the file names of CUDA's, the frameworks', the profilers' and the system's modules begin.
-#[rustfmt::skip]
-const FOREIGN_MODULES: &[&str] = &[
-    "libcuda.", "libcudart", "libcupti", "libcublas", "libcudnn", "libcufft", "libcufile",
-    "libcurand", "libcusolver", "libcusparse", "libcutensor", "libcudf", "libcuml", "librmm",
-    "libnccl", "libnpp", "libnvidia", "libnvinfer", "libnvrtc", "libnvJitLink", "libnvjpeg",
-    "libnvshmem", "libnvcuvid", "libnvToolsExt", "libnvomp", "libnvhpc", "libacchost",
-    "libaccdevice", "libcudadevice", "libcudafor", "libToolsInjection", "libtorch", "libc10",
-    "libtensorflow", "libonnxruntime", "libkokkos", "libpython", "python2", "python3", "libffi",
-    "libc.", "libc-", "libm.", "libm-", "librt.", "librt-",
-    "libc++", "libstdc++", "libgcc_s", "libpthread", "libdl.", "libdl-", "ld-",
-    "libgomp", "libomp", "libiomp", "libtbb", "libucs.", "libucm.", "libibverbs", "libmlx5",
-    "linux-vdso", "[", "nvcuda", "cudart64", "cublas64",
-    "ToolsInjection", "ntdll.", "kernel32.", "KERNEL32.", "KernelBase.", "ucrtbase.",
-];
-
-/// The same for MPI's libraries, their plug-ins and their transports.
-#[rustfmt::skip]
-pub const MPI_MODULES: &[&str] = &[
-    "libmpi.", "libmpi_", "libmpich", "libmpifort", "libmpicxx", "libmpiprofilesupport", "msmpi.",
-    "libopen-pal", "libopen-rte", "mca_", "libmca_", "libucp.", "libuct", "libucc", "libhcoll",
-    "libfabric", "libpami", "libpsm2",
-];
-
-/// How MPI's symbols begin, where it is linked statically. The standard reserves the first two.
-pub const MPI_SYMBOLS: &[&str] =
-    &["MPI_", "PMPI_", "MPIR_", "MPID", "ompi_request_", "opal_progress"];
-
-/// Parts of the paths of headers and sources that get compiled into the user's own binary.
-#[rustfmt::skip]
-const FOREIGN_SOURCES: &[&str] = &[
-    "/usr/include/", "/include/c++/", "/lib/gcc/", "/lib/clang/", "-linux/include/",
-    "/include/crt/", "/include/cuda/", "/include/cccl/", "/thrust/thrust/", "/include/thrust/",
-    "/cub/cub/", "/include/cub/", "/include/cutlass/", "/include/nvtx3/", "/include/pybind11/",
-    "/include/ATen/", "/include/c10/", "/include/torch/", "/include/rmm/", "/Kokkos_",
-    "/cuda_runtime.h", "/cuda_runtime_api.h", ".cudafe1.", "/rustc/", "/.cargo/registry/",
-    "/sysdeps/", "/libcudacxx/", "/usr/local/cuda/include/", "/opt/cuda/include/",
-];
-
-/// How the symbols of such code begin, for binaries without debug info.
-#[rustfmt::skip]
-const FOREIGN_SYMBOLS: &[&str] = &[
-    "libcudart_static_", "__cudart", "cudart::", "__cuda", "__nv_", "__sti__", "cuda::",
-    "thrust::", "cub::", "cutlass::", "Kokkos::", "rmm::", "at::", "c10::", "torch::", "pybind11::",
-    "cudarc::", "std::", "core::", "__gnu_cxx::", "__libc_", "_Py", "PyEval_", "PyObject_",
-];
-
-/// Python packages that drive the GPU on behalf of other code.
-#[rustfmt::skip]
-const FRAMEWORKS: &[&str] = &[
-    "torch", "functorch", "triton", "jax", "jaxlib", "jax_plugins", "cupy", "cupyx",
-    "cupy_backends", "numba", "numba_cuda", "numpy", "cuda", "pycuda", "tensorflow", "nvidia",
-    "nvtx", "warp", "mpi4py",
-];
-
-/// Kineto cuts the search path off file names, so the standard library is known by name there.
-#[rustfmt::skip]
-const STANDARD_MODULES: &[&str] = &[
-    "_collections_abc.py", "_weakrefset.py", "abc.py", "ast.py", "asyncio", "codecs.py",
-    "collections", "concurrent", "contextlib.py", "copy.py", "copyreg.py", "csv.py", "ctypes",
-    "dataclasses.py", "encodings", "enum.py", "functools.py", "genericpath.py", "glob.py",
-    "gzip.py", "hmac.py", "http", "importlib", "inspect.py", "json", "linecache.py", "logging",
-    "multiprocessing", "os.py", "pathlib", "pathlib.py", "pickle.py", "posixpath.py", "queue.py",
-    "random.py", "re", "re.py", "runpy.py", "selectors.py", "shutil.py", "signal.py", "socket.py",
-    "ssl.py", "subprocess.py", "tarfile.py", "tempfile.py", "threading.py", "traceback.py",
-    "typing.py", "unittest", "urllib", "warnings.py", "weakref.py", "zipfile", "zipfile.py",
-];
-
-/// So are these packages, besides the frameworks.
-#[rustfmt::skip]
-const COMMON_PACKAGES: &[&str] = &[
-    "PIL", "accelerate", "apex", "bitsandbytes", "cv2", "deepspeed", "diffusers", "einops",
-    "flash_attn", "lightning", "pandas", "peft", "pytorch_lightning", "scipy", "sklearn", "timm",
-    "tokenizers", "torchaudio", "torchmetrics", "torchvision", "tqdm", "transformer_engine",
-    "transformers", "trl", "wandb", "xformers",
-];
-
-/// Parts of the paths where compilers keep the Python that they write.
-const CACHES: [&str; 4] =
-    ["/torchinductor_", "/torch_compile_cache/", "/.triton/", "__autograph_generated"];
+use super::known::{self, cpython, hugging_face};
+use super::symbols::{qualified_name, short_function_name};
+use crate::trace::{Frame, TextId, file_name};
 
 const PACKAGE_FOLDERS: [&str; 2] = ["site-packages/", "dist-packages/"];
 const SYSTEM_FOLDERS: [&str; 4] = ["/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"];
+/// In the name of the function that nvcc generates to launch a kernel.
 pub const LAUNCH_STUB: &str = "__device_stub_";
 
 /// Whether one native frame, taken alone, is the user's. Function names come demangled.
@@ -93,7 +15,7 @@ pub fn is_user_native(function: Option<&str>, file: Option<&str>, module: Option
         return false;
     }
     match (file, function) {
-        (Some(file), _) => native_source(file) != Source::Foreign,
+        (Some(file), _) => native_authorship(file) != Authorship::Foreign,
         (None, Some(function)) => !is_foreign_symbol(function),
         (None, None) => module.is_some(),
     }
@@ -104,9 +26,13 @@ pub fn is_foreign_module(path: &str) -> bool {
     let name = file_name(path);
     name == "python"
         || is_tracer_module(path)
-        || FOREIGN_MODULES.iter().chain(MPI_MODULES).any(|start| name.starts_with(start))
+        || known::starts_with_any(name, |library| library.modules)
         || path.contains("/lib-dynload/")
-        || package_of(path).is_some_and(|package| FRAMEWORKS.contains(&package))
+        || package_of(path).is_some_and(is_foreign_package)
+}
+
+fn is_foreign_package(name: &str) -> bool {
+    known::is_listed(name, |library| library.packages)
 }
 
 pub fn is_tracer_module(path: &str) -> bool {
@@ -122,37 +48,21 @@ fn is_foreign_symbol(name: &str) -> bool {
         return false;
     }
     let name = qualified_name(name);
-    let mut foreign = FOREIGN_SYMBOLS.iter().chain(MPI_SYMBOLS);
-    name == "_start" || is_entry_point(name) || foreign.any(|s| name.starts_with(s))
-}
-
-/// The start of a demangled name, after any return type and before any arguments.
-pub(super) fn qualified_name(name: &str) -> &str {
-    let mut depth = 0_usize;
-    let mut start = 0;
-    for (at, character) in name.char_indices() {
-        match character {
-            '(' if depth == 0 && at > start => break,
-            '<' | '(' => depth += 1,
-            '>' | ')' => depth = depth.saturating_sub(1),
-            ' ' if depth == 0 => start = at + 1,
-            _ => {}
-        }
-    }
-    name[start..].split(['<', '(']).next().unwrap_or(name)
+    name == "_start"
+        || is_entry_point(name)
+        || known::starts_with_any(name, |library| library.symbols)
 }
 
 /// `cudaMemset`, `cuLaunchKernel`, `cublasSgemm_v2` and the like.
 pub fn is_entry_point(name: &str) -> bool {
-    ["cuda", "cu", "cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "nccl"]
-        .iter()
-        .filter_map(|library| name.strip_prefix(library))
+    known::rows(|library| library.entry_points)
+        .filter_map(|prefix| name.strip_prefix(prefix))
         .any(|rest| rest.starts_with(|c: char| c.is_ascii_uppercase()) && !rest.contains("::"))
 }
 
 /// Whose a file is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Source {
+pub(super) enum Authorship {
     Own,
     /// The user's only in a program that has no code of its own.
     Installed,
@@ -160,43 +70,39 @@ pub(super) enum Source {
     Foreign,
 }
 
-pub(super) fn python_source(file: &str) -> Source {
+pub(super) fn python_authorship(file: &str) -> Authorship {
     let is_standard = || {
         ["/lib/python3", "/lib64/python3"].iter().any(|part| file.contains(part))
-            || STANDARD_MODULES.contains(&first_part(file))
+            || cpython::STANDARD_MODULES.contains(&first_part(file))
     };
     match inside_package(file).map(first_part) {
-        Some(package) if FRAMEWORKS.contains(&package) => Source::Foreign,
-        Some(_) => Source::Installed,
-        None if file == "<string>" => Source::Installed,
-        None if file.is_empty() || is_generated(file) || is_standard() => Source::Foreign,
-        None if is_script(file) || file.contains("/huggingface/modules/") => Source::Installed,
-        None => Source::Own,
+        Some(package) if is_foreign_package(package) => Authorship::Foreign,
+        Some(_) => Authorship::Installed,
+        None if file == "<string>" => Authorship::Installed,
+        None if file.is_empty() || is_generated(file) || is_standard() => Authorship::Foreign,
+        None if is_script(file) || file.contains(hugging_face::FETCHED_CODE) => {
+            Authorship::Installed
+        }
+        None => Authorship::Own,
     }
 }
 
-pub(super) fn native_source(file: &str) -> Source {
-    let is_foreign = FOREIGN_SOURCES.iter().any(|part| file.contains(part));
-    if is_foreign { Source::Foreign } else { module_source(file) }
+pub(super) fn native_authorship(file: &str) -> Authorship {
+    let is_foreign = known::contains_any(file, |library| library.sources);
+    if is_foreign { Authorship::Foreign } else { module_authorship(file) }
 }
 
-pub(super) fn module_source(path: &str) -> Source {
+pub(super) fn module_authorship(path: &str) -> Authorship {
     let is_systems = SYSTEM_FOLDERS.iter().any(|folder| path.starts_with(folder));
-    if is_systems || package_of(path).is_some() { Source::Installed } else { Source::Own }
+    if is_systems || package_of(path).is_some() { Authorship::Installed } else { Authorship::Own }
 }
 
-/// Python that a program wrote, such as torch.fx's `<eval_with_key>.3`. Inductor's cache can be
-/// anywhere, but its files are named `c` and a hash.
+/// Python that a program wrote.
 pub(super) fn is_generated(file: &str) -> bool {
-    let hash = file_name(file).strip_prefix('c').and_then(|name| name.strip_suffix(".py"));
-    let is_base_32 = |byte| matches!(byte, b'a'..=b'z' | b'2'..=b'7');
-    let is_typed = ["<stdin>", "<ipython", "<python-input"].iter().any(|s| file.starts_with(s));
-    file.starts_with('<') && !is_typed
-        || hash.is_some_and(|hash| hash.len() == 51 && hash.bytes().all(is_base_32))
-        || CACHES.iter().any(|part| file.contains(part))
+    known::rows(|library| library.generated_files).any(|spelling| spelling.fits(file))
 }
 
-/// A command such as installing a package leaves, which only calls that package.
+/// The script that pip puts into `bin/` for a package, and which only calls that package.
 fn is_script(file: &str) -> bool {
     file.contains("/bin/") && !file.ends_with(".py")
 }
@@ -209,7 +115,9 @@ fn first_part(path: &str) -> &str {
 pub fn inside_package(path: &str) -> Option<&str> {
     let inside = PACKAGE_FOLDERS.iter().find_map(|folder| Some(path.rsplit_once(folder)?.1));
     let first = first_part(path);
-    let is_named = || FRAMEWORKS.contains(&first) || COMMON_PACKAGES.contains(&first);
+    let is_named = || {
+        is_foreign_package(first) || known::is_listed(first, |library| library.installed_packages)
+    };
     inside.or_else(|| (path.ends_with(".py") && is_named()).then_some(path))
 }
 
@@ -230,7 +138,7 @@ pub fn mark_user<'t>(frames: &mut [Frame], text: impl Fn(TextId) -> &'t str) {
     for frame in frames.iter_mut() {
         let (function, file) = (text(frame.function), text(frame.file));
         frame.is_user = if frame.is_python {
-            file.is_some_and(|file| python_source(file) == Source::Own)
+            file.is_some_and(|file| python_authorship(file) == Authorship::Own)
         } else {
             let is_wrapper = stub.zip(function).is_some_and(|(stub, name)| is_stub_of(stub, name));
             !is_wrapper && is_user_native(function, file, text(frame.module))
@@ -271,7 +179,8 @@ fn is_stub_of(stub: &str, function: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::trace::{Stack, Trace, settle_installed};
+    use crate::analysis::libraries::installed::settle_installed;
+    use crate::trace::{Stack, Trace};
 
     /// Frames are `function|file|module`, with `py` for a Python frame's module.
     fn user_frame(stack: &[&str]) -> Option<String> {

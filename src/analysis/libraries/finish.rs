@@ -1,0 +1,34 @@
+//! The last step of reading a trace: what the libraries' names say is written into it.
+
+use super::table::Quirk;
+use super::{collectives, exchanges, frames, frameworks, installed};
+use crate::trace::{Builder, Frame, Stack, StackId, Trace};
+
+impl Builder {
+    /// Interns a stack, with the user's own frames marked.
+    #[allow(dead_code)] // CALLERS
+    pub fn marked_stack(&mut self, mut frames: Vec<Frame>) -> StackId {
+        frames::mark_user(&mut frames, |id| &self.trace.texts[id]);
+        self.stack(Stack { frames })
+    }
+
+    /// The ids handed out so far stay valid.
+    pub fn finish(mut self) -> Trace {
+        if self.trace.origin.framework.is_none() {
+            self.trace.origin.framework = frameworks::guess(&self.trace);
+        }
+        self.has_downloads_within_host = self.trace.has_quirk(Quirk::DownloadsWithinHost);
+        let mut trace = self.build();
+        installed::settle_installed(&mut trace);
+        collectives::settle_peers(&mut trace);
+        exchanges::settle_exchanges(&mut trace);
+        trace
+    }
+
+    /// Like `finish`, but the same records in another order give an equal trace. Earlier ids become
+    /// invalid.
+    pub fn finish_renumbered(mut self) -> Trace {
+        self.renumber();
+        self.finish()
+    }
+}

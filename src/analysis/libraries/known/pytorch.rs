@@ -1,0 +1,174 @@
+//! PyTorch, with `torch.compile` and the packages built on it.
+
+use super::prelude::*;
+
+pub static LIBRARY: Library = Library {
+    packages: &["torch", "functorch"],
+    installed_packages: &[
+        "apex", "bitsandbytes", "einops", "flash_attn", "lightning", "pytorch_lightning", "timm",
+        "torchaudio", "torchmetrics", "torchvision", "xformers",
+    ],
+    generated_files: &[Has(&["/torchinductor_", "/torch_compile_cache/"]), Passes(is_inductors_file)],
+    modules: &["libtorch", "libc10"],
+    sources: &["/include/ATen/", "/include/c10/", "/include/torch/"],
+    symbols: &["at::", "c10::", "torch::"],
+    wrappers: &["_call_impl", "__torch_function__", "__torch_dispatch__", "_use_grad", "maybe_fallback"],
+    plumbing_files: &[
+        "torch/nn/", "torch/_ops.py", "torch/_tensor.py", "torch/functional.py", "torch/overrides.py",
+        "torch/cuda/", "torch/amp/", "torch/_library/", PROFILER_FILE, "torch/autograd/grad_mode.py",
+    ],
+    common_types: &[
+        "Array", "Half", "BFloat16", "gpu_kernel_impl", "gpu_kernel_impl_nocast", "AUnaryFunctor",
+        "BUnaryFunctor", "BinaryFunctor", "ReduceOp", "func_wrapper_t",
+    ],
+    frames: &[
+        (Sign::Framework, Files(&["torch/"])),
+        (Sign::Framework, Modules(&["libtorch", "libc10"])),
+        (Sign::Model, Functions("torch/nn/modules/module.py", &["_call_impl", "_wrapped_call_impl"])),
+        (Sign::Backward, Functions("torch/autograd/", &["backward", "grad", "_engine_run_backward"])),
+        (Sign::Backward, Symbols(&["torch::autograd::Engine"])),
+        (Sign::Optimizer, Files(&["torch/optim/"])),
+        (Sign::Dynamo, Files(&["torch/_dynamo/"])),
+        (Sign::CompiledModel, Files(&["torch/_inductor/output_code.py"])),
+        (Sign::Compiler, Files(&[
+            "torch/_dynamo/convert_frame.py", "torch/_inductor/async_compile.py",
+            "torch/utils/cpp_extension.py",
+        ])),
+        (Sign::Compiler, Functions("torch/_inductor/compile_fx.py", &["compile_fx", "compile_fx_inner", "bw_compiler"])),
+        (Sign::Compiler, Functions("torch/_inductor/cudagraph_trees.py", &["record_function"])),
+        (Sign::Compiler, Functions("torch/jit/_script.py", &["script"])),
+        (Sign::Tuner, Functions(
+            "torch/_inductor/runtime/triton_heuristics.py",
+            &["autotune_to_one_config", "coordinate_descent_tuning"],
+        )),
+        (Sign::MayTune, Symbols(&["::cudnn_convolution", "::raw_cudnn_convolution"])),
+        (Sign::Files, Files(&["torch/serialization.py"])),
+        (Sign::Checkpoint, Functions("torch/serialization.py", &["save"])),
+        (Sign::Checkpoint, Functions("torch/distributed/checkpoint/", &["save"])),
+        (Sign::Loader, Files(&["torch/utils/data/", "torchdata/"])),
+        (Sign::LoadsInline, Files(&["torch/utils/data/_utils/fetch.py"])),
+        (Sign::StartsWorkers, Functions("torch/utils/data/dataloader.py", &["_get_iterator", "_reset", "_shutdown_workers"])),
+        (Sign::AwaitsWorkers, Functions("torch/utils/data/dataloader.py", &["_get_data"])),
+        (Sign::Decoder, Files(&["torchvision/io/", "torchvision/transforms/", "torchcodec/"])),
+        (Sign::Decoder, Functions("torchaudio/", &["load"])),
+    ],
+    kernels: &[
+        (KernelName::Optimizer, Passes(updates_parameters)),
+        (KernelName::Compiled, Passes(|name| name.starts_with("triton_") && name.contains("_fused"))),
+        (KernelName::ChecksInput, HasInAnyCase(&[
+            "gather", "scatter", "index_", "indexing", "indexselect", "indexfunc", "embedding", "loss",
+            "multinomial", "assert",
+        ])),
+    ],
+    ranges: &[
+        (RangeName::Loader, Starts(&["enumerate(DataLoader)#"])),
+        (RangeName::LoadsInline, Starts(&["enumerate(DataLoader)#_SingleProcess"])),
+        (RangeName::MayTune, Starts(&["aten::cudnn_convolution"])),
+        (RangeName::MayTune, Is(&["aten::convolution_backward"])),
+    ],
+    collective_namespaces: &["c10d"],
+    framework: Some(AsFramework {
+        id: FRAMEWORK,
+        package: "torch/",
+        markers: &["at::native::", "at::cuda::", "aten::", "libtorch"],
+        quirks: &[Quirk::WaitsAfterCopies],
+    }),
+    tips: TIPS,
+    ..Library::EMPTY
+};
+
+pub const FRAMEWORK: Framework = Framework::PyTorch;
+/// In a stack while `torch.profiler` starts or stops.
+pub const PROFILER_FILE: &str = "torch/autograd/profiler.py";
+
+const TIPS: &[Tip] = &[
+    Tip::new(Readback, "Drop the .item(), print or `if tensor` from the loop: accumulate on the GPU \
+        (total += loss.detach()) and read it every so many steps. Boolean masks and nonzero() read \
+        a count back too."),
+    Tip::new(Wait, "Submit the next work first, and call synchronize() only when the result is \
+        needed. Between streams, use wait_stream()."),
+    Tip::new(DeviceWait, "Remove torch.cuda.synchronize() from the loop; time with \
+        torch.cuda.Event, and order streams with wait_stream()."),
+    Tip::new(WaitAfterCopy, "PyTorch waits after every copy that lacks non_blocking=True. Pass that \
+        to .to() or .copy_(), and wait only where the data is used."),
+    Tip::new(LateWakeUp, "Create events without blocking=True, and leave the thread a CPU core: use \
+        fewer workers than cores."),
+
+    Tip::new(BlockingCopy, "Pass non_blocking=True, and wait only before the host touches the tensor."),
+    Tip::new(PageableDownload, "Copy into a tensor made with pin_memory=True, using \
+        copy_(x, non_blocking=True) in place of .cpu(), and wait only before you read it."),
+    Tip::new(PageableUpload, "Pin the tensor (.pin_memory() once, or a pinned buffer that is reused) \
+        and move it with .to(device, non_blocking=True). Make constants on the GPU, once."),
+    Tip::new(PageableBatches, "Give the DataLoader pin_memory=True, and move its batches with \
+        .to(device, non_blocking=True). Make constants on the GPU, once."),
+    Tip::new(RepeatedUpload, "move the tensor before the loop, or use register_buffer()"),
+    Tip::new(RoundTrip, "pass the tensor on, without .cpu() or .numpy()"),
+
+    Tip::new(Pinning, "Make pinned tensors once and reuse them, in place of calling .pin_memory() \
+        every step."),
+    Tip::new(Allocating, "Remove torch.cuda.empty_cache() from the loop. If there is none, the \
+        allocator is still growing or short of memory: warm it up with the largest batch."),
+
+    Tip::new(EventWait, "wait_stream() waits for everything in the other stream: record an Event \
+        right after the work that is needed, and drop the waits that protect no data."),
+    Tip::new(LegacyStream, "An extension or library uses a blocking stream beside PyTorch's default \
+        one. Give it torch.cuda.current_stream(), or a non-blocking stream."),
+    Tip::new(OneStream, "Upload the next batch in a torch.cuda.Stream() of its own while this one is \
+        computed, and join them with wait_stream()."),
+
+    Tip::new(Launches, "Replay the step as a CUDA graph (torch.cuda.graph, or torch.compile with \
+        mode=\"reduce-overhead\"), or use a larger batch."),
+    Tip::new(CompiledLaunches, "The model is compiled already. Add CUDA graphs with \
+        mode=\"reduce-overhead\", or use a larger batch."),
+    Tip::new(LaunchesBesideGraphs, "Part of the step runs as CUDA graphs already. Bring these \
+        launches into them too, or use a larger batch."),
+    Tip::new(OptimizerLoop, "Make the optimizer with fused=True, or foreach=True."),
+    Tip::new(TensorLoop, "Treat the tensors together: stack them, or use the torch._foreach_ functions."),
+
+    Tip::new(Loading, "Give the DataLoader persistent_workers=True.")
+        .inside(Sign::StartsWorkers)
+        .summarised("the GPU waits while the DataLoader starts its workers anew"),
+    Tip::new(Loading, "Raise num_workers at least {factor}-fold if there are cores for it, or make \
+        each sample cheaper to load.")
+        .inside(Sign::AwaitsWorkers)
+        .summarised("the GPU waits for the DataLoader, whose workers cannot keep up"),
+    Tip::new(Loading, "Give the DataLoader num_workers={workers} or more.")
+        .inside(Sign::LoadsInline)
+        .summarised("the GPU waits for the DataLoader, which has no workers"),
+    Tip::new(Compiling, "torch.compile compiles anew when a shape or a Python value changes; \
+        TORCH_LOGS=recompiles says which. Pad inputs to a few sizes, drop the short last batch, or \
+        mark the dimension with torch._dynamo.mark_dynamic.")
+        .inside(Sign::Dynamo),
+    Tip::new(AlgorithmSearch, "Set torch.backends.cudnn.benchmark = False, or pad inputs to a few sizes."),
+    Tip::new(GraphBreaks, "torch.compile has to break its graph at {lines}. Keep tensors out of \
+        Python conditions and prints there; TORCH_LOGS=graph_breaks says more.")
+        .inside(Sign::Dynamo),
+
+    Tip::new(HungPageableCopy, "Copy with non_blocking=True to or from a tensor made with \
+        pin_memory=True, or release the stream before the copy."),
+    Tip::new(MemoryGrows, "Something is kept from every step, such as a loss or an output that is \
+        not detached."),
+    Tip::new(MemoryHolders, "The lines are those at which PyTorch's cache grew; other tensors may \
+        use that memory by now."),
+];
+
+fn updates_parameters(kernel: &str) -> bool {
+    let name = kernel.to_ascii_lowercase();
+    // Sharded models copy their parameters with the same multi-tensor kernel, layer by layer.
+    name.contains("multi_tensor_apply") && !name.contains("copy")
+        || name.replace("hadamard", "").contains("adam")
+}
+
+/// Inductor's cache can be anywhere, but its files are named `c` and a hash.
+fn is_inductors_file(path: &str) -> bool {
+    const HASH_LENGTH: usize = 51;
+    let name = crate::trace::file_name(path);
+    let hash = name.strip_prefix('c').and_then(|name| name.strip_suffix(".py"));
+    let is_base_32 = |byte| matches!(byte, b'a'..=b'z' | b'2'..=b'7');
+    hash.is_some_and(|hash| hash.len() == HASH_LENGTH && hash.bytes().all(is_base_32))
+}
+
+/// The line at which `torch.compile` had to end a graph, if the function is what follows it.
+pub fn resumed_line(function: &str) -> Option<&str> {
+    Some(function.strip_prefix("torch_dynamo_resume_in_")?.rsplit_once("_at_")?.1)
+}
