@@ -151,7 +151,8 @@ pub struct IntervalSum {
 
 impl IntervalSum {
     pub fn new(intervals: impl Iterator<Item = Interval>) -> Self {
-        let mut changes = Vec::from_iter(intervals.flat_map(|it| [(it.start, 1), (it.end, -1)]));
+        let mut changes =
+            Vec::from_iter(intervals.flat_map(|time| [(time.start, 1), (time.end, -1)]));
         changes.sort();
         let mut sum = Self::default();
         for (time, change) in changes {

@@ -36,7 +36,9 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     let mut has_filled = vec![false; trace.streams.len()];
     for (node, edge) in fix.edges() {
         plan.cut(edge);
-        if let Some(stream) = graph.stream(node).filter(|_| graph.binding(node) == Some(edge)) {
+        if graph.binding(node) == Some(edge)
+            && let Some(stream) = graph.stream(node)
+        {
             has_filled[stream.index()] = true;
         }
     }

@@ -72,7 +72,10 @@ fn slow_call(case: &Case, slow: &SlowCall) -> Option<Ns> {
 
 fn stretched(case: &Case) -> Vec<(OpId, Ns)> {
     let excess = |(id, op): (OpId, &Op)| {
-        let copy = case.trace.transfer(id).filter(|_| case.trace.work(id).is_pageable())?;
+        if !case.trace.work(id).is_pageable() {
+            return None;
+        }
+        let copy = case.trace.transfer(id)?;
         let (rate, _) = case.machine().pinned_rate(case.trace.device_of(id), copy.direction);
         let pinned =
             Machine::COPY_SETUP + (copy.bytes? as f64 * 1e9 / rate).min(op.duration() as f64) as Ns;

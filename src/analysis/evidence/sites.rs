@@ -52,7 +52,8 @@ impl<'t> Sites<'t> {
     }
 
     pub fn add(&mut self, frame: &Frame) -> SiteId {
-        let site = Frame { offset: frame.offset.filter(|_| frame.line.is_none()), ..*frame };
+        let offset = if frame.line.is_some() { None } else { frame.offset };
+        let site = Frame { offset, ..*frame };
         *self.ids.entry(site).or_insert_with(|| {
             self.frames.push(site);
             SiteId(std::num::NonZeroU32::MIN.saturating_add(self.frames.len() as u32 - 1))

@@ -25,31 +25,36 @@ pub fn function_under(
     };
     let mut native =
         stack.frames.iter().filter(|frame| !frame.is_python).take_while(|frame| !is_site(frame));
-    let library = native.clone().find(is_telling).filter(|_| is_sampled);
-    let library = library.and_then(|frame| text(frame.module)).map(library_name);
     let python = stack.frames.first().filter(|frame| frame.is_python);
-    match python.map(|innermost| trace.library_frame(stack).unwrap_or(innermost)) {
+    let python = python.map(|innermost| trace.library_frame(stack).unwrap_or(innermost));
+    if !is_sampled {
+        let frame = match python {
+            Some(frame) if is_site(frame) => return None,
+            Some(frame) => frame,
+            None => trace.library_frame(stack)?,
+        };
+        return Some(trace.library_label(frame));
+    }
+    let library = native.clone().find(is_telling).and_then(|frame| text(frame.module));
+    let library = library.map(library_name);
+    match python {
         Some(frame) if !is_site(frame) => {
-            let name = function_label(trace, frame, is_sampled);
+            let name = function_label(trace, frame);
             Some(library.map_or(name.clone(), |library| format!("{name} ({library})")))
         }
         Some(_) => {
             let entry = native.filter(is_telling).filter_map(|frame| text(frame.function)).last();
-            entry.filter(|_| is_sampled).map(short_function_name).or(library.map(str::to_owned))
+            entry.map(short_function_name).or(library.map(str::to_owned))
         }
-        None if is_sampled => {
-            native.find_map(|frame| text(frame.function)).map(short_function_name)
-        }
-        None => trace.library_frame(stack).map(|frame| trace.library_label(frame)),
+        None => native.find_map(|frame| text(frame.function)).map(short_function_name),
     }
 }
 
 /// Samples fall on all of a function's lines, so they are joined under its name.
-fn function_label(trace: &Trace, frame: &Frame, is_sampled: bool) -> String {
+fn function_label(trace: &Trace, frame: &Frame) -> String {
     let file = frame.file.map_or("", |file| &trace.texts[file]);
     let name = frame.function.map_or("?", |name| &trace.texts[name]);
     match frames::inside_package(file).and_then(|path| path.split(['/', '.']).next()) {
-        _ if !is_sampled => trace.library_label(frame),
         Some(package) => format!("{package}'s {name}"),
         None => name.into(),
     }
@@ -94,8 +99,11 @@ impl Trace {
         let Some((file, line)) = frame.file.zip(frame.line) else { return function.into() };
         let file = &self.texts[file];
         let path = frames::inside_package(file).unwrap_or(file_name(file));
-        let cut = path.rmatch_indices('/').nth(1).filter(|_| path.len() > LONGEST_PATH);
-        format!("{}:{line} {function}", cut.map_or(path, |(at, _)| &path[at + 1..]))
+        let path = match path.rmatch_indices('/').nth(1) {
+            Some((at, _)) if path.len() > LONGEST_PATH => &path[at + 1..],
+            _ => path,
+        };
+        format!("{path}:{line} {function}")
     }
 
     /// How little a frame tells: a package, then a framework's plumbing, then the standard library, then generated code.

@@ -107,7 +107,10 @@ fn lost_transfers(
 
 /// The missing work may have run at any time until work that its process submitted later began.
 pub fn blind_until_later_work(trace: &mut Trace, lost: &[CallId]) {
-    let Some(last) = lost.first().and_then(|_| last_time(trace)) else { return };
+    if lost.is_empty() {
+        return;
+    }
+    let Some(last) = last_time(trace) else { return };
     let mut by_process = vec![Vec::new(); trace.processes.len()];
     lost.iter().for_each(|&call| by_process[trace.process_of(call).index()].push((call, last)));
     for (call, start) in trace.ops.iter().filter_map(|op| Some((op.call?, op.start))) {

@@ -132,12 +132,12 @@ fn visit_bounds(trace: &Trace, mut visit: impl FnMut(Clock, Bound)) {
                     last_of_stream[op.stream.index()] = Some(own);
                 }
                 // Where the GPU can reach pageable memory, an Async download may return at once.
-                let blocks = |copy: &&Transfer| {
+                let blocks = |copy: &Transfer| {
                     let is_staged = copy.to == Memory::Pageable && call.duration() > TIGHT;
                     copy.direction == Direction::DeviceToHost
                         && (kind == CallKind::Copy || kind == CallKind::CopyAsync && is_staged)
                 };
-                trace.transfer(own).filter(blocks).map(|_| own)
+                trace.transfer(own).is_some_and(blocks).then_some(own)
             }
             // An execution context is only a part of the context that records name.
             (CallKind::DeviceSync, None) if !api.name.contains("ExecutionCtx") => {
