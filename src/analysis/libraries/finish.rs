@@ -1,17 +1,10 @@
 //! The last step of reading a trace: what the libraries' names say is written into it.
 
 use super::table::Quirk;
-use super::{collectives, exchanges, frames, frameworks, installed};
-use crate::trace::{Builder, Frame, Stack, StackId, Trace};
+use super::{collectives, exchanges, frameworks, installed};
+use crate::trace::{Builder, Trace};
 
 impl Builder {
-    /// Interns a stack, with the user's own frames marked.
-    #[allow(dead_code)] // CALLERS
-    pub fn marked_stack(&mut self, mut frames: Vec<Frame>) -> StackId {
-        frames::mark_user(&mut frames, |id| &self.trace.texts[id]);
-        self.stack(Stack { frames })
-    }
-
     /// The ids handed out so far stay valid.
     pub fn finish(mut self) -> Trace {
         if self.trace.origin.framework.is_none() {

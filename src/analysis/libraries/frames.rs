@@ -169,6 +169,15 @@ pub fn mark_user<'t>(frames: &mut [Frame], text: impl Fn(TextId) -> &'t str) {
     }
 }
 
+#[cfg(test)]
+impl crate::trace::Builder {
+    /// For sketches, which may not import this module.
+    pub fn marked_stack(&mut self, mut frames: Vec<Frame>) -> crate::trace::StackId {
+        mark_user(&mut frames, |id| &self.trace.texts[id]);
+        self.stack(crate::trace::Stack { frames })
+    }
+}
+
 /// nvcc gives each kernel a host function of the same name, which only calls the launch stub.
 fn is_stub_of(stub: &str, function: &str) -> bool {
     let short = short_function_name(function);

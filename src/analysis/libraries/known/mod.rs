@@ -63,3 +63,24 @@ pub fn starts_with_any(name: &str, list: impl Fn(&Library) -> Names) -> bool {
 pub fn contains_any(name: &str, list: impl Fn(&Library) -> Names) -> bool {
     rows(list).any(|entry| name.contains(entry))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_tip_can_be_given() {
+        for library in all() {
+            for (at, tip) in library.tips.iter().enumerate() {
+                let signs = || rows(|library| library.frames).map(|(sign, _)| *sign);
+                let applies = match tip.inside {
+                    Some(sign) => signs().any(|known| known == sign),
+                    None => library.framework.is_some(),
+                };
+                let mut earlier = library.tips[..at].iter().map(|tip| (tip.situation, tip.inside));
+                let is_hidden = earlier.any(|other| other == (tip.situation, tip.inside));
+                assert!(applies && !is_hidden, "{}", tip.fix);
+            }
+        }
+    }
+}
