@@ -27,8 +27,6 @@ pub static RULE: Rule = Rule {
 
 /// A copy may pass one that is this many times as long. Copies of like size only keep the link busy.
 const MUCH_LONGER: Ratio = Ratio::new(4, 1);
-/// It may also pass a whole backlog of copies that is this many times as long.
-const LONG_BACKLOG: Ratio = Ratio::new(32, 1);
 
 fn holds(case: &Case, hold: &WaitEdge) -> bool {
     hold.edge.kind == Dependency::CopyEngine && !super::shared_queue::holds(case, hold)
@@ -40,9 +38,7 @@ fn edit(fix: &Fix, plan: &mut Plan) {
     for (node, edge) in fix.edges() {
         let (own, holder) = (graph.plan.duration(node), graph.edge(edge).from);
         plan.cut(edge);
-        if MUCH_LONGER.is_reached(graph.plan.duration(holder), own)
-            || LONG_BACKLOG.is_reached(graph.held(node, edge).duration(), own)
-        {
+        if MUCH_LONGER.is_reached(graph.plan.duration(holder), own) {
             plan.waive_claim(node);
             plan.shorten(holder, -plan.duration(node));
         }

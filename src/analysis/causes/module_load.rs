@@ -54,7 +54,7 @@ fn starts_library(case: &Case, slow: &SlowCall) -> bool {
         }
 }
 
-/// Loads inside calls that the profiler left out.
+/// Loads inside calls that the profiler left out, as Kineto does with most of the driver's.
 fn pause(case: &Case, pause: &Pause) -> Option<Ns> {
     Some(case.whole.loading_time(pause.thread, pause.interval))
         .filter(|&time| is_most(time, pause.interval.duration()))

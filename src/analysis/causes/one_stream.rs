@@ -38,7 +38,7 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
-/// With less copying than this in a round, dealing rounds to streams is not worth the change.
+/// A round with less copying than this is more likely a step that needs the one before than a chunk.
 const MUCH_COPYING: Ratio = Ratio::percent(20);
 /// The buffers that the fix gives to independent rounds, and to rounds that only upload ahead.
 const CHUNK_BUFFERS: usize = 3;

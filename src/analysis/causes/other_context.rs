@@ -26,7 +26,7 @@ pub static RULE: Rule = Rule {
     ..Rule::BASE
 };
 
-/// Other contexts' work explains a stall if it fills this much of it.
+/// Other contexts' work explains a long stall if it fills this much. Switches take the rest.
 const MOST_OF_STALL: Ratio = Ratio::percent(60);
 /// A kernel that was switched out loses at least this much of the time that it shared.
 const LEAST_LOST: Ratio = Ratio::percent(25);
