@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for source in [
         "src/capture/tracer",
         "src/capture/interposer",
+        "src/capture/cpython",
         "src/capture/spool",
         "src/trace/api.rs",
         cupti_sys::SOURCE_DIR,

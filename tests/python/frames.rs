@@ -1,6 +1,6 @@
 //! A library through which `check_frames.py` calls the tracer's reader of Python frames.
 
-#[path = "../../src/capture/tracer/python/mod.rs"]
+#[path = "../../src/capture/tracer/python.rs"]
 #[expect(dead_code)]
 mod python;
 

@@ -25,10 +25,13 @@ mod pool;
 #[path = "../spool/trial.rs"]
 mod protocol;
 #[expect(dead_code, reason = "shared with the tracer")]
-#[path = "../tracer/python/mod.rs"]
+#[path = "../tracer/python.rs"]
 mod python;
 mod run;
 mod sites;
+#[expect(dead_code, reason = "shared with the tracer")]
+#[path = "../tracer/stack_cache.rs"]
+mod stack_cache;
 #[expect(dead_code, reason = "shared with the tracer")]
 #[path = "../tracer/sys.rs"]
 mod sys;

@@ -9,13 +9,13 @@ use crate::modules::{self, Module};
 use crate::protocol::{Purpose, tag};
 use crate::python;
 use crate::run::Run;
-use crate::sys::{FastHasher, FastMap, lock};
+use crate::stack_cache::StackCache;
+use crate::sys::{FastHasher, lock};
 use crate::unwind::Unwound;
 
-const KEPT_PER_DEPTH: usize = 64;
-
 thread_local! {
-    static KNOWN: RefCell<FastMap<usize, Vec<(Unwound, u64)>>> = RefCell::default();
+    /// With their keys.
+    static NATIVE_STACKS: RefCell<StackCache<u64>> = RefCell::default();
 }
 static DESCRIBED: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 
@@ -29,19 +29,16 @@ pub fn key(run: &Run) -> u64 {
         has_python = true;
     });
     let native = || {
-        KNOWN.try_with(|known| {
-            let mut known = known.borrow_mut();
-            let stacks = known.entry(depth).or_default();
-            if let Some((_, key)) = stacks.iter().find(|(stack, _)| stack.is_current()) {
-                return *key;
+        NATIVE_STACKS.try_with(|stacks| {
+            let mut stacks = stacks.borrow_mut();
+            if !stacks.find(depth) {
+                let (stack, mut hasher) = (Unwound::take(depth), DefaultHasher::new());
+                each_frame(&stack, |module, address| {
+                    (module.path(), address - module.bias).hash(&mut hasher)
+                });
+                stacks.add(depth, stack, hasher.finish());
             }
-            let (stack, mut hasher) = (Unwound::take(depth), DefaultHasher::new());
-            each_frame(&stack, |module, address| {
-                (module.path(), address - module.bias).hash(&mut hasher)
-            });
-            stacks.truncate(KEPT_PER_DEPTH - 1);
-            stacks.insert(0, (stack, hasher.finish()));
-            hasher.finish()
+            stacks.last().map_or(0, |stack| stack.data)
         })
     };
     let key = if has_python { hasher.finish() } else { native().unwrap_or(0) };
@@ -57,7 +54,11 @@ fn each_frame(stack: &Unwound, mut visit: impl FnMut(&Module, u64)) {
     let modules = modules::holding(&stack.returns);
     for &address in &stack.returns {
         let module = modules.iter().find(|it| (it.start..it.end).contains(&address));
-        module.filter(|it| !(it.start..it.end).contains(&own)).inspect(|it| visit(it, address));
+        if let Some(module) = module
+            && !(module.start..module.end).contains(&own)
+        {
+            visit(module, address);
+        }
     }
 }
 

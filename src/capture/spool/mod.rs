@@ -1,13 +1,11 @@
 //! What the tracer, its supervisor and the importer agree on. The tracer is a crate without
-//! dependencies, and compiles `format`, `python` and `variables` for itself, as the interposer does
+//! dependencies, and compiles `format` and `variables` for itself, as the interposer does
 //! `trial`.
 
 #[macro_use]
 pub mod decode;
 
 pub mod format;
-#[cfg(target_os = "linux")]
-pub mod python;
 pub mod samples;
 #[allow(dead_code, reason = "reading a plan is the interposer's half")]
 pub mod trial;

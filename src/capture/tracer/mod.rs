@@ -32,6 +32,7 @@ mod python;
 mod session;
 mod settings;
 mod spool;
+mod stack_cache;
 mod stacks;
 mod sys;
 mod thread;

@@ -12,18 +12,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::calls::runtime::Locations;
 use crate::functions::Function;
 use crate::modules::{self, Module};
+use crate::stack_cache::{CachedStack, StackCache};
 use crate::sys::{FastHasher, FastMap, lock};
 use crate::thread::Log;
 use crate::tracer::{TABLE_LIMIT, Tracer};
 use crate::unwind::Unwound;
 use crate::{format, python};
 
-const SITES_PER_THREAD: usize = 4096;
-const SITES_PER_DEPTH: usize = 64;
-
 /// A thread may spend this part of its time on stacks, and start with some in hand.
 const BUDGET_DIVISOR: u64 = 100;
 const ALLOWANCE_NS: i64 = 20_000_000;
+/// New sites are unwound for longer, since their calls have no earlier stack to borrow.
+const NEW_SITE_ALLOWANCE_NS: i64 = 60_000_000;
 /// Once spent, the budget is saved up for a burst that reaches every site of a loop.
 const BURST_NS: i64 = 500_000;
 /// Beyond this, the time went into reading unwind tables from disk, which happens once.
@@ -39,27 +39,20 @@ pub struct Table {
 
 #[derive(Default)]
 pub struct Sampler {
-    sites: Vec<Site>,
-    /// Indexes into `sites` by stack pointer, the most recently searched for first.
-    by_depth: FastMap<usize, Vec<usize>>,
-    /// The site of the latest call that was at a known one.
-    last: usize,
+    sites: StackCache<Site>,
     /// The latest call was at a new site, and the budget was spent.
     is_lost: bool,
     /// Finished stacks, by their site and the position of the Python interpreter.
     with_python: FastMap<(usize, u64), u32>,
-    /// Beyond the allowance, new sites are still unwound until the debt is as large again.
+    /// The time that stacks took, less what the thread has earned since.
     spent: i64,
     settled_at: u64,
     is_saving: bool,
 }
 
-/// A native stack from which the thread has called CUDA.
+/// What is known of a native stack from which the thread has called CUDA.
+#[derive(Default)]
 struct Site {
-    frames: Unwound,
-    depth: usize,
-    /// The site that came after this one the last time. In a loop it will again.
-    next: usize,
     hash: u64,
     /// The finished stack, if no Python frames go with it.
     plain: Option<u32>,
@@ -76,9 +69,9 @@ impl Sampler {
     pub fn take(&mut self, log: &mut Log, is_needed: bool) -> u32 {
         let marker = 0_u8;
         let depth = std::hint::black_box(&raw const marker) as usize;
-        let is_known = self.recognise(depth);
+        let is_known = self.sites.find(depth);
         self.is_lost = !is_known;
-        if is_known && let Some(id) = self.sites[self.last].plain {
+        if is_known && let Some(id) = self.sites.last().and_then(|site| site.data.plain) {
             return id;
         }
         let is_free = is_needed && is_known;
@@ -90,7 +83,7 @@ impl Sampler {
             return 0;
         }
         if !is_known {
-            self.remember(Site::unwind(depth));
+            self.add_site(depth);
         }
         let id = self.finish(log.tracer);
         let end = log.now();
@@ -104,49 +97,29 @@ impl Sampler {
     /// The function of the runtime from which the stack that was last asked for came.
     #[inline]
     pub fn runtime_function(&mut self, locations: &Locations) -> Option<&'static Function> {
-        let site = self.sites.get_mut(self.last).filter(|_| !self.is_lost)?;
-        *site.runtime.get_or_insert_with(|| locations.find(&site.frames.returns))
+        let site = self.current_site()?;
+        *site.data.runtime.get_or_insert_with(|| locations.find(&site.frames.returns))
     }
 
     /// For a driver call inside a call of `function`, whose stack was the last to be asked for.
     /// It does its work once for each site.
     pub fn locate(&mut self, function: &'static Function, locations: &Locations) {
-        let is_new = |site: &&mut Site| !self.is_lost && site.runtime.is_none();
-        let Some(Site { frames, runtime, .. }) = self.sites.get_mut(self.last).filter(is_new)
-        else {
-            return;
-        };
-        if runtime.insert(locations.find(&frames.returns)).is_none() {
+        if let Some(CachedStack { frames, data, .. }) = self.current_site()
+            && data.runtime.is_none()
+            && data.runtime.insert(locations.find(&frames.returns)).is_none()
+        {
             locations.learn(function, &frames.returns, &Unwound::take(0).returns);
         }
     }
 
-    /// Whether the thread is at a known site, which is then `last`.
     #[inline]
-    fn recognise(&mut self, depth: usize) -> bool {
-        let Some(expected) = self.sites.get(self.last).map(|site| site.next) else { return false };
-        let site = &self.sites[expected];
-        if site.depth == depth && site.frames.is_current() {
-            self.last = expected;
-            return true;
-        }
-        let Some(candidates) = self.by_depth.get_mut(&depth) else { return false };
-        let is_current = |&index: &usize| self.sites[index].frames.is_current();
-        let Some(place) = candidates.iter().position(is_current) else { return false };
-        candidates[..=place].rotate_right(1);
-        let found = candidates[0];
-        self.move_to(found);
-        true
-    }
-
-    fn move_to(&mut self, site: usize) {
-        self.sites[self.last].next = site;
-        self.last = site;
+    fn current_site(&mut self) -> Option<&mut CachedStack<Site>> {
+        if self.is_lost { None } else { self.sites.last() }
     }
 
     #[inline]
     fn python_key(&self) -> Option<(usize, u64)> {
-        Some((self.last, python::position(python::MOST_FRAMES)?))
+        Some((self.sites.last_index(), python::position(python::MOST_FRAMES)?))
     }
 
     /// The id of the stack that the last site makes with the thread's Python frames, if any.
@@ -155,11 +128,13 @@ impl Sampler {
         if let Some(&id) = key.and_then(|key| self.with_python.get(&key)) {
             return id;
         }
-        let id = tracer.stacks.intern(tracer, &mut self.sites[self.last]);
+        let id = self.sites.last().map_or(0, |site| tracer.stacks.intern(tracer, site));
         if self.with_python.len() >= TABLE_LIMIT {
             self.with_python.clear();
         }
-        self.with_python.extend(key.map(|key| (key, id)));
+        if let Some(key) = key {
+            self.with_python.insert(key, id);
+        }
         id
     }
 
@@ -167,62 +142,41 @@ impl Sampler {
         let earned = now.saturating_sub(self.settled_at) / BUDGET_DIVISOR;
         (self.spent, self.settled_at) = ((self.spent - earned as i64).max(0), now);
         self.is_saving = self.spent > ALLOWANCE_NS - if self.is_saving { BURST_NS } else { 0 };
-        !self.is_saving || is_new && self.spent < 3 * ALLOWANCE_NS
+        !self.is_saving || is_new && self.spent < NEW_SITE_ALLOWANCE_NS
     }
 
-    fn remember(&mut self, site: Site) {
-        if self.sites.len() >= SITES_PER_THREAD {
-            (self.sites, self.by_depth, self.with_python, self.last) = Default::default();
+    fn add_site(&mut self, depth: usize) {
+        let (frames, mut hasher) = (Unwound::take(depth), FastHasher::default());
+        frames.returns.hash(&mut hasher);
+        if self.sites.is_full() {
+            self.with_python = FastMap::default();
         }
-        let index = self.sites.len();
-        if site.frames.can_be_recognised() {
-            let candidates = self.by_depth.entry(site.depth).or_default();
-            candidates.truncate(SITES_PER_DEPTH - 1);
-            candidates.insert(0, index);
-        }
-        self.sites.push(site);
-        self.move_to(index);
+        self.sites.add(depth, frames, Site { hash: hasher.finish(), ..Site::default() });
         self.is_lost = false;
     }
 }
 
-impl Site {
-    fn unwind(depth: usize) -> Self {
-        let (frames, mut hasher) = (Unwound::take(depth), FastHasher::default());
-        frames.returns.hash(&mut hasher);
-        Self {
-            frames,
-            depth,
-            next: 0,
-            hash: hasher.finish(),
-            plain: None,
-            has_modules_defined: false,
-            runtime: None,
-        }
-    }
-}
-
 impl Table {
-    fn intern(&self, tracer: &Tracer, site: &mut Site) -> u32 {
+    fn intern(&self, tracer: &Tracer, site: &mut CachedStack<Site>) -> u32 {
         let (mut hasher, mut has_python) = (FastHasher::default(), false);
-        site.hash.hash(&mut hasher);
+        site.data.hash.hash(&mut hasher);
         python::frames(python::MOST_FRAMES, &mut |frame| {
             (frame.file, frame.function, frame.line).hash(&mut hasher);
             has_python = true;
         });
         let known = lock(&self.ids).get(&hasher.finish()).copied();
         let id = known.unwrap_or_else(|| self.define(tracer, site, hasher.finish()));
-        site.plain = (!has_python).then_some(id);
+        site.data.plain = (!has_python).then_some(id);
         id
     }
 
-    fn define(&self, tracer: &Tracer, site: &mut Site, hash: u64) -> u32 {
+    fn define(&self, tracer: &Tracer, site: &mut CachedStack<Site>, hash: u64) -> u32 {
         let mut python = Vec::new();
         python::frames(python::MOST_FRAMES, &mut |frame| {
             let [file, function] = [frame.file, frame.function].map(|t| tracer.text(t.as_bytes()));
             python.extend([file, function, frame.line].map(u64::from));
         });
-        if !std::mem::replace(&mut site.has_modules_defined, true) {
+        if !std::mem::replace(&mut site.data.has_modules_defined, true) {
             self.define_modules(tracer, site);
         }
         let id = self.last_id.fetch_add(1, Relaxed).wrapping_add(1);
@@ -235,7 +189,7 @@ impl Table {
         id
     }
 
-    fn define_modules(&self, tracer: &Tracer, site: &Site) {
+    fn define_modules(&self, tracer: &Tracer, site: &CachedStack<Site>) {
         let holding = modules::holding(&site.frames.returns);
         let mut defined = lock(&self.modules);
         for module in holding {

@@ -120,8 +120,8 @@ impl Log {
     }
 
     fn show_to_sampler(&self) {
-        for (index, word) in python::landmarks().into_iter().flatten().enumerate() {
-            self.tracer.spool.set(header::PYTHON + index, word as u64);
+        for (index, word) in python::addresses().into_iter().flatten().enumerate() {
+            self.tracer.spool.set(header::PYTHON + index, word);
         }
         self.mark(slot::HANDLE, sys::pthread_self() as u64);
         self.mark(slot::TID, sys::thread_id().into());

@@ -1,40 +1,47 @@
 //! The operands that a Python frame keeps for its open `with` and `try` blocks. Those above them
 //! may be stale, since a running frame does not say where its operands end.
 
-use super::frames::Frames;
-use super::memory::{Memory, int};
+use super::memory::RemoteMemory;
+use crate::capture::cpython::{CPython, Memory, RawFrame};
+
+/// The addresses of the objects.
+pub fn operands(python: &CPython, memory: RemoteMemory, frame: RawFrame) -> Option<Vec<u64>> {
+    /// From 3.14 on, the low bits of an operand.
+    const TAGS: u64 = 7;
+    let (first, count) = match python.layout.minor {
+        10 => by_block_stack(memory, frame.address)?,
+        _ => by_exception_table(python, memory, frame)?,
+    };
+    let bytes = memory.bytes(first, 8 * usize::from(count))?;
+    Some(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word) & !TAGS).collect())
+}
 
 /// The address of the first operand, and how many there are.
 type Operands = (u64, u8);
 
 /// Python 3.10's frame lists its open blocks, each with the depth at which it began.
-pub fn by_block_stack(memory: Memory, frame: u64) -> Option<Operands> {
+fn by_block_stack(memory: RemoteMemory, frame: u64) -> Option<Operands> {
     const OPERANDS: u64 = 64;
     const COUNT: u64 = 104;
     const BLOCKS: u64 = 112;
     const BLOCK_SIZE: u64 = 12;
     const DEPTH: u64 = 8;
-    let number = |at: u64| u8::try_from(int(&memory.up_to(frame + at, 4), 0)?).ok();
+    let number = |at: u64| u8::try_from(memory.int(frame + at)?).ok();
     let innermost = u64::from(number(COUNT)?.checked_sub(1)?);
     Some((memory.word(frame + OPERANDS)?, number(BLOCKS + innermost * BLOCK_SIZE + DEPTH)?))
 }
 
 /// From 3.11 on, the code has a table of the depth that each instruction's handler restores.
-pub fn by_exception_table(
-    frames: &Frames,
-    frame: u64,
-    code: u64,
-    instruction: u64,
-) -> Option<Operands> {
+fn by_exception_table(python: &CPython, memory: RemoteMemory, frame: RawFrame) -> Option<Operands> {
     const TABLE: u64 = 24;
-    let (memory, layout) = (frames.memory, frames.layout);
-    let body = code.checked_add(layout.header as u64)?;
-    let unit = instruction.checked_sub(body + layout.code_instructions as u64)? / 2;
-    let depth = depth_at(&frames.table(memory.word(body + TABLE)?)?, unit)?;
+    let (layout, code) = (python.layout, python.code(&memory, frame.code)?);
+    let body = code.address + layout.header as u64;
+    let table = python.bytes(&memory, memory.word(body + TABLE)?)?;
+    let depth = depth_at(&table, python.instruction(frame, &code)? as u64)?;
     // The variables come before the operands, and their count follows the first line.
-    let variables = int(&memory.up_to(body + layout.code_first_line as u64 + 4, 4), 0)?;
+    let variables = memory.int(body + layout.code_first_line as u64 + 4)?;
     let first_variable = if layout.minor < 14 { 72 } else { 80 };
-    Some((frame + first_variable + 8 * u64::try_from(variables).ok()?, depth))
+    Some((frame.address + first_variable + 8 * u64::try_from(variables).ok()?, depth))
 }
 
 /// An entry is a start, a length, a handler, and twice the depth. Each number is in groups of six

@@ -7,11 +7,12 @@ use std::path::PathBuf;
 use super::interpreter::Interpreter;
 use super::locks::{self, Lock};
 use super::log::Log;
-use super::memory::{Memory, Pages};
+use super::memory::{Pages, RemoteMemory};
 use super::modules::{self, Files};
 use super::task::{Blocked, Status, Task};
 use super::unwind::{Registers, Stacks, Walk};
 use super::waits::Waker;
+use crate::capture::cpython::Memory;
 use crate::capture::spool::samples::{Batch, chain, numbered};
 use crate::capture::supervisor::processes;
 use crate::capture::symbols::{self, Mapping, Symbolizer};
@@ -50,7 +51,7 @@ pub enum Owner {
 impl Dumper {
     pub fn look_at(&mut self, pid: u32, headers: &[ProcessHeader]) -> Vec<Look> {
         let (memory, mut log, mut stacks) =
-            (Memory { pid }, Log::new(PathBuf::new(), None), Stacks::new(pid));
+            (RemoteMemory { pid }, Log::new(PathBuf::new(), None), Stacks::new(pid));
         let mut python = headers.iter().find_map(|header| interpreter(pid, header));
         let look = |tid: u32| {
             let status = Task::open(pid, tid).and_then(|task| task.status()).ok()?;
@@ -64,7 +65,7 @@ impl Dumper {
             let scripted =
                 python.as_mut().zip(state).and_then(|(it, state)| it.frames.stack(state, &mut log));
             let native = call.map_or(0, |call| {
-                let (mut pages, has_python) = (Pages::new(memory), scripted.unwrap_or(0) != 0);
+                let (pages, has_python) = (Pages::new(memory), scripted.unwrap_or(0) != 0);
                 let read = &mut |address| pages.word(address);
                 let walk = Walk { files: &mut self.files, log: &mut log, read, has_python };
                 stacks.unwind(Registers::of_blocked(call.instruction, call.stack_pointer), walk)
@@ -133,7 +134,7 @@ impl Dumper {
                 .map(|(it, state)| it.frames.held_objects(state));
             locks::Thread { tid: look.thread.tid, awaits, held: held.unwrap_or_default() }
         }));
-        let header = python.map_or(0, |it| it.frames.layout.header as u64);
+        let header = python.map_or(0, |it| it.frames.python.layout.header as u64);
         let judged = seen.into_iter().zip(locks::deadlocked(&threads, memory, header));
         judged.map(|((look, ..), is_deadlocked)| Look { is_deadlocked, ..look }).collect()
     }
@@ -165,15 +166,15 @@ impl Dumper {
 
 /// A child that runs the same Python has it at another address, unless it was forked.
 fn interpreter(pid: u32, traced: &ProcessHeader) -> Option<Interpreter> {
-    let (mut landmarks, maps) = (traced.python()?, [traced.pid(), pid].map(modules::read_maps));
+    let (mut addresses, maps) = (traced.python()?, [traced.pid(), pid].map(modules::read_maps));
     let [Ok(theirs), Ok(own)] = maps.map(|maps| maps.map(|maps| mapped_files(&maps))) else {
         return None;
     };
-    let (_, file) = theirs.iter().rfind(|(start, _)| *start <= landmarks[2])?;
+    let (_, file) = theirs.iter().rfind(|(start, _)| *start <= addresses[2])?;
     let base = |files: &[(u64, PathBuf)]| files.iter().find(|it| it.1 == *file).map(|it| it.0);
     let shift = base(&own)?.wrapping_sub(base(&theirs)?);
-    landmarks[1..].iter_mut().for_each(|address| *address = address.wrapping_add(shift));
-    let mut found = Interpreter::find(Memory { pid }, landmarks)?;
+    addresses[1..].iter_mut().for_each(|address| *address = address.wrapping_add(shift));
+    let mut found = Interpreter::find(RemoteMemory { pid }, addresses)?;
     found.update();
     found.oldest_thread().map(|_| found)
 }

@@ -1,8 +1,8 @@
 //! A Python interpreter seen from outside: its threads, its lock and its collector.
 
-use super::frames::Frames;
-use super::memory::{Memory, int, word};
-use crate::capture::spool::python::LAYOUTS;
+use super::frames::PythonStacks;
+use super::memory::{RemoteMemory, int, word};
+use crate::capture::cpython::{CPython, LAYOUTS, Memory};
 
 /// In every version a thread state begins with the next newer one, the next older one and the
 /// interpreter, and has its thread's `pthread_t` among the words that follow.
@@ -22,7 +22,7 @@ const USUAL_INTERVAL: u64 = 5000;
 const SEARCHED: usize = 32 << 10;
 
 pub struct Interpreter {
-    pub frames: Frames,
+    pub frames: PythonStacks,
     runtime: u64,
     address: u64,
     /// Where it points to its newest thread.
@@ -35,10 +35,10 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    /// `landmarks` are the words that the tracer puts in its header.
-    pub fn find(memory: Memory, landmarks: [u64; 6]) -> Option<Self> {
-        let [layout, runtime, code_type, bytes_type, none, address] = landmarks;
-        let (layout, known) = (*LAYOUTS.get(layout as usize)?, Default::default());
+    /// `addresses` are the words that the tracer puts in its header.
+    pub fn find(memory: RemoteMemory, addresses: [u64; 6]) -> Option<Self> {
+        let [layout, runtime, code_type, bytes_type, none, address] = addresses;
+        let layout = *LAYOUTS.get(layout as usize)?;
         // From 3.13 on, the runtime begins with `_Py_DebugOffsets`, a table of offsets.
         let table = memory.bytes(runtime, 1024)?;
         let offset = |at| word(&table, at).filter(|_| table.starts_with(b"xdebugpy"));
@@ -53,7 +53,7 @@ impl Interpreter {
             _ => return None,
         };
         Some(Self {
-            frames: Frames { memory, layout, code_type, bytes_type, none, known },
+            frames: PythonStacks::new(memory, CPython { layout, code_type, bytes_type }, none),
             runtime,
             address,
             head: address.checked_add(head)?,
@@ -67,7 +67,7 @@ impl Interpreter {
     pub fn update(&mut self) {
         let memory = self.frames.memory;
         let read = |address| {
-            let state = memory.bytes(address, THREAD_STATE)?;
+            let state = memory.bytes(address, THREAD_STATE)?.into_owned();
             (word(&state, INTERPRETER)? == self.address).then_some((address, state))
         };
         let newest = memory.word(self.head).and_then(read);
@@ -119,14 +119,14 @@ impl Interpreter {
     }
 
     pub fn is_collecting(&self, thread: u64) -> bool {
-        let flag = self.collecting.and_then(|flag| int(&self.frames.memory.up_to(flag, 4), 0));
+        let flag = self.collecting.and_then(|flag| self.frames.memory.int(flag));
         flag == Some(1) && self.holder() == Some(thread)
     }
 
     /// Its place differs between builds, and before 3.13 nothing tells it, so it goes by its looks.
     fn find_gil(&self) -> Option<u64> {
         const PLAUSIBLE: std::ops::Range<u64> = 1..1 << 32;
-        let home = if self.frames.layout.minor < 12 { self.runtime } else { self.address };
+        let home = if self.frames.python.layout.minor < 12 { self.runtime } else { self.address };
         let bytes = self.frames.memory.up_to(home, SEARCHED);
         let candidates = (0..bytes.len()).step_by(8).filter_map(|at| {
             let (interval, holder) = (word(&bytes, at)?, word(&bytes, at + GIL_HOLDER)?);
@@ -142,7 +142,7 @@ impl Interpreter {
 
 /// The offset of the flag that is set during a collection. The collector's three generations are
 /// followed by a pointer to the first.
-fn find_collector(memory: Memory, interpreter: u64) -> Option<u64> {
+fn find_collector(memory: RemoteMemory, interpreter: u64) -> Option<u64> {
     const TO_POINTER: usize = 72;
     const TO_FLAG: u64 = 176;
     let bytes = memory.up_to(interpreter, SEARCHED);

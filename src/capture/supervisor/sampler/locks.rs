@@ -1,6 +1,7 @@
 //! Which of a process's threads wait for each other's locks.
 
-use super::memory::{Memory, int};
+use super::memory::RemoteMemory;
+use crate::capture::cpython::Memory;
 
 /// A lock that a thread waits for with no time limit.
 #[derive(Clone, Copy)]
@@ -17,7 +18,7 @@ pub struct Thread {
 }
 
 impl Lock {
-    pub fn new(memory: Memory, futex: u64, stack_pointer: u64, is_pythons: bool) -> Self {
+    pub fn new(memory: RemoteMemory, futex: u64, stack_pointer: u64, is_pythons: bool) -> Self {
         /// Since Python 3.13 a thread parks on a semaphore on its own stack, which follows the
         /// address of the lock.
         const PARKED_WITHIN: u64 = 4096;
@@ -27,11 +28,11 @@ impl Lock {
     }
 
     /// `header` is the size of a Python object's header.
-    fn is_held_by(self, thread: &Thread, memory: Memory, header: u64) -> bool {
+    fn is_held_by(self, thread: &Thread, memory: RemoteMemory, header: u64) -> bool {
         /// In the C library's mutex, the owner follows the futex and a count.
-        const OWNER: usize = 8;
+        const OWNER: u64 = 8;
         if !self.is_pythons {
-            return int(&memory.up_to(self.address, OWNER + 4), OWNER) == Some(thread.tid as i32);
+            return memory.int(self.address.wrapping_add(OWNER)) == Some(thread.tid as i32);
         }
         // Python's locks have no owner. But an open `with` block keeps the lock's bound `__exit__`
         // in its frame, and since 3.14 the lock itself.
@@ -44,7 +45,7 @@ impl Lock {
 }
 
 /// For each thread, whether it waits for a lock whose holder waits likewise, and so on for ever.
-pub fn deadlocked(threads: &[Thread], memory: Memory, header: u64) -> Vec<bool> {
+pub fn deadlocked(threads: &[Thread], memory: RemoteMemory, header: u64) -> Vec<bool> {
     let holders = |lock: Lock| {
         Vec::from_iter(
             (0..threads.len()).filter(|&at| lock.is_held_by(&threads[at], memory, header)),

@@ -9,12 +9,13 @@ use std::collections::btree_map::Entry;
 use super::interpreter::Interpreter;
 use super::limits::Limit;
 use super::log::Log;
-use super::memory::{self, Memory, Pages};
+use super::memory::{self, Pages, RemoteMemory};
 use super::perf::{Snapshot, Timer};
 use super::task::{Blocked, Schedule, Status, Task};
 use super::timeline::{Look, Timeline};
 use super::unwind::{Registers, Stacks, Walk};
 use super::{Common, clock, modules};
+use crate::capture::cpython::Memory;
 use crate::capture::spool::samples::{self, STATES};
 use crate::formats::spool::headers::ProcessHeader;
 use crate::trace::{MILLISECOND, Ns, SECOND, ThreadState};
@@ -36,7 +37,7 @@ pub struct Process {
 
 /// What it takes to look at any thread of the process.
 struct View {
-    memory: Memory,
+    memory: RemoteMemory,
     clock: libc::clockid_t,
     epoch: Ns,
     log: Log,
@@ -63,7 +64,7 @@ impl Process {
         let (pid, name) = (header.pid(), header.path.file_name()?.as_encoded_bytes());
         memchr::memmem::find(&modules::read_maps(pid).ok()?, name)?;
         let view = View {
-            memory: Memory { pid },
+            memory: RemoteMemory { pid },
             clock: header.clock(),
             epoch: header.epoch(),
             log: Log::new(samples::beside(&header.path), header.ring()),
@@ -278,10 +279,10 @@ impl View {
         let native = snapshot.map_or(0, |snapshot| {
             let (copy, has_python) = (&snapshot.stack, python != Some(0));
             // Frames beyond the copy are far out, and so likely to be there still.
-            let mut beyond = (!has_python && !is_stale).then(|| Pages::new(self.memory));
+            let beyond = (!has_python && !is_stale).then(|| Pages::new(self.memory));
             let read = &mut |address: u64| {
                 let offset = address.checked_sub(snapshot.registers.stack)?;
-                memory::word(copy, offset as usize).or_else(|| beyond.as_mut()?.word(address))
+                memory::word(copy, offset as usize).or_else(|| beyond.as_ref()?.word(address))
             };
             let walk = Walk { files: &mut common.files, log: &mut self.log, read, has_python };
             self.stacks.unwind(snapshot.registers, walk)
@@ -292,7 +293,7 @@ impl View {
 
     fn blocked(&mut self, thread: Option<u64>, call: &Blocked, common: &mut Common) -> Look {
         let python = self.python(thread).unwrap_or(0);
-        let mut pages = Pages::new(self.memory);
+        let pages = Pages::new(self.memory);
         let (read, has_python) = (&mut |address| pages.word(address), python != 0);
         let walk = Walk { files: &mut common.files, log: &mut self.log, read, has_python };
         let native =

@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use libc::*;
 
-use super::memory::{Memory, int};
+use super::memory::{RemoteMemory, int};
 use super::modules;
 use super::task::Blocked;
+use crate::capture::cpython::Memory;
 use crate::trace::ThreadState;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -92,7 +93,12 @@ fn of_files(pid: u32, files: &[c_int]) -> Waker {
 
 fn of_polled(pid: u32, array: u64, count: u64) -> Waker {
     const MOST: u64 = 1024;
-    let entries = Memory { pid }.bytes(array, count.min(MOST) as usize * size_of::<pollfd>());
-    let Some(entries) = entries.filter(|_| count <= MOST) else { return Waker::Outside };
+    if count > MOST {
+        return Waker::Outside;
+    }
+    let memory = RemoteMemory { pid };
+    let Some(entries) = memory.bytes(array, count as usize * size_of::<pollfd>()) else {
+        return Waker::Outside;
+    };
     of_files(pid, &Vec::from_iter(entries.chunks(size_of::<pollfd>()).filter_map(|it| int(it, 0))))
 }

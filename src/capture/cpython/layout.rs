@@ -1,5 +1,4 @@
-//! Where CPython keeps its frames. The tracer, which reads them from inside the process, and the
-//! sampler, which reads them from outside, both compile this file.
+//! Where each version of CPython keeps its frames, and how it encodes their lines.
 
 /// Byte offsets into CPython's structures on 64-bit targets, from each version's headers.
 #[derive(Clone, Copy, PartialEq)]
@@ -83,21 +82,19 @@ const V3_14_FREE_THREADED: Layout =
 pub const LAYOUTS: [Layout; 8] =
     [V3_10, V3_11, V3_12, V3_13, V3_14, V3_15, V3_13_FREE_THREADED, V3_14_FREE_THREADED];
 
-pub const MAX_TEXT: usize = 4096;
+/// The bytes of one instruction.
+pub const CODE_UNIT: usize = 2;
 
 impl Layout {
+    #[allow(dead_code, reason = "only the sampler asks")]
+    pub fn is_free_threaded(&self) -> bool {
+        self.header != V3_10.header
+    }
+
     /// The line of the instruction at a code unit, by a code object's table.
     pub fn line(&self, table: &[u8], first_line: i64, unit: usize) -> Option<i64> {
         let read = if self.minor == 10 { line_by_pairs } else { line_by_locations };
         read(table, first_line, unit)
-    }
-
-    /// From a string's state: the bytes to a character, and where in its body they start. `None`
-    /// unless the string is compact, so that they follow its fields.
-    pub fn characters(&self, state: u32) -> Option<(usize, usize)> {
-        let state = state >> self.text_kind_shift;
-        let start = if state & 16 != 0 { self.text_ascii_data } else { self.text_wide_data };
-        (state & 8 != 0).then_some((state as usize & 7, start))
     }
 }
 
@@ -109,7 +106,7 @@ fn line_by_pairs(table: &[u8], mut line: i64, unit: usize) -> Option<i64> {
         let step = Some(pair[1] as i8).filter(|&step| step != NO_LINE);
         line += i64::from(step.unwrap_or(0));
         end += usize::from(pair[0]);
-        if 2 * unit < end {
+        if unit < end.div_ceil(CODE_UNIT) {
             return step.map(|_| line);
         }
     }
