@@ -84,7 +84,7 @@ fn json() {
             };
             bytes.splice(at..bytes.len().min(at + removed), inserted);
         }
-        let mut captures = super::chrome::read(|| Ok(&bytes[..]))?;
+        let mut captures = super::profiler_json::read(|| Ok(&bytes[..]))?;
         captures.iter().for_each(|capture| assert_sound(&capture.trace));
         Ok(captures.remove(0).trace)
     });

@@ -12,6 +12,10 @@ use tempfile::NamedTempFile;
 use super::unpack::Packing;
 use crate::plumbing::progress::Task;
 
+/// Ends the refusal of a file that is not a trace.
+pub const WHAT_IS_READ: &str = "cuwhy reads its own recordings, nsys SQLite exports, and the JSON of \
+                            PyTorch's, JAX's and TensorFlow's profilers";
+
 const LARGEST_INPUT: u64 = 256 << 30;
 /// Real traces shrink 5 to 50 times, and gzip can reach 1032.
 const LARGEST_RATIO: u64 = 400;

@@ -2,9 +2,9 @@
 
 use std::io::Read;
 
-use super::WHAT_IS_READ;
+use super::chrome::starts_as_json;
 use super::foreign::Foreign;
-use super::input::text;
+use super::input::{WHAT_IS_READ, text};
 
 pub enum Kind {
     Sqlite,
@@ -52,13 +52,4 @@ impl Kind {
             Self::Refused(format!("it is not a trace; {WHAT_IS_READ}"))
         }
     }
-}
-
-/// An object or an array of them, and not a log whose lines begin with a bracket.
-pub fn starts_as_json(text: &[u8]) -> bool {
-    let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
-    matches!(
-        (marks.next(), marks.next()),
-        (Some(b'{'), Some(b'"' | b'}') | None) | (Some(b'['), Some(b'{' | b']' | b',') | None)
-    )
 }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::WHAT_IS_READ;
+use super::input::WHAT_IS_READ;
 use super::kind::Kind;
-use super::source::{INSIDE, Source};
-use super::spool::{SUPERVISION_FILE, is_spool};
+use super::source::{INSIDE, Source, some_names};
+use crate::capture::spool::folder::{SUPERVISION_FILE, is_spool};
 
 const TRACE_ENDINGS: [&str; 5] = ["json", "sqlite", "sqlite3", "nsys-rep", "qdrep"];
 
@@ -35,7 +35,7 @@ fn holder(argument: &Path) -> Option<&Path> {
 }
 
 fn choose(mut listing: Listing, wanted: &Path) -> Result<Listing> {
-    let names = super::some_names(listing.sources.iter().map(|source| &*source.name));
+    let names = some_names(listing.sources.iter().map(|source| &*source.name));
     listing.sources.retain(|source| {
         let (wanted, name) = (wanted.to_string_lossy(), source.name.to_string_lossy());
         wanted.strip_prefix(&*name).is_some_and(|rest| rest.is_empty() || rest.starts_with(INSIDE))

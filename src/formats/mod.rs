@@ -1,7 +1,9 @@
 //! Reads every kind of source into a trace.
 
 mod blocking;
+mod capture;
 mod chrome;
+mod cuda;
 mod foreign;
 #[cfg(test)]
 mod fuzz;
@@ -11,42 +13,28 @@ mod kineto;
 mod legacy;
 mod listing;
 mod nsys;
+mod profiler_json;
 mod source;
 pub mod spool;
 pub mod store;
 mod unpack;
 mod xla;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use rusqlite::ErrorCode;
 
+pub use self::capture::Capture;
 use self::foreign::Foreign;
+use self::input::WHAT_IS_READ;
 use self::kind::Kind;
 pub use self::listing::list;
 pub use self::source::Source;
+use self::source::some_names;
+use crate::capture::spool::folder::is_spool;
 use crate::plumbing::sqlite::Database;
-use crate::trace::{Api, MICROSECOND, Ns, Trace};
-
-const WHAT_IS_READ: &str = "cuwhy reads its own recordings, nsys SQLite exports, and the JSON of \
-                            PyTorch's, JAX's and TensorFlow's profilers";
-
-/// One of the traces in a source.
-#[derive(Debug)]
-pub struct Capture {
-    /// `open` takes it. A reader gives only what tells it from the others in its file.
-    pub name: PathBuf,
-    pub trace: Trace,
-    /// The trace's time 0 on the wall clock, where the source says.
-    pub began: Option<Ns>,
-}
-
-impl From<Trace> for Capture {
-    fn from(trace: Trace) -> Self {
-        Self { name: PathBuf::new(), trace, began: None }
-    }
-}
+use crate::trace::Trace;
 
 /// The one trace that an argument names. Nothing is written beside it.
 pub fn open(path: &Path) -> Result<Capture> {
@@ -89,15 +77,8 @@ pub fn read(source: &Source) -> Result<Vec<Capture>> {
     read().with_context(|| format!("cannot read {}", source.name.display()))
 }
 
-fn some_names<'a>(names: impl ExactSizeIterator<Item = &'a Path>) -> String {
-    const SHOWN: usize = 8;
-    let more = if names.len() > SHOWN { "\n  …" } else { "" };
-    let lines = names.take(SHOWN).map(|name| format!("\n  {}", name.display()));
-    format!("these:{}{more}", String::from_iter(lines))
-}
-
 fn read_spool(folder: &Path) -> Result<Trace> {
-    ensure!(spool::is_spool(folder), "the folder is named like a spool, but holds no recording");
+    ensure!(is_spool(folder), "the folder is named like a spool, but holds no recording");
     spool::read(folder)
 }
 
@@ -106,7 +87,7 @@ fn read_file(source: &Source) -> Result<Vec<Capture>> {
     let capture = match (Kind::of(&input.head), source.plain_file(&input)) {
         (Kind::Json, _) => {
             drop(input);
-            return chrome::read(|| source.open());
+            return profiler_json::read(|| source.open());
         }
         (Kind::Sqlite, Some(path)) => {
             drop(input);
@@ -145,14 +126,4 @@ fn open_database(path: &Path) -> Result<Capture> {
             _ => error,
         }
     })
-}
-
-/// Getters are over a third of some programs' calls, and a quick one explains nothing.
-fn is_negligible(api: &Api, start: Ns, end: Ns) -> bool {
-    end.saturating_sub(start) < 20 * MICROSECOND && api.is_trivial()
-}
-
-/// `12.6` from 12060.
-fn cuda_version(number: u32) -> Option<String> {
-    (number > 0).then(|| format!("{}.{}", number / 1000, number % 1000 / 10))
 }

@@ -119,6 +119,14 @@ pub fn inside(file: &Path, part: &str) -> PathBuf {
     name.into()
 }
 
+/// The first few, for an error that asks the user to choose.
+pub fn some_names<'a>(names: impl ExactSizeIterator<Item = &'a Path>) -> String {
+    const SHOWN: usize = 8;
+    let more = if names.len() > SHOWN { "\n  …" } else { "" };
+    let lines = names.take(SHOWN).map(|name| format!("\n  {}", name.display()));
+    format!("these:{}{more}", String::from_iter(lines))
+}
+
 /// A stretch of a temporary file that has no name, so that nothing can leave it behind.
 #[derive(Clone)]
 struct Slice {

@@ -7,6 +7,11 @@ pub const MICROSECOND: Ns = 1_000;
 pub const MILLISECOND: Ns = 1_000_000;
 pub const SECOND: Ns = 1_000_000_000;
 
+/// The wall clock, since the Unix epoch.
+pub fn unix_now() -> Ns {
+    std::time::SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as Ns)
+}
+
 /// Three significant digits: `850 ns`, `4.20 µs`, `65.5 ms`, `1.20 s`.
 pub fn duration(ns: Ns) -> String {
     scaled(ns as f64, 1000.0, &["ns", "µs", "ms", "s"])

@@ -82,13 +82,13 @@ pub mod header {
     pub const HAS_RING: usize = 38;
     /// How many ranks the launcher that gave `RANK` has started, if that is known.
     pub const LAUNCHER_SIZE: usize = 39;
-    /// The process's [`place`](super::place) in `MPI_COMM_WORLD`.
-    pub const MPI_PLACE: usize = 40;
+    /// The [`size_and_rank`](super::size_and_rank) of the process in `MPI_COMM_WORLD`.
+    pub const MPI_RANK: usize = 40;
     /// The same in the first of its largest NCCL communicators.
-    pub const NCCL_PLACE: usize = 41;
-    /// There, for a process that is a member for each of several GPUs.
+    pub const NCCL_RANK: usize = 41;
+    /// The value of `NCCL_RANK` in a process that is a member for each of several GPUs.
     #[allow(dead_code, reason = "to the importer it is a rank beyond the size")]
-    pub const NO_ONE_PLACE: u64 = u64::MAX;
+    pub const SEVERAL_RANKS: u64 = u64::MAX;
     /// One of MPI's launchers started it.
     pub const HAS_MPI_LAUNCHER: usize = 42;
     /// It has called an MPI whose handles the tracer cannot read.
@@ -100,7 +100,7 @@ pub mod header {
 
 /// A communicator's size and a rank in it, as one word.
 #[allow(dead_code, reason = "the importer compiles this file too")]
-pub fn place(size: u32, rank: u32) -> u64 {
+pub fn size_and_rank(size: u32, rank: u32) -> u64 {
     u64::from(size) << 32 | u64::from(rank)
 }
 

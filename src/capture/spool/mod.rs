@@ -5,8 +5,13 @@
 #[macro_use]
 pub mod decode;
 
+pub mod folder;
 pub mod format;
+pub mod headers;
+mod process;
+mod ranks;
 pub mod samples;
+pub mod supervision;
 #[allow(dead_code, reason = "reading a plan is the interposer's half")]
 pub mod trial;
 #[cfg(target_os = "linux")]

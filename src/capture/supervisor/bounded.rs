@@ -2,7 +2,6 @@
 
 use std::fmt;
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -41,7 +40,7 @@ impl Runner {
     pub fn new() -> Result<Self> {
         // Orphans then stay in the family, even those that start a session of their own.
         process::set_child_subreaper(Some(process::getpid()))?;
-        Ok(Self { signals: Signals::take(), others: family() })
+        Ok(Self { signals: Signals::take(), others: processes::tree(std::process::id()) })
     }
 
     pub fn run(&self, command: &mut Command, input: Stdio, limit: Duration) -> Result<Ending> {
@@ -69,7 +68,7 @@ impl Runner {
         let start = Instant::now();
         loop {
             while let Ok(Some(_)) = process::wait(WaitOptions::NOHANG) {}
-            let left = &family() - &self.others;
+            let left = &processes::tree(std::process::id()) - &self.others;
             let Some(pid) = left.iter().next() else { return Ok(()) };
             if start.elapsed() > PATIENCE {
                 bail!("process {pid} of the program cannot be ended");
@@ -78,8 +77,4 @@ impl Runner {
             std::thread::sleep(Duration::from_millis(10));
         }
     }
-}
-
-fn family() -> FxHashSet<u32> {
-    processes::family(Some(std::process::id()), std::iter::empty(), Path::new(""))
 }

@@ -5,19 +5,25 @@ use std::collections::VecDeque;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use super::rhythm::Rhythm;
-use super::ring::Reaper;
-use super::sampler::LAG;
+use super::steps::StepTracker;
 use crate::capture::spool::format::header;
-use crate::formats::spool::headers::{self, ProcessHeader};
+use crate::capture::spool::headers::{self, ProcessHeader};
+use crate::capture::supervisor::{Keeper, Reaper, SAMPLE_LAG};
+use crate::plumbing::units::unix_now;
 use crate::trace::{Interval, Ns, SECOND};
 
 const PERIOD: Duration = Duration::from_millis(250);
-const FIRST_GLANCE: Duration = Duration::from_secs(1);
+/// Between two searches for steps.
+const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
+/// The pause is also this many times as long as the last search: a status line is worth a
+/// twentieth of a core, and steps that were asked for are worth a third.
+const PAUSE_FOR_STATUS: u32 = 20;
+const PAUSE_WHEN_ASKED: u32 = 2;
 /// A slow step is saved with so many others before and after it, to compare it with.
-const NEIGHBOURS: (Ns, Ns) = (12, 4);
+const STEPS_BEFORE: Ns = 12;
+const STEPS_AFTER: Ns = 4;
 /// A verdict needs about this many steps.
 const ENOUGH: usize = 20;
 /// The search for steps takes the first and the last for incomplete.
@@ -61,59 +67,64 @@ pub struct Status {
 }
 
 #[derive(Default)]
-struct Keeper {
+struct KeeperState {
     reaper: Reaper,
-    rhythm: Rhythm,
+    steps: StepTracker,
     slow: VecDeque<(Interval, Ns)>,
-    has_told: [bool; 3],
+    has_told_shortened: bool,
+    has_told_limited: bool,
+    has_told_enough: bool,
 }
 
-impl Keeping<'_> {
-    /// Until `stop`'s sender is dropped. Sets `is_done` once the steps have been told.
-    pub fn run(&self, spool: &Path, stop: Receiver<()>, is_done: &AtomicBool) {
-        let (mut keeper, mut next_glance) = (Keeper::default(), Instant::now() + FIRST_GLANCE);
+impl Keeper for Keeping<'_> {
+    fn run(&self, spool: &Path, stop: Receiver<()>, is_done: &AtomicBool) {
+        let (mut state, mut next_search) =
+            (KeeperState::default(), Instant::now() + SHORTEST_PAUSE);
         let is_asked = self.steps.is_some() || self.slow_factor.is_some();
         loop {
             let is_last = stop.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout);
             let headers = headers::read(spool).unwrap_or_default();
             if is_done.load(Ordering::Acquire) {
                 dismiss(&headers);
-                keeper.reaper.reap(&headers, Ns::MAX, 0);
+                state.reaper.reap(&headers, Ns::MAX, 0);
             } else if is_last && self.slow_factor.is_some()
-                || !is_last && (is_asked || self.shows_status) && Instant::now() >= next_glance
+                || !is_last && (is_asked || self.shows_status) && Instant::now() >= next_search
             {
                 let began = Instant::now();
-                is_done.store(self.glance(&mut keeper, &headers, is_last), Ordering::Release);
-                // A status is worth a twentieth of a core, and what was asked for a third.
-                next_glance = Instant::now()
-                    + FIRST_GLANCE.max(began.elapsed() * if is_asked { 2 } else { 20 });
+                is_done.store(self.follow_steps(&mut state, &headers, is_last), Ordering::Release);
+                let factor = if is_asked { PAUSE_WHEN_ASKED } else { PAUSE_FOR_STATUS };
+                next_search = Instant::now() + SHORTEST_PAUSE.max(began.elapsed() * factor);
             }
             if is_last {
                 return;
             }
             if !is_done.load(Ordering::Acquire) {
-                self.bound(&mut keeper, &headers::read(spool).unwrap_or_default());
+                self.hold_to_limit(&mut state, &headers::read(spool).unwrap_or_default());
             }
         }
     }
+}
 
+impl Keeping<'_> {
     fn tell_once(&self, has_told: &mut bool, news: News) {
         if !std::mem::replace(has_told, true) {
             (self.tell)(news);
         }
     }
 
-    fn bound(&self, keeper: &mut Keeper, headers: &[ProcessHeader]) {
+    fn hold_to_limit(&self, state: &mut KeeperState, headers: &[ProcessHeader]) {
         let bytes = headers.iter().map(ProcessHeader::bytes_on_disk).sum();
         if self.keep.is_some() || self.steps.is_some() {
             // Not from now, so that a hang keeps what led to it.
             let cutoff =
                 self.keep.zip(headers::end_of_work(headers)).map(|(keep, end)| end - keep - SECOND);
             let unsaved =
-                keeper.slow.front().map(|&(step, usual)| step.start - NEIGHBOURS.0 * usual);
+                state.slow.front().map(|&(step, usual)| step.start - STEPS_BEFORE * usual);
             let cutoff = cutoff.map_or(Ns::MIN, |it| it.min(unsaved.unwrap_or(it)));
-            if keeper.reaper.reap(headers, cutoff, self.limit / 4 * 3) && self.keep.is_some() {
-                self.tell_once(&mut keeper.has_told[0], News::Shortened);
+            // The last quarter is room for what is written until the next turn.
+            let most_bytes = self.limit / 4 * 3;
+            if state.reaper.reap(headers, cutoff, most_bytes) && self.keep.is_some() {
+                self.tell_once(&mut state.has_told_shortened, News::Shortened);
             }
         } else if bytes >= self.limit {
             headers
@@ -122,20 +133,21 @@ impl Keeping<'_> {
                 .for_each(|it| _ = it.order(header::LIMIT, 0));
         }
         if headers.iter().any(|it| it.time(header::LIMITED).is_some()) {
-            self.tell_once(&mut keeper.has_told[1], News::Limited);
+            self.tell_once(&mut state.has_told_limited, News::Limited);
         }
         if self.shows_status && headers.iter().any(ProcessHeader::has_called) {
-            let steps = keeper.rhythm.current.as_ref().map(|it| (it.count, it.step_ns));
-            (self.tell)(News::Status(Status {
-                steps,
-                busy_share: keeper.rhythm.busy_share,
-                bytes,
-            }));
+            let steps = state.steps.current.as_ref().map(|it| (it.count, it.step_ns));
+            (self.tell)(News::Status(Status { steps, busy_share: state.steps.busy_share, bytes }));
         }
     }
 
     /// Returns whether the recording is over.
-    fn glance(&self, keeper: &mut Keeper, headers: &[ProcessHeader], is_last: bool) -> bool {
+    fn follow_steps(
+        &self,
+        state: &mut KeeperState,
+        headers: &[ProcessHeader],
+        is_last: bool,
+    ) -> bool {
         let working = headers
             .iter()
             .filter(|it| it.has_called() && it.is_recording() && (is_last || it.may_be_running()));
@@ -143,34 +155,37 @@ impl Keeping<'_> {
             return false;
         };
         let wanted = self.steps.map(|count| count + SPARE_STEPS);
-        let new = keeper.rhythm.glance(lead, &self.filter, wanted.unwrap_or(ENOUGH));
-        let Some(it) = &keeper.rhythm.current else { return false };
+        let new = state.steps.update(lead, &self.filter, wanted.unwrap_or(ENOUGH));
+        let Some(current) = &state.steps.current else { return false };
         let is_slow = |step: &Interval| {
             self.slow_factor
-                .is_some_and(|factor| step.duration() as f64 >= factor * it.step_ns as f64)
+                .is_some_and(|factor| step.duration() as f64 >= factor * current.step_ns as f64)
         };
-        keeper.slow.extend(new.into_iter().filter(is_slow).map(|step| (step, it.step_ns)));
-        while let Some(&(step, usual_ns)) = keeper.slow.front() {
+        state.slow.extend(new.into_iter().filter(is_slow).map(|step| (step, current.step_ns)));
+        while let Some(&(step, usual_ns)) = state.slow.front() {
             let window = Interval::new(
-                step.start - NEIGHBOURS.0 * usual_ns,
-                step.end + NEIGHBOURS.1 * usual_ns,
+                step.start - STEPS_BEFORE * usual_ns,
+                step.end + STEPS_AFTER * usual_ns,
             );
-            if window.end > it.last() && !is_last {
+            if window.end > current.last() && !is_last {
                 break;
             }
-            keeper.slow.pop_front();
+            state.slow.pop_front();
             await_samples(lead, window);
             (self.tell)(News::SlowStep { headers, window, step, usual_ns });
         }
-        match wanted.map(|count| it.latest(count)) {
+        match wanted.map(|count| current.latest(count)) {
             Some(Some(window)) => {
                 dismiss(headers);
                 await_samples(lead, window);
                 (self.tell)(News::Steps(headers, window));
                 return true;
             }
-            None if self.shows_status && self.keep.is_none() && it.latest(ENOUGH).is_some() => {
-                self.tell_once(&mut keeper.has_told[2], News::Enough);
+            None if self.shows_status
+                && self.keep.is_none()
+                && current.latest(ENOUGH).is_some() =>
+            {
+                self.tell_once(&mut state.has_told_enough, News::Enough);
             }
             _ => {}
         }
@@ -180,9 +195,10 @@ impl Keeping<'_> {
 
 /// Without them, a pause would be put down to the line of the next call.
 fn await_samples(process: &ProcessHeader, window: Interval) {
-    let now =
-        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| process.on_clock(it.as_nanos() as Ns));
-    std::thread::sleep(Duration::from_nanos((window.end + LAG - now).clamp(0, LAG) as u64));
+    let now = process.on_clock(unix_now());
+    std::thread::sleep(Duration::from_nanos(
+        (window.end + SAMPLE_LAG - now).clamp(0, SAMPLE_LAG) as u64
+    ));
 }
 
 fn dismiss(headers: &[ProcessHeader]) {

@@ -4,6 +4,8 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use super::environment;
+
 const RANK: &str = "{rank}";
 
 /// A file name with `{host}` and `{pid}` filled in. `{rank}` is left for each process to decide.
@@ -18,7 +20,7 @@ impl Naming {
 
     /// `cuwhy.sqlite`, `cuwhy-2.sqlite` and so on, with the rank under a launcher.
     pub fn defaults() -> impl Iterator<Item = Self> {
-        let rank = if super::rank().is_some() { "-rank{rank}" } else { "" };
+        let rank = if environment::rank().is_some() { "-rank{rank}" } else { "" };
         let counts = (1..).map(|n| if n == 1 { String::new() } else { format!("-{n}") });
         counts.map(move |count| Self(format!("cuwhy{count}{rank}.sqlite").into()))
     }
@@ -29,7 +31,7 @@ impl Naming {
 
     /// Where no launcher gives a rank, it is 0.
     pub fn file(&self, rank: Option<u32>) -> PathBuf {
-        replace(&self.0, RANK, &rank.or_else(super::rank).unwrap_or(0).to_string())
+        replace(&self.0, RANK, &rank.or_else(environment::rank).unwrap_or(0).to_string())
     }
 
     /// `run.sqlite` gives `run-WHAT.sqlite`.

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 
+use crate::capture::spool::folder::{closed_at, ring_chunks};
 use crate::capture::spool::format::header;
+use crate::capture::spool::headers::ProcessHeader;
 use crate::capture::spool::samples;
-use crate::formats::spool::file::{closed_at, ring_chunks};
-use crate::formats::spool::headers::ProcessHeader;
 use crate::trace::{Ns, SECOND};
 
 #[derive(Default)]

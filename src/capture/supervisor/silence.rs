@@ -6,8 +6,8 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashSet;
 
 use super::sampler::{Dumper, Look, Waker};
-use super::{impasse, processes};
-use crate::formats::spool::headers::{self, ProcessHeader};
+use super::{deadlock, processes};
+use crate::capture::spool::headers::{self, ProcessHeader};
 use crate::trace::{Ns, Silence, ThreadDump};
 
 /// How often the processes' work is counted during a silence.
@@ -20,7 +20,7 @@ const MOVING: f64 = 64e3;
 const FIRST_LOOK: Duration = Duration::from_millis(700);
 const RAREST_LOOKS: Duration = Duration::from_secs(10);
 
-pub struct Listener {
+pub struct SilenceDetector {
     hang_after: Duration,
     dumper: Dumper,
     /// The last progress in CUDA, and when it was noticed.
@@ -39,7 +39,7 @@ pub struct Listener {
     gpu_answer: Option<bool>,
 }
 
-impl Listener {
+impl SilenceDetector {
     pub fn new(hang_after: Ns, may_gpu_be_working: fn(&[ProcessHeader]) -> bool) -> Self {
         let now = Instant::now();
         Self {
@@ -77,7 +77,7 @@ impl Listener {
             && !self.is_prompting
     }
 
-    pub fn listen(&mut self, headers: &[ProcessHeader], family: impl Fn() -> FxHashSet<u32>) {
+    pub fn update(&mut self, headers: &[ProcessHeader], family: impl Fn() -> FxHashSet<u32>) {
         let (now, progress) = (Instant::now(), headers::last_progress(headers));
         let is_using = headers.iter().any(|header| header.is_unfinished() && header.has_called());
         let is_in_cuda = || headers::stall(headers, COUNTING.as_nanos() as Ns / 2).is_some();
@@ -149,7 +149,7 @@ impl Listener {
         {
             let mut own = self.dumper.look_at(pid, headers);
             if processes::is_forked(pid) {
-                impasse::mark_inherited(&mut own);
+                deadlock::mark_inherited(&mut own);
             }
             looks.extend(own);
         }
@@ -166,14 +166,14 @@ impl Listener {
         };
         let Some(feeder) = (0..looks.len()).max_by_key(|&at| feeds(&looks[at])) else { return };
         looks[..=feeder].rotate_right(1);
-        let seems_locked = impasse::waits_for_deadlock(&looks);
+        let seems_locked = deadlock::waits_for_deadlock(&looks);
         let deadlocked =
             looks.iter().filter(|it| seems_locked && it.is_deadlocked).map(|it| it.thread.tid);
         let earlier = std::mem::replace(&mut self.deadlocked, deadlocked.collect());
         // While other threads work, only waits that were there the last time too are believed.
         let is_hang = seems_locked && (is_quiet || self.deadlocked == earlier)
             || has_lasted
-                && impasse::all_wait_for_each_other(&looks, &family)
+                && deadlock::all_wait_for_each_other(&looks, &family)
                 && !*self.gpu_answer.get_or_insert_with(|| (self.may_gpu_be_working)(headers));
         self.is_prompting = looks[0].waker == Some(Waker::Terminal);
         let threads = looks.into_iter().map(|look| look.thread).collect();

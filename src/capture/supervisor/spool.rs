@@ -13,13 +13,28 @@ use rustix::fs::{FlockOperation, StatVfsMountFlags, flock, fstatvfs};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use super::{Options, variables};
-use crate::capture::spool::{format, samples};
-use crate::formats::spool::{SUPERVISION_FILE, Supervision, headers};
+use crate::capture::spool::folder::{SUPERVISION_FILE, is_spool, process_files, untraced_files};
+use crate::capture::spool::supervision::Supervision;
+use crate::capture::spool::{format, samples, variables};
+use crate::trace::Ns;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inject.so"));
 const ROOT: u32 = 0;
 pub const PRELOAD: &str = "LD_PRELOAD";
+
+/// What the tracer is asked to do.
+#[derive(Debug, Default)]
+pub struct Options {
+    pub cupti: Option<PathBuf>,
+    pub delay: Option<Ns>,
+    pub duration: Option<Ns>,
+    pub waits_for_start: bool,
+    pub hangs_only: bool,
+    pub mpi: bool,
+    pub limit: Option<u64>,
+    /// Old records can be removed while it runs.
+    pub has_ring: bool,
+}
 
 pub struct Spool {
     folder: PathBuf,
@@ -44,7 +59,7 @@ impl Spool {
                  {{pid}} in it if a launcher starts several"
             );
         }
-        let records = [headers::process_files(folder)?, headers::untraced_files(folder)?].concat();
+        let records = [process_files(folder)?, untraced_files(folder)?].concat();
         ensure!(
             force || records.is_empty(),
             "{shown} holds an earlier recording; read it with `cuwhy report`, or pass --force to \
@@ -52,7 +67,7 @@ impl Spool {
         );
         let supervision = folder.join(SUPERVISION_FILE);
         ensure!(
-            !supervision.exists() || crate::formats::spool::is_spool(folder),
+            !supervision.exists() || is_spool(folder),
             "{shown} holds files that are not cuwhy's; choose another folder"
         );
         records.iter().try_for_each(|file| remove_process(file))?;
@@ -172,7 +187,7 @@ impl Spool {
     /// Removes what cuwhy put there, and the folder if that was all.
     pub fn remove(mut self) {
         self.remove_library();
-        let files = [headers::process_files(&self.folder), headers::untraced_files(&self.folder)];
+        let files = [process_files(&self.folder), untraced_files(&self.folder)];
         for file in files.into_iter().flatten().flatten() {
             _ = remove_process(&file);
         }

@@ -1,20 +1,24 @@
 //! Runs the program to its end, passing signals on and noticing stalls.
 
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result};
 
 use super::sampler::Sampler;
 use super::signals::{self, Signal, Signals};
-use super::silence::Listener;
+use super::silence::SilenceDetector;
+use super::spool::Spool;
 use super::untraced::Mailbox;
-use super::{Keeping, Spool, assertion, processes, variables};
+use super::{assertion, processes};
 use crate::capture::spool::format::header;
-use crate::formats::spool::Supervision;
-use crate::formats::spool::headers::{self, ProcessHeader};
+use crate::capture::spool::headers::{self, ProcessHeader};
+use crate::capture::spool::supervision::Supervision;
+use crate::capture::spool::variables;
 use crate::trace::{Ns, SECOND, Silence, Stall};
 
 const PERIOD: Duration = Duration::from_millis(100);
@@ -22,6 +26,10 @@ const PERIOD: Duration = Duration::from_millis(100);
 const INTERRUPTED_STALL: Ns = SECOND;
 /// What a program does this soon after an interruption is its teardown, not its recovery.
 const TEARDOWN: Duration = Duration::from_secs(10);
+/// After an interruption, cuwhy waits this long for the processes that the program left running.
+const WAIT_FOR_LEFTOVERS: Duration = Duration::from_secs(1);
+/// A program that still runs this long after an interruption has ignored it.
+const TIME_TO_DIE: Duration = Duration::from_millis(500);
 const KILLED_ON_HANG: u8 = 124;
 
 pub struct Watch {
@@ -33,6 +41,13 @@ pub struct Watch {
     pub then_stops: bool,
     /// Whether any work that these processes submitted is not known to have finished.
     pub may_gpu_be_working: fn(&[ProcessHeader]) -> bool,
+}
+
+/// Decides what is kept of the run while it goes on, on a thread of its own. That takes an analysis
+/// of the records, so the caller brings it.
+pub trait Keeper: Sync {
+    /// Runs until `stop`'s sender is dropped. Sets `is_done` once no more records are wanted.
+    fn run(&self, spool: &Path, stop: Receiver<()>, is_done: &AtomicBool);
 }
 
 pub enum Event<'a> {
@@ -65,7 +80,7 @@ struct Watcher<'a> {
     status: Option<ExitStatus>,
     headers: Vec<ProcessHeader>,
     is_stall_told: bool,
-    listener: Listener,
+    silences: SilenceDetector,
     /// Where the feeding thread stood in the silences that were told. A server has many alike.
     told_silences: Vec<Vec<String>>,
     interruption: Option<Interruption>,
@@ -84,7 +99,7 @@ pub fn supervise(
     mut command: Command,
     spool: &Spool,
     mut supervision: Supervision,
-    (watch, keeping): (&Watch, &Keeping),
+    (watch, keeper): (&Watch, &impl Keeper),
     tell: &mut dyn FnMut(Event),
 ) -> Result<Ended> {
     let failure = format!("cannot run {}", command.get_program().display());
@@ -109,7 +124,7 @@ pub fn supervise(
         status: None,
         headers: Vec::new(),
         is_stall_told: false,
-        listener: Listener::new(watch.hang_after, watch.may_gpu_be_working),
+        silences: SilenceDetector::new(watch.hang_after, watch.may_gpu_be_working),
         told_silences: Vec::new(),
         interruption: None,
         has_killed: false,
@@ -118,9 +133,9 @@ pub fn supervise(
     let sampler = watch.samples.then(|| Sampler::start(spool.folder()));
     let (folder, (keep_going, stop)) = (spool.folder(), std::sync::mpsc::channel());
     let mut ended = std::thread::scope(|threads| {
-        let keeper = std::thread::Builder::new().name("cuwhy-keeper".into());
+        let thread = std::thread::Builder::new().name("cuwhy-keeper".into());
         // Without it, each process still keeps to the limit.
-        _ = keeper.spawn_scoped(threads, move || keeping.run(folder, stop, is_done));
+        _ = thread.spawn_scoped(threads, move || keeper.run(folder, stop, is_done));
         let _keep_going = keep_going;
         watcher.run(&signals)
     })?;
@@ -158,7 +173,7 @@ impl Watcher<'_> {
             let left =
                 self.traced().filter(|&pid| processes::writes_to(pid, self.spool.folder())).count();
             let is_patient =
-                self.interruption.as_ref().is_none_or(|it| it.at.elapsed() < 10 * PERIOD);
+                self.interruption.as_ref().is_none_or(|it| it.at.elapsed() < WAIT_FOR_LEFTOVERS);
             if left == 0 || !is_patient {
                 // A process can write its last words between the reading above and its end.
                 self.read_news();
@@ -179,7 +194,9 @@ impl Watcher<'_> {
         self.headers = headers::read(self.spool.folder()).unwrap_or_default();
         // A process that is no longer traced would look stuck wherever it was last seen.
         self.headers.retain(|it| it.count(header::IS_DISMISSED) == 0);
-        self.mailbox.iter().for_each(|it| it.empty_into(&mut self.supervision.untraced));
+        if let Some(mailbox) = &self.mailbox {
+            mailbox.empty_into(&mut self.supervision.untraced);
+        }
     }
 
     fn traced(&self) -> impl Iterator<Item = u32> {
@@ -194,7 +211,7 @@ impl Watcher<'_> {
     fn on_signal(&mut self, signal: &Signal) {
         if signal.asks_to_stop() {
             if self.interruption.as_ref().is_some_and(|it| it.is_told)
-                && (self.supervision.stall.is_some() || self.listener.silence().is_some())
+                && (self.supervision.stall.is_some() || self.silences.silence().is_some())
             {
                 return self.kill();
             }
@@ -203,7 +220,7 @@ impl Watcher<'_> {
             let earlier = self.interruption.take().filter(|it| it.at.elapsed() < TEARDOWN);
             let (stall, silence) = earlier.map_or((None, None), |it| (it.stall, it.silence));
             let (stall, silence) =
-                (self.supervision.stall.clone().or(stall), silence.or(self.listener.silence()));
+                (self.supervision.stall.clone().or(stall), silence.or(self.silences.silence()));
             self.interruption =
                 Some(Interruption { at: Instant::now(), stall, silence, is_told: false });
         }
@@ -245,9 +262,7 @@ impl Watcher<'_> {
     }
 
     fn tell_stall(&mut self) {
-        let Some(stall) = self.supervision.stall.as_ref().filter(|_| !self.has_killed) else {
-            return;
-        };
+        let (Some(stall), false) = (&self.supervision.stall, self.has_killed) else { return };
         let kills =
             if stall.is_in_mpi { self.watch.kill_on_host_hang } else { self.watch.kill_on_hang };
         let is_due = kills && stall.until - stall.since >= self.watch.hang_after;
@@ -255,14 +270,14 @@ impl Watcher<'_> {
             && self.interruption.is_none()
             && self.headers.iter().any(|it| it.has_exchanged() || it.rank().is_some())
         {
-            self.supervision.threads = self.listener.dump(&self.headers);
+            self.supervision.threads = self.silences.dump(&self.headers);
         }
         if is_due {
             return self.kill();
         }
         // A program that dies of the signal is diagnosed in its report.
         let interruption = self.interruption.as_mut().filter(|it| it.stall.is_some());
-        if interruption.as_ref().is_some_and(|it| it.at.elapsed() < 5 * PERIOD) {
+        if interruption.as_ref().is_some_and(|it| it.at.elapsed() < TIME_TO_DIE) {
             return;
         }
         if !std::mem::replace(&mut self.is_stall_told, true) {
@@ -280,25 +295,28 @@ impl Watcher<'_> {
         }
         let (root, traced) = (self.child.id(), Vec::from_iter(self.traced()));
         let family = || processes::family(Some(root), traced.iter().copied(), self.spool.folder());
-        self.listener.listen(&self.headers, family);
-        let (silence, was_told) = (self.listener.silence(), self.supervision.silence.is_some());
-        if let Some(long) = silence.as_ref().filter(|_| self.listener.is_long())
+        self.silences.update(&self.headers, family);
+        let (silence, was_told) = (self.silences.silence(), self.supervision.silence.is_some());
+        if self.silences.is_long()
+            && let Some(long) = &silence
             && !self.told_silences.contains(&long.threads[0].frames)
         {
             self.told_silences.push(long.threads[0].frames.clone());
             (self.tell)(Event::Silent(long));
         }
-        let is_ignored = |it: &&mut Interruption| {
-            let is_hang = |silence: &Option<Silence>| silence.as_ref().is_some_and(|it| it.is_hang);
-            is_hang(&it.silence)
-                && is_hang(&silence)
-                && it.at.elapsed() >= 5 * PERIOD
-                && !it.is_told
-        };
-        let ignored = self.interruption.as_mut().filter(is_ignored).map(|it| it.is_told = true);
-        let is_due = self.listener.is_overdue() || ignored.is_some();
+        let is_hang =
+            |silence: &Option<Silence>| silence.as_ref().is_some_and(|silence| silence.is_hang);
+        let mut ignores_interruption = false;
+        if let Some(interruption) = &mut self.interruption
+            && is_hang(&interruption.silence)
+            && is_hang(&silence)
+            && interruption.at.elapsed() >= TIME_TO_DIE
+        {
+            ignores_interruption = !std::mem::replace(&mut interruption.is_told, true);
+        }
+        let is_due = self.silences.is_overdue() || ignores_interruption;
         self.supervision.silence = silence.filter(|it| it.is_hang && (was_told || is_due));
-        if self.watch.kill_on_host_hang && self.listener.is_overdue() {
+        if self.watch.kill_on_host_hang && self.silences.is_overdue() {
             return self.kill();
         }
         if was_told != self.supervision.silence.is_some() {
@@ -315,7 +333,9 @@ impl Watcher<'_> {
                 (self.tell)(Event::Resumed);
             }
         }
-        ignored.inspect(|()| (self.tell)(Event::IgnoresInterruption));
+        if ignores_interruption {
+            (self.tell)(Event::IgnoresInterruption);
+        }
     }
 
     /// Asks the program to end, and then insists. That is no failure of the program's.
@@ -345,9 +365,11 @@ impl Watcher<'_> {
         supervision.find_untraced(self.spool.folder());
         let interruption = self.interruption.take().filter(|it| it.at.elapsed() < TEARDOWN);
         let (stall, silence) = interruption.map_or((None, None), |it| (it.stall, it.silence));
-        supervision.stall = supervision.stall.or(stall.filter(|_| !status.success()));
-        let was_killed = status.signal().is_some();
-        supervision.silence = silence.or(self.listener.silence().filter(|_| was_killed));
+        if !status.success() {
+            supervision.stall = supervision.stall.or(stall);
+        }
+        let at_death = if status.signal().is_some() { self.silences.silence() } else { None };
+        supervision.silence = silence.or(at_death);
         supervision.death = match status.signal() {
             _ if self.has_killed => Some("cuwhy ended the program because it hung".into()),
             Some(signal) => Some(format!("the program was killed by {}", signals::name(signal))),

@@ -1,15 +1,14 @@
 //! Opens ELF files, and finds the one that holds a module's debug info.
 
 use std::ffi::OsStr;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use object::{Object, ReadCache};
 
-use super::Mapping;
+use super::mapping::{Mapping, modified_ns};
 
 const DEBUG_ROOT: &str = "/usr/lib/debug";
 
@@ -26,15 +25,14 @@ pub fn is_unchanged(mapping: &Mapping) -> bool {
     if !mapping.build_id.is_empty() {
         return has_build_id(&mapping.path, &mapping.build_id);
     }
-    mapping.path.metadata().is_ok_and(|file| {
-        let modified = file.mtime().saturating_mul(1_000_000_000).saturating_add(file.mtime_nsec());
-        (file.len(), modified) == (mapping.size, mapping.modified_ns)
-    })
+    let is_same =
+        |file: Metadata| (file.len(), modified_ns(&file)) == (mapping.size, mapping.modified_ns);
+    mapping.path.metadata().is_ok_and(is_same)
 }
 
 /// A debug file kept apart from the module, in the places where GDB looks for one.
 pub fn separate(mapping: &Mapping, is_unchanged: bool) -> Option<PathBuf> {
-    by_build_id(&mapping.build_id).or_else(|| by_link(mapping).filter(|_| is_unchanged))
+    by_build_id(&mapping.build_id).or_else(|| if is_unchanged { by_link(mapping) } else { None })
 }
 
 /// The file into which `dwz` moved the debug info that several modules share.

@@ -1,48 +1,18 @@
 //! Turns a process's return addresses into functions, files and lines.
 
 pub mod debug_file;
+mod mapping;
 mod module;
 mod tail_call;
 #[cfg(test)]
 mod tests;
 
-use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
-
 use rustc_hash::FxHashMap;
 
 use crate::capture::spool::samples;
 use crate::trace::{Frame, Stack, TextId, frames};
-use module::Module;
-
-/// A module in a traced process, and what tells whether its file is still the same.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Mapping {
-    pub start: u64,
-    pub end: u64,
-    /// What the loader added to the file's own addresses.
-    pub bias: u64,
-    pub path: PathBuf,
-    /// Empty if it has none.
-    pub build_id: Vec<u8>,
-    pub size: u64,
-    /// Since the Unix epoch; zero if unknown.
-    pub modified_ns: i64,
-}
-
-impl From<&samples::Module> for Mapping {
-    fn from(module: &samples::Module) -> Self {
-        Self {
-            start: module.start,
-            end: module.end,
-            bias: module.bias,
-            path: std::ffi::OsStr::from_bytes(&module.path).into(),
-            build_id: module.build_id.clone(),
-            size: module.size,
-            modified_ns: module.modified,
-        }
-    }
-}
+pub use mapping::{Mapping, modified_ns};
+use module::ModuleSymbols;
 
 pub struct PythonFrame<'a> {
     pub file: &'a str,
@@ -64,7 +34,7 @@ pub fn python_frames(batch: &samples::Batch, innermost: u32) -> Vec<PythonFrame<
 /// Reads each file and resolves each address once, for any number of processes.
 #[derive(Default)]
 pub struct Symbolizer {
-    modules: FxHashMap<Mapping, Module>,
+    modules: FxHashMap<Mapping, ModuleSymbols>,
 }
 
 impl Symbolizer {
@@ -108,14 +78,16 @@ impl Symbolizer {
             let inner = callee.replace((mapping, address)).filter(|(inner, _)| *inner == mapping);
             let skipped = inner.and_then(|(_, inner)| module.tail_call(inner, address));
             for address in skipped.into_iter().chain([address]) {
-                for place in module.places(address) {
-                    launchers.extend(place.is_launcher.then_some(stack.len()));
+                for location in module.locations(address) {
+                    if location.is_launcher {
+                        launchers.push(stack.len());
+                    }
                     stack.push(Frame {
-                        function: place.function.as_deref().map(&mut text),
-                        file: place.file.as_deref().map(&mut text),
-                        line: place.line,
+                        function: location.function.as_deref().map(&mut text),
+                        file: location.file.as_deref().map(&mut text),
+                        line: location.line,
                         module: path,
-                        offset: place.offset,
+                        offset: location.offset,
                         ..Frame::default()
                     });
                 }
@@ -126,9 +98,9 @@ impl Symbolizer {
         Stack { frames: stack }
     }
 
-    fn module(&mut self, mapping: &Mapping) -> &mut Module {
+    fn module(&mut self, mapping: &Mapping) -> &mut ModuleSymbols {
         let file = Mapping { start: 0, end: 0, bias: 0, ..mapping.clone() };
-        self.modules.entry(file).or_insert_with(|| Module::open(mapping))
+        self.modules.entry(file).or_insert_with(|| ModuleSymbols::open(mapping))
     }
 }
 

@@ -10,12 +10,13 @@ use object::read::elf::Sym;
 use object::{Object, ObjectSection, elf};
 use rustc_hash::FxHashMap;
 
-use super::{Mapping, debug_file, tail_call};
+use super::mapping::Mapping;
+use super::{debug_file, tail_call};
 use crate::trace::{frames, short_function_name};
 
 /// One function at an address; inlining puts several there.
 #[derive(Default)]
-pub struct Place {
+pub struct SourceLocation {
     pub function: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
@@ -25,29 +26,29 @@ pub struct Place {
 }
 
 #[derive(Default)]
-pub struct Module {
+pub struct ModuleSymbols {
     symbols: Symbols,
     debug_info: Option<Loader>,
-    resolved: FxHashMap<u64, Vec<Place>>,
+    resolved: FxHashMap<u64, Vec<SourceLocation>>,
     /// The file, if it is the user's and its code can be trusted.
     code: Option<PathBuf>,
     tail_calls: FxHashMap<(u64, u64), Option<u64>>,
 }
 
-impl Module {
+impl ModuleSymbols {
     /// A file that is gone or has changed gives only offsets.
     pub fn open(mapping: &Mapping) -> Self {
         let is_unchanged = debug_file::is_unchanged(mapping);
         let own = is_unchanged.then_some(mapping.path.as_path());
         // Exported names do for a framework, whose full tables take far longer to read.
         if frames::is_foreign_module(&mapping.path.to_string_lossy()) {
-            let symbols = own.and_then(|path| Symbols::read(path, Table::Exported));
+            let symbols = own.and_then(|path| Symbols::read(path, SymbolTable::Exported));
             return Self { symbols: symbols.unwrap_or_default(), ..Self::default() };
         }
         let separate = debug_file::separate(mapping, is_unchanged);
         let files = || own.into_iter().chain(separate.as_deref());
-        let symbols = (files().find_map(|path| Symbols::read(path, Table::Full)))
-            .or_else(|| Symbols::read(own?, Table::Exported));
+        let symbols = (files().find_map(|path| Symbols::read(path, SymbolTable::Full)))
+            .or_else(|| Symbols::read(own?, SymbolTable::Exported));
         let debug_info = files().find_map(|path| {
             debug_file::inspect(path, |elf| elf.has_debug_symbols().then_some(()))?;
             Loader::new_with_sup(path, debug_file::supplement(path)).ok()
@@ -79,57 +80,58 @@ impl Module {
     }
 
     /// The functions that a return address lies in, innermost first; never none.
-    pub fn places(&mut self, address: u64) -> &[Place] {
+    pub fn locations(&mut self, address: u64) -> &[SourceLocation] {
         self.resolved.entry(address).or_insert_with(|| {
             // The address after a call may already belong to the next line or function.
             let call = address.wrapping_sub(1);
             let symbol = self.symbols.at(call);
             let name = symbol.as_ref().map(|(name, _)| demangle(name));
             let debug_info = self.debug_info.as_ref();
-            let mut places = debug_info.map_or_else(Vec::new, |info| inlined_at(info, call));
-            let mut lambdas = places.iter_mut().rev().filter(|place| is_unnamed_lambda(place));
+            let mut locations = debug_info.map_or_else(Vec::new, |info| inlined_at(info, call));
+            let mut lambdas =
+                locations.iter_mut().rev().filter(|location| is_unnamed_lambda(location));
             let lambda_name = name.as_deref().and_then(lambda_name);
             if let Some(outermost) = lambdas.next() {
                 outermost.function = lambda_name.clone().or(Some("lambda".into()));
             }
             lambdas.for_each(|inner| inner.function = Some("lambda".into()));
 
-            let mut physical = places.pop().unwrap_or_default();
+            let mut physical = locations.pop().unwrap_or_default();
             if physical.function.is_none() {
                 physical.function = lambda_name.or(name);
             }
             physical.offset = Some(address - symbol.as_ref().map_or(0, |(_, range)| range.start));
             physical.is_launcher = physical.file.is_none()
                 && symbol.is_some_and(|(name, _)| self.symbols.has_stub_for(&name));
-            places.push(physical);
-            places
+            locations.push(physical);
+            locations
         })
     }
 }
 
-fn inlined_at(debug_info: &Loader, address: u64) -> Vec<Place> {
-    let mut places = Vec::new();
-    let Ok(mut frames) = debug_info.find_frames(address) else { return places };
+fn inlined_at(debug_info: &Loader, address: u64) -> Vec<SourceLocation> {
+    let mut locations = Vec::new();
+    let Ok(mut frames) = debug_info.find_frames(address) else { return locations };
     while let Ok(Some(frame)) = frames.next() {
         let location = frame.location.as_ref();
-        places.push(Place {
+        locations.push(SourceLocation {
             function: frame.function.and_then(|name| Some(demangle(&name.raw_name().ok()?))),
             file: location.and_then(|location| location.file).map(String::from),
             line: location.and_then(|location| location.line),
-            ..Place::default()
+            ..SourceLocation::default()
         });
     }
-    places
+    locations
 }
 
 fn demangle(name: &str) -> String {
     addr2line::demangle_auto(Cow::Borrowed(name), None).into_owned()
 }
 
-fn is_unnamed_lambda(place: &Place) -> bool {
-    let name = place.function.as_deref().unwrap_or("");
+fn is_unnamed_lambda(location: &SourceLocation) -> bool {
+    let name = location.function.as_deref().unwrap_or("");
     (name == "operator()" || name.contains("}::operator()"))
-        && frames::is_user_native(Some(name), place.file.as_deref(), None)
+        && frames::is_user_native(Some(name), location.file.as_deref(), None)
 }
 
 /// `lambda in feed`, for the symbol of a lambda or of the standard wrapper that it was inlined in.
@@ -156,7 +158,7 @@ fn lambda_name(symbol: &str) -> Option<String> {
 }
 
 #[derive(Clone, Copy)]
-enum Table {
+enum SymbolTable {
     Full,
     Exported,
 }
@@ -164,30 +166,30 @@ enum Table {
 #[derive(Default)]
 struct Symbols {
     /// Sorted by start.
-    functions: Vec<Function>,
+    functions: Vec<FunctionSymbol>,
     names: Vec<u8>,
     /// Where among the names a launch stub spells out its kernel's.
     stubs: Vec<usize>,
 }
 
-struct Function {
+struct FunctionSymbol {
     start: u64,
     size: u64,
     name: u32,
 }
 
 impl Symbols {
-    fn read(path: &Path, table: Table) -> Option<Self> {
+    fn read(path: &Path, table: SymbolTable) -> Option<Self> {
         debug_file::inspect(path, |file| {
             let object::File::Elf64(file) = file else { return None };
             let table = match table {
-                Table::Full => file.elf_symbol_table(),
-                Table::Exported => file.elf_dynamic_symbol_table(),
+                SymbolTable::Full => file.elf_symbol_table(),
+                SymbolTable::Exported => file.elf_dynamic_symbol_table(),
             };
             let endian = file.endian();
             let mut functions: Vec<_> = (table.iter())
                 .filter(|symbol| symbol.st_type() == elf::STT_FUNC && !symbol.is_undefined(endian))
-                .map(|symbol| Function {
+                .map(|symbol| FunctionSymbol {
                     start: symbol.st_value(endian),
                     size: symbol.st_size(endian),
                     name: symbol.st_name(endian),

@@ -5,10 +5,9 @@ use std::io::Read;
 use anyhow::{Result, bail, ensure};
 
 use super::event::Event;
-use super::json::{DEEPEST, Raw, Scan, Scanner, Stop};
+use super::json::{DEEPEST, Raw, Scan, Scanner, Stop, starts_as_json};
 use super::window::Window;
-use crate::formats::kind::starts_as_json;
-use crate::formats::{WHAT_IS_READ, input};
+use crate::formats::input::{self, WHAT_IS_READ};
 use crate::trace::Counter;
 
 const EVENTS_KEY: &[u8] = b"\"traceEvents\"";

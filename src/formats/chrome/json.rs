@@ -168,6 +168,15 @@ impl<'a> Scanner<'a> {
     }
 }
 
+/// An object or an array of them, and not a log whose lines begin with a bracket.
+pub fn starts_as_json(text: &[u8]) -> bool {
+    let mut marks = text.iter().filter(|byte| !byte.is_ascii_whitespace());
+    matches!(
+        (marks.next(), marks.next()),
+        (Some(b'{'), Some(b'"' | b'}') | None) | (Some(b'['), Some(b'{' | b']' | b',') | None)
+    )
+}
+
 /// Most strings are keys, which end before a vectorised search has started.
 #[inline]
 fn quote_or_backslash(bytes: &[u8]) -> Option<usize> {

@@ -1,6 +1,7 @@
 //! What an event is, and the kinds of copies and of memory.
 
 use crate::formats::chrome::{Event, Raw};
+use crate::formats::cuda;
 use crate::trace::{Direction, Memory, Transfer};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,36 +69,33 @@ pub fn size(event: &Event) -> Option<u64> {
 
 /// From words, or from CUPTI's number.
 fn direction(kind: Raw) -> Direction {
-    const DIRECTIONS: [(Direction, &[i64], &[&str]); 5] = [
-        (Direction::HostToDevice, &[1, 3], &["HtoD", "HtoA", "HostToDevice"]),
-        (Direction::DeviceToHost, &[2, 4], &["DtoH", "AtoH", "DeviceToHost"]),
-        (
-            Direction::DeviceToDevice,
-            &[5, 6, 7, 8],
-            &["DtoD", "DtoA", "AtoD", "AtoA", "DeviceToDevice"],
-        ),
-        (Direction::HostToHost, &[9], &["HtoH", "HostToHost"]),
-        (Direction::Peer, &[10], &["PtoP"]),
+    const DIRECTIONS: [(Direction, &[&str]); 5] = [
+        (Direction::HostToDevice, &["HtoD", "HtoA", "HostToDevice"]),
+        (Direction::DeviceToHost, &["DtoH", "AtoH", "DeviceToHost"]),
+        (Direction::DeviceToDevice, &["DtoD", "DtoA", "AtoD", "AtoA", "DeviceToDevice"]),
+        (Direction::HostToHost, &["HtoH", "HostToHost"]),
+        (Direction::Peer, &["PtoP"]),
     ];
-    let (number, text) = (kind.integer(), kind.text());
-    let named = DIRECTIONS.iter().find(|(_, numbers, words)| match number {
-        Some(number) => numbers.contains(&number),
-        None => words.iter().any(|word| text.contains(word)),
-    });
-    named.map_or(Direction::Unknown, |&(direction, ..)| direction)
+    if let Some(number) = kind.id() {
+        return cuda::direction(number);
+    }
+    let text = kind.text();
+    let named = DIRECTIONS.iter().find(|(_, words)| words.iter().any(|word| text.contains(word)));
+    named.map_or(Direction::Unknown, |&(direction, _)| direction)
 }
 
 /// From the first word of CUPTI's name for it, or from its number.
 pub fn memory(kind: &str) -> Memory {
-    const KINDS: [(Memory, &[&str]); 5] = [
-        (Memory::Pageable, &["pageable", "1"]),
-        (Memory::Pinned, &["pinned", "2"]),
-        (Memory::Device, &["device", "3", "6"]),
-        (Memory::Array, &["array", "4"]),
-        (Memory::Managed, &["managed", "5", "7"]),
+    const KINDS: [(Memory, &str); 5] = [
+        (Memory::Pageable, "pageable"),
+        (Memory::Pinned, "pinned"),
+        (Memory::Device, "device"),
+        (Memory::Array, "array"),
+        (Memory::Managed, "managed"),
     ];
     let word = kind.trim_start().split([' ', ')', '_', '.']).next().unwrap_or_default();
-    let named =
-        KINDS.iter().find(|(_, names)| names.iter().any(|it| it.eq_ignore_ascii_case(word)));
-    named.map_or(Memory::Unknown, |&(memory, _)| memory)
+    match KINDS.iter().find(|(_, name)| name.eq_ignore_ascii_case(word)) {
+        Some(&(memory, _)) => memory,
+        None => word.parse().map_or(Memory::Unknown, cuda::memory),
+    }
 }

@@ -10,10 +10,10 @@ use std::io::Read;
 use anyhow::{Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Records;
 use super::kinds::Category;
+use super::records::KinetoReader;
 use super::threads::{digit_runs, own_number};
-use crate::formats::Capture;
+use crate::formats::capture::Capture;
 use crate::formats::chrome::{Event, Raw, Sink, documents};
 use crate::trace::Counter;
 
@@ -131,7 +131,7 @@ impl Census {
         let lanes = Vec::from_iter(processes.iter().map(|&lane| &self.lanes[lane]));
         let place = |lane| processes.binary_search(&lane).ok();
         let owners = Vec::from_iter(owners.into_iter().map(|owner| place(owner?))).into_iter();
-        let ranks = name(&lanes).into_iter().map(|(name, rank)| (name, rank, Records::new()));
+        let ranks = name(&lanes).into_iter().map(|(name, rank)| (name, rank, KinetoReader::new()));
         Ok(Router { owners, ranks: ranks.collect() })
     }
 
@@ -258,7 +258,7 @@ fn name(lanes: &[&Lane]) -> Vec<(String, Option<u32>)> {
 struct Router {
     /// For each event, its place in `ranks`.
     owners: std::vec::IntoIter<Option<usize>>,
-    ranks: Vec<(String, Option<u32>, Records)>,
+    ranks: Vec<(String, Option<u32>, KinetoReader)>,
 }
 
 impl Router {

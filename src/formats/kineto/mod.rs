@@ -11,4 +11,4 @@ mod tests;
 mod threads;
 
 pub use self::kinds::memory;
-pub use self::records::Records;
+pub use self::records::KinetoReader;

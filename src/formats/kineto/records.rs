@@ -7,12 +7,14 @@ use super::backward::Flows;
 use super::kinds::{self, Category, size};
 use super::python::{COLLECTION, Python};
 use super::threads::{self, Threads};
+use crate::formats::capture::Capture;
 use crate::formats::chrome::{Event, Raw};
-use crate::formats::{Capture, cuda_version, is_negligible, legacy};
+use crate::formats::cuda::{self, is_negligible};
+use crate::formats::legacy;
 use crate::trace::*;
 
 /// The events of one process. Those of its GPUs do not name it.
-pub struct Records {
+pub struct KinetoReader {
     /// Something was seen that only Kineto writes.
     pub is_kineto: bool,
     builder: Builder,
@@ -29,7 +31,7 @@ pub struct Records {
     sizes: FxHashMap<u32, u64>,
 }
 
-impl Records {
+impl KinetoReader {
     pub fn new() -> Self {
         let mut builder = Builder::new(Recorder::Kineto);
         builder.trace.origin.framework = Some(Framework::PyTorch);
@@ -65,7 +67,7 @@ impl Records {
             }
             b"distributedInfo" => origin.rank = number(&parsed(), "rank"),
             b"baseTimeNanoseconds" => self.base_time = value.integer().unwrap_or(0),
-            b"cuda_driver_version" => origin.cuda_version = value.id().and_then(cuda_version),
+            b"cuda_driver_version" => origin.cuda_version = value.id().and_then(cuda::version),
             _ => return,
         }
         self.is_kineto = true;
@@ -117,15 +119,13 @@ impl Records {
         let number = event.original_stream.id().or(event.stream.id()).or_else(track).unwrap_or(0);
         let stream = self.builder.stream(context, number, StreamKind::Unknown);
         let work = self.builder.work(work);
-        let node = event.graph_node.integer().filter(|&node| node > 0);
+        let node = event.graph_node.integer().unwrap_or(0);
         let op = Op {
-            graph_node: node.map_or(0, |node| (node as u32).saturating_add(1)),
+            graph_node: cuda::graph_node(node),
             channel: event.channel.id().and_then(|channel| channel.try_into().ok()),
             ..Op::new(time.start, time.end, stream, work, event.correlation.id().unwrap_or(0))
         };
-        // The upper half of a node's id is its graph's.
-        let graph = event.graph.id().or(node.map(|node| (node >> 32) as u32));
-        self.builder.graph_id(&op, graph.unwrap_or(0));
+        self.builder.graph_id(&op, event.graph.id().unwrap_or(cuda::graph_of_node(node)));
         self.builder.op(op);
     }
 
@@ -160,10 +160,10 @@ impl Records {
         let index = self.builder.trace.ranges.len();
         self.builder.range(Range { start: time.start, end: time.end, thread, name, kind });
         self.threads.note_range(index, event);
-        if event.name.0 == b"record_param_comms" {
-            super::collectives::exchange(event, thread)
-                .into_iter()
-                .for_each(|it| self.builder.exchange(it));
+        if event.name.0 == b"record_param_comms"
+            && let Some(exchange) = super::collectives::exchange(event, thread)
+        {
+            self.builder.exchange(exchange);
         }
         if !event.call_stack.0.is_empty() {
             self.python.add(&mut self.builder, event.call_stack, true, thread, time);

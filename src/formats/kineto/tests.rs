@@ -1,6 +1,6 @@
 //! Each test holds one quirk of real files, in as few events as show it.
 
-use crate::formats::chrome::read;
+use crate::formats::profiler_json::read;
 use crate::trace::*;
 
 const MODERN: &str = include_str!("../../../fixtures/quirks/kineto_2025.json");

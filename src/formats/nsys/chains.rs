@@ -4,8 +4,10 @@
 use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::*;
+use super::tables::*;
 use crate::formats::blocking;
+use crate::plumbing::sqlite::NULL;
+use crate::trace::*;
 
 const MOST_FRAMES: usize = 256;
 
@@ -18,7 +20,7 @@ pub struct Chains {
 impl Chains {
     /// Gives what was read even if the table is damaged.
     pub fn read(
-        source: &Source,
+        export: &NsysExport,
         table: &str,
         wanted: &FxHashSet<i64>,
         builder: &mut Builder,
@@ -31,10 +33,10 @@ impl Chains {
             rows.sort_unstable();
             // A chain's rows are consecutive. A stray piece of one would mislead.
             if rows.first().is_some_and(|&(depth, _)| depth <= 0) {
-                let mut places = Vec::from_iter(rows.iter().map(|row| row.1).take(MOST_FRAMES));
-                places.dedup();
-                let number = known.entry(places).or_insert_with_key(|places| {
-                    chains.distinct.push(frames_of(places, source, builder));
+                let mut symbols = Vec::from_iter(rows.iter().map(|row| row.1).take(MOST_FRAMES));
+                symbols.dedup();
+                let number = known.entry(symbols).or_insert_with_key(|symbols| {
+                    chains.distinct.push(frames_of(symbols, export, builder));
                     chains.distinct.len() - 1
                 });
                 chains.numbers.insert(id, *number);
@@ -43,7 +45,7 @@ impl Chains {
         };
         let (mut open, mut rows) = (NULL, Vec::new());
         let columns = ["id", "stackDepth", "symbol", "module", "unresolved"];
-        let scanned = source.scan(table, columns, |[id, depth, symbol, module, unresolved]| {
+        let scanned = export.scan(table, columns, |[id, depth, symbol, module, unresolved]| {
             if id != open {
                 close(std::mem::replace(&mut open, id), &mut rows);
             }
@@ -116,14 +118,14 @@ impl Chains {
     }
 }
 
-fn frames_of(places: &[[i64; 2]], source: &Source, builder: &mut Builder) -> Vec<Frame> {
-    let mut text = |id| source.strings.name(id).map(|name| builder.text(name));
+fn frames_of(symbols: &[[i64; 2]], export: &NsysExport, builder: &mut Builder) -> Vec<Frame> {
+    let mut text = |id| export.strings.name(id).map(|name| builder.text(name));
     let frame = |&[symbol, module]: &[i64; 2]| Frame {
         function: text(symbol),
         module: text(module),
         ..Frame::default()
     };
-    places.iter().map(frame).filter(|frame| *frame != Frame::default()).collect()
+    symbols.iter().map(frame).filter(|frame| *frame != Frame::default()).collect()
 }
 
 /// Code that works for whoever calls it.

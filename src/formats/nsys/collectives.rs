@@ -8,7 +8,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{NVTX, Source, thread_of};
+use super::tables::{NVTX, NsysExport, pid_of, thread_of};
 use crate::plumbing::sqlite::NULL;
 use crate::trace::*;
 
@@ -16,7 +16,7 @@ use crate::trace::*;
 const PLUGIN_INIT: &str = "NCCL plugin init";
 
 #[derive(Default, Deserialize)]
-struct Payload {
+struct NcclPayload {
     #[serde(rename = "NCCL communicator ID", alias = "Hash")]
     communicator: Option<u64>,
     #[serde(rename = "Parent NCCL communicator ID")]
@@ -46,22 +46,22 @@ struct Payload {
     group: Option<u64>,
 }
 
-struct Event {
+struct NcclRange {
     time: Interval,
     thread: ThreadId,
     name: String,
-    payload: Payload,
+    payload: NcclPayload,
 }
 
-pub fn read(source: &Source, builder: &mut Builder) -> Result<()> {
+pub fn read(export: &NsysExport, builder: &mut Builder) -> Result<()> {
     let mut by_process = BTreeMap::<_, Vec<_>>::new();
-    for event in events(source, builder)? {
+    for event in events(export, builder)? {
         by_process.entry(builder.trace.threads[event.thread].process).or_default().push(event);
     }
     for (process, mut events) in by_process {
         events.sort_by_key(|it| (it.time.start, std::cmp::Reverse(it.time.end)));
         let counted = read_memberships(process, &events, &mut builder.trace);
-        read_calls(source, &events, &counted, builder);
+        read_calls(export, &events, &counted, builder);
     }
     // Groups that nothing joins each have a rank 0.
     let ranks = Vec::from_iter(builder.trace.processes.iter().filter_map(|it| it.rank));
@@ -73,25 +73,25 @@ pub fn read(source: &Source, builder: &mut Builder) -> Result<()> {
     Ok(())
 }
 
-fn events(source: &Source, builder: &mut Builder) -> Result<Vec<Event>> {
+fn events(export: &NsysExport, builder: &mut Builder) -> Result<Vec<NcclRange>> {
     const DOMAIN: i64 = 75;
     let (mut events, mut domains) = (Vec::new(), FxHashSet::default());
-    if !source.database.has("NVTX_PAYLOAD_SCHEMAS") {
+    if !export.database.has("NVTX_PAYLOAD_SCHEMAS") {
         return Ok(events);
     }
     let columns =
         ["start", "end", "eventType", "globalTid", "domainId", "textId", "text", "jsonText"];
-    source.database.each(NVTX, &columns, |row| {
+    export.database.each(NVTX, &columns, |row| {
         let [start, end, kind, global, domain, text] = row.integers();
         let name = row.text(6).filter(|name| !name.is_empty());
-        let Some(name) = name.as_deref().or(source.strings.get(text)) else { return Ok(()) };
-        let domain = (super::pid_of(global), domain);
+        let Some(name) = name.as_deref().or(export.strings.get(text)) else { return Ok(()) };
+        let domain = (pid_of(global), domain);
         let time = Interval::new(start, if end == NULL { start } else { end.max(start) });
         if kind == DOMAIN {
             domains.extend((name == "NCCL").then_some(domain));
         } else if (name.starts_with("nccl") || domains.contains(&domain)) && time.is_possible() {
             let payload = row.text(7).and_then(|json| parse(&json)).unwrap_or_default();
-            events.push(Event {
+            events.push(NcclRange {
                 time,
                 thread: thread_of(builder, global),
                 name: name.into(),
@@ -104,7 +104,7 @@ fn events(source: &Source, builder: &mut Builder) -> Result<Vec<Event>> {
 }
 
 /// The plugin gives a list of two objects: the call, and its communicator.
-fn parse(json: &str) -> Option<Payload> {
+fn parse(json: &str) -> Option<NcclPayload> {
     if !json.starts_with('[') {
         return serde_json::from_str(json).ok();
     }
@@ -113,9 +113,9 @@ fn parse(json: &str) -> Option<Payload> {
 }
 
 /// Returns the communicators whose calls were all seen.
-fn read_memberships(process: ProcessId, events: &[Event], trace: &mut Trace) -> FxHashSet<u64> {
-    let mention = |Event { name, payload, .. }: &Event| {
-        let &Payload { communicator: id, parent, size, member, key, num_exclude, .. } = payload;
+fn read_memberships(process: ProcessId, events: &[NcclRange], trace: &mut Trace) -> FxHashSet<u64> {
+    let mention = |NcclRange { name, payload, .. }: &NcclRange| {
+        let &NcclPayload { communicator: id, parent, size, member, key, num_exclude, .. } = payload;
         let function = if name == PLUGIN_INIT { "ncclCommInitRank" } else { name };
         let is_wanted = id.is_some() || Mention::makes_one(function);
         let mention = || Mention {
@@ -136,11 +136,11 @@ fn read_memberships(process: ProcessId, events: &[Event], trace: &mut Trace) -> 
     // that drives several GPUs is several members of it, and has no one rank.
     let made = mentions.iter().filter(|it| it.function.starts_with("ncclCommInit"));
     let ends = mentions.iter().filter(|it| !Mention::makes_one(&it.function));
-    let places =
+    let ranks =
         Vec::from_iter(made.chain(ends).filter_map(|it| Some((it.id, it.size?, it.member?))));
-    let largest = places.iter().rev().max_by_key(|&&(_, size, _)| size).filter(|it| it.1 > 1);
+    let largest = ranks.iter().rev().max_by_key(|&&(_, size, _)| size).filter(|it| it.1 > 1);
     trace.processes[process].rank = largest
-        .filter(|own| places.iter().all(|it| (it.0, it.1) != (own.0, own.1) || it.2 == own.2))
+        .filter(|own| ranks.iter().all(|it| (it.0, it.1) != (own.0, own.1) || it.2 == own.2))
         .map(|&(.., member)| member);
 
     // In a trace that began late, a communicator from before could pass for one made without an id.
@@ -156,14 +156,19 @@ fn read_memberships(process: ProcessId, events: &[Event], trace: &mut Trace) -> 
     counted.map(|(it, _)| it.communicator).collect()
 }
 
-fn read_calls(source: &Source, events: &[Event], counted: &FxHashSet<u64>, builder: &mut Builder) {
+fn read_calls(
+    export: &NsysExport,
+    events: &[NcclRange],
+    counted: &FxHashSet<u64>,
+    builder: &mut Builder,
+) {
     let work = events.iter().map(|it| &it.payload).filter(|it| it.group.is_none());
     let peers =
         FxHashMap::from_iter(work.filter_map(|it| Some(((it.communicator?, it.call?), it.peer?))));
     // For each thread, the ends of the plugin's latest group and of that group's launch.
     let mut groups = FxHashMap::<ThreadId, (Ns, Ns)>::default();
     let mut counts = FxHashMap::<_, u64>::default();
-    for &Event { time, thread, ref name, ref payload } in events {
+    for &NcclRange { time, thread, ref name, ref payload } in events {
         let (group_end, launch_end) = groups.entry(thread).or_insert((Ns::MIN, Ns::MIN));
         match &**name {
             "API Group" => *group_end = time.end,
@@ -191,7 +196,7 @@ fn read_calls(source: &Source, events: &[Event], counted: &FxHashSet<u64>, build
         let datatype = payload
             .datatype
             .as_ref()
-            .and_then(|it| it.as_str().or(source.strings.get(it.as_i64().unwrap_or(NULL))));
+            .and_then(|it| it.as_str().or(export.strings.get(it.as_i64().unwrap_or(NULL))));
         builder.exchange(Exchange {
             communicator,
             sequence: is_counted.then(|| std::mem::replace(count, *count + 1)),

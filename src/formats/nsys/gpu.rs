@@ -5,14 +5,16 @@ use std::collections::BTreeMap;
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::*;
+use super::tables::*;
+use crate::formats::cuda;
+use crate::trace::*;
 
 /// The device and the context of a graph whose first node is a host function.
 const ON_HOST: i64 = i32::MAX as i64;
 
 /// Resolves the per-process numbers of devices, contexts and streams.
 #[derive(Default)]
-pub struct Places {
+pub struct Numbering {
     /// The machine's number for each process's CUDA ordinal.
     gpus: FxHashMap<(u32, u32), u32>,
     /// The same for any process, from exports that have no better.
@@ -24,44 +26,44 @@ pub struct Places {
     streams: FxHashMap<[i64; 4], StreamId>,
 }
 
-impl Places {
-    pub fn read(source: &Source) -> Result<Self> {
-        let mut places = Self::default();
-        source.scan(
+impl Numbering {
+    pub fn read(export: &NsysExport) -> Result<Self> {
+        let mut numbering = Self::default();
+        export.scan(
             "TARGET_INFO_CUDA_DEVICE",
             ["pid", "cudaId", "gpuId"],
             |[pid, ordinal, gpu]| {
-                places.gpus.extend(if_set(gpu).map(|gpu| ((small(pid), small(ordinal)), gpu)));
+                numbering.gpus.extend(if_set(gpu).map(|gpu| ((small(pid), small(ordinal)), gpu)));
             },
         )?;
-        source.scan("TARGET_INFO_GPU", ["cuDevice", "id", "smCount"], |[ordinal, gpu, sms]| {
+        export.scan("TARGET_INFO_GPU", ["cuDevice", "id", "smCount"], |[ordinal, gpu, sms]| {
             // Windows also lists display adapters, which have no SMs and claim ordinal 0.
             if let (Some(ordinal), Some(gpu), true) = (if_set(ordinal), if_set(gpu), sms > 0) {
-                let known = places.ordinals.entry(ordinal).or_insert(gpu);
+                let known = numbering.ordinals.entry(ordinal).or_insert(gpu);
                 *known = gpu.min(*known);
             }
         })?;
         let columns = ["processId", "contextId", "streamId", "flag"];
-        source.scan("TARGET_INFO_CUDA_STREAM", columns, |[pid, context, stream, flag]| {
+        export.scan("TARGET_INFO_CUDA_STREAM", columns, |[pid, context, stream, flag]| {
             let kind = match flag {
                 1 => StreamKind::Blocking,
                 2 => StreamKind::NonBlocking,
                 3 => StreamKind::Legacy,
                 _ => return,
             };
-            places.kinds.insert((small(pid), small(context), small(stream)), kind);
+            numbering.kinds.insert((small(pid), small(context), small(stream)), kind);
         })?;
         for table in ["TARGET_INFO_CUDA_NULL_STREAM", "TARGET_INFO_CUDA_CONTEXT_INFO"] {
             let columns = ["processId", "deviceId", "contextId", "nullStreamId|streamId"];
-            source.scan(table, columns, |row| {
+            export.scan(table, columns, |row| {
                 let [pid, device, context, stream] = row.map(small);
-                places.contexts.insert((pid, context), device);
+                numbering.contexts.insert((pid, context), device);
                 if stream != 0 {
-                    places.kinds.insert((pid, context, stream), StreamKind::Legacy);
+                    numbering.kinds.insert((pid, context, stream), StreamKind::Legacy);
                 }
             })?;
         }
-        Ok(places)
+        Ok(numbering)
     }
 
     fn context(&mut self, builder: &mut Builder, pid: u32, ordinal: u32, number: u32) -> ContextId {
@@ -109,7 +111,11 @@ macro_rules! op_columns {
     };
 }
 
-pub fn read_ops(source: &Source, places: &mut Places, builder: &mut Builder) -> Result<()> {
+pub fn read_ops(
+    export: &NsysExport,
+    numbering: &mut Numbering,
+    builder: &mut Builder,
+) -> Result<()> {
     let mut works = FxHashMap::default();
     let columns = op_columns![
         "demangledName|shortName|name",
@@ -126,38 +132,38 @@ pub fn read_ops(source: &Source, places: &mut Places, builder: &mut Builder) -> 
         "sharedMemoryExecuted",
         "localMemoryTotal"
     ];
-    source.scan(KERNELS, columns, |row| {
+    export.scan(KERNELS, columns, |row| {
         let [_, _, _, _, _, _, _, _, own @ ..] = row;
-        let work = *works.entry(own).or_insert_with(|| kernel(source, builder, own));
-        add(builder, places, &row, work);
+        let work = *works.entry(own).or_insert_with(|| kernel(export, builder, own));
+        add(builder, numbering, &row, work);
     })?;
-    source.scan(MEMSETS, op_columns!["bytes", "memKind"], |row| {
+    export.scan(MEMSETS, op_columns!["bytes", "memKind"], |row| {
         let [.., bytes, kind] = row;
         let work = builder.work(Work::Memset { bytes: bytes.max(0) as u64, memory: memory(kind) });
-        add(builder, places, &row, work);
+        add(builder, numbering, &row, work);
     })?;
-    source.scan(GRAPHS, op_columns!["graphId"], |mut row| {
+    export.scan(GRAPHS, op_columns!["graphId"], |mut row| {
         if row[1..3].contains(&ON_HOST) {
-            [row[1], row[2]] = places.owner(pid_of(row[0]), small(row[3])).map(i64::from);
+            [row[1], row[2]] = numbering.owner(pid_of(row[0]), small(row[3])).map(i64::from);
         }
         let work = builder.work(Work::Graph { id: small(row[8]) });
-        add(builder, places, &row, work);
+        add(builder, numbering, &row, work);
     })?;
-    source.scan(COPIES, op_columns!["bytes", "copyKind", "srcKind", "dstKind"], |row| {
+    export.scan(COPIES, op_columns!["bytes", "copyKind", "srcKind", "dstKind"], |row| {
         let [.., bytes, kind, from, to] = row;
         let work = builder.work(Work::Copy(Transfer {
-            direction: direction(kind),
+            direction: migration(kind).unwrap_or(cuda::direction(small(kind))),
             bytes: bytes.try_into().ok(),
             from: memory(from),
             to: memory(to),
-            is_migration: (11..=13).contains(&kind),
+            is_migration: migration(kind).is_some(),
         }));
-        add(builder, places, &row, work);
+        add(builder, numbering, &row, work);
     })
 }
 
-fn kernel(source: &Source, builder: &mut Builder, row: [i64; 13]) -> WorkId {
-    let name = builder.kernel_name(source.strings.get(row[0]).unwrap_or("(unnamed kernel)"));
+fn kernel(export: &NsysExport, builder: &mut Builder, row: [i64; 13]) -> WorkId {
+    let name = builder.kernel_name(export.strings.get(row[0]).unwrap_or("(unnamed kernel)"));
     let [_, gx, gy, gz, bx, by, bz, registers, fixed, dynamic, local, configured, _] =
         row.map(small);
     builder.work(Work::Kernel(Kernel {
@@ -173,45 +179,41 @@ fn kernel(source: &Source, builder: &mut Builder, row: [i64; 13]) -> WorkId {
     }))
 }
 
-fn add(builder: &mut Builder, places: &mut Places, row: &[i64], work: WorkId) {
+fn add(builder: &mut Builder, numbering: &mut Numbering, row: &[i64], work: WorkId) {
     let &[pid, device, context, stream, start, end, correlation, node, ..] = row else { return };
     let stream = match builder.trace.works[work] {
         Work::Copy(copy) if copy.is_migration => {
-            places.migrations(builder, pid_of(pid), small(device))
+            numbering.migrations(builder, pid_of(pid), small(device))
         }
-        _ => places.stream(builder, [pid, device, context, stream]),
+        _ => numbering.stream(builder, [pid, device, context, stream]),
     };
-    // The upper half of a node's id is its graph's; nodes count from 0.
-    let graph_node = if node > 0 { small(node).saturating_add(1) } else { 0 };
+    let graph_node = cuda::graph_node(node);
     let op = Op { graph_node, ..Op::new(start, end, stream, work, small(correlation)) };
-    builder.graph_id(&op, small(node.max(0) >> 32));
+    builder.graph_id(&op, cuda::graph_of_node(node));
     if is_lost(start, end) { builder.untimed_op(op) } else { builder.op(op) }
 }
 
-fn direction(copy_kind: i64) -> Direction {
+/// nsys has CUPTI's kinds of copy, and after them its own for migrations.
+fn migration(copy_kind: i64) -> Option<Direction> {
     match copy_kind {
-        1 | 3 | 11 => Direction::HostToDevice,
-        2 | 4 | 12 => Direction::DeviceToHost,
-        5..=8 | 13 => Direction::DeviceToDevice,
-        9 => Direction::HostToHost,
-        10 => Direction::Peer,
-        _ => Direction::Unknown,
+        11 => Some(Direction::HostToDevice),
+        12 => Some(Direction::DeviceToHost),
+        13 => Some(Direction::DeviceToDevice),
+        _ => None,
     }
 }
 
+/// Its kinds of memory are CUPTI's less one.
 fn memory(kind: i64) -> Memory {
-    match kind {
-        0 => Memory::Pageable,
-        1 => Memory::Pinned,
-        2 | 5 => Memory::Device,
-        3 => Memory::Array,
-        4 | 6 => Memory::Managed,
-        _ => Memory::Unknown,
-    }
+    if_set(kind).map_or(Memory::Unknown, |kind| cuda::memory(kind + 1))
 }
 
 /// Gives peer copies without Async the contexts at their two ends, which only their rows name.
-pub fn read_peers(source: &Source, places: &mut Places, builder: &mut Builder) -> Result<()> {
+pub fn read_peers(
+    export: &NsysExport,
+    numbering: &mut Numbering,
+    builder: &mut Builder,
+) -> Result<()> {
     let trace = &builder.trace;
     if !trace.apis.iter().any(Api::is_peer_fence) {
         return Ok(());
@@ -228,11 +230,12 @@ pub fn read_peers(source: &Source, places: &mut Places, builder: &mut Builder) -
         "srcDeviceId",
         "srcContextId",
     ];
-    source.scan(COPIES, columns, |[global, correlation, to_gpu, to, from_gpu, from]| {
+    export.scan(COPIES, columns, |[global, correlation, to_gpu, to, from_gpu, from]| {
         let pid = pid_of(global);
         let Some(&call) = calls.get(&(pid, small(correlation))) else { return };
-        let [to_context, from_context] = [(to_gpu, to), (from_gpu, from)]
-            .map(|(gpu, number)| Some(places.context(builder, pid, if_set(gpu)?, if_set(number)?)));
+        let [to_context, from_context] = [(to_gpu, to), (from_gpu, from)].map(|(gpu, number)| {
+            Some(numbering.context(builder, pid, if_set(gpu)?, if_set(number)?))
+        });
         let arguments = Arguments { to_context, from_context, ..builder.trace.arguments_of(call) };
         builder.trace.calls[call].arguments = Some(builder.arguments(arguments));
     })
@@ -240,7 +243,11 @@ pub fn read_peers(source: &Source, places: &mut Places, builder: &mut Builder) -
 
 /// Synchronization and event rows. `syncType` is left unread: its meaning changes between
 /// releases, and the call's name or the ids that are set say the same.
-pub fn read_details(source: &Source, places: &mut Places, builder: &mut Builder) -> Result<()> {
+pub fn read_details(
+    export: &NsysExport,
+    numbering: &mut Numbering,
+    builder: &mut Builder,
+) -> Result<()> {
     let columns = [
         "globalPid",
         "deviceId",
@@ -253,18 +260,18 @@ pub fn read_details(source: &Source, places: &mut Places, builder: &mut Builder)
         "eventSyncId",
     ];
     for table in [EVENTS, SYNCS] {
-        source.scan(
+        export.scan(
             table,
             columns,
             |[global, device, number, stream, start, end, correlation, event, pair]| {
                 // These rows say device 0 whatever their context's device is.
                 let pid = pid_of(global);
                 let ordinal =
-                    places.contexts.get(&(pid, small(number))).copied().unwrap_or(small(device));
-                let context = places.context(builder, pid, ordinal, small(number));
+                    numbering.contexts.get(&(pid, small(number))).copied().unwrap_or(small(device));
+                let context = numbering.context(builder, pid, ordinal, small(number));
                 let process = builder.trace.contexts[context].process;
                 let stream = if_set(stream)
-                    .map(|_| places.stream(builder, [global, ordinal.into(), number, stream]));
+                    .map(|_| numbering.stream(builder, [global, ordinal.into(), number, stream]));
                 let event =
                     if_set(event).map(|event| match if_set(pair).filter(|&pair| pair != 0) {
                         Some(pair) => builder.event(process, pair.into(), true),

@@ -3,15 +3,17 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::*;
-use crate::formats::is_negligible;
+use super::tables::*;
+use crate::formats::cuda::is_negligible;
+use crate::plumbing::sqlite::NULL;
+use crate::trace::*;
 
 /// The class of rows that repeat a call only to carry its backtrace.
 const BACKTRACE: i64 = 67;
 
 /// Returns whether the program was compiled with per-thread default streams.
-pub fn read_calls(source: &Source, builder: &mut Builder) -> Result<bool> {
-    let stacks = read_stacks(source, builder)?;
+pub fn read_calls(export: &NsysExport, builder: &mut Builder) -> Result<bool> {
+    let stacks = read_stacks(export, builder)?;
     let mut backtraces = FxHashMap::default();
     let mut apis = FxHashMap::default();
     let mut has_per_thread_streams = false;
@@ -25,7 +27,7 @@ pub fn read_calls(source: &Source, builder: &mut Builder) -> Result<bool> {
         "returnValue",
         "callchainId",
     ];
-    source.scan(
+    export.scan(
         CALLS,
         columns,
         |[start, end, class, global, correlation, name, status, chain]| {
@@ -35,7 +37,7 @@ pub fn read_calls(source: &Source, builder: &mut Builder) -> Result<bool> {
                 return backtraces.extend(stack.map(|stack| (call, stack)));
             }
             let api = *apis.entry(name).or_insert_with(|| {
-                let name = source.strings.get(name).unwrap_or_default();
+                let name = export.strings.get(name).unwrap_or_default();
                 has_per_thread_streams |= is_per_thread_variant(name);
                 builder.api(name)
             });
@@ -64,15 +66,15 @@ pub fn read_calls(source: &Source, builder: &mut Builder) -> Result<bool> {
     Ok(has_per_thread_streams)
 }
 
-fn read_stacks(source: &Source, builder: &mut Builder) -> Result<FxHashMap<i64, StackId>> {
+fn read_stacks(export: &NsysExport, builder: &mut Builder) -> Result<FxHashMap<i64, StackId>> {
     let mut rows = Vec::new();
     let columns = ["id", "stackDepth", "symbol", "module", "unresolved", "originalIP"];
-    source.scan("CUDA_CALLCHAINS", columns, |row| rows.push(row))?;
+    export.scan("CUDA_CALLCHAINS", columns, |row| rows.push(row))?;
     rows.sort_unstable();
     let mut stacks = FxHashMap::default();
     for chain in rows.chunk_by(|a, b| a[0] == b[0]) {
         let frame = |&[_, _, symbol, module, unresolved, address]: &[i64; 6]| {
-            let named = |id| source.strings.name(id);
+            let named = |id| export.strings.name(id);
             let function = named(symbol).filter(|_| unresolved != 1).map(|name| builder.text(name));
             let module = named(module).map(|name| builder.text(name));
             // The export has no load addresses, so a bare frame is told apart by its address.
@@ -86,23 +88,21 @@ fn read_stacks(source: &Source, builder: &mut Builder) -> Result<FxHashMap<i64, 
     Ok(stacks)
 }
 
-pub fn read_ranges(source: &Source, builder: &mut Builder) -> Result<()> {
+pub fn read_ranges(export: &NsysExport, builder: &mut Builder) -> Result<()> {
     const MARK: i64 = 34;
     const THREAD_NAME: i64 = 39;
-    const PUSH_POP: i64 = 59;
-    const START_END: i64 = 60;
     let mut unclosed = Vec::new();
-    source.database.each(
+    export.database.each(
         NVTX,
         &["start", "end", "eventType", "globalTid", "textId", "text"],
         |row| {
-            source.bar.advance(1);
+            export.bar.advance(1);
             let [start, end, kind, global, text] = row.integers();
             if ![MARK, THREAD_NAME, PUSH_POP, START_END].contains(&kind) {
                 return Ok(());
             }
             let name = row.text(5).filter(|name| !name.is_empty());
-            let Some(name) = name.as_deref().or(source.strings.get(text)) else { return Ok(()) };
+            let Some(name) = name.as_deref().or(export.strings.get(text)) else { return Ok(()) };
             let thread = thread_of(builder, global);
             if kind == THREAD_NAME {
                 builder.trace.threads[thread].name = Some(name.to_owned());
@@ -127,12 +127,12 @@ pub fn read_ranges(source: &Source, builder: &mut Builder) -> Result<()> {
     Ok(())
 }
 
-pub fn read_overheads(source: &Source, builder: &mut Builder) -> Result<()> {
+pub fn read_overheads(export: &NsysExport, builder: &mut Builder) -> Result<()> {
     let pids: rustc_hash::FxHashSet<_> =
         builder.trace.processes.iter().map(|process| process.pid).collect();
     let columns = ["start", "end", "globalTid", "correlationId", "nameId", "overheadType"];
     for table in ["PROFILER_OVERHEAD", "CUPTI_ACTIVITY_KIND_OVERHEAD"] {
-        source.scan(table, columns, |[start, end, global, correlation, name, kind]| {
+        export.scan(table, columns, |[start, end, global, correlation, name, kind]| {
             if !pids.contains(&pid_of(global)) || is_lost(start, end) {
                 return;
             }
@@ -141,7 +141,7 @@ pub fn read_overheads(source: &Source, builder: &mut Builder) -> Result<()> {
                 6 => OverheadKind::ModuleLoad,
                 7 => OverheadKind::FunctionLoad,
                 8 => OverheadKind::CommandBufferFull,
-                _ => OverheadKind::from_cupti_name(source.strings.get(name).unwrap_or("Unknown")),
+                _ => OverheadKind::from_cupti_name(export.strings.get(name).unwrap_or("Unknown")),
             };
             let thread = Some(thread_of(builder, global));
             builder.overhead(Overhead { start, end, kind, thread, call: None }, small(correlation));

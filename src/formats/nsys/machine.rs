@@ -4,16 +4,18 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use super::*;
-use crate::formats::cuda_version;
+use super::tables::*;
+use crate::formats::cuda;
+use crate::plumbing::sqlite::Database;
+use crate::trace::*;
 
-pub fn describe(source: &Source, builder: &mut Builder) -> Result<()> {
+pub fn describe(export: &NsysExport, builder: &mut Builder) -> Result<()> {
     let trace = &mut builder.trace;
-    describe_devices(source.database, trace)?;
-    name_processes(source, trace)?;
-    read_environment(source.database, trace)?;
-    read_origin(source, &mut trace.origin)?;
-    read_diagnostics(source.database, &mut trace.quality)
+    describe_devices(export.database, trace)?;
+    name_processes(export, trace)?;
+    read_environment(export.database, trace)?;
+    read_origin(export, &mut trace.origin)?;
+    read_diagnostics(export.database, &mut trace.quality)
 }
 
 fn describe_devices(database: &Database, trace: &mut Trace) -> Result<()> {
@@ -61,9 +63,9 @@ fn describe_devices(database: &Database, trace: &mut Trace) -> Result<()> {
     Ok(())
 }
 
-fn name_processes(source: &Source, trace: &mut Trace) -> Result<()> {
+fn name_processes(export: &NsysExport, trace: &mut Trace) -> Result<()> {
     let mut names = FxHashMap::default();
-    source.database.each("PROCESSES", &["globalPid", "name"], |row| {
+    export.database.each("PROCESSES", &["globalPid", "name"], |row| {
         names.extend(row.get(0).map(pid_of).zip(row.string(1)));
         Ok(())
     })?;
@@ -75,12 +77,12 @@ fn name_processes(source: &Source, trace: &mut Trace) -> Result<()> {
     }
     // A thread has several names; the one with the highest priority is the most specific.
     let mut names = FxHashMap::default();
-    source.scan(
+    export.scan(
         "ThreadNames",
         ["globalTid", "priority", "nameId"],
         |[global, priority, name]| {
-            let name = (priority, source.strings.get(name).filter(|name| !name.is_empty()));
-            let best = names.entry((pid_of(global), global as u64 & 0xFF_FFFF)).or_insert(name);
+            let name = (priority, export.strings.get(name).filter(|name| !name.is_empty()));
+            let best = names.entry((pid_of(global), tid_of(global))).or_insert(name);
             *best = name.max(*best);
         },
     )?;
@@ -114,10 +116,10 @@ fn read_environment(database: &Database, trace: &mut Trace) -> Result<()> {
     Ok(())
 }
 
-fn read_origin(source: &Source, origin: &mut Origin) -> Result<()> {
-    let mut is_wsl = source.strings.0.values().any(|text| text.starts_with("/usr/lib/wsl/"));
+fn read_origin(export: &NsysExport, origin: &mut Origin) -> Result<()> {
+    let mut is_wsl = export.strings.0.values().any(|text| text.starts_with("/usr/lib/wsl/"));
     for table in ["TARGET_INFO_SYSTEM_ENV", "EXPORT_META_DATA", "META_DATA_EXPORT"] {
-        source.database.each(table, &["name", "value"], |row| {
+        export.database.each(table, &["name", "value"], |row| {
             let value = || row.string(1).filter(|value| !value.is_empty());
             match &*row.text(0).unwrap_or_default() {
                 "EXPORT_PRODUCT_VERSION" => origin.recorder_version = value(),
@@ -125,7 +127,7 @@ fn read_origin(source: &Source, origin: &mut Origin) -> Result<()> {
                 "NvDriverVersion" => origin.driver_version = value().map(with_dots),
                 "CudaDriverVersion" => {
                     origin.cuda_version =
-                        value().and_then(|number| cuda_version(number.parse().ok()?))
+                        value().and_then(|number| cuda::version(number.parse().ok()?))
                 }
                 "SoftwarePlatform" => match value() {
                     Some(name) if name.starts_with("Windows") => {

@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
-use crate::formats::Source;
 use crate::formats::input::{Input, copy_failure};
+use crate::formats::source::Source;
 use crate::plumbing::progress::Task;
 use crate::plumbing::scratch;
 

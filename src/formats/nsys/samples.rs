@@ -5,18 +5,20 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::chains::Chains;
-use super::*;
+use super::tables::*;
+use crate::plumbing::sqlite::NULL;
+use crate::trace::*;
 
 /// More CPU samples than this are thinned out, as their stacks take much memory.
-const MOST_LOOKS: usize = 200_000;
+const MOST_CPU_SAMPLES: usize = 200_000;
 const LONGEST_PERIOD: Ns = 10 * MILLISECOND;
 
-pub fn read(source: &Source, builder: &mut Builder) {
-    let mut reader = Reader { source, threads: Threads::new(&builder.trace), builder };
+pub fn read(export: &NsysExport, builder: &mut Builder) {
+    let mut reader = SampleReader { export, threads: SampledThreads::new(&builder.trace), builder };
     let (mut running, mut calls, mut absent) = (Vec::new(), Vec::new(), Vec::new());
     // The CUDA records stand without any of this.
     let outcomes = [
-        reader.read_looks(&mut running),
+        reader.read_cpu_samples(&mut running),
         reader.read_calls(&mut calls),
         reader.read_switches(&mut absent),
     ];
@@ -36,9 +38,9 @@ pub fn read(source: &Source, builder: &mut Builder) {
 }
 
 /// The threads that make CUDA calls, and the main threads of their processes.
-struct Threads(FxHashSet<(u32, u64)>);
+struct SampledThreads(FxHashSet<(u32, u64)>);
 
-impl Threads {
+impl SampledThreads {
     fn new(trace: &Trace) -> Self {
         let mut has_calls = vec![false; trace.threads.len()];
         trace.calls.iter().for_each(|call| has_calls[call.thread.index()] = true);
@@ -51,30 +53,30 @@ impl Threads {
     }
 
     fn has(&self, global: i64) -> bool {
-        self.0.contains(&(pid_of(global), global as u64 & 0xFF_FFFF))
+        self.0.contains(&(pid_of(global), tid_of(global)))
     }
 }
 
-struct Reader<'a> {
-    source: &'a Source<'a>,
+struct SampleReader<'a> {
+    export: &'a NsysExport<'a>,
     builder: &'a mut Builder,
-    threads: Threads,
+    threads: SampledThreads,
 }
 
-impl Reader<'_> {
+impl SampleReader<'_> {
     fn read_calls(&mut self, samples: &mut Vec<Sample>) -> Result<()> {
         let mut rows = Vec::new();
         let columns = ["start", "end", "globalTid", "nameId", "callchainId"];
-        let scanned = self.source.scan(OS_CALLS, columns, |row @ [start, end, global, ..]| {
+        let scanned = self.export.scan(OS_CALLS, columns, |row @ [start, end, global, ..]| {
             if self.threads.has(global) && !is_lost(start, end) && is_possible(start, end) {
                 rows.push(row);
             }
         });
         let wanted = rows.iter().map(|row| row[4]).collect();
-        let (chains, chained) = Chains::read(self.source, "OSRT_CALLCHAINS", &wanted, self.builder);
+        let (chains, chained) = Chains::read(self.export, "OSRT_CALLCHAINS", &wanted, self.builder);
         let mut known = FxHashMap::default();
         for [start, end, global, name, chain] in rows {
-            let name_text = self.source.strings.get(name).filter(|name| !name.starts_with('['));
+            let name_text = self.export.strings.get(name).filter(|name| !name.starts_with('['));
             let Some(text) = name_text else { continue };
             let chain = chains.of(chain);
             let (state, stack) = *known.entry((name, chain)).or_insert_with(|| {
@@ -88,24 +90,24 @@ impl Reader<'_> {
     }
 
     /// Each CPU sample stands for one period, or for the time until the next if that is about one.
-    fn read_looks(&mut self, samples: &mut Vec<Sample>) -> Result<()> {
-        let mut looks = Vec::new();
+    fn read_cpu_samples(&mut self, samples: &mut Vec<Sample>) -> Result<()> {
+        let mut rows = Vec::new();
         let columns = ["globalTid", "start", "id", "cpuCycles"];
-        let scanned = self.source.scan(LOOKS, columns, |[global, start, id, cycles]| {
+        let scanned = self.export.scan(CPU_SAMPLES, columns, |[global, start, id, cycles]| {
             // A row without cycles is a backtrace that was taken as the thread left its core.
             if self.threads.has(global) && cycles != 0 && is_possible(start, start) {
-                looks.push((global, start, id));
+                rows.push((global, start, id));
             }
         });
-        looks.sort_unstable();
-        let stride = looks.len().div_ceil(MOST_LOOKS).max(1);
-        let period = period(&looks) * stride as Ns;
-        let looks = Vec::from_iter(looks.into_iter().step_by(stride));
-        let wanted = looks.iter().map(|&(.., id)| id).collect();
-        let (chains, chained) = Chains::read(self.source, LOOK_CHAINS, &wanted, self.builder);
+        rows.sort_unstable();
+        let stride = rows.len().div_ceil(MOST_CPU_SAMPLES).max(1);
+        let period = period(&rows) * stride as Ns;
+        let rows = Vec::from_iter(rows.into_iter().step_by(stride));
+        let wanted = rows.iter().map(|&(.., id)| id).collect();
+        let (chains, chained) = Chains::read(self.export, CPU_SAMPLE_CHAINS, &wanted, self.builder);
         let mut known = FxHashMap::default();
-        for (index, &(global, start, id)) in looks.iter().enumerate() {
-            let next = looks.get(index + 1).filter(|next| next.0 == global).map(|next| next.1);
+        for (index, &(global, start, id)) in rows.iter().enumerate() {
+            let next = rows.get(index + 1).filter(|next| next.0 == global).map(|next| next.1);
             let end = next.filter(|next| next - start < 2 * period).unwrap_or(start + period);
             let chain = chains.of(id);
             let (state, stack) = *known.entry(chain).or_insert_with(|| {
@@ -126,7 +128,7 @@ impl Reader<'_> {
         const PREEMPTIONS: [i64; 5] = [36, 42, 44, 49, 51];
         let mut switches = Vec::new();
         let columns = ["globalTid", "start", "isSchedIn", "threadState", "threadBlock"];
-        let scanned = self.source.scan(SWITCHES, columns, |[global, time, is_in, state, why]| {
+        let scanned = self.export.scan(SWITCHES, columns, |[global, time, is_in, state, why]| {
             if self.threads.has(global) && is_in != NULL && is_possible(time, time) {
                 let could_run = state == RUNNING || PREEMPTIONS.contains(&why);
                 switches.push((global, time, is_in != 0, could_run));
@@ -151,8 +153,8 @@ fn is_possible(start: Ns, end: Ns) -> bool {
 }
 
 /// The median time between a thread's samples. Releases note the setting in different units.
-fn period(looks: &[(i64, Ns, i64)]) -> Ns {
-    let pairs = looks.windows(2).filter(|pair| pair[0].0 == pair[1].0);
+fn period(rows: &[(i64, Ns, i64)]) -> Ns {
+    let pairs = rows.windows(2).filter(|pair| pair[0].0 == pair[1].0);
     let mut gaps = Vec::from_iter(pairs.map(|pair| pair[1].1 - pair[0].1));
     gaps.sort_unstable();
     gaps.get(gaps.len() / 2).map_or(MILLISECOND, |&gap| gap.min(LONGEST_PERIOD))

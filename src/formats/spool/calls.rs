@@ -3,24 +3,16 @@
 
 use rustc_hash::FxHashMap;
 
-use super::operations::{direction, memory};
-use super::process::Reader;
+use super::definitions::text;
+use super::reader::{LoggedCall, ProcessReader};
 use crate::capture::spool::format;
-use crate::formats::is_negligible;
+use crate::formats::cuda::{direction, is_negligible, memory};
 use crate::trace::*;
 
 /// A query that was open for less when the process died was merely the latest of many.
 const STUCK_QUERY: Ns = 100 * MILLISECOND;
 
-#[derive(Clone, Copy)]
-pub struct Logged {
-    pub call: Call,
-    depth: u8,
-    /// It stands for a run of failed queries.
-    is_polling: bool,
-}
-
-impl Reader<'_> {
+impl ProcessReader<'_> {
     pub fn range(&mut self, record: &format::Range) {
         let (Some(thread), Some(start)) = (self.thread, self.time(record.start)) else { return };
         let end = self.time(record.outcome.end).unwrap_or(self.last_sign.max(start));
@@ -43,7 +35,6 @@ impl Reader<'_> {
             return;
         }
         let &format::Exchange { communicator, sequence, member, size, peer, bytes, .. } = record;
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let time = Interval::new(start, end.unwrap_or(self.last_sign).max(start));
         let exchange = Exchange {
             communicator,
@@ -111,15 +102,15 @@ impl Reader<'_> {
         let depth = record.depth.min(u8::MAX.into()) as u8;
         let Some(last) = last_query.map(|last| last.min(self.cutoff)).filter(|&last| last > start)
         else {
-            return self.logged.push(Logged { call, depth, is_polling: false });
+            return self.logged.push(LoggedCall { call, depth, is_polling: false });
         };
         // A run of failed queries becomes one long call, and the last query.
         let is_polling = outcome.status != 0 && outcome.repeats > 0;
         let first = Call { end: if is_polling { last } else { start }, is_open: false, ..call };
         let is_open = call.is_open && call.end - last > STUCK_QUERY;
         let last = Call { start: last, end: call.end.max(last), is_open, correlation: 0, ..call };
-        self.logged.push(Logged { call: first, depth, is_polling });
-        self.logged.push(Logged { call: last, depth, is_polling: false });
+        self.logged.push(LoggedCall { call: first, depth, is_polling });
+        self.logged.push(LoggedCall { call: last, depth, is_polling: false });
     }
 
     /// Most calls are launches like an earlier one, whose arguments need not be built and hashed.
@@ -216,7 +207,7 @@ impl Reader<'_> {
         }
         let mut captures = Captures::default();
         let mut aliases = FxHashMap::default();
-        for Logged { mut call, .. } in logged.into_iter().take(kept) {
+        for LoggedCall { mut call, .. } in logged.into_iter().take(kept) {
             if let Some(event) = call.event {
                 aliases.extend(self.ipc_event(&call).map(|shared| (event, shared)));
                 call.event = aliases.get(&event).copied().or(call.event);

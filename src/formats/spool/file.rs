@@ -2,12 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom};
-use std::path::{Path, PathBuf};
 
-use super::headers::ProcessHeader;
+use crate::capture::spool::folder::{closed_at, ring_chunks, word_at};
 use crate::capture::spool::format::{
     BLOCK, RECORD_ALIGNMENT, RECORD_HEADER, Record, chunk, header,
 };
+use crate::capture::spool::headers::ProcessHeader;
 use crate::trace::{Counter, Interval, Ns, Quality};
 
 /// Far above what is written, so that a damaged size costs no memory.
@@ -135,33 +135,6 @@ fn walk(chunk: &[u8], is_live: bool, quality: &mut Quality, visit: &mut impl FnM
     // A ring is cleared from its start, so what follows there is only old.
     let is_torn = kind != chunk::RING && !is_live && rest.iter().take(64).any(|&byte| byte != 0);
     quality.add(Counter::TornRecord, is_torn.into());
-}
-
-fn word_at(file: &mut File, offset: u64) -> io::Result<u64> {
-    let mut word = [0; 8];
-    file.seek(SeekFrom::Start(offset))?;
-    file.read_exact(&mut word)?;
-    Ok(u64::from_le_bytes(word))
-}
-
-/// The numbered files of a flight recorder's folder, the oldest first.
-pub fn ring_chunks(ring: &Path) -> Vec<(u64, PathBuf)> {
-    let entries = ring.read_dir().into_iter().flatten().flatten();
-    let mut chunks = Vec::from_iter(
-        entries.filter_map(|it| Some((it.file_name().to_str()?.parse().ok()?, it.path()))),
-    );
-    chunks.sort();
-    chunks
-}
-
-/// The trailer of a chunk that is a file, and its length.
-pub fn closed_at(path: &Path) -> io::Result<(u64, u64)> {
-    let mut file = File::open(path)?;
-    let length = file.metadata()?.len();
-    Ok((
-        length.checked_sub(chunk::TRAILER as u64).map_or(Ok(0), |at| word_at(&mut file, at))?,
-        length,
-    ))
 }
 
 fn next_record<'a>(rest: &mut &'a [u8]) -> Option<(u8, &'a [u8])> {

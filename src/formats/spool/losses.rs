@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::trace::*;
 
 /// What is known of how completely a process was recorded.
-pub struct Life {
+pub struct Coverage {
     pub process: ProcessId,
     pub last_sign: Ns,
     /// Whatever had finished by then has its record, unless another profiler took it.
@@ -37,23 +37,25 @@ impl Unexplained {
 
 /// Marks as blind the pauses in recording, and each submission that lacks its operation for as long
 /// as that may have run. Returns for each life whether it had such a submission or an open call.
-pub fn account<'a>(trace: &mut Trace, lives: impl Iterator<Item = &'a Life>) -> Vec<bool> {
-    let lives: Vec<_> = lives.collect();
-    debug_assert!(lives.iter().enumerate().all(|(index, life)| life.process.index() == index));
+pub fn account<'a>(trace: &mut Trace, coverages: impl Iterator<Item = &'a Coverage>) -> Vec<bool> {
+    let coverages: Vec<_> = coverages.collect();
+    debug_assert!(
+        coverages.iter().enumerate().all(|(index, coverage)| coverage.process.index() == index)
+    );
     let mut first_start = vec![None; trace.calls.len()];
     for op in trace.ops.iter().rev() {
         op.call.inspect(|call| first_start[call.index()] = Some(op.start));
     }
-    let pauses = lives.iter().flat_map(|life| life.windows.windows(2));
+    let pauses = coverages.iter().flat_map(|coverage| coverage.windows.windows(2));
     let mut blind: Vec<_> = pauses.map(|pair| Interval::new(pair[0].end, pair[1].start)).collect();
 
     // Going backwards: by when all earlier work of each stream and each context is known to be over.
     let mut stream_done = vec![Ns::MAX; trace.streams.len()];
     let mut context_done = vec![Ns::MAX; trace.contexts.len()];
-    let mut has_later_op = vec![false; lives.len()];
-    let mut is_incomplete = vec![false; lives.len()];
+    let mut has_later_op = vec![false; coverages.len()];
+    let mut is_incomplete = vec![false; coverages.len()];
     // Launches with no record, which an earlier operation that never finished would explain.
-    let mut unexplained = vec![Unexplained::default(); lives.len()];
+    let mut unexplained = vec![Unexplained::default(); coverages.len()];
     let mut withheld = 0;
     for (id, call) in trace.calls.entries().rev().filter(|(_, call)| !call.is_nested) {
         let process = trace.threads[call.thread].process.index();
@@ -82,16 +84,16 @@ pub fn account<'a>(trace: &mut Trace, lives: impl Iterator<Item = &'a Life>) -> 
                 && !has_later_op[process]
                 && arguments.bytes != Some(0)
                 && arguments.direction != Some(Direction::HostToHost);
-        let life = lives[process];
-        if is_missing && !life.windows.is_empty() {
+        let coverage = coverages[process];
+        if is_missing && !coverage.windows.is_empty() {
             let done = context_done[trace.streams[stream].context.index()].min(*done);
-            blind.push(Interval::new(call.start, done.min(life.last_sign)));
+            blind.push(Interval::new(call.start, done.min(coverage.last_sign)));
             is_incomplete[process] = true;
-            let after = life.windows.partition_point(|window| window.start <= call.start);
-            let window = life.windows[..after].last();
-            let was_due = window.is_some_and(|window| done < window.end.min(life.flushed));
+            let after = coverage.windows.partition_point(|window| window.start <= call.start);
+            let window = coverage.windows[..after].last();
+            let was_due = window.is_some_and(|window| done < window.end.min(coverage.flushed));
             let later = &mut unexplained[process];
-            if done == Ns::MAX && !life.had_last_flush {
+            if done == Ns::MAX && !coverage.had_last_flush {
                 withheld += later.explain(stream);
             }
             if kind == CallKind::Launch && window.is_some_and(|window| call.start < window.end) {
@@ -101,8 +103,8 @@ pub fn account<'a>(trace: &mut Trace, lives: impl Iterator<Item = &'a Life>) -> 
         }
     }
     trace.quality.add(Counter::Withheld, withheld);
-    for (life, lost) in lives.iter().zip(unexplained) {
-        let untimed = lost.were_due.min(life.untimed);
+    for (coverage, lost) in coverages.iter().zip(unexplained) {
+        let untimed = lost.were_due.min(coverage.untimed);
         let reason = if lost.has_fault { Counter::LostToFault } else { Counter::TakenByProfiler };
         trace.quality.add(if lost.has_fault { reason } else { Counter::ZeroTimes }, untimed);
         trace.quality.add(reason, lost.were_due - untimed);

@@ -3,11 +3,12 @@
 use cupti_sys::*;
 use rustc_hash::FxHashSet;
 
-use super::process::Reader;
+use super::reader::ProcessReader;
 use crate::capture::spool::format::{self, Record};
+use crate::formats::cuda::{direction, memory};
 use crate::trace::*;
 
-impl Reader<'_> {
+impl ProcessReader<'_> {
     pub fn activity(&mut self, record: Record) {
         match record {
             Record::Kernel(it) => {
@@ -119,38 +120,6 @@ impl Reader<'_> {
                 self.builder().overhead(overhead, it.correlation);
             }
         }
-    }
-}
-
-pub fn direction(kind: CUpti_ActivityMemcpyKind) -> Direction {
-    match kind {
-        CUPTI_ACTIVITY_MEMCPY_KIND_HTOD | CUPTI_ACTIVITY_MEMCPY_KIND_HTOA => {
-            Direction::HostToDevice
-        }
-        CUPTI_ACTIVITY_MEMCPY_KIND_DTOH | CUPTI_ACTIVITY_MEMCPY_KIND_ATOH => {
-            Direction::DeviceToHost
-        }
-        CUPTI_ACTIVITY_MEMCPY_KIND_ATOA..=CUPTI_ACTIVITY_MEMCPY_KIND_DTOD => {
-            Direction::DeviceToDevice
-        }
-        CUPTI_ACTIVITY_MEMCPY_KIND_HTOH => Direction::HostToHost,
-        CUPTI_ACTIVITY_MEMCPY_KIND_PTOP => Direction::Peer,
-        _ => Direction::Unknown,
-    }
-}
-
-pub fn memory(kind: CUpti_ActivityMemoryKind) -> Memory {
-    match kind {
-        CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE => Memory::Pageable,
-        CUPTI_ACTIVITY_MEMORY_KIND_PINNED => Memory::Pinned,
-        CUPTI_ACTIVITY_MEMORY_KIND_DEVICE | CUPTI_ACTIVITY_MEMORY_KIND_DEVICE_STATIC => {
-            Memory::Device
-        }
-        CUPTI_ACTIVITY_MEMORY_KIND_ARRAY => Memory::Array,
-        CUPTI_ACTIVITY_MEMORY_KIND_MANAGED | CUPTI_ACTIVITY_MEMORY_KIND_MANAGED_STATIC => {
-            Memory::Managed
-        }
-        _ => Memory::Unknown,
     }
 }
 

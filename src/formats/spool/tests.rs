@@ -10,6 +10,7 @@ use proptest::test_runner::RngSeed;
 use tempfile::TempDir;
 
 use super::*;
+use crate::capture::spool::folder::SUPERVISION_FILE;
 use crate::capture::spool::format::BLOCK;
 
 /// Unpacks a spool, and lets `damage` change each process's file.

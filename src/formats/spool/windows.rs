@@ -1,18 +1,18 @@
 //! The stretches of a process's life that were recorded in full.
 
-use super::process::{Reader, add_once};
+use super::reader::{ProcessReader, add_once};
 use crate::capture::spool::format::Window;
 use crate::plumbing::units;
 use crate::trace::{Interval, Ns, Portion};
 
-impl Reader<'_> {
-    pub fn find_windows(&mut self, changes: &[Window], hangs_only: bool, limited: Option<Ns>) {
+impl ProcessReader<'_> {
+    pub fn find_windows(&mut self, changes: &[Window], limited: Option<Ns>) {
         // What a snapshot had recorded was for that snapshot.
-        let changes = if hangs_only { &[] } else { changes };
+        let changes = if self.hangs_only { &[] } else { changes };
         // A program that starts the profiler itself means what came before to be left out.
-        let own_start = changes.iter().position(|it| it.is_by_program && it.is_open);
-        let own_start = own_start.filter(|_| !self.is_stalled);
-        let starts_open = changes.first().map_or(!hangs_only, |first| first.is_open);
+        let is_own_start = |change: &Window| change.is_by_program && change.is_open;
+        let own_start = if self.is_stalled { None } else { changes.iter().position(is_own_start) };
+        let starts_open = changes.first().map_or(!self.hangs_only, |first| first.is_open);
         let mut open_since = (starts_open && own_start.is_none()).then_some(0);
         for change in &changes[own_start.unwrap_or(0)..] {
             let latest = self.windows.last().map_or(0, |window| window.end);
@@ -42,7 +42,7 @@ impl Reader<'_> {
         } else {
             return;
         };
-        if !hangs_only {
+        if !self.hangs_only {
             add_once(&mut self.shared.limits, format!("{}{rest}", portion.words()));
         }
     }

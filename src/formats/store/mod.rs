@@ -11,10 +11,3 @@ mod write;
 
 pub use read::{is_ours, read};
 pub use write::{write, write_with};
-
-/// "cuwy", in the place that SQLite keeps for naming a file's format.
-const APPLICATION_ID: i64 = 0x6375_7779;
-
-/// Raise it when an older cuwhy would misread a file, and keep a fixture of each version. A new
-/// optional column needs no new version: readers take a missing column for NULL.
-const FORMAT_VERSION: i64 = 2;

@@ -5,7 +5,6 @@ use rusqlite::types::ValueRef;
 
 use super::stacks::Tree;
 use super::tables::*;
-use super::{APPLICATION_ID, FORMAT_VERSION};
 use crate::plumbing::progress::Task;
 use crate::plumbing::sqlite::{Database, NULL};
 use crate::trace::*;
@@ -15,7 +14,7 @@ pub fn is_ours(database: &Database) -> Result<bool> {
 }
 
 pub fn read(database: &Database) -> Result<Trace> {
-    let mut from = Reader::with_names(database)?;
+    let mut from = StoreReader::with_names(database)?;
     from.trace.calls = in_order(from.integer_rows()?, Call::interval)?.into();
     from.trace.ops = in_order(from.integer_rows()?, Op::interval)?.into();
     from.trace.overheads =
@@ -35,7 +34,7 @@ fn damaged(table: &str, what: &str) -> anyhow::Error {
     anyhow!("the cuwhy trace is damaged: {table} has {what}")
 }
 
-struct Reader<'a> {
+struct StoreReader<'a> {
     database: &'a Database,
     /// An earlier format is brought up to date as it is read; the file stays as it is.
     version: i64,
@@ -43,7 +42,7 @@ struct Reader<'a> {
     trace: Trace,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> StoreReader<'a> {
     /// With all but the records.
     fn with_names(database: &'a Database) -> Result<Self> {
         let version = database.pragma("user_version")?;
@@ -146,7 +145,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn rows<const N: usize, R: Record<N>>(&self) -> Result<Vec<R>> {
+    fn rows<const N: usize, R: TableRow<N>>(&self) -> Result<Vec<R>> {
         let mut rows = Vec::new();
         self.database.each(R::TABLE, &R::COLUMNS, |cells| {
             rows.push(self.load(std::array::from_fn(|column| cells.value(column)))?);
@@ -156,7 +155,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The same for large tables without text, and faster.
-    fn integer_rows<const N: usize, R: Record<N>>(&self) -> Result<Vec<R>> {
+    fn integer_rows<const N: usize, R: TableRow<N>>(&self) -> Result<Vec<R>> {
         let mut rows = Vec::new();
         self.database.scan(R::TABLE, R::COLUMNS, &self.bar, |row| {
             rows.push(self.load(row.map(value))?);
@@ -165,13 +164,13 @@ impl<'a> Reader<'a> {
         self.whole(rows)
     }
 
-    fn load<const N: usize, R: Record<N>>(&self, values: [ValueRef; N]) -> Result<R> {
+    fn load<const N: usize, R: TableRow<N>>(&self, values: [ValueRef; N]) -> Result<R> {
         R::load(values, &self.trace)
             .map_err(|column| damaged(R::TABLE, &format!("an impossible {column}")))
     }
 
     /// Rows are known by their position, so a hole would shift every later one.
-    fn whole<const N: usize, R: Record<N>>(&self, rows: Vec<R>) -> Result<Vec<R>> {
+    fn whole<const N: usize, R: TableRow<N>>(&self, rows: Vec<R>) -> Result<Vec<R>> {
         ensure!(
             self.database.has(R::TABLE),
             damaged("the file", &format!("no table {}", R::TABLE))
@@ -186,7 +185,7 @@ fn value(integer: i64) -> ValueRef<'static> {
     if integer == NULL { ValueRef::Null } else { ValueRef::Integer(integer) }
 }
 
-fn in_order<const N: usize, R: Record<N>>(
+fn in_order<const N: usize, R: TableRow<N>>(
     rows: Vec<R>,
     time: impl Fn(&R) -> Interval,
 ) -> Result<Vec<R>> {

@@ -5,8 +5,15 @@ use rusqlite::types::ValueRef;
 use super::cell::Cell;
 use crate::trace::*;
 
+/// "cuwy", in the place that SQLite keeps for naming a file's format.
+pub const APPLICATION_ID: i64 = 0x6375_7779;
+
+/// Raise it when an older cuwhy would misread a file, and keep a fixture of each version. A new
+/// optional column needs no new version: readers take a missing column for NULL.
+pub const FORMAT_VERSION: i64 = 2;
+
 /// A row of `N` columns. Every table also has an `id`, which counts its rows from 1.
-pub trait Record<const N: usize>: Sized {
+pub trait TableRow<const N: usize>: Sized {
     const TABLE: &'static str;
     const COLUMNS: [&'static str; N];
 
@@ -28,7 +35,7 @@ macro_rules! record {
         const _: () = {
             const N: usize = [$(stringify!($field)),*].len();
 
-            impl Record<N> for $type {
+            impl TableRow<N> for $type {
                 const TABLE: &'static str = $table;
                 const COLUMNS: [&'static str; N] = [$(stringify!($field)),*];
 

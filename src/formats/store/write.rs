@@ -10,7 +10,6 @@ use rustc_hash::FxHashMap;
 
 use super::stacks::Tree;
 use super::tables::*;
-use super::{APPLICATION_ID, FORMAT_VERSION};
 use crate::plumbing::progress::Task;
 use crate::trace::{Recording, Trace, Work, without_secrets};
 
@@ -72,7 +71,7 @@ pub fn write_with(
 fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
     let records = trace.ops.len() + trace.calls.len() + trace.ranges.len() + trace.samples.len();
     let bar = Task::new("Writing", records as u64);
-    let out = Writer { connection, bar };
+    let out = StoreWriter { connection, bar };
     out.table(std::slice::from_ref(&trace.origin))?;
     // The trace may have been read from a file that has them.
     let masked = |it: &Recording| Recording { command: without_secrets(&it.command), ..it.clone() };
@@ -127,17 +126,20 @@ fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
     out.table(&trace.blind)
 }
 
-struct Writer<'a> {
+struct StoreWriter<'a> {
     connection: &'a Connection,
     bar: Task,
 }
 
-impl Writer<'_> {
-    fn rows<const N: usize, R: Record<N>>(&self, rows: impl IntoIterator<Item = R>) -> Result<()> {
+impl StoreWriter<'_> {
+    fn rows<const N: usize, R: TableRow<N>>(
+        &self,
+        rows: impl IntoIterator<Item = R>,
+    ) -> Result<()> {
         self.table(&Vec::from_iter(rows))
     }
 
-    fn table<const N: usize, R: Record<N>>(&self, rows: &[R]) -> Result<()> {
+    fn table<const N: usize, R: TableRow<N>>(&self, rows: &[R]) -> Result<()> {
         let table = R::TABLE;
         let columns =
             R::COLUMNS.iter().zip(R::types()).map(|(name, kind)| format!("\"{name}\" {kind}"));

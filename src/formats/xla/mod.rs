@@ -9,8 +9,9 @@ mod tests;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
+use super::capture::Capture;
 use super::chrome::Event;
-use super::{Capture, is_negligible};
+use super::cuda::{self, is_negligible};
 use crate::trace::*;
 
 /// The writer keeps only so many of the earliest events, without a word. Releases differ.
@@ -24,7 +25,7 @@ enum Plane {
     Other,
 }
 
-pub struct Records {
+pub struct XlaReader {
     builder: Builder,
     /// By `pid`.
     planes: FxHashMap<i64, Plane>,
@@ -35,7 +36,7 @@ pub struct Records {
     events: u64,
 }
 
-impl Records {
+impl XlaReader {
     pub fn new() -> Self {
         let (planes, hosts, streams) = Default::default();
         Self { builder: Builder::new(Recorder::Xla), planes, hosts, streams, events: 0 }
@@ -120,9 +121,9 @@ impl Records {
             _ => self.builder.stream(context, number, StreamKind::Unknown),
         };
         let (time, work) = (event.time(), self.builder.work(work));
-        let node = event.graph_node.integer().filter(|&node| node > 0);
+        let node = event.graph_node.integer().unwrap_or(0);
         self.builder.op(Op {
-            graph_node: node.map_or(0, |node| (node as u32).saturating_add(1)),
+            graph_node: cuda::graph_node(node),
             ..Op::new(time.start, time.end, stream, work, event.correlation.id().unwrap_or(0))
         });
     }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::formats::chrome::read;
+use crate::formats::profiler_json::read;
 use crate::trace::*;
 
 const HOST: u32 = 701;

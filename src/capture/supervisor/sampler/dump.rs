@@ -1,22 +1,22 @@
 //! One look at every thread of a program, also those that have never called CUDA.
 
-use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
 use super::interpreter::Interpreter;
 use super::locks::{self, Lock};
 use super::log::Log;
 use super::memory::{Pages, RemoteMemory};
-use super::modules::{self, Files};
+use super::modules::Files;
+use super::registers::Registers;
 use super::task::{Blocked, Status, Task};
-use super::unwind::{Registers, Stacks, Walk};
+use super::unwind::{Stacks, Walk};
 use super::waits::Waker;
 use crate::capture::cpython::Memory;
+use crate::capture::spool::headers::ProcessHeader;
 use crate::capture::spool::samples::{Batch, chain, numbered};
+use crate::capture::supervisor::maps::{self, Region};
 use crate::capture::supervisor::processes;
 use crate::capture::symbols::{self, Mapping, Symbolizer};
-use crate::formats::spool::headers::ProcessHeader;
 use crate::trace::{Awaiting, Builder, Frame, ThreadDump, ThreadState, Trace, file_name, frames};
 
 /// Keeps the files that it has read, so that a later look is quick.
@@ -166,27 +166,18 @@ impl Dumper {
 
 /// A child that runs the same Python has it at another address, unless it was forked.
 fn interpreter(pid: u32, traced: &ProcessHeader) -> Option<Interpreter> {
-    let (mut addresses, maps) = (traced.python()?, [traced.pid(), pid].map(modules::read_maps));
-    let [Ok(theirs), Ok(own)] = maps.map(|maps| maps.map(|maps| mapped_files(&maps))) else {
-        return None;
+    let (mut addresses, [theirs, own]) = (traced.python()?, [traced.pid(), pid].map(maps::read));
+    let [_, _, code_type, ..] = addresses;
+    let mut files = theirs.iter().filter(|region| region.path.is_absolute());
+    let file = &files.rfind(|region| region.addresses.start <= code_type)?.path;
+    let base = |regions: &[Region]| {
+        Some(regions.iter().find(|region| region.path == *file)?.addresses.start)
     };
-    let (_, file) = theirs.iter().rfind(|(start, _)| *start <= addresses[2])?;
-    let base = |files: &[(u64, PathBuf)]| files.iter().find(|it| it.1 == *file).map(|it| it.0);
     let shift = base(&own)?.wrapping_sub(base(&theirs)?);
     addresses[1..].iter_mut().for_each(|address| *address = address.wrapping_add(shift));
     let mut found = Interpreter::find(RemoteMemory { pid }, addresses)?;
     found.update();
     found.oldest_thread().map(|_| found)
-}
-
-/// The start and the file of each mapping that has one.
-fn mapped_files(maps: &[u8]) -> Vec<(u64, PathBuf)> {
-    let mapped = |line: &[u8]| {
-        let start = std::str::from_utf8(line.split(|&byte| byte == b'-').next()?).ok()?;
-        let path = &line[memchr::memchr(b'/', line)?..];
-        Some((u64::from_str_radix(start, 16).ok()?, OsStr::from_bytes(path).into()))
-    };
-    maps.split(|&byte| byte == b'\n').filter_map(mapped).collect()
 }
 
 fn has_python(frames: &[Frame]) -> bool {

@@ -13,6 +13,7 @@ mod modules;
 mod pace;
 mod perf;
 mod process;
+mod registers;
 mod servers;
 mod task;
 mod timeline;
@@ -25,13 +26,12 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use crate::formats::spool::headers::{self, ProcessHeader};
+use crate::capture::spool::headers::{self, ProcessHeader};
 use crate::trace::Ns;
 pub use dump::{Dumper, Look, Owner};
 use limits::{Limit, Limits};
-use pace::Pace;
 pub use process::LAG;
-use process::Process;
+use process::{Common, Process};
 pub use waits::Waker;
 
 /// How often it looks for new processes and threads.
@@ -69,14 +69,6 @@ impl Sampler {
         }
         self.limits.sentences()
     }
-}
-
-/// What the sampling of all processes shares.
-#[derive(Default)]
-struct Common {
-    pace: Pace,
-    limits: Limits,
-    files: modules::Files,
 }
 
 #[derive(Default)]
@@ -151,9 +143,4 @@ impl Rounds {
             self.unseen.insert(header.path.clone(), header.heartbeat());
         }
     }
-}
-
-fn clock(id: libc::clockid_t) -> Ns {
-    let time = id.try_into().map(rustix::time::clock_gettime).unwrap_or_default();
-    time.tv_sec as Ns * crate::trace::SECOND + time.tv_nsec as Ns
 }

@@ -1,7 +1,5 @@
 //! The code that a process has mapped. A module's file is read when a stack first leads into it.
 
-use std::ffi::OsStr;
-use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -15,7 +13,8 @@ use rustc_hash::FxHashMap;
 
 use super::log::Log;
 use crate::capture::spool::samples;
-use crate::capture::symbols::debug_file;
+use crate::capture::supervisor::maps::{self, Region};
+use crate::capture::symbols::{debug_file, modified_ns};
 use crate::trace::frames;
 
 /// The files that have been read, for all processes, by path and inode.
@@ -32,15 +31,6 @@ struct ElfFile {
     evaluator: Option<Range<u64>>,
 }
 
-/// An executable line of /proc/PID/maps.
-#[derive(Clone, PartialEq)]
-struct Region {
-    addresses: Range<u64>,
-    offset: u64,
-    inode: u64,
-    path: PathBuf,
-}
-
 #[derive(Clone, Default)]
 pub struct Module {
     /// In the log; zero for code that was generated.
@@ -52,14 +42,10 @@ pub struct Module {
 
 pub struct Modules {
     pid: u32,
-    /// In the order of their addresses.
+    /// The executable ones, in the order of their addresses.
     regions: Vec<(Region, Option<Module>)>,
     next_reading: Instant,
     pub unwinder: UnwinderNative<Arc<[u8]>, MayAllocateDuringUnwind>,
-}
-
-pub fn read_maps(pid: u32) -> io::Result<Vec<u8>> {
-    std::fs::read(format!("/proc/{pid}/maps"))
 }
 
 impl Modules {
@@ -97,7 +83,7 @@ impl Modules {
                     tables,
                 ));
             }
-            let status = region.path.metadata().ok().filter(|_| file.is_some());
+            let status = if file.is_some() { region.path.metadata().ok() } else { None };
             let number = log.module(samples::Module {
                 start,
                 end,
@@ -105,9 +91,7 @@ impl Modules {
                 path: region.path.as_os_str().as_bytes().to_vec(),
                 build_id: file.as_ref().map(|file| file.build_id.clone()).unwrap_or_default(),
                 size: status.as_ref().map_or(0, MetadataExt::size),
-                modified: status.map_or(0, |it| {
-                    it.mtime().saturating_mul(1_000_000_000).saturating_add(it.mtime_nsec())
-                }),
+                modified: status.as_ref().map_or(0, modified_ns),
             });
             let evaluator = file.and_then(|file| file.evaluator.clone());
             let is_interpreter =
@@ -126,33 +110,23 @@ impl Modules {
 
     /// The process cannot change its mappings meanwhile, so this is kept rare.
     fn read_regions(&mut self) {
+        const PAUSE_FACTOR: u32 = 100;
+        const LONGEST_PAUSE: Duration = Duration::from_secs(1);
         let began = Instant::now();
         if began < self.next_reading {
             return;
         }
-        let maps = read_maps(self.pid).unwrap_or_default();
         let old = self.regions.drain(..).map(|it| (it.0.addresses.start, it));
         let mut old: FxHashMap<_, _> = old.collect();
-        for region in maps.split(|&byte| byte == b'\n').filter_map(region) {
+        for region in maps::read(self.pid).into_iter().filter(|region| region.is_executable) {
             let start = region.addresses.start;
             let is_same = old.get(&start).is_some_and(|(known, _)| *known == region);
             let known = is_same.then(|| old.remove(&start)).flatten();
             self.regions.push(known.unwrap_or((region, None)));
         }
         old.into_keys().for_each(|start| self.unwinder.remove_module(start));
-        self.next_reading = began + (100 * began.elapsed()).min(Duration::from_secs(1));
+        self.next_reading = began + (PAUSE_FACTOR * began.elapsed()).min(LONGEST_PAUSE);
     }
-}
-
-fn region(line: &[u8]) -> Option<Region> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut next = || std::str::from_utf8(fields.next()?).ok();
-    let ((start, end), rights) = (next()?.split_once('-')?, next()?);
-    rights.contains('x').then_some(())?;
-    let hex = |text| u64::from_str_radix(text, 16).ok();
-    let (offset, _device, inode) = (hex(next()?)?, next()?, next()?.parse().ok()?);
-    let path = OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into();
-    Some(Region { addresses: hex(start)?..hex(end)?, offset, inode, path })
 }
 
 impl Files {
@@ -166,7 +140,8 @@ impl ElfFile {
     fn read(path: &Path) -> Option<Self> {
         debug_file::inspect(path, |elf| {
             let extent = |start: u64, size| start..start.saturating_add(size);
-            let place = |name| elf.section_by_name(name).map(|it| extent(it.address(), it.size()));
+            let addresses_of =
+                |name| elf.section_by_name(name).map(|it| extent(it.address(), it.size()));
             let data = |name| Some(Arc::from(elf.section_by_name(name)?.data().ok()?));
             let is_code = |segment: &object::Segment<_>| segment.permissions().executable();
             let segments = elf.segments().filter(is_code).map(|segment| {
@@ -182,11 +157,11 @@ impl ElfFile {
             Some(Self {
                 segments: segments.collect(),
                 tables: ExplicitModuleSectionInfo {
-                    text_svma: place(".text"),
-                    got_svma: place(".got"),
-                    eh_frame_svma: place(".eh_frame"),
+                    text_svma: addresses_of(".text"),
+                    got_svma: addresses_of(".got"),
+                    eh_frame_svma: addresses_of(".eh_frame"),
                     eh_frame: data(".eh_frame"),
-                    eh_frame_hdr_svma: place(".eh_frame_hdr"),
+                    eh_frame_hdr_svma: addresses_of(".eh_frame_hdr"),
                     eh_frame_hdr: data(".eh_frame_hdr"),
                     ..Default::default()
                 },

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::trace::{MICROSECOND, MILLISECOND, Ns};
+use crate::trace::{MICROSECOND, MILLISECOND, Ns, SECOND};
 
 /// Not quite a millisecond, so as not to keep step with the program's own timers.
 const SHORTEST_PERIOD: Ns = 1_013_000;
@@ -53,7 +53,7 @@ impl Pace {
     /// `spans` is the most that any living process has.
     pub fn adjust(&mut self, spans: Option<usize>) {
         self.for_size = (spans.unwrap_or(0) / SPANS_PER_DOUBLING) as u32;
-        let now = (Instant::now(), super::clock(libc::CLOCK_THREAD_CPUTIME_ID));
+        let now = (Instant::now(), clock(libc::CLOCK_THREAD_CPUTIME_ID));
         let then = *self.measured.get_or_insert(now);
         if now.0 - then.0 >= Duration::from_secs(1) {
             self.on_load((now.1 - then.1) as f64 / (now.0 - then.0).as_nanos() as f64);
@@ -68,6 +68,11 @@ impl Pace {
             self.for_load = self.for_load.saturating_sub(1);
         }
     }
+}
+
+pub fn clock(id: libc::clockid_t) -> Ns {
+    let time = id.try_into().map(rustix::time::clock_gettime).unwrap_or_default();
+    time.tv_sec as Ns * SECOND + time.tv_nsec as Ns
 }
 
 #[cfg(test)]

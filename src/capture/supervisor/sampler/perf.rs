@@ -9,7 +9,7 @@ use perf_event::events::Software;
 use perf_event::{Builder, Clock, SampleFlag};
 use rustix::event::{PollFd, PollFlags, poll};
 
-use super::unwind::Registers;
+use super::registers::Registers;
 use crate::trace::Ns;
 
 /// The program's thread pays for the copy. This reaches from the driver through PyTorch to Python.

@@ -7,17 +7,20 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use super::interpreter::Interpreter;
-use super::limits::Limit;
+use super::limits::{Limit, Limits};
 use super::log::Log;
 use super::memory::{self, Pages, RemoteMemory};
+use super::modules::Files;
+use super::pace::{Pace, clock};
 use super::perf::{Snapshot, Timer};
+use super::registers::Registers;
 use super::task::{Blocked, Schedule, Status, Task};
 use super::timeline::{Look, Timeline};
-use super::unwind::{Registers, Stacks, Walk};
-use super::{Common, clock, modules};
+use super::unwind::{Stacks, Walk};
 use crate::capture::cpython::Memory;
+use crate::capture::spool::headers::ProcessHeader;
 use crate::capture::spool::samples::{self, STATES};
-use crate::formats::spool::headers::ProcessHeader;
+use crate::capture::supervisor::maps;
 use crate::trace::{MILLISECOND, Ns, SECOND, ThreadState};
 
 /// Longer than a thread is throttled for.
@@ -25,6 +28,14 @@ const HELD_BACK: Ns = 250 * MILLISECOND;
 const WRITE_PERIOD: Ns = SECOND;
 /// After this long, a sample is in the spool.
 pub const LAG: Ns = HELD_BACK + WRITE_PERIOD + 150 * MILLISECOND;
+
+/// What the sampling of all processes shares.
+#[derive(Default)]
+pub struct Common {
+    pub pace: Pace,
+    pub limits: Limits,
+    pub files: Files,
+}
 
 pub struct Process {
     header: ProcessHeader,
@@ -61,8 +72,8 @@ struct Thread {
 impl Process {
     /// A number may be reused, or be another namespace's, so the process must show its records.
     pub fn attach(header: &ProcessHeader) -> Option<Self> {
-        let (pid, name) = (header.pid(), header.path.file_name()?.as_encoded_bytes());
-        memchr::memmem::find(&modules::read_maps(pid).ok()?, name)?;
+        let (pid, name) = (header.pid(), header.path.file_name()?);
+        maps::read(pid).iter().find(|region| region.path.ends_with(name))?;
         let view = View {
             memory: RemoteMemory { pid },
             clock: header.clock(),

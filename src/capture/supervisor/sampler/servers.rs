@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use super::interpreter::Interpreter;
 use super::log::Log;
+use crate::capture::supervisor::processes;
 use crate::trace::{MILLISECOND, Ns};
 
 /// A thread must live this long to be sampled, which leaves out those made for one connection.
@@ -32,11 +33,10 @@ impl ServerThreads {
         if !self.has_listener {
             return;
         }
-        let tasks = std::fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
-        let tids = tasks.filter_map(|task| task.file_name().to_str()?.parse::<u32>().ok());
         // From 3.11 on, a thread's state has its id.
-        let alive =
-            BTreeSet::from_iter(tids.filter(|&tid| interpreter.thread(tid.into()).is_some()));
+        let alive = BTreeSet::from_iter(
+            processes::threads(pid).filter(|&tid| interpreter.thread(tid.into()).is_some()),
+        );
         self.lasting = &alive & &self.last_seen;
         self.last_seen = alive;
     }

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use libc::*;
 
 use super::memory::{RemoteMemory, int};
-use super::modules;
 use super::task::Blocked;
 use crate::capture::cpython::Memory;
+use crate::capture::supervisor::maps;
 use crate::trace::ThreadState;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,28 +50,26 @@ impl Waker {
 
 /// The C library joins threads with such a futex too, but that one lies in private memory.
 fn of_shared_futex(pid: u32, address: u64) -> Waker {
-    let maps = modules::read_maps(pid).unwrap_or_default();
-    let of_line = |line: &str| {
-        let (range, rest) = line.split_once(' ')?;
-        let (start, end) = range.split_once('-')?;
-        let [start, end] = [start, end].map(|it| u64::from_str_radix(it, 16).ok());
-        (start?..end?).contains(&address).then(|| match rest.get(3..4) {
-            Some("p") => Waker::Thread,
-            // A named semaphore is mapped under a draft's name, which is gone even while it has its own.
-            _ if rest.ends_with("/dev/zero (deleted)") => Waker::Relative,
-            _ if rest.ends_with("(deleted)") && !has_name(rest) => Waker::Relative,
-            _ => Waker::Outside,
-        })
+    let regions = maps::read(pid);
+    let Some(region) = regions.iter().find(|region| region.addresses.contains(&address)) else {
+        return Waker::Outside;
     };
-    String::from_utf8_lossy(&maps).lines().find_map(of_line).unwrap_or(Waker::Outside)
+    let path = region.path.to_string_lossy();
+    // A named semaphore is mapped under a draft's name, which is gone even while it has its own.
+    let is_nameless = path == "/dev/zero (deleted)"
+        || path.ends_with("(deleted)") && !is_in_dev_shm(region.inode);
+    if region.is_private {
+        Waker::Thread
+    } else if is_nameless {
+        Waker::Relative
+    } else {
+        Waker::Outside
+    }
 }
 
-/// Whether the file of a mapping, given from its permissions on, can be opened in /dev/shm.
-fn has_name(mapping: &str) -> bool {
+fn is_in_dev_shm(inode: u64) -> bool {
     use std::os::unix::fs::DirEntryExt;
-    let inode = mapping.split_ascii_whitespace().nth(3).and_then(|it| it.parse().ok());
-    let mut entries = std::fs::read_dir("/dev/shm").into_iter().flatten().flatten();
-    entries.any(|entry| Some(entry.ino()) == inode)
+    std::fs::read_dir("/dev/shm").into_iter().flatten().flatten().any(|entry| entry.ino() == inode)
 }
 
 fn descriptor(pid: u32, file: c_int) -> PathBuf {

@@ -214,9 +214,9 @@ unsafe fn begin(
         library.forget_communicators();
         return None;
     }
-    if tracer.spool.get(header::MPI_PLACE) == 0 {
+    if tracer.spool.get(header::MPI_RANK) == 0 {
         let (size, rank) = library.place()?;
-        tracer.spool.set(header::MPI_PLACE, format::place(size, rank));
+        tracer.spool.set(header::MPI_RANK, format::size_and_rank(size, rank));
     }
     let is_fortran = binding == Binding::Fortran;
     let int = |at: usize| match is_fortran {

@@ -130,11 +130,14 @@ impl Payload<'_> {
         if let Some((size, member)) = size.zip(member).filter(|&(size, _)| is_root && size > 1) {
             let device = self.int(device);
             let has_one_gpu = *tracer.ranges.first_device.0.get_or_init(|| device) == device;
-            let place =
-                if has_one_gpu { format::place(size, member) } else { header::NO_ONE_PLACE };
+            let place = if has_one_gpu {
+                format::size_and_rank(size, member)
+            } else {
+                header::SEVERAL_RANKS
+            };
             let is_larger = |known: u64| (place >> 32 > known >> 32).then_some(place);
             let order = std::sync::atomic::Ordering::Relaxed;
-            _ = tracer.spool.words()[header::NCCL_PLACE].fetch_update(order, order, is_larger);
+            _ = tracer.spool.words()[header::NCCL_RANK].fetch_update(order, order, is_larger);
         }
     }
 }

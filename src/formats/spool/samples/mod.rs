@@ -6,13 +6,13 @@ mod stacks;
 use prost::Message;
 use rustc_hash::FxHashMap;
 
-use super::headers::ProcessHeader;
-use super::process::{Reader, add_once};
+use super::reader::{ProcessReader, add_once};
+use crate::capture::spool::headers::ProcessHeader;
 use crate::capture::spool::samples::{self, Batch, STATES};
 use crate::trace::*;
-use stacks::Stacks;
+use stacks::SampleStacks;
 
-impl Reader<'_> {
+impl ProcessReader<'_> {
     pub fn read_samples(&mut self, header: &ProcessHeader) {
         // These first, so that all their frames are in the main file by the time that it is read.
         let recent = header
@@ -30,7 +30,7 @@ impl Reader<'_> {
                 "The file of host samples is cut short or damaged, so later ones are missing.";
             add_once(&mut self.shared.limits, limit.into());
         }
-        let mut stacks = Stacks::new(&file);
+        let mut stacks = SampleStacks::new(&file);
         let mut latest = FxHashMap::<u32, Sample>::default();
         for span in &file.spans {
             let Some(&state) = STATES.get(span.state as usize) else { continue };
@@ -87,11 +87,11 @@ fn decode(mut bytes: &[u8]) -> (Batch, bool) {
 #[cfg(not(target_os = "linux"))]
 mod stacks {
     use super::{Batch, StackId, ThreadState};
-    use crate::formats::spool::process::Shared;
+    use crate::formats::spool::reader::SpoolReader;
 
-    pub struct Stacks;
+    pub struct SampleStacks;
 
-    impl Stacks {
+    impl SampleStacks {
         pub fn new(_: &Batch) -> Self {
             Self
         }
@@ -100,7 +100,7 @@ mod stacks {
             false
         }
 
-        pub fn get(&mut self, _: &mut Shared, _: u32, _: u32) -> Option<StackId> {
+        pub fn get(&mut self, _: &mut SpoolReader, _: u32, _: u32) -> Option<StackId> {
             None
         }
     }

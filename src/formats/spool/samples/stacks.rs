@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use crate::capture::spool::samples::{Batch, NativeFrame, chain, numbered};
 use crate::capture::symbols::{self, Mapping};
-use crate::formats::spool::process::Shared;
+use crate::formats::spool::reader::SpoolReader;
 use crate::trace::{Frame, Stack, StackId, ThreadState, file_name, frames};
 
 /// Of a framework's many frames, these say what it does and what it was asked for.
@@ -13,7 +13,7 @@ const OUTER_FRAMES: usize = 2;
 
 /// Whose code a module is.
 #[derive(Clone, Copy, PartialEq)]
-enum Owner {
+enum ModuleOwner {
     Tracer,
     Cupti,
     /// It works for whoever calls it.
@@ -22,15 +22,15 @@ enum Owner {
     Other,
 }
 
-pub struct Stacks<'a> {
+pub struct SampleStacks<'a> {
     file: &'a Batch,
     mappings: Vec<Mapping>,
-    owners: Vec<Owner>,
+    owners: Vec<ModuleOwner>,
     python: FxHashMap<u32, Vec<Frame>>,
     whole: FxHashMap<(u32, u32), Option<StackId>>,
 }
 
-impl<'a> Stacks<'a> {
+impl<'a> SampleStacks<'a> {
     pub fn new(file: &'a Batch) -> Self {
         let mappings = Vec::from_iter(file.modules.iter().map(Mapping::from));
         let owners = mappings.iter().map(owner).collect();
@@ -41,7 +41,7 @@ impl<'a> Stacks<'a> {
         is_tracing(self.native_frames(native).map(|frame| self.owner(frame)), state)
     }
 
-    pub fn get(&mut self, shared: &mut Shared, python: u32, native: u32) -> Option<StackId> {
+    pub fn get(&mut self, shared: &mut SpoolReader, python: u32, native: u32) -> Option<StackId> {
         if let Some(&known) = self.whole.get(&(python, native)) {
             return known;
         }
@@ -52,20 +52,20 @@ impl<'a> Stacks<'a> {
         stack
     }
 
-    fn python(&mut self, shared: &mut Shared, innermost: u32) -> &[Frame] {
+    fn python(&mut self, shared: &mut SpoolReader, innermost: u32) -> &[Frame] {
         self.python.entry(innermost).or_insert_with(|| {
             let frames = symbols::python_frames(self.file, innermost);
             shared.symbolizer.stack(&[], &[], &frames, &mut |text| shared.builder.text(text)).frames
         })
     }
 
-    fn native(&self, shared: &mut Shared, innermost: u32) -> Vec<Frame> {
+    fn native(&self, shared: &mut SpoolReader, innermost: u32) -> Vec<Frame> {
         let all: Vec<_> = self.native_frames(innermost).collect();
         let is_kept = |&(at, frame): &(usize, &&NativeFrame)| {
             let alike = |frames: &[&NativeFrame]| {
                 frames.iter().filter(|other| other.module == frame.module).count()
             };
-            self.owner(frame) == Owner::Other
+            self.owner(frame) == ModuleOwner::Other
                 || alike(&all[..at]) < INNER_FRAMES
                 || alike(&all[at + 1..]) < OUTER_FRAMES
         };
@@ -85,12 +85,12 @@ impl<'a> Stacks<'a> {
         chain(&self.file.native, innermost, |frame| frame.caller)
     }
 
-    fn owner(&self, frame: &NativeFrame) -> Owner {
-        numbered(&self.owners, frame.module).copied().unwrap_or(Owner::Other)
+    fn owner(&self, frame: &NativeFrame) -> ModuleOwner {
+        numbered(&self.owners, frame.module).copied().unwrap_or(ModuleOwner::Other)
     }
 }
 
-fn owner(mapping: &Mapping) -> Owner {
+fn owner(mapping: &Mapping) -> ModuleOwner {
     #[rustfmt::skip]
     const SYSTEM: [&str; 12] = [
         "libc.", "libc-", "libm.", "libpthread", "libdl", "librt", "libstdc++", "libgcc_s", "ld-",
@@ -98,37 +98,38 @@ fn owner(mapping: &Mapping) -> Owner {
     ];
     let path = mapping.path.to_string_lossy();
     if frames::is_tracer_module(&path) {
-        Owner::Tracer
+        ModuleOwner::Tracer
     } else if symbols::is_the_profilers(mapping) {
-        Owner::Cupti
+        ModuleOwner::Cupti
     } else if SYSTEM.iter().any(|start| file_name(&path).starts_with(start)) {
-        Owner::System
+        ModuleOwner::System
     } else if frames::is_foreign_module(&path) {
-        Owner::Framework
+        ModuleOwner::Framework
     } else {
-        Owner::Other
+        ModuleOwner::Other
     }
 }
 
 /// The tracer wraps no call, so all that happens under it is its own. CUPTI does wrap some, and
 /// the driver's work under it may be the program's.
-fn is_tracing(owners: impl Iterator<Item = Owner>, state: ThreadState) -> bool {
-    let mut owners = owners.filter(|&owner| owner != Owner::System).peekable();
+fn is_tracing(owners: impl Iterator<Item = ModuleOwner>, state: ThreadState) -> bool {
+    let mut owners = owners.filter(|&owner| owner != ModuleOwner::System).peekable();
     match state {
         ThreadState::Starved | ThreadState::Gil => false,
-        ThreadState::Running if owners.peek() == Some(&Owner::Cupti) => true,
-        _ => owners.any(|owner| owner == Owner::Tracer),
+        ThreadState::Running if owners.peek() == Some(&ModuleOwner::Cupti) => true,
+        _ => owners.any(|owner| owner == ModuleOwner::Tracer),
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Owner::*;
+    use super::ModuleOwner::*;
     use super::*;
 
     #[test]
     fn only_work_done_for_the_profilers_is_tracing() {
-        let runs = |owners: &[Owner]| is_tracing(owners.iter().copied(), ThreadState::Running);
+        let runs =
+            |owners: &[ModuleOwner]| is_tracing(owners.iter().copied(), ThreadState::Running);
         assert!(runs(&[System, System, Cupti, Framework, Other]));
         assert!(runs(&[Framework, Tracer, Cupti, Framework]));
         assert!(!runs(&[System, Framework, Cupti, Framework]));

@@ -4,114 +4,32 @@
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
-use crate::capture::spool::format::{self, BLOCK, header, slot};
-use crate::trace::{MILLISECOND, Ns, SECOND, Stall};
+use super::format::{self, BLOCK, header, slot};
+use crate::plumbing::units::unix_now;
+use crate::trace::{MILLISECOND, Ns, SECOND};
 
 /// A flush that takes longer would break the promise of what a crash keeps.
 const BLOCKED_FLUSH: Ns = 150 * MILLISECOND;
 /// A thread that has not asked for this long has stopped polling.
 const LONGEST_POLL_PAUSE: Ns = 2 * SECOND;
+/// A process writes one every 50 ms, but a loaded machine can hold it up.
+const FRESH_HEARTBEAT: Ns = 2 * SECOND;
 
 #[derive(Clone)]
 pub struct ProcessHeader {
     pub path: PathBuf,
     words: Vec<u64>,
     /// It depends on the other processes too.
-    rank: Option<u32>,
-}
-
-/// The processes of a spool, in the order of their start.
-pub fn read(spool: &Path) -> Result<Vec<ProcessHeader>> {
-    let mut headers = Vec::new();
-    for path in process_files(spool)? {
-        headers
-            .extend(ProcessHeader::read(&path).with_context(|| format!("in {}", path.display()))?);
-    }
-    headers.sort_by(|a, b| (a.epoch(), &a.path).cmp(&(b.epoch(), &b.path)));
-    let ranks = super::ranks::number(&headers);
-    headers.iter_mut().zip(ranks).for_each(|(header, rank)| header.rank = rank);
-    Ok(headers)
-}
-
-pub fn process_files(spool: &Path) -> Result<Vec<PathBuf>> {
-    files_ending(spool, format::EXTENSION)
-}
-
-/// One for each process that started CUDA and could write no records.
-pub fn untraced_files(spool: &Path) -> Result<Vec<PathBuf>> {
-    files_ending(spool, format::UNTRACED_EXTENSION)
-}
-
-fn files_ending(spool: &Path, extension: &str) -> Result<Vec<PathBuf>> {
-    let paths = spool.read_dir()?.flatten().map(|entry| entry.path());
-    let is_ours = |path: &PathBuf| path.extension().is_some_and(|end| end == extension);
-    Ok(paths.filter(|path| is_ours(path) && path.is_file()).collect())
-}
-
-/// When any process last got anywhere.
-pub fn last_progress(headers: &[ProcessHeader]) -> Option<Ns> {
-    headers.iter().filter_map(ProcessHeader::progress).max()
-}
-
-/// What a flight recorder counts its time back from. A program can call CUDA for seconds after its
-/// last work, as it frees and unloads at its exit.
-pub fn end_of_work(headers: &[ProcessHeader]) -> Option<Ns> {
-    let worked = headers.iter().filter_map(|header| header.time(header::WORKED)).max();
-    worked.or_else(|| last_progress(headers))
-}
-
-/// The longest wait in CUDA or MPI during which no process got anywhere, if it lasted `least`. While one
-/// process works, another may well be waiting for it.
-pub fn stall(headers: &[ProcessHeader], least: Ns) -> Option<Stall> {
-    let progress = last_progress(headers)?;
-    let stalls = headers.iter().filter_map(|header| {
-        let in_cuda = header.waits_since(least);
-        let since = in_cuda.or_else(|| header.in_mpi_since())?.max(progress);
-        let until = header.time(header::HEARTBEAT)?;
-        // A thread left behind by a program that ended is no hang, but an exit that lasts is.
-        let has_lasted =
-            until - header.time(header::EXITED).map_or(since, |at| at.max(since)) >= least;
-        let (flush_is_blocked, is_in_mpi) = (header.flush_is_blocked(), in_cuda.is_none());
-        has_lasted.then_some(Stall { since, until, flush_is_blocked, is_in_mpi })
-    });
-    stalls.reduce(|a, b| Stall {
-        since: a.since.min(b.since),
-        until: a.until.max(b.until),
-        flush_is_blocked: a.flush_is_blocked || b.flush_is_blocked,
-        is_in_mpi: a.is_in_mpi && b.is_in_mpi,
-    })
-}
-
-/// Which of the processes are still running. Process numbers mean nothing in another container or
-/// on another host, so this waits for the next heartbeat where the last one is fresh.
-pub fn running(headers: &[ProcessHeader]) -> Vec<bool> {
-    const PATIENCE: Duration = Duration::from_millis(250);
-    let deadline = Instant::now() + PATIENCE;
-    let beats_again = |header: &ProcessHeader| header.sees_change(header::HEARTBEAT, deadline);
-    headers.iter().map(|header| header.may_be_running() && beats_again(header)).collect()
-}
-
-/// Gets CUPTI to give up the finished operations that it holds back behind unfinished ones. That
-/// ends the processes' GPU records, so it is only for those about to be killed.
-#[cfg(target_os = "linux")]
-pub fn ask_for_last_flush(headers: &[ProcessHeader]) {
-    const PATIENCE: Duration = Duration::from_millis(400);
-    let can_flush = |header: &&ProcessHeader| header.may_be_running() && !header.flush_is_blocked();
-    let ask = |header: &&ProcessHeader| header.order(header::IS_DOOMED, 1).is_ok();
-    let asked: Vec<_> = headers.iter().filter(can_flush).filter(ask).collect();
-    let deadline = Instant::now() + PATIENCE;
-    for header in asked {
-        header.sees_change(header::LAST_FLUSH, deadline);
-    }
+    pub(super) rank: Option<u32>,
 }
 
 impl ProcessHeader {
     /// `None` for a file that its process has only just created.
-    fn read(path: &Path) -> Result<Option<Self>> {
+    pub(super) fn read(path: &Path) -> Result<Option<Self>> {
         let file = File::open(path)?;
         let read = |count: usize| {
             let mut bytes = Vec::with_capacity(8 * count);
@@ -143,7 +61,7 @@ impl ProcessHeader {
     }
 
     /// Waits for the process to change a word of its header.
-    fn sees_change(&self, word: usize, deadline: Instant) -> bool {
+    pub(super) fn sees_change(&self, word: usize, deadline: Instant) -> bool {
         loop {
             let later = Self::read(&self.path).ok().flatten();
             let has_changed = later.is_some_and(|later| later.words[word] != self.words[word]);
@@ -164,7 +82,23 @@ impl ProcessHeader {
 
     /// MPI or NCCL knows it as one of several.
     pub fn has_peers(&self) -> bool {
-        super::ranks::place(self).is_some()
+        self.library_rank().is_some()
+    }
+
+    /// The size of the largest group that MPI or NCCL knows the process in, and its rank there.
+    pub(super) fn library_rank(&self) -> Option<(u32, u32)> {
+        let groups = [header::NCCL_RANK, header::MPI_RANK].map(|word| self.size_and_rank(word));
+        groups.into_iter().flatten().max_by_key(|&(size, _)| size)
+    }
+
+    /// `None` unless the word names a rank in a group of several.
+    pub(super) fn size_and_rank(&self, word: usize) -> Option<(u32, u32)> {
+        let (size, rank) = ((self.words[word] >> 32) as u32, self.words[word] as u32);
+        (size > 1 && rank < size).then_some((size, rank))
+    }
+
+    pub(super) fn launcher_rank(&self) -> Option<u32> {
+        self.words[header::RANK].checked_sub(1)?.try_into().ok()
     }
 
     pub fn epoch(&self) -> Ns {
@@ -208,9 +142,9 @@ impl ProcessHeader {
     }
 
     pub fn may_be_running(&self) -> bool {
-        let now = SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64);
-        let beat = self.words[header::WALL_EPOCH].saturating_add(self.words[header::HEARTBEAT]);
-        self.is_unfinished() && now.abs_diff(beat) < 2 * SECOND as u64
+        let heartbeat =
+            self.words[header::WALL_EPOCH].saturating_add(self.words[header::HEARTBEAT]);
+        self.is_unfinished() && (unix_now() as u64).abs_diff(heartbeat) < FRESH_HEARTBEAT as u64
     }
 
     /// A moment in Unix time on the processes' clock.
@@ -226,7 +160,7 @@ impl ProcessHeader {
         of_threads.chain(own.into_iter().flatten()).max().unwrap_or(self.epoch())
     }
 
-    pub(super) fn flush_is_blocked(&self) -> bool {
+    pub fn flush_is_blocked(&self) -> bool {
         self.time(header::FLUSHING).is_some_and(|began| self.last_sign() - began > BLOCKED_FLUSH)
     }
 
@@ -238,17 +172,17 @@ impl ProcessHeader {
         self.slots().any(|slot| slot[slot::RETURNED] != 0)
     }
 
-    fn progress(&self) -> Option<Ns> {
+    pub(super) fn progress(&self) -> Option<Ns> {
         let returns = self.slots().map(|slot| self.instant(slot[slot::RETURNED]));
         returns.chain([self.time(header::PROGRESS), self.time(header::ATTACHED)]).flatten().max()
     }
 
-    fn in_mpi_since(&self) -> Option<Ns> {
+    pub(super) fn in_mpi_since(&self) -> Option<Ns> {
         self.slots().filter_map(|slot| self.instant(slot[slot::IN_MPI])).min()
     }
 
     /// Since when one of its threads has been in a call, or has been polling.
-    fn waits_since(&self, least: Ns) -> Option<Ns> {
+    pub(super) fn waits_since(&self, least: Ns) -> Option<Ns> {
         let now = self.time(header::HEARTBEAT)?;
         let waits = self.slots().flat_map(|slot| {
             let [open, first, last] = [slot::OPEN, slot::FIRST_POLL, slot::LAST_POLL]
@@ -314,6 +248,6 @@ impl ProcessHeader {
     }
 
     pub fn python(&self) -> Option<[u64; 6]> {
-        self.words[header::PYTHON..].first_chunk().copied().filter(|words| words[5] != 0)
+        self.words[header::PYTHON..].first_chunk::<6>().copied().filter(|&[.., last]| last != 0)
     }
 }
