@@ -61,7 +61,9 @@ fn rustc(name: &str, kind: &str, source: &Path, output: &Path) -> Result<Command
         "--target",
         &target.replace("musl", "gnu"),
     ]);
-    if let Some(linker) = var("RUSTC_LINKER").ok().filter(|_| !target.contains("musl")) {
+    if !target.contains("musl")
+        && let Ok(linker) = var("RUSTC_LINKER")
+    {
         command.arg(format!("-Clinker={linker}"));
     }
     command.arg(source).arg("-o").arg(output);

@@ -101,26 +101,26 @@ fn spool() {
     let samples = packed.map(|packed| {
         let mut bytes = Vec::new();
         flate2::read::GzDecoder::new(packed).read_to_end(&mut bytes).unwrap();
-        let places = Vec::from_iter((0..bytes.len()).filter(|&at| bytes[at] != 0));
-        (bytes, places)
+        let offsets = Vec::from_iter((0..bytes.len()).filter(|&at| bytes[at] != 0));
+        (bytes, offsets)
     });
     let folder = tempfile::tempdir().unwrap();
     fuzz(200, |dice| {
         for name in ["1.records", "2.records"] {
-            let (sample, places) = dice.pick(&samples);
+            let (sample, offsets) = dice.pick(&samples);
             let mut bytes = sample.clone();
             for _ in 0..dice.below(12) {
-                let at = *dice.pick(places);
+                let at = *dice.pick(offsets);
                 match dice.below(8) {
                     0 => bytes[8 * dice.below(80)..][..8].fill(*dice.pick(&[0, 1, 0x7f, 0xff])),
                     1 => bytes[at..][..dice.below(10)].fill(*dice.pick(&[0, 0x7f, 0xff])),
-                    2 => bytes.copy_within(at..at + dice.below(64), *dice.pick(places)),
+                    2 => bytes.copy_within(at..at + dice.below(64), *dice.pick(offsets)),
                     3 | 4 => bytes[at] = dice.below(256) as u8,
                     _ => bytes[at] ^= 1 << dice.below(8),
                 }
             }
             if dice.below(16) == 0 {
-                bytes.truncate(*dice.pick(places));
+                bytes.truncate(*dice.pick(offsets));
             }
             std::fs::write(folder.path().join(name), bytes)?;
         }

@@ -10,7 +10,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use tempfile::NamedTempFile;
 
 use super::unpack::Packing;
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 
 /// Ends the refusal of a file that is not a trace.
 pub const WHAT_IS_READ: &str = "cuwhy reads its own recordings, nsys SQLite exports, and the JSON of \
@@ -51,7 +51,7 @@ impl Input {
         count: Arc<AtomicU64>,
     ) -> Result<Self> {
         ensure!(length.unwrap_or(0) <= LARGEST_INPUT, too_large());
-        let bar = Task::new("Reading", length);
+        let bar = Progress::new("Reading", length);
         Self::peek(Counted { bytes, bar, count })
     }
 
@@ -149,7 +149,7 @@ impl Read for Pieces {
 
 struct Counted<R> {
     bytes: R,
-    bar: Task,
+    bar: Progress,
     count: Arc<AtomicU64>,
 }
 

@@ -6,7 +6,7 @@ use super::chrome::starts_as_json;
 use super::foreign::Foreign;
 use super::input::{WHAT_IS_READ, text};
 
-pub enum Kind {
+pub enum FileKind {
     Sqlite,
     NsysReport,
     Json,
@@ -16,7 +16,7 @@ pub enum Kind {
     Refused(String),
 }
 
-impl Kind {
+impl FileKind {
     pub fn of(head: &[u8]) -> Self {
         const PACKED: [(&[u8], &str); 6] = [
             (b"PK\x03\x04", "a zip archive"),

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::input::WHAT_IS_READ;
-use super::kind::Kind;
+use super::kind::FileKind;
 use super::source::{INSIDE, Source, some_names};
 use crate::capture::spool::folder::{SUPERVISION_FILE, is_spool};
 
@@ -29,7 +29,10 @@ pub fn list(argument: &Path) -> Result<Listing> {
 
 /// The file in an argument of the form `FILE#TRACE`.
 fn holder(argument: &Path) -> Option<&Path> {
-    let text = argument.to_str().filter(|_| !argument.exists())?;
+    if argument.exists() {
+        return None;
+    }
+    let text = argument.to_str()?;
     let mut files = text.rmatch_indices(INSIDE).map(|(at, _)| Path::new(&text[..at]));
     files.find(|file| file.is_file() || *file == Path::new("-"))
 }
@@ -55,7 +58,7 @@ fn list_path(path: &Path) -> Result<Listing> {
     let is_stream = is_stdin || !(path.metadata()?.is_file() || path.is_dir());
     let source = if is_stream { Source::drain(path)? } else { Source::at(path) };
     match kind(&source) {
-        Some(Kind::Tar) => list_archive(&source),
+        Some(FileKind::Tar) => list_archive(&source),
         _ => Ok(Listing { sources: vec![source], unopened: Vec::new() }),
     }
 }
@@ -115,8 +118,11 @@ fn names(sources: Vec<Source>) -> Vec<PathBuf> {
     sources.into_iter().map(|source| source.name).collect()
 }
 
-fn kind(source: &Source) -> Option<Kind> {
-    (!source.is_folder()).then(|| source.open().ok()).flatten().map(|input| Kind::of(&input.head))
+fn kind(source: &Source) -> Option<FileKind> {
+    (!source.is_folder())
+        .then(|| source.open().ok())
+        .flatten()
+        .map(|input| FileKind::of(&input.head))
 }
 
 /// Gives the traces and the archives. What is only named like a trace counts as one, so that the
@@ -127,11 +133,11 @@ fn sift(all: impl Iterator<Item = Source>, holder: &str) -> Result<(Vec<Source>,
     let (mut traces, mut archives, mut others, mut foreign) = (vec![], vec![], vec![], vec![]);
     for source in all {
         match kind(&source) {
-            Some(Kind::Sqlite | Kind::NsysReport | Kind::Json) => traces.push(source),
-            Some(Kind::Tar) => archives.push(source),
-            Some(Kind::Foreign(what)) => foreign.push((source, what)),
+            Some(FileKind::Sqlite | FileKind::NsysReport | FileKind::Json) => traces.push(source),
+            Some(FileKind::Tar) => archives.push(source),
+            Some(FileKind::Foreign(what)) => foreign.push((source, what)),
             None if source.is_folder() && is_spool(&source.name) => traces.push(source),
-            None | Some(Kind::Refused(_)) => others.push(source),
+            None | Some(FileKind::Refused(_)) => others.push(source),
         }
     }
     let patterns = BTreeSet::from_iter(traces.iter().map(pattern));
@@ -164,7 +170,7 @@ fn has_trace_ending(source: &Source) -> bool {
 fn drop_second_forms(traces: &mut Vec<Source>) {
     let names = BTreeSet::from_iter(traces.iter().map(|source| source.name.clone()));
     let of_jax = traces.iter().filter(|source| source.file_name().ends_with(".trace.json.gz"));
-    let copies = BTreeSet::from_iter(of_jax.map(|it| it.beside("perfetto_trace.json.gz")));
+    let copies = BTreeSet::from_iter(of_jax.map(|source| source.beside("perfetto_trace.json.gz")));
     traces.retain(|Source { name, .. }| {
         let is_report = name.extension().is_some_and(|end| end == "nsys-rep" || end == "qdrep");
         !(copies.contains(name) || is_report && names.contains(&name.with_extension("sqlite")))

@@ -28,7 +28,7 @@ use rusqlite::ErrorCode;
 pub use self::capture::Capture;
 use self::foreign::Foreign;
 use self::input::WHAT_IS_READ;
-use self::kind::Kind;
+use self::kind::FileKind;
 pub use self::listing::list;
 pub use self::source::Source;
 use self::source::some_names;
@@ -47,11 +47,11 @@ pub fn open(path: &Path) -> Result<Capture> {
     };
     let sources = list(path)?.sources;
     let [source] = &sources[..] else {
-        return Err(several(sources.len(), some_names(sources.iter().map(|it| &*it.name))));
+        return Err(several(sources.len(), some_names(sources.iter().map(|source| &*source.name))));
     };
     match <[_; 1]>::try_from(read(source)?) {
         Ok([capture]) => Ok(capture),
-        Err(all) => Err(several(all.len(), some_names(all.iter().map(|it| &*it.name)))),
+        Err(all) => Err(several(all.len(), some_names(all.iter().map(|capture| &*capture.name)))),
     }
 }
 
@@ -70,7 +70,8 @@ pub fn read(source: &Source) -> Result<Vec<Capture>> {
             };
         }
         let names = some_names(captures.iter().map(|capture| &*capture.name));
-        captures.retain(|it| source.chosen.as_ref().is_none_or(|chosen| *chosen == it.name));
+        captures
+            .retain(|capture| source.chosen.as_ref().is_none_or(|chosen| *chosen == capture.name));
         ensure!(!captures.is_empty(), "it holds no such trace, but {names}");
         Ok(captures)
     };
@@ -84,23 +85,23 @@ fn read_spool(folder: &Path) -> Result<Trace> {
 
 fn read_file(source: &Source) -> Result<Vec<Capture>> {
     let input = source.open()?;
-    let capture = match (Kind::of(&input.head), source.plain_file(&input)) {
-        (Kind::Json, _) => {
+    let capture = match (FileKind::of(&input.head), source.plain_file(&input)) {
+        (FileKind::Json, _) => {
             drop(input);
             return profiler_json::read(|| source.open());
         }
-        (Kind::Sqlite, Some(path)) => {
+        (FileKind::Sqlite, Some(path)) => {
             drop(input);
             open_database(path)?
         }
-        (Kind::Sqlite, None) => open_database(input.into_temporary_file(".sqlite")?.path())?,
-        (Kind::NsysReport, _) => {
+        (FileKind::Sqlite, None) => open_database(input.into_temporary_file(".sqlite")?.path())?,
+        (FileKind::NsysReport, _) => {
             let folder = nsys::export(source, input)?;
             open_database(&folder.path().join(nsys::EXPORT_NAME))?
         }
-        (Kind::Tar, _) => bail!("it is an archive; unpack it first"),
-        (Kind::Foreign(foreign), _) => bail!(foreign),
-        (Kind::Refused(why), _) => bail!(why),
+        (FileKind::Tar, _) => bail!("it is an archive; unpack it first"),
+        (FileKind::Foreign(foreign), _) => bail!(foreign),
+        (FileKind::Refused(why), _) => bail!(why),
     };
     Ok(vec![capture])
 }

@@ -8,10 +8,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::input::{self, Input};
-use super::kind::Kind;
+use super::kind::FileKind;
 use super::unpack::Packing;
 
-/// Parts the name of a file from that of a trace inside it.
+/// Separates the name of a file from that of a trace inside it.
 pub const INSIDE: char = '#';
 
 /// It can be opened any number of times.
@@ -37,7 +37,9 @@ impl Source {
         } else {
             Input::raw(File::open(path)?, None)?
         };
-        if let (None, Kind::Refused(why)) = (Packing::of(&stream.head), Kind::of(&stream.head)) {
+        if let (None, FileKind::Refused(why)) =
+            (Packing::of(&stream.head), FileKind::of(&stream.head))
+        {
             bail!(why);
         }
         let copy = Slice::empty()?.followed_by(&mut stream)?;

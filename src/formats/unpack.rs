@@ -65,7 +65,11 @@ impl<R: BufRead> Read for Gzip<R> {
                 return Ok(length);
             }
             let goes_on = has_member(member.get_mut())?;
-            self.0 = self.0.take().filter(|_| goes_on).map(|it| GzDecoder::new(it.into_inner()));
+            if let Some(ended) = self.0.take()
+                && goes_on
+            {
+                self.0 = Some(GzDecoder::new(ended.into_inner()));
+            }
         }
         Ok(0)
     }

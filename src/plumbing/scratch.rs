@@ -39,7 +39,11 @@ pub fn guard<T: AsRef<Path>>(create: impl FnOnce() -> io::Result<T>) -> io::Resu
     if paths.as_ref().is_some_and(Vec::is_empty) {
         watch_signals()?;
     }
-    create().inspect(|made| paths.iter_mut().for_each(|all| all.push(made.as_ref().to_owned())))
+    let made = create()?;
+    if let Some(paths) = &mut *paths {
+        paths.push(made.as_ref().to_owned());
+    }
+    Ok(made)
 }
 
 #[cfg(unix)]
@@ -71,7 +75,10 @@ fn watch_signals() -> io::Result<()> {
         // The lock is kept to the end, so that nothing new is made.
         let paths = paths();
         for path in paths.iter().flatten() {
-            for _ in (0..ATTEMPTS).take_while(|_| path.exists()) {
+            for _ in 0..ATTEMPTS {
+                if !path.exists() {
+                    break;
+                }
                 _ = std::fs::remove_file(path).or_else(|_| std::fs::remove_dir_all(path));
             }
         }

@@ -8,7 +8,7 @@ use rusqlite::functions::{Aggregate, Context, FunctionFlags};
 use rusqlite::types::ValueRef;
 use rusqlite::{Connection, OpenFlags, Row};
 
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 
 /// What a scan gives for a missing column, and for a value that is not an integer.
 pub const NULL: i64 = i64::MIN;
@@ -76,11 +76,11 @@ impl Database {
         &self,
         table: &str,
         columns: [&str; N],
-        bar: &Task,
+        bar: &Progress,
         mut visit: impl FnMut([i64; N]) -> Result<()>,
     ) -> Result<()> {
         let length = self.length(table);
-        let large = self.rowids(table).filter(|_| length > ROWS_PER_BATCH);
+        let large = if length > ROWS_PER_BATCH { self.rowids(table) } else { None };
         let (Some(list), Some((first, last))) = (self.column_list(table, &columns)?, large) else {
             bar.advance(length);
             return self.each(table, &columns, |cells| visit(cells.integers()));

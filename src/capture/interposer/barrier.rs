@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use crate::call::Call;
 use crate::driver::{self, LEGACY, SUCCESS, Status};
-use crate::run::{Hit, Run};
+use crate::run::{EditedCall, TrialRun};
 use crate::sys::lock;
 
 /// A stream that the program asked to be blocking.
@@ -34,21 +34,21 @@ pub fn create_stream(mut call: Call) -> Status {
 
 /// `is_gone` is given each stream and its context.
 pub fn forget(is_gone: impl Fn(usize, usize) -> bool) {
-    lock(&STREAMS).retain(|it| !is_gone(it.handle, it.context));
+    lock(&STREAMS).retain(|stream| !is_gone(stream.handle, stream.context));
 }
 
 /// `work` is a call in the legacy stream.
-pub fn around(run: &Run, hit: Option<Hit>, work: impl FnOnce() -> Status) -> Status {
+pub fn around(run: &TrialRun, hit: Option<EditedCall>, work: impl FnOnce() -> Status) -> Status {
     let each = |visit: &dyn Fn(&Stream)| {
-        lock(&STREAMS).iter().filter(|it| it.context == driver::context()).for_each(visit);
+        lock(&STREAMS).iter().filter(|stream| stream.context == driver::context()).for_each(visit);
     };
     if let Some(hit) = hit {
         each(&|_| run.has_changed(hit));
         return work();
     }
-    each(&|it| it.order(it.handle, LEGACY));
+    each(&|stream| stream.order(stream.handle, LEGACY));
     let status = work();
-    each(&|it| it.order(LEGACY, it.handle));
+    each(&|stream| stream.order(LEGACY, stream.handle));
     status
 }
 

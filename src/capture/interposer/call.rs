@@ -73,7 +73,10 @@ impl Call<'_> {
 
     pub fn stream(&self) -> Option<usize> {
         let named = self.hook.function.stream.map(|at| self.arguments[at]);
-        match named.or(self.configuration().map(|it| it.stream)).or(self.submits().then_some(0))? {
+        match named
+            .or(self.configuration().map(|config| config.stream))
+            .or(self.submits().then_some(0))?
+        {
             0 => Some(if self.hook.is_per_thread { PER_THREAD } else { LEGACY }),
             stream => Some(stream),
         }
@@ -82,7 +85,7 @@ impl Call<'_> {
     /// The kernel, and the sizes of its grid and blocks.
     pub fn launch(&self) -> Option<(usize, [u32; 6])> {
         let plain = || (self.arguments[0], std::array::from_fn(|at| self.arguments[1 + at] as u32));
-        let configured = self.configuration().map(|it| (self.arguments[1], it.shape));
+        let configured = self.configuration().map(|config| (self.arguments[1], config.shape));
         configured.or((self.kind() == Kind::Launch).then(plain))
     }
 

@@ -6,14 +6,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crate::driver::Status;
 use crate::protocol::{Change, Purpose, tag};
-use crate::run::Run;
+use crate::run::TrialRun;
 use crate::sys;
 
 static SUBMISSIONS: AtomicU64 = AtomicU64::new(0);
 static START: AtomicU64 = AtomicU64::new(0);
 
 #[inline]
-pub fn count(run: &Run, submit: impl FnOnce() -> Status) -> Status {
+pub fn count(run: &TrialRun, submit: impl FnOnce() -> Status) -> Status {
     let number = SUBMISSIONS.fetch_add(1, Relaxed) + 1;
     let [first, last] = if run.plan.purpose == Purpose::Time { run.plan.window } else { [0; 2] };
     if number == first {
@@ -24,7 +24,7 @@ pub fn count(run: &Run, submit: impl FnOnce() -> Status) -> Status {
         START.store(when_idle(), Relaxed);
     }
     if run.plan.delay > 0 && (run.plan.window[0]..=run.plan.window[1]).contains(&number) {
-        dawdle(run.plan.delay);
+        delay(run.plan.delay);
     }
     let status = submit();
     if number == last {
@@ -36,12 +36,12 @@ pub fn count(run: &Run, submit: impl FnOnce() -> Status) -> Status {
     status
 }
 
-pub fn has_window_begun(run: &Run) -> bool {
+pub fn has_window_begun(run: &TrialRun) -> bool {
     SUBMISSIONS.load(Relaxed) >= run.plan.window[0]
 }
 
 /// Short delays are saved up, since a sleep takes far longer than it is asked to.
-fn dawdle(nanoseconds: u64) {
+fn delay(nanoseconds: u64) {
     const LEAST: u64 = 200_000;
     static OWED: AtomicU64 = AtomicU64::new(0);
     if OWED.fetch_add(nanoseconds, Relaxed) + nanoseconds >= LEAST {

@@ -82,12 +82,12 @@ pub fn answer(call: impl FnOnce(*mut usize) -> Status) -> Option<usize> {
 }
 
 pub fn context() -> usize {
-    answer(|it| cuda!(c"cuCtxGetCurrent", it)).unwrap_or(0)
+    answer(|context| cuda!(c"cuCtxGetCurrent", context)).unwrap_or(0)
 }
 
 pub fn new_event() -> usize {
     const DISABLE_TIMING: usize = 2;
-    answer(|it| cuda!(c"cuEventCreate", it, DISABLE_TIMING)).unwrap_or(0)
+    answer(|event| cuda!(c"cuEventCreate", event, DISABLE_TIMING)).unwrap_or(0)
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -100,7 +100,7 @@ pub enum Memory {
 pub fn memory(address: usize) -> Memory {
     const MEMORY_TYPE: usize = 2;
     const HOST: usize = 1;
-    match answer(|it| cuda!(c"cuPointerGetAttribute", it, MEMORY_TYPE, address)) {
+    match answer(|kind| cuda!(c"cuPointerGetAttribute", kind, MEMORY_TYPE, address)) {
         None => Memory::Pageable,
         Some(HOST) => Memory::Pinned,
         Some(_) => Memory::Device,
@@ -113,8 +113,8 @@ pub fn pinned(bytes: usize) -> Option<usize> {
     const PORTABLE: usize = 1;
     static START: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
     static USED: AtomicUsize = AtomicUsize::new(0);
-    let start =
-        (*START.get_or_init(|| answer(|it| cuda!(c"cuMemHostAlloc", it, ARENA, PORTABLE))))?;
+    let start = (*START
+        .get_or_init(|| answer(|address| cuda!(c"cuMemHostAlloc", address, ARENA, PORTABLE))))?;
     let offset = USED.fetch_add(bytes.next_multiple_of(8), Relaxed);
     (offset + bytes <= ARENA).then_some(start + offset)
 }

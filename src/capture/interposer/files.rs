@@ -112,7 +112,9 @@ fn write_entry(folder: i32, path: &Path, access: Access) -> Option<()> {
     };
     let (access, size, modified) = match fs::metadata(&path) {
         _ if access == Access::Rename => (access, 0, 0),
-        Ok(it) if it.is_file() => (access, it.len(), protocol::stamp(it.mtime(), it.mtime_nsec())),
+        Ok(file) if file.is_file() => {
+            (access, file.len(), protocol::stamp(file.mtime(), file.mtime_nsec()))
+        }
         Ok(_) => return None,
         Err(_) => (Access::Replace, 0, 0),
     };

@@ -27,10 +27,10 @@ pub enum Kind {
     /// It submits nothing, but has a place in a stream.
     Mark,
     /// A mark that may use memory when its turn comes.
-    Task,
+    MarkUsingMemory,
     Wait,
-    Allocate(Place),
-    Free(Place),
+    Allocate(Location),
+    Free(Location),
     CreateStream,
     DestroyStream,
     BeginCapture,
@@ -39,7 +39,7 @@ pub enum Kind {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Place {
+pub enum Location {
     Device,
     Host,
 }
@@ -56,7 +56,7 @@ pub struct Function {
 macro_rules! functions {
     ($($name:literal, $kind:expr, $stream:expr, $($symbol:ident)+;)*) => {
         static ALL: &[Function] = {
-            use {Kind::*, Place::*};
+            use {Kind::*, Location::*};
             &[$(Function { name: $name, kind: $kind, stream: $stream }),*]
         };
         export!($($($symbol)+)*);
@@ -70,7 +70,7 @@ include!(concat!(env!("OUT_DIR"), "/functions.rs"));
 pub fn named(symbol: &[u8]) -> Option<(&'static Function, bool)> {
     let rest = symbol.strip_suffix(b"_ptsz").or(symbol.strip_suffix(b"_ptds"));
     let name = rest.unwrap_or(symbol);
-    Some((ALL.iter().find(|it| it.name.as_bytes() == name)?, rest.is_some()))
+    Some((ALL.iter().find(|function| function.name.as_bytes() == name)?, rest.is_some()))
 }
 
 /// What `cuGetProcAddress` answers with: it is given a name with no version, and a CUDA release.
@@ -83,6 +83,10 @@ pub fn of_release(name: &[u8], release: i32) -> Option<(&'static Function, bool)
         (b"cuMemcpy3DBatchAsync", 13000),
     ];
     let is_first = MOVED.iter().any(|&(moved, since)| moved == name && release < since);
-    let second = ALL.iter().find(|it| it.name.as_bytes().strip_suffix(b"_v2") == Some(name));
-    second.filter(|_| !is_first).map(|it| (it, false)).or_else(|| named(name))
+    let second =
+        ALL.iter().find(|function| function.name.as_bytes().strip_suffix(b"_v2") == Some(name));
+    match second {
+        Some(second) if !is_first => Some((second, false)),
+        _ => named(name),
+    }
 }

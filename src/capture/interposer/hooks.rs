@@ -45,11 +45,10 @@ static WRAPPERS: [[Entry; 32]; 16] = wrappers!(
 
 /// What to hand out in place of `real`.
 fn wrap(function: Option<(&'static Function, bool)>, real: usize) -> usize {
-    let wrapped = function.filter(|_| real != 0).and_then(|(function, is_per_thread)| {
-        HOOKS.iter().position(|slot| {
-            let hook = slot.get_or_init(|| Hook { real, function, is_per_thread });
-            (hook.real, hook.is_per_thread) == (real, is_per_thread)
-        })
+    let (Some((function, is_per_thread)), 1..) = (function, real) else { return real };
+    let wrapped = HOOKS.iter().position(|slot| {
+        let hook = slot.get_or_init(|| Hook { real, function, is_per_thread });
+        (hook.real, hook.is_per_thread) == (real, is_per_thread)
     });
     wrapped.map_or(real, |slot| WRAPPERS.as_flattened()[slot] as usize)
 }
@@ -68,7 +67,7 @@ impl Hook {
                 let found = found as *mut usize;
                 let function = functions::of_release(sys::bytes(name as _), release as i32);
                 let is_per_thread = flags & PER_THREAD_STREAMS != 0;
-                *found = wrap(function.map(|it| (it.0, it.1 || is_per_thread)), *found);
+                *found = wrap(function.map(|named| (named.0, named.1 || is_per_thread)), *found);
             }
         }
         status

@@ -29,15 +29,15 @@ const MOST_ARGUMENTS: usize = 11;
 pub fn source(bindings: &str) -> String {
     let declared = bindings.split("pub struct ").filter_map(|item| {
         let (name, fields) = item.split('}').next()?.split_once("_params_st {")?;
-        let types = fields.split("pub ").filter_map(|it| it.split_once(": "));
-        Some((name, Vec::from_iter(types.map(|it| it.1.trim().trim_end_matches(',')))))
+        let types = fields.split("pub ").filter_map(|field| field.split_once(": "));
+        Some((name, Vec::from_iter(types.map(|field| field.1.trim().trim_end_matches(',')))))
     });
     let all = Vec::from_iter(declared.chain(UNDECLARED.map(|name| (name, Vec::new()))));
     let rows = all.iter().filter_map(|(symbol, types)| {
-        let stream = types.iter().position(|&it| it == "CUstream");
+        let stream = types.iter().position(|&name| name == "CUstream");
         let kind = kind(symbol, stream.is_some())?;
         // The first versions of the early copies have 32-bit addresses, and other structs.
-        let has_second = all.iter().any(|it| it.0.strip_suffix("_v2") == Some(symbol));
+        let has_second = all.iter().any(|other| other.0.strip_suffix("_v2") == Some(symbol));
         if has_second && symbol.starts_with("cuMemcpy") && !symbol.contains("Batch") {
             return None;
         }
@@ -93,7 +93,7 @@ fn kind(symbol: &str, has_stream: bool) -> Option<&'static str> {
             CallKind::EndCapture => "EndCapture",
             _ if kind.is_query() || !has_stream => return None,
             CallKind::EventRecord | CallKind::StreamWaitEvent | CallKind::Prefetch => "Mark",
-            _ => "Task",
+            _ => "MarkUsingMemory",
         },
     })
 }

@@ -13,6 +13,7 @@ mod hooks;
 mod barrier;
 mod batches;
 mod call;
+mod checksums;
 mod clock;
 mod files;
 mod functions;
@@ -38,6 +39,5 @@ mod sys;
 #[path = "../tracer/unwind.rs"]
 mod unwind;
 mod waits;
-mod witness;
 
 use sys::guarded;

@@ -6,21 +6,21 @@ use std::sync::{Mutex, Once};
 use crate::call::Transfer;
 use crate::driver::SUCCESS;
 use crate::protocol::Change;
-use crate::run::{Hit, Run};
+use crate::run::{EditedCall, TrialRun};
 use crate::sys::lock;
 
 /// By start: the end, and whether it is pinned yet.
 static BUFFERS: Mutex<BTreeMap<usize, (usize, bool)>> = Mutex::new(BTreeMap::new());
 
 /// Whether the copy's memory is pinned although the program did not ask for that.
-pub fn prepare(run: &Run, copy: &mut Transfer, hit: Option<Hit>) -> bool {
+pub fn prepare(run: &TrialRun, copy: &mut Transfer, hit: Option<EditedCall>) -> bool {
     if !run.has(Change::PinBuffer) {
         return false;
     }
     keep_heap_mapped();
     let (start, end, buffers) = (copy.host, copy.host + copy.bytes, &mut *lock(&BUFFERS));
-    let touched = buffers.range(..end).rev().take_while(|(_, it)| it.0 > start);
-    let touched = Vec::from_iter(touched.map(|(&at, &it)| (at, it)));
+    let touched = buffers.range(..end).rev().take_while(|(_, buffer)| buffer.0 > start);
+    let touched = Vec::from_iter(touched.map(|(&at, &buffer)| (at, buffer)));
     match touched[..] {
         [(at, (until, true))] if at <= start && end <= until => return true,
         [(at, (until, false))] if (at, until) == (start, end) && !copy.is_pinned => {

@@ -5,9 +5,9 @@ use std::sync::{LazyLock, Mutex};
 
 use crate::call::Call;
 use crate::driver::{self, SUCCESS, Status};
-use crate::functions::Place;
+use crate::functions::Location;
 use crate::protocol::Change;
-use crate::run::{Hit, Run};
+use crate::run::{EditedCall, TrialRun};
 use crate::sys::{FastMap, lock};
 
 /// Of one size, this many blocks or this many bytes may wait before an allocation does.
@@ -15,32 +15,32 @@ const LEAST_BLOCKS: usize = 8;
 const LEAST_BYTES: usize = 64 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Shape {
+struct BlockKind {
     context: usize,
-    place: Place,
+    location: Location,
     bytes: usize,
     flags: u32,
 }
 
-struct Live {
-    shape: Shape,
+struct LiveBlock {
+    shape: BlockKind,
     /// The number of uses of streams before it was allocated.
     born: u64,
-    hit: Option<Hit>,
+    hit: Option<EditedCall>,
 }
 
 #[derive(Default)]
-struct Pool {
-    live: FastMap<usize, Live>,
+struct MemoryPool {
+    live: FastMap<usize, LiveBlock>,
     /// Oldest first, each with the events that its last users precede.
-    kept: FastMap<Shape, VecDeque<(usize, Vec<usize>)>>,
+    kept: FastMap<BlockKind, VecDeque<(usize, Vec<usize>)>>,
     /// By context and stream.
     last_uses: FastMap<(usize, usize), u64>,
     uses: u64,
     spare_events: FastMap<usize, Vec<usize>>,
 }
 
-static POOL: LazyLock<Mutex<Pool>> = LazyLock::new(Mutex::default);
+static POOL: LazyLock<Mutex<MemoryPool>> = LazyLock::new(Mutex::default);
 
 pub fn note_use(stream: usize) {
     let pool = &mut *lock(&POOL);
@@ -59,17 +59,22 @@ pub fn forget_stream(stream: usize) {
 pub fn forget_context(context: usize) {
     let pool = &mut *lock(&POOL);
     pool.kept.retain(|shape, _| shape.context != context);
-    pool.last_uses.retain(|it, _| it.0 != context);
+    pool.last_uses.retain(|key, _| key.0 != context);
     pool.spare_events.remove(&context);
 }
 
-pub fn allocate(run: &Run, call: &Call, place: Place, hit: Option<Hit>) -> Status {
+pub fn allocate(
+    run: &TrialRun,
+    call: &Call,
+    location: Location,
+    hit: Option<EditedCall>,
+) -> Status {
     let [answer, bytes, flags, ..] = call.arguments;
     if !run.has(Change::KeepMemory) || answer == 0 || bytes == 0 {
         return call.forward();
     }
     let flags = if call.hook.function.name == "cuMemHostAlloc" { flags as u32 } else { 0 };
-    let shape = Shape { context: driver::context(), place, bytes, flags };
+    let shape = BlockKind { context: driver::context(), location, bytes, flags };
     let (pool, answer) = (&mut *lock(&POOL), answer as *mut usize);
     let status = match pool.reuse(shape) {
         Some(address) => {
@@ -85,17 +90,18 @@ pub fn allocate(run: &Run, call: &Call, place: Place, hit: Option<Hit>) -> Statu
     };
     if status == SUCCESS {
         // SAFETY: as above.
-        pool.live.insert(unsafe { *answer }, Live { shape, born: pool.uses, hit });
+        pool.live.insert(unsafe { *answer }, LiveBlock { shape, born: pool.uses, hit });
     }
     status
 }
 
-pub fn free(run: &Run, call: &Call, hit: Option<Hit>) -> Status {
+pub fn free(run: &TrialRun, call: &Call, hit: Option<EditedCall>) -> Status {
     let (address, mut guard) = (call.arguments[0], lock(&POOL));
     let pool = &mut *guard;
-    let live = pool.live.remove(&address).filter(|it| it.shape.context == driver::context());
+    let live = pool.live.remove(&address).filter(|block| block.shape.context == driver::context());
     let was_asked = hit.is_some();
-    let Some((hit, Live { shape, born, .. })) = live.and_then(|it| Some((hit.or(it.hit)?, it)))
+    let Some((hit, LiveBlock { shape, born, .. })) =
+        live.and_then(|block| Some((hit.or(block.hit)?, block)))
     else {
         drop(guard);
         return call.forward();
@@ -106,7 +112,7 @@ pub fn free(run: &Run, call: &Call, hit: Option<Hit>) -> Status {
         cuda!(c"cuCtxSynchronize");
     }
     let spare = pool.spare_events.entry(shape.context).or_default();
-    let users = pool.last_uses.iter().filter(|&(it, &used)| it.0 == shape.context && used > born);
+    let users = pool.last_uses.iter().filter(|&(key, &used)| key.0 == shape.context && used > born);
     let events = users.map(|(&(_, stream), _)| {
         let event = spare.pop().unwrap_or_else(driver::new_event);
         cuda!(c"cuEventRecord", event, stream);
@@ -116,8 +122,8 @@ pub fn free(run: &Run, call: &Call, hit: Option<Hit>) -> Status {
     SUCCESS
 }
 
-impl Pool {
-    fn reuse(&mut self, shape: Shape) -> Option<usize> {
+impl MemoryPool {
+    fn reuse(&mut self, shape: BlockKind) -> Option<usize> {
         let blocks = self.kept.get_mut(&shape)?;
         let is_full = blocks.len() >= LEAST_BLOCKS.max(LEAST_BYTES / shape.bytes);
         let has_passed = |&event: &usize| match is_full {
@@ -133,9 +139,9 @@ impl Pool {
     fn release(&mut self) {
         for (shape, blocks) in self.kept.drain() {
             for (address, _) in blocks {
-                match shape.place {
-                    Place::Device => cuda!(c"cuMemFree_v2", address),
-                    Place::Host => cuda!(c"cuMemFreeHost", address),
+                match shape.location {
+                    Location::Device => cuda!(c"cuMemFree_v2", address),
+                    Location::Host => cuda!(c"cuMemFreeHost", address),
                 };
             }
         }

@@ -12,9 +12,12 @@ use crate::call::{Call, Transfer};
 use crate::driver::{LEGACY, SUCCESS, Status};
 use crate::functions::Kind;
 use crate::protocol::{self, Change, Plan, Purpose, tag};
-use crate::{barrier, clock, pinning, pool, sites, waits, witness};
+use crate::{barrier, checksums, clock, pinning, pool, sites, waits};
 
-pub struct Run {
+/// A copy and its wait are two calls, so fewer than three are no loop.
+const LEAST_CALLS_OF_LOOP: u64 = 3;
+
+pub struct TrialRun {
     pub plan: Plan,
     log: File,
     /// For each edit, its calls so far, and whether it has changed one.
@@ -23,7 +26,7 @@ pub struct Run {
 
 /// A call at the line of an edit.
 #[derive(Clone, Copy)]
-pub struct Hit {
+pub struct EditedCall {
     edit: usize,
     pub is_last: bool,
 }
@@ -35,21 +38,28 @@ thread_local! {
 /// Captures that are under way. Nothing that is captured runs, and a wait would spoil them.
 static CAPTURES: AtomicU64 = AtomicU64::new(0);
 
-pub fn current() -> Option<&'static Run> {
-    static RUN: OnceLock<Option<Run>> = OnceLock::new();
+pub fn current() -> Option<&'static TrialRun> {
+    static RUN: OnceLock<Option<TrialRun>> = OnceLock::new();
     let start = || {
         let folder = PathBuf::from(std::env::var_os(protocol::FOLDER)?);
         let plan = Plan::from_text(&std::fs::read_to_string(folder.join(protocol::PLAN)).ok()?)?;
         let log = folder.join(format!("{}.{}", std::process::id(), protocol::LOG_EXTENSION));
         let log = File::options().create(true).append(true).open(log).ok()?;
-        Some(Run { progress: plan.edits.iter().map(|_| Default::default()).collect(), plan, log })
+        Some(TrialRun {
+            progress: plan.edits.iter().map(|_| Default::default()).collect(),
+            plan,
+            log,
+        })
     };
     RUN.get_or_init(start).as_ref()
 }
 
 #[inline]
 pub fn handle(call: Call) -> Status {
-    let Some(run) = current().filter(|_| !IS_INSIDE.replace(true)) else { return call.forward() };
+    let Some(run) = current() else { return call.forward() };
+    if IS_INSIDE.replace(true) {
+        return call.forward();
+    }
     let status = match call.kind() {
         Kind::BeginCapture | Kind::EndCapture => {
             let status = call.forward();
@@ -67,7 +77,7 @@ pub fn handle(call: Call) -> Status {
     status
 }
 
-impl Run {
+impl TrialRun {
     /// A line is one write, so that threads do not mix theirs and a crash loses none.
     pub fn log(&self, tag: &str, fields: std::fmt::Arguments) {
         _ = (&self.log).write_all(format!("{tag}\t{fields}\n").as_bytes());
@@ -77,23 +87,23 @@ impl Run {
         self.plan.edits.iter().any(|edit| edit.change == change)
     }
 
-    pub fn has_changed(&self, hit: Hit) {
+    pub fn has_changed(&self, hit: EditedCall) {
         if !self.progress[hit.edit].1.swap(true, Relaxed) {
             self.log(tag::CHANGED, format_args!("{}", hit.edit));
         }
     }
 
     /// To be asked once for each call that the change could be made to.
-    fn hit(&self, change: Change) -> Option<Hit> {
+    fn hit(&self, change: Change) -> Option<EditedCall> {
         if self.plan.purpose == Purpose::Survey {
             self.log(tag::CALL, format_args!("{}\t{}", sites::key(self), change as u8));
         }
         let key = self.has(change).then(|| sites::key(self))?;
         let edits = &self.plan.edits;
-        let edit = edits.iter().position(|it| it.change == change && it.stacks.contains(&key))?;
+        let edit =
+            edits.iter().position(|edit| edit.change == change && edit.stacks.contains(&key))?;
         let (number, calls) = (self.progress[edit].0.fetch_add(1, Relaxed) + 1, edits[edit].calls);
-        // A copy and its wait are two calls, so fewer than three are no loop.
-        Some(Hit { edit, is_last: number == calls && calls >= 3 })
+        Some(EditedCall { edit, is_last: number == calls && calls >= LEAST_CALLS_OF_LOOP })
     }
 
     #[inline]
@@ -102,8 +112,8 @@ impl Run {
             return call.forward();
         }
         match call.kind() {
-            Kind::Allocate(place) => {
-                pool::allocate(self, &call, place, self.hit(Change::KeepMemory))
+            Kind::Allocate(location) => {
+                pool::allocate(self, &call, location, self.hit(Change::KeepMemory))
             }
             Kind::Free(_) => pool::free(self, &call, self.hit(Change::KeepMemory)),
             Kind::CreateStream if self.has(Change::LiftBarrier) => barrier::create_stream(call),
@@ -130,30 +140,33 @@ impl Run {
         if call.kind() == Kind::Wait {
             return waits::wait(self, call, self.hit(Change::PutOffWait));
         }
-        if (call.submits() || call.kind() == Kind::Task) && self.has(Change::KeepMemory) {
-            call.stream().inspect(|&stream| pool::note_use(stream));
+        if (call.submits() || call.kind() == Kind::MarkUsingMemory)
+            && self.has(Change::KeepMemory)
+            && let Some(stream) = call.stream()
+        {
+            pool::note_use(stream);
         }
         if matches!(call.kind(), Kind::CopyWithAttributes | Kind::CopyBatch) {
-            return witness::batch(self, call);
+            return checksums::batch(self, call);
         }
         let Some(mut transfer) = call.transfer() else {
-            witness::shuffle(self, call);
+            checksums::shuffle(self, call);
             let status = call.forward();
-            witness::other(self, call, status);
+            checksums::other(self, call, status);
             return status;
         };
         let (pin, hit) = (self.hit(Change::PinBuffer), self.hit(Change::PutOffWait));
-        if pinning::prepare(self, &mut transfer, pin) && pin.is_none_or(|it| it.is_last) {
+        if pinning::prepare(self, &mut transfer, pin) && pin.is_none_or(|pin| pin.is_last) {
             // Other lines count on a copy that blocks, and so does what follows a loop.
             let blocking =
                 || (call.forward().max(cuda!(c"cuStreamSynchronize", transfer.stream)), false);
-            return witness::transfer(
+            return checksums::transfer(
                 self,
                 Transfer { is_pinned: false, ..transfer },
                 None,
                 blocking,
             );
         }
-        witness::transfer(self, transfer, hit, || waits::copy(self, call, transfer, hit))
+        checksums::transfer(self, transfer, hit, || waits::copy(self, call, transfer, hit))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Mutex;
 use crate::modules::{self, Module};
 use crate::protocol::{Purpose, tag};
 use crate::python;
-use crate::run::Run;
+use crate::run::TrialRun;
 use crate::stack_cache::StackCache;
 use crate::sys::{FastHasher, lock};
 use crate::unwind::Unwound;
@@ -20,7 +20,7 @@ thread_local! {
 static DESCRIBED: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
 
 #[inline(never)]
-pub fn key(run: &Run) -> u64 {
+pub fn key(run: &TrialRun) -> u64 {
     let marker = 0_u8;
     let depth = std::hint::black_box(&raw const marker) as usize;
     let (mut hasher, mut has_python) = (FastHasher::default(), false);
@@ -53,7 +53,7 @@ fn each_frame(stack: &Unwound, mut visit: impl FnMut(&Module, u64)) {
     let own = key as *const () as u64;
     let modules = modules::holding(&stack.returns);
     for &address in &stack.returns {
-        let module = modules.iter().find(|it| (it.start..it.end).contains(&address));
+        let module = modules.iter().find(|module| (module.start..module.end).contains(&address));
         if let Some(module) = module
             && !(module.start..module.end).contains(&own)
         {
@@ -62,7 +62,7 @@ fn each_frame(stack: &Unwound, mut visit: impl FnMut(&Module, u64)) {
     }
 }
 
-fn describe(run: &Run, key: u64, stack: &Unwound) {
+fn describe(run: &TrialRun, key: u64, stack: &Unwound) {
     python::frames(python::MOST_FRAMES, &mut |python::Frame { file, function, line }| {
         run.log(tag::PYTHON, format_args!("{key}\t{line}\t{function}\t{file}"));
     });

@@ -5,20 +5,20 @@ use std::sync::Mutex;
 
 use crate::call::{Call, Transfer};
 use crate::driver::{SUCCESS, Status};
-use crate::run::{Hit, Run};
+use crate::run::{EditedCall, TrialRun};
 use crate::sys::{self, lock};
 
 /// A download into pageable memory, which would have blocked.
-struct Late {
+struct LateDownload {
     wanted: Transfer,
     staged: Transfer,
     /// If the destination holds anything else by then, the program has another use for it.
     before: Vec<u8>,
 }
 
-static LATE: Mutex<Vec<Late>> = Mutex::new(Vec::new());
+static LATE: Mutex<Vec<LateDownload>> = Mutex::new(Vec::new());
 
-pub fn wait(run: &Run, call: &Call, hit: Option<Hit>) -> Status {
+pub fn wait(run: &TrialRun, call: &Call, hit: Option<EditedCall>) -> Status {
     match hit {
         Some(hit) if !hit.is_last => {
             run.has_changed(hit);
@@ -32,7 +32,12 @@ pub fn wait(run: &Run, call: &Call, hit: Option<Hit>) -> Status {
 }
 
 /// Also says whether the copy may still be under way.
-pub fn copy(run: &Run, call: &Call, transfer: Transfer, hit: Option<Hit>) -> (Status, bool) {
+pub fn copy(
+    run: &TrialRun,
+    call: &Call,
+    transfer: Transfer,
+    hit: Option<EditedCall>,
+) -> (Status, bool) {
     let would_block = !(transfer.is_async && transfer.is_pinned);
     if let Some(hit) = hit.filter(|hit| would_block && !hit.is_last) {
         if transfer.is_pinned || transfer.is_upload && !transfer.is_async {
@@ -43,7 +48,7 @@ pub fn copy(run: &Run, call: &Call, transfer: Transfer, hit: Option<Hit>) -> (St
             run.has_changed(hit);
             // SAFETY: the program has just named it.
             let before = unsafe { transfer.content() }.to_vec();
-            lock(&LATE).push(Late { wanted: transfer, staged, before });
+            lock(&LATE).push(LateDownload { wanted: transfer, staged, before });
             return (staged.enqueue(), true);
         }
     }
@@ -61,7 +66,7 @@ fn catch_up(is_last: bool) {
     }
     // The newest first, since it stands where several went to one place.
     let mut served = std::collections::HashSet::new();
-    for Late { wanted, staged, before } in late.into_iter().rev() {
+    for LateDownload { wanted, staged, before } in late.into_iter().rev() {
         // SAFETY: the staged bytes are ours. The destination is written only if it can be read
         // and is as it was, and a program that has freed it is one whose wait was needed.
         unsafe {
@@ -83,21 +88,7 @@ fn is_in_dead_frame(address: usize) -> bool {
 }
 
 /// Reads through the kernel, in case the memory is gone.
-fn holds(place: &Transfer, bytes: &[u8]) -> bool {
-    unsafe extern "C" {
-        fn process_vm_readv(
-            pid: u32,
-            to: &[usize; 2],
-            _: usize,
-            from: &[usize; 2],
-            _: usize,
-            _: usize,
-        ) -> isize;
-    }
+fn holds(transfer: &Transfer, bytes: &[u8]) -> bool {
     let mut found = vec![0_u8; bytes.len()];
-    let (to, from) = ([found.as_mut_ptr() as usize, bytes.len()], [place.host, bytes.len()]);
-    // SAFETY: the kernel writes at most that many bytes into `found`.
-    let read =
-        sys::keeping_errno(|| unsafe { process_vm_readv(std::process::id(), &to, 1, &from, 1, 0) });
-    read == bytes.len() as isize && found == bytes
+    sys::keeping_errno(|| sys::read_checked(transfer.host, &mut found)) && found == bytes
 }

@@ -47,7 +47,7 @@ pub fn word_at(file: &mut File, offset: u64) -> io::Result<u64> {
 pub fn ring_chunks(ring: &Path) -> Vec<(u64, PathBuf)> {
     let entries = ring.read_dir().into_iter().flatten().flatten();
     let mut chunks = Vec::from_iter(
-        entries.filter_map(|it| Some((it.file_name().to_str()?.parse().ok()?, it.path()))),
+        entries.filter_map(|entry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()))),
     );
     chunks.sort();
     chunks

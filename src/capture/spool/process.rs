@@ -184,13 +184,15 @@ impl ProcessHeader {
     /// Since when one of its threads has been in a call, or has been polling.
     pub(super) fn waits_since(&self, least: Ns) -> Option<Ns> {
         let now = self.time(header::HEARTBEAT)?;
+        // Whoever allows a long stall may also poll seldom.
+        let longest_pause = LONGEST_POLL_PAUSE.max(least / 2);
         let waits = self.slots().flat_map(|slot| {
             let [open, first, last] = [slot::OPEN, slot::FIRST_POLL, slot::LAST_POLL]
                 .map(|word| self.instant(slot[word]));
             // It has polled for most of the time, and not merely once before doing something else.
-            let polls = first.zip(last).filter(|&(first, last)| {
-                now - last <= LONGEST_POLL_PAUSE.max(least / 2) && last - first >= now - last
-            });
+            let polls = first
+                .zip(last)
+                .filter(|&(first, last)| now - last <= longest_pause && last - first >= now - last);
             [open, polls.map(|(first, _)| first)]
         });
         waits.flatten().min()

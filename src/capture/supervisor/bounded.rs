@@ -13,13 +13,13 @@ use super::processes;
 use super::signals::{self, Signals};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Ending {
+pub enum Exit {
     Exited(i32),
     Killed(i32),
     Hung,
 }
 
-impl fmt::Display for Ending {
+impl fmt::Display for Exit {
     fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Exited(status) => write!(out, "exits with status {status}"),
@@ -43,7 +43,7 @@ impl Runner {
         Ok(Self { signals: Signals::take(), others: processes::tree(std::process::id()) })
     }
 
-    pub fn run(&self, command: &mut Command, input: Stdio, limit: Duration) -> Result<Ending> {
+    pub fn run(&self, command: &mut Command, input: Stdio, limit: Duration) -> Result<Exit> {
         self.signals.restore_in(command);
         let (start, spawned) = (Instant::now(), command.stdin(input).spawn());
         let mut child =
@@ -51,11 +51,11 @@ impl Runner {
         let ending = loop {
             let signal = self.signals.wait(Duration::from_millis(100));
             match child.try_wait()? {
-                _ if signal.is_some_and(|it| it.asks_to_stop()) => break None,
-                Some(it) => {
-                    break it.code().map(Ending::Exited).or(it.signal().map(Ending::Killed));
+                _ if signal.is_some_and(|signal| signal.asks_to_stop()) => break None,
+                Some(status) => {
+                    break status.code().map(Exit::Exited).or(status.signal().map(Exit::Killed));
                 }
-                None if start.elapsed() > limit => break Some(Ending::Hung),
+                None if start.elapsed() > limit => break Some(Exit::Hung),
                 None => {}
             }
         };

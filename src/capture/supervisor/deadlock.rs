@@ -3,15 +3,15 @@
 use rustc_hash::FxHashSet;
 
 use super::processes;
-use super::sampler::{Look, Owner, Waker};
+use super::sampler::{DumpedThread, ThreadOwner, Waker};
 use crate::trace::Awaiting;
 
 /// `fork` copies a lock as it is, but only the thread that forks. Python's idle helpers, such as a
 /// queue's feeder, hold none.
-pub fn mark_inherited(process: &mut [Look]) {
-    let may_hold = |it: &&mut Look| {
-        it.owner == Owner::Program
-            && (it.thread.site.is_some() || it.thread.waits_for != Awaiting::Thread)
+pub fn mark_inherited(process: &mut [DumpedThread]) {
+    let may_hold = |dumped: &&mut DumpedThread| {
+        dumped.owner == ThreadOwner::Program
+            && (dumped.thread.site.is_some() || dumped.thread.waits_for != Awaiting::Thread)
     };
     if let [only] = &mut Vec::from_iter(process.iter_mut().filter(may_hold))[..]
         && only.thread.waits_for == Awaiting::Lock
@@ -22,25 +22,26 @@ pub fn mark_inherited(process: &mut [Look]) {
 
 /// The thread that fed the GPU, which comes first, is in a deadlock or waits for the program while
 /// a part of that is. Other threads may go on, as a heartbeat does.
-pub fn waits_for_deadlock(looks: &[Look]) -> bool {
-    let is_inherited = looks.iter().any(|it| it.thread.waits_for == Awaiting::InheritedLock);
-    match looks[0].thread.waits_for {
-        _ if looks[0].is_deadlocked => true,
-        _ if looks[0].waker == Some(Waker::Clock) => false,
+pub fn waits_for_deadlock(threads: &[DumpedThread]) -> bool {
+    let is_inherited =
+        threads.iter().any(|dumped| dumped.thread.waits_for == Awaiting::InheritedLock);
+    match threads[0].thread.waits_for {
+        _ if threads[0].is_deadlocked => true,
+        _ if threads[0].waker == Some(Waker::Clock) => false,
         // A server's next request may well be served by other threads.
-        _ if looks.iter().any(|it| it.listens) && !is_inherited => false,
+        _ if threads.iter().any(|dumped| dumped.listens) && !is_inherited => false,
         Awaiting::Lock | Awaiting::Thread | Awaiting::Process | Awaiting::Time => {
-            looks.iter().any(|it| it.is_deadlocked)
+            threads.iter().any(|dumped| dumped.is_deadlocked)
         }
         _ => false,
     }
 }
 
 /// Every thread waits, with no time limit, for what only another of them can do.
-pub fn all_wait_for_each_other(looks: &[Look], family: &FxHashSet<u32>) -> bool {
+pub fn all_wait_for_each_other(threads: &[DumpedThread], family: &FxHashSet<u32>) -> bool {
     let mut pipes = Vec::new();
-    for look in looks.iter().filter(|it| it.owner != Owner::Cuda) {
-        match &look.waker {
+    for dumped in threads.iter().filter(|dumped| dumped.owner != ThreadOwner::Cuda) {
+        match &dumped.waker {
             Some(Waker::Thread | Waker::Relative) => {}
             Some(Waker::Pipes(own)) => pipes.extend(own),
             _ => return false,

@@ -120,7 +120,7 @@ impl Keeping<'_> {
                 self.keep.zip(headers::end_of_work(headers)).map(|(keep, end)| end - keep - SECOND);
             let unsaved =
                 state.slow.front().map(|&(step, usual)| step.start - STEPS_BEFORE * usual);
-            let cutoff = cutoff.map_or(Ns::MIN, |it| it.min(unsaved.unwrap_or(it)));
+            let cutoff = cutoff.map_or(Ns::MIN, |cutoff| cutoff.min(unsaved.unwrap_or(cutoff)));
             // The last quarter is room for what is written until the next turn.
             let most_bytes = self.limit / 4 * 3;
             if state.reaper.reap(headers, cutoff, most_bytes) && self.keep.is_some() {
@@ -129,14 +129,15 @@ impl Keeping<'_> {
         } else if bytes >= self.limit {
             headers
                 .iter()
-                .filter(|it| it.count(header::LIMIT) > 0)
-                .for_each(|it| _ = it.order(header::LIMIT, 0));
+                .filter(|process| process.count(header::LIMIT) > 0)
+                .for_each(|process| _ = process.order(header::LIMIT, 0));
         }
-        if headers.iter().any(|it| it.time(header::LIMITED).is_some()) {
+        if headers.iter().any(|process| process.time(header::LIMITED).is_some()) {
             self.tell_once(&mut state.has_told_limited, News::Limited);
         }
         if self.shows_status && headers.iter().any(ProcessHeader::has_called) {
-            let steps = state.steps.current.as_ref().map(|it| (it.count, it.step_ns));
+            let steps =
+                state.steps.current.as_ref().map(|current| (current.count, current.step_ns));
             (self.tell)(News::Status(Status { steps, busy_share: state.steps.busy_share, bytes }));
         }
     }
@@ -148,10 +149,12 @@ impl Keeping<'_> {
         headers: &[ProcessHeader],
         is_last: bool,
     ) -> bool {
-        let working = headers
-            .iter()
-            .filter(|it| it.has_called() && it.is_recording() && (is_last || it.may_be_running()));
-        let Some(lead) = working.max_by_key(|it| it.count(header::WRITTEN).max(1).ilog2()) else {
+        let working = headers.iter().filter(|process| {
+            process.has_called() && process.is_recording() && (is_last || process.may_be_running())
+        });
+        let Some(lead) =
+            working.max_by_key(|process| process.count(header::WRITTEN).max(1).ilog2())
+        else {
             return false;
         };
         let wanted = self.steps.map(|count| count + SPARE_STEPS);
@@ -202,6 +205,6 @@ fn await_samples(process: &ProcessHeader, window: Interval) {
 }
 
 fn dismiss(headers: &[ProcessHeader]) {
-    let traced = headers.iter().filter(|it| it.count(header::IS_DISMISSED) == 0);
-    traced.for_each(|it| _ = it.order(header::IS_DISMISSED, 1));
+    let traced = headers.iter().filter(|process| process.count(header::IS_DISMISSED) == 0);
+    traced.for_each(|process| _ = process.order(header::IS_DISMISSED, 1));
 }

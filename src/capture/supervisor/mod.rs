@@ -17,7 +17,8 @@ mod steps; // CALLERS: move to cli/run
 mod untraced;
 mod watch;
 
-pub use bounded::{Ending, Runner};
+pub use bounded::Exit as Ending; // CALLERS
+pub use bounded::Runner;
 pub use environment::{has_driver, is_mpi_job, other_injection, rank};
 pub use keeper::{Keeping, News, Status}; // CALLERS
 pub use naming::Naming;

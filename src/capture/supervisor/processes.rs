@@ -104,7 +104,7 @@ pub fn shares_a_pipe(family: &FxHashSet<u32>, pipes: &[&PathBuf]) -> bool {
     let all = numbered_entries("/proc".into());
     let files = |pid| std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     let mut open = all.filter(|pid| !pipes.is_empty() && !family.contains(pid)).flat_map(files);
-    open.any(|file| file.path().read_link().is_ok_and(|it| pipes.contains(&&it)))
+    open.any(|file| file.path().read_link().is_ok_and(|target| pipes.contains(&&target)))
 }
 
 pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
@@ -135,9 +135,11 @@ pub fn spools(root: Option<u32>) -> BTreeMap<PathBuf, u32> {
             return None;
         }
         let mut files = maps::read(pid).into_iter().map(|region| region.path);
-        let records =
-            files.find(|path| path.extension().is_some_and(|it| it == format::EXTENSION))?;
+        let records = files
+            .find(|path| path.extension().is_some_and(|ending| ending == format::EXTENSION))?;
         Some((records.parent().filter(|folder| is_spool(folder))?.to_owned(), pid))
     };
-    all.filter(|pid| chosen.as_ref().is_none_or(|it| it.contains(pid))).filter_map(spool).collect()
+    all.filter(|pid| chosen.as_ref().is_none_or(|tree| tree.contains(pid)))
+        .filter_map(spool)
+        .collect()
 }

@@ -51,7 +51,7 @@ impl Reaper {
                 continue;
             }
             let mut reclaimed = header.count(header::RECLAIMED);
-            for (_, length, _, path) in due.iter().filter(|it| it.2 == owner) {
+            for (_, length, _, path) in due.iter().filter(|chunk| chunk.2 == owner) {
                 reclaimed += std::fs::remove_file(path).map_or(0, |()| *length);
                 self.closed.remove(path);
             }

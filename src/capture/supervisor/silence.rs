@@ -5,16 +5,20 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashSet;
 
-use super::sampler::{Dumper, Look, Waker};
+use super::sampler::{DumpedThread, Dumper, Waker};
 use super::{deadlock, processes};
 use crate::capture::spool::headers::{self, ProcessHeader};
 use crate::trace::{Ns, Silence, ThreadDump};
 
 /// How often the processes' work is counted during a silence.
 const COUNTING: Duration = Duration::from_millis(300);
+/// Under a short `--hang-after` it is counted more often, since one count shows no rate.
+const LEAST_COUNTS: u32 = 3;
 /// A process works if it runs for over this part of the time, or moves this many bytes a second.
 const BUSY: f64 = 0.1;
 const MOVING: f64 = 64e3;
+/// The unit of /proc's CPU times.
+const TICKS_PER_SECOND: f64 = 100.0;
 /// A terminal's Ctrl-C reaches the program as soon as cuwhy, so its stacks are taken beforehand:
 /// after this long, and then at ever longer distances up to the next.
 const FIRST_LOOK: Duration = Duration::from_millis(700);
@@ -65,13 +69,13 @@ impl SilenceDetector {
 
     /// Whether that is a hang which has lasted long enough to be told.
     pub fn is_overdue(&self) -> bool {
-        self.found.as_ref().is_some_and(|it| it.is_hang)
+        self.found.as_ref().is_some_and(|silence| silence.is_hang)
             && self.looked - self.progress.1 >= self.hang_after
     }
 
     /// Whether it is none, but has lasted as long, and the user may wonder.
     pub fn is_long(&self) -> bool {
-        self.found.as_ref().is_some_and(|it| !it.is_hang)
+        self.found.as_ref().is_some_and(|silence| !silence.is_hang)
             && self.looked.saturating_duration_since(self.worked) >= self.hang_after
             && self.deadlocked.is_empty()
             && !self.is_prompting
@@ -88,7 +92,8 @@ impl SilenceDetector {
             self.gpu_answer = None;
             return;
         }
-        if now - self.counted.1.max(self.progress.1) >= COUNTING.min(self.hang_after / 3) {
+        let counting_period = COUNTING.min(self.hang_after / LEAST_COUNTS);
+        if now - self.counted.1.max(self.progress.1) >= counting_period {
             self.count_work(family());
         }
         let (silent, quiet) = (now - self.progress.1, now - self.worked);
@@ -110,7 +115,7 @@ impl SilenceDetector {
     pub fn dump(&mut self, headers: &[ProcessHeader]) -> Vec<ThreadDump> {
         let running = headers.iter().filter(|header| header.may_be_running());
         running
-            .flat_map(|it| self.dumper.look_at(it.pid(), headers))
+            .flat_map(|process| self.dumper.dump(process.pid(), headers))
             .map(|look| look.thread)
             .collect()
     }
@@ -124,14 +129,16 @@ impl SilenceDetector {
             let grown = |(pid, now): (&u32, &[u64; 2])| {
                 Some(now[kind].saturating_sub(before.get(pid)?[kind]))
             };
-            self.counted.0.iter().filter_map(grown).any(|it| it as f64 > rate * seconds)
+            self.counted.0.iter().filter_map(grown).any(|growth| growth as f64 > rate * seconds)
         };
-        let (has_run, has_moved) = (exceeds(0, 100.0 * BUSY), exceeds(1, MOVING));
+        let (has_run, has_moved) = (exceeds(0, TICKS_PER_SECOND * BUSY), exceeds(1, MOVING));
         let has_grown =
             !before.is_empty() && self.counted.0.keys().any(|pid| !before.contains_key(pid));
         if has_run || has_moved || has_grown {
             self.worked = Instant::now();
-            self.found.take_if(|_| self.deadlocked.is_empty());
+            if self.deadlocked.is_empty() {
+                self.found = None;
+            }
         }
     }
 
@@ -143,40 +150,42 @@ impl SilenceDetector {
         has_lasted: bool,
     ) {
         self.looked = Instant::now();
-        let mut looks = Vec::new();
+        let mut dumps = Vec::new();
         for pid in
             BTreeSet::from_iter(family.iter().copied().filter(|&pid| !processes::is_zombie(pid)))
         {
-            let mut own = self.dumper.look_at(pid, headers);
+            let mut own = self.dumper.dump(pid, headers);
             if processes::is_forked(pid) {
                 deadlock::mark_inherited(&mut own);
             }
-            looks.extend(own);
+            dumps.extend(own);
         }
         let calls = BTreeMap::from_iter(headers.iter().flat_map(ProcessHeader::last_calls));
         // A framework's own threads call CUDA too, on behalf of the user's.
-        let feeds = |look: &Look| {
+        let feeds = |look: &DumpedThread| {
             let (thread, is_traced) =
-                (&look.thread, headers.iter().any(|it| it.pid() == look.thread.pid));
+                (&look.thread, headers.iter().any(|process| process.pid() == look.thread.pid));
             (
                 is_traced && thread.site.is_some(),
                 calls.get(&thread.tid).copied(),
                 thread.tid == thread.pid,
             )
         };
-        let Some(feeder) = (0..looks.len()).max_by_key(|&at| feeds(&looks[at])) else { return };
-        looks[..=feeder].rotate_right(1);
-        let seems_locked = deadlock::waits_for_deadlock(&looks);
-        let deadlocked =
-            looks.iter().filter(|it| seems_locked && it.is_deadlocked).map(|it| it.thread.tid);
+        let Some(feeder) = (0..dumps.len()).max_by_key(|&at| feeds(&dumps[at])) else { return };
+        dumps[..=feeder].rotate_right(1);
+        let seems_locked = deadlock::waits_for_deadlock(&dumps);
+        let deadlocked = dumps
+            .iter()
+            .filter(|dumped| seems_locked && dumped.is_deadlocked)
+            .map(|dumped| dumped.thread.tid);
         let earlier = std::mem::replace(&mut self.deadlocked, deadlocked.collect());
         // While other threads work, only waits that were there the last time too are believed.
         let is_hang = seems_locked && (is_quiet || self.deadlocked == earlier)
             || has_lasted
-                && deadlock::all_wait_for_each_other(&looks, &family)
+                && deadlock::all_wait_for_each_other(&dumps, &family)
                 && !*self.gpu_answer.get_or_insert_with(|| (self.may_gpu_be_working)(headers));
-        self.is_prompting = looks[0].waker == Some(Waker::Terminal);
-        let threads = looks.into_iter().map(|look| look.thread).collect();
+        self.is_prompting = dumps[0].waker == Some(Waker::Terminal);
+        let threads = dumps.into_iter().map(|look| look.thread).collect();
         self.found = (is_quiet || is_hang).then_some(Silence { duration: 0, is_hang, threads });
     }
 }

@@ -93,7 +93,8 @@ impl Spool {
     /// Root's children may drop their privileges. They must still be able to load the library, or
     /// nothing would tell that they used CUDA untraced.
     fn publish_library(&mut self) {
-        let is_open = |folder: &Path| fs::metadata(folder).is_ok_and(|it| it.mode() & 0o001 != 0);
+        let is_open =
+            |folder: &Path| fs::metadata(folder).is_ok_and(|folder| folder.mode() & 0o001 != 0);
         let publish = |base: PathBuf| {
             let base = base.canonicalize().ok()?;
             (base.ancestors().all(is_open) && allows_execution(&base)).then_some(())?;
@@ -166,7 +167,7 @@ impl Spool {
     pub fn limit(&self, options: &Options) -> u64 {
         const LEAST: u64 = 8 << 20;
         let free = rustix::fs::statvfs(&self.folder)
-            .map_or(u64::MAX, |it| it.f_bavail.saturating_mul(it.f_frsize));
+            .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
         options.limit.unwrap_or((free / 4).clamp(LEAST, variables::DEFAULT_LIMIT))
     }
 
@@ -212,7 +213,8 @@ fn other_preloads() -> Option<OsString> {
     if !libraries.clone().any(is_tracer) {
         return Some(inherited);
     }
-    let others = Vec::from_iter(libraries.filter(|it| !it.is_empty() && !is_tracer(it)));
+    let others =
+        Vec::from_iter(libraries.filter(|library| !library.is_empty() && !is_tracer(library)));
     (!others.is_empty()).then(|| others.join(":".as_ref()))
 }
 
@@ -251,7 +253,7 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 pub fn allows_execution(folder: &Path) -> bool {
     let is_noexec =
-        |open| fstatvfs(open).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC));
+        |open| fstatvfs(open).is_ok_and(|disk| disk.f_flag.contains(StatVfsMountFlags::NOEXEC));
     File::open(folder).is_ok_and(|open| !is_noexec(open))
 }
 

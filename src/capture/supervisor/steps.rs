@@ -69,12 +69,14 @@ impl StepTracker {
             self.history.pop_front();
         }
         let affordable = if written > MOST_BYTES { self.history[0].0 } else { lead.epoch() };
-        let wanted =
-            self.current.as_ref().map(|it| it.last() - OVERLAP.max(OVERLAP_STEPS * it.step_ns));
+        let wanted = self
+            .current
+            .as_ref()
+            .map(|current| current.last() - OVERLAP.max(OVERLAP_STEPS * current.step_ns));
         let window = Interval::new(wanted.unwrap_or(0).max(affordable), end);
         // Only symbols show a line of native code.
         let is_glance =
-            filter.step.as_ref().is_none_or(|it| !it.contains(':') || it.contains(".py:"));
+            filter.step.as_ref().is_none_or(|step| !step.contains(':') || step.contains(".py:"));
         let supervision = Supervision { is_glance, ..Supervision::default().of_window(window) };
         let Ok(trace) = spool::read_processes(std::slice::from_ref(lead), &supervision) else {
             return Vec::new();
@@ -90,7 +92,7 @@ impl StepTracker {
             current.is_going = false;
         }
         let Some(steps) =
-            Some(Rounds::find(&trace, &scope)).filter(runs_kernels).and_then(|it| it.steps)
+            Some(Rounds::find(&trace, &scope)).filter(runs_kernels).and_then(|rounds| rounds.steps)
         else {
             return Vec::new();
         };
@@ -100,9 +102,10 @@ impl StepTracker {
         self.busy_share = units::share(busy.length_within(hull), hull.duration());
         let step_ns = quantile::median(steps.durations(&scope)).unwrap_or(0).max(1);
         let ops_per_step = steady.ops(&trace).count() as f64 / steps.count() as f64;
-        let bounds = Vec::from_iter(steps.bounds.iter().map(|it| lead.epoch() + it.time));
-        let is_same = |it: &RunningLoop| {
-            (it.ops_per_step / ops_per_step).max(ops_per_step / it.ops_per_step) < OTHER_LOOP
+        let bounds = Vec::from_iter(steps.bounds.iter().map(|bound| lead.epoch() + bound.time));
+        let is_same = |current: &RunningLoop| {
+            (current.ops_per_step / ops_per_step).max(ops_per_step / current.ops_per_step)
+                < OTHER_LOOP
         };
         let begun = || RunningLoop {
             count: 0,

@@ -172,8 +172,10 @@ impl Watcher<'_> {
             };
             let left =
                 self.traced().filter(|&pid| processes::writes_to(pid, self.spool.folder())).count();
-            let is_patient =
-                self.interruption.as_ref().is_none_or(|it| it.at.elapsed() < WAIT_FOR_LEFTOVERS);
+            let is_patient = self
+                .interruption
+                .as_ref()
+                .is_none_or(|interruption| interruption.at.elapsed() < WAIT_FOR_LEFTOVERS);
             if left == 0 || !is_patient {
                 // A process can write its last words between the reading above and its end.
                 self.read_news();
@@ -193,7 +195,7 @@ impl Watcher<'_> {
     fn read_news(&mut self) {
         self.headers = headers::read(self.spool.folder()).unwrap_or_default();
         // A process that is no longer traced would look stuck wherever it was last seen.
-        self.headers.retain(|it| it.count(header::IS_DISMISSED) == 0);
+        self.headers.retain(|process| process.count(header::IS_DISMISSED) == 0);
         if let Some(mailbox) = &self.mailbox {
             mailbox.empty_into(&mut self.supervision.untraced);
         }
@@ -210,15 +212,17 @@ impl Watcher<'_> {
 
     fn on_signal(&mut self, signal: &Signal) {
         if signal.asks_to_stop() {
-            if self.interruption.as_ref().is_some_and(|it| it.is_told)
+            if self.interruption.as_ref().is_some_and(|earlier| earlier.is_told)
                 && (self.supervision.stall.is_some() || self.silences.silence().is_some())
             {
                 return self.kill();
             }
             let stall = headers::stall(&self.headers, self.watch.hang_after.min(INTERRUPTED_STALL));
             self.supervision.stall = self.supervision.stall.take().or(stall);
-            let earlier = self.interruption.take().filter(|it| it.at.elapsed() < TEARDOWN);
-            let (stall, silence) = earlier.map_or((None, None), |it| (it.stall, it.silence));
+            let earlier =
+                self.interruption.take().filter(|earlier| earlier.at.elapsed() < TEARDOWN);
+            let (stall, silence) =
+                earlier.map_or((None, None), |earlier| (earlier.stall, earlier.silence));
             let (stall, silence) =
                 (self.supervision.stall.clone().or(stall), silence.or(self.silences.silence()));
             self.interruption =
@@ -268,7 +272,10 @@ impl Watcher<'_> {
         let is_due = kills && stall.until - stall.since >= self.watch.hang_after;
         if !self.is_stall_told
             && self.interruption.is_none()
-            && self.headers.iter().any(|it| it.has_exchanged() || it.rank().is_some())
+            && self
+                .headers
+                .iter()
+                .any(|process| process.has_exchanged() || process.rank().is_some())
         {
             self.supervision.threads = self.silences.dump(&self.headers);
         }
@@ -276,14 +283,18 @@ impl Watcher<'_> {
             return self.kill();
         }
         // A program that dies of the signal is diagnosed in its report.
-        let interruption = self.interruption.as_mut().filter(|it| it.stall.is_some());
-        if interruption.as_ref().is_some_and(|it| it.at.elapsed() < TIME_TO_DIE) {
+        let interruption =
+            self.interruption.as_mut().filter(|interruption| interruption.stall.is_some());
+        if interruption.as_ref().is_some_and(|interruption| interruption.at.elapsed() < TIME_TO_DIE)
+        {
             return;
         }
         if !std::mem::replace(&mut self.is_stall_told, true) {
             (self.tell)(Event::Stalled { headers: &self.headers, supervision: &self.supervision });
         }
-        if interruption.is_some_and(|it| !std::mem::replace(&mut it.is_told, true)) {
+        if interruption
+            .is_some_and(|interruption| !std::mem::replace(&mut interruption.is_told, true))
+        {
             (self.tell)(Event::IgnoresInterruption);
         }
     }
@@ -315,7 +326,8 @@ impl Watcher<'_> {
             ignores_interruption = !std::mem::replace(&mut interruption.is_told, true);
         }
         let is_due = self.silences.is_overdue() || ignores_interruption;
-        self.supervision.silence = silence.filter(|it| it.is_hang && (was_told || is_due));
+        self.supervision.silence =
+            silence.filter(|silence| silence.is_hang && (was_told || is_due));
         if self.watch.kill_on_host_hang && self.silences.is_overdue() {
             return self.kill();
         }
@@ -363,8 +375,10 @@ impl Watcher<'_> {
         let mut supervision = Supervision { is_over, ..std::mem::take(&mut self.supervision) };
         supervision.process_count = self.headers.len();
         supervision.find_untraced(self.spool.folder());
-        let interruption = self.interruption.take().filter(|it| it.at.elapsed() < TEARDOWN);
-        let (stall, silence) = interruption.map_or((None, None), |it| (it.stall, it.silence));
+        let interruption =
+            self.interruption.take().filter(|interruption| interruption.at.elapsed() < TEARDOWN);
+        let (stall, silence) = interruption
+            .map_or((None, None), |interruption| (interruption.stall, interruption.silence));
         if !status.success() {
             supervision.stall = supervision.stall.or(stall);
         }

@@ -65,7 +65,10 @@ impl ModuleSymbols {
             let is_cudas = frames::is_entry_point(&name)
                 || name.contains(frames::LAUNCH_STUB)
                 || self.symbols.has_stub_for(&name);
-            let path = self.code.as_deref().filter(|_| is_cudas)?;
+            if !is_cudas {
+                return None;
+            }
+            let path = self.code.as_deref()?;
             let function = |address| self.symbols.at(address).map(|(_, range)| range);
             let is_users = |address| {
                 self.symbols.at(address).is_some_and(|(name, _)| {
@@ -75,7 +78,10 @@ impl ModuleSymbols {
             };
             let jumps = tail_call::jumps(path, caller, entry.start, function)?;
             let mut jumps = jumps.into_iter().filter(|&after| is_users(after - 1));
-            jumps.next().filter(|_| jumps.next().is_none())
+            match (jumps.next(), jumps.next()) {
+                (only, None) => only,
+                _ => None,
+            }
         })
     }
 

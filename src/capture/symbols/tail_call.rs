@@ -20,8 +20,10 @@ pub fn jumps(
     function_at: impl Fn(u64) -> Option<Range<u64>>,
 ) -> Option<Vec<u64>> {
     debug_file::inspect(path, |elf| {
-        let text =
-            elf.section_by_name(".text").filter(|_| elf.architecture() == Architecture::X86_64)?;
+        if elf.architecture() != Architecture::X86_64 {
+            return None;
+        }
+        let text = elf.section_by_name(".text")?;
         let call = text.data_range(caller.checked_sub(LENGTH)?, LENGTH).ok()??;
         let searched = match target(call, CALL, caller) {
             Some(called) if called == entry => return None,

@@ -9,7 +9,7 @@ use cupti_sys::*;
 
 use crate::cupti::Cupti;
 use crate::format::{self, chunk, header};
-use crate::spool::Writer;
+use crate::spool::ChunkWriter;
 use crate::sys::{self, FastMap, lock};
 use crate::tracer::Tracer;
 
@@ -24,7 +24,7 @@ const KINDS: [CUpti_ActivityKind; 7] = [
 ];
 
 pub struct Decoder {
-    writer: Mutex<Writer>,
+    writer: Mutex<ChunkWriter>,
     /// The spool's epoch on CUPTI's clock.
     epoch: u64,
     overhead_has_correlation: bool,
@@ -36,7 +36,7 @@ pub struct Decoder {
 struct Pass<'a> {
     decoder: &'a Decoder,
     tracer: &'a Tracer,
-    writer: &'a mut Writer,
+    writer: &'a mut ChunkWriter,
     names: FastMap<usize, u32>,
     last_end: u64,
 }
@@ -49,7 +49,7 @@ impl Decoder {
         let ours = tracer.spool.get(header::EPOCH);
         let theirs = cupti.timestamp().map(|now| now.saturating_sub(tracer.spool.now()));
         Self {
-            writer: Mutex::new(Writer::new(chunk::LOG)),
+            writer: Mutex::new(ChunkWriter::new(chunk::LOG)),
             epoch: theirs.filter(|theirs| theirs.abs_diff(ours) > SAME_CLOCK_NS).unwrap_or(ours),
             overhead_has_correlation: cupti.version() >= CUPTI_12_3,
             knows_green_contexts: cupti.version() >= CUPTI_12_4,

@@ -15,7 +15,7 @@ const HEARTBEAT_PERIOD: Duration = Duration::from_millis(50);
 const NO_THREADS: &str = "The tracer could not start its threads; raise the limit on processes.";
 
 pub struct Flusher {
-    requests: Mutex<Requests>,
+    requests: Mutex<FlushRequests>,
     changed: Condvar,
     /// When `--delay` and `--duration` allow recording.
     period: std::ops::Range<u64>,
@@ -24,7 +24,7 @@ pub struct Flusher {
 }
 
 #[derive(Clone, Copy, Default)]
-struct Requests {
+struct FlushRequests {
     made: u64,
     served: u64,
     is_exiting: bool,
@@ -75,7 +75,7 @@ impl Flusher {
         }
     }
 
-    fn request(&self, change: impl FnOnce(&mut Requests)) -> u64 {
+    fn request(&self, change: impl FnOnce(&mut FlushRequests)) -> u64 {
         let mut requests = lock(&self.requests);
         change(&mut requests);
         requests.made += 1;
@@ -87,7 +87,11 @@ impl Flusher {
         self.wait_while(patience, |requests| requests.served < ticket).served >= ticket
     }
 
-    fn wait_while(&self, patience: Duration, waits: impl Fn(&mut Requests) -> bool) -> Requests {
+    fn wait_while(
+        &self,
+        patience: Duration,
+        waits: impl Fn(&mut FlushRequests) -> bool,
+    ) -> FlushRequests {
         let woken = self.changed.wait_timeout_while(lock(&self.requests), patience, waits);
         *woken.unwrap_or_else(PoisonError::into_inner).0
     }
@@ -167,12 +171,12 @@ pub fn start(tracer: &'static Tracer, session: &'static Session) {
 pub fn order_recording(tracer: &Tracer, is_on: bool) {
     const PATIENCE: Duration = Duration::from_secs(2);
     /// The sampler notices a change this soon, and has then written all that it saw.
-    const ROLL_CALL: Duration = Duration::from_millis(70);
+    const SAMPLER_DELAY: Duration = Duration::from_millis(70);
     tracer.spool.set(header::RECORD_UNTIL, if is_on { u64::MAX } else { 1 });
     if let Some((_, session)) = session::current() {
         // The flusher looks at its orders between two flushes.
         _ = session.flusher.flush(PATIENCE) && session.flusher.flush(PATIENCE);
-        std::thread::sleep(ROLL_CALL);
+        std::thread::sleep(SAMPLER_DELAY);
     }
 }
 
@@ -180,7 +184,7 @@ pub fn order_recording(tracer: &Tracer, is_on: bool) {
 pub fn keep_alive(tracer: &'static Tracer) {
     tracer.heartbeat.call_once(|| {
         tracer.spool.set(header::HEARTBEAT, tracer.spool.now());
-        if !sys::spawn("cuwhy-heartbeat", || beat(tracer)) {
+        if !sys::spawn("cuwhy-heartbeat", || heartbeat(tracer)) {
             tracer.note(NO_THREADS);
         }
         sys::atexit(on_exit);
@@ -190,17 +194,20 @@ pub fn keep_alive(tracer: &'static Tracer) {
 /// CUDA's start registers it once more, to run before CUPTI's own handlers.
 extern "C" fn on_exit() {
     crate::guarded(|| {
-        let Some(tracer) = tracer::current().filter(|it| it.spool.get(header::EXITED) == 0) else {
+        let Some(tracer) = tracer::current().filter(|tracer| tracer.spool.get(header::EXITED) == 0)
+        else {
             return;
         };
-        session::current().inspect(|(_, session)| session.flusher.finish(tracer));
+        if let Some((_, session)) = session::current() {
+            session.flusher.finish(tracer);
+        }
         let now = tracer.spool.now();
         tracer.spool.set(header::HEARTBEAT, now);
         tracer.spool.set(header::EXITED, now);
     });
 }
 
-fn beat(tracer: &Tracer) {
+fn heartbeat(tracer: &Tracer) {
     const OVERSLEPT_NS: u64 = 1_000_000_000;
     let spool = &tracer.spool;
     loop {

@@ -14,10 +14,12 @@ use crate::tracer::Tracer;
 const SIZE: usize = 1 << 20;
 /// Enough for the launches of one flush period at full speed.
 const MOST_SPARE: usize = 12;
+/// The rest of the room is for the buffers that CUPTI hands back.
+const PREPARED: usize = MOST_SPARE / 2;
 const MOST_LENT: usize = 512;
 
 #[derive(Default)]
-pub struct Pool {
+pub struct BufferPool {
     /// Zeroed, with their pages in memory.
     spare: Mutex<Vec<usize>>,
     /// What CUPTI holds, with a serial number each.
@@ -31,10 +33,10 @@ fn allocate() -> Option<usize> {
     sys::map(SIZE, sys::MAP_PRIVATE_ANONYMOUS, -1, 0).map(|buffer| buffer.as_ptr() as usize)
 }
 
-impl Pool {
+impl BufferPool {
     /// Takes page faults off the program's threads. For a background thread.
     pub fn prepare(&self) {
-        while lock(&self.spare).len() < MOST_SPARE / 2 {
+        while lock(&self.spare).len() < PREPARED {
             let Some(buffer) = allocate() else { return };
             self.recycle(buffer, SIZE);
         }

@@ -43,7 +43,7 @@ pub unsafe fn note_created(data: &CUpti_CallbackData) {
 /// a lock of the driver's that this thread has.
 pub fn note_ending(context: usize) {
     const PATIENCE: Duration = Duration::from_secs(2);
-    lock(&CREATED).retain(|&it| it != context);
+    lock(&CREATED).retain(|&other| other != context);
     let start = Instant::now();
     while context != 0 && AWAITED.load(SeqCst) == context && start.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(1));

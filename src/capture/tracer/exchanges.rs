@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Mutex;
 
 use crate::format::{self, header};
-use crate::spool::Place;
+use crate::spool::OpenRecord;
 use crate::sys::{FastMap, lock};
 use crate::thread::Thread;
 use crate::tracer::TABLE_LIMIT;
@@ -29,7 +29,7 @@ impl Counts {
 }
 
 /// Fills in the time, the stack and the number.
-pub fn begin(thread: &mut Thread, call: format::Exchange, lane: Lane) -> Option<Place> {
+pub fn begin(thread: &mut Thread, call: format::Exchange, lane: Lane) -> Option<OpenRecord> {
     let Thread { log, stacks, .. } = thread;
     log.tracer.spool.set(header::HAS_EXCHANGED, 1);
     crate::background::keep_alive(log.tracer);

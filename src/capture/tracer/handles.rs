@@ -17,7 +17,7 @@ const LEGACY: usize = 1;
 const PER_THREAD: usize = 2;
 
 #[derive(Default)]
-pub struct Shared {
+pub struct Handles {
     /// The program's own streams, as `context << 32 | stream`.
     streams: Mutex<FastMap<usize, u64>>,
     /// Those that have been current in a call, and green ones under both their handles.
@@ -185,7 +185,7 @@ fn creation_flag(flags: Option<u32>) -> CUpti_ActivityStreamFlag {
     }
 }
 
-impl Shared {
+impl Handles {
     /// Grows whenever a handle may have come to mean something else.
     #[inline]
     pub fn generation(&self) -> u32 {

@@ -37,15 +37,17 @@ pub fn current() -> Option<&'static Host> {
 pub fn is_dormant() -> bool {
     match current() {
         Some(host) => host.pid != std::process::id(),
-        None => modules::own_path()
-            .is_some_and(|path| path.parent().is_some_and(|it| it.ends_with(variables::HOSTED))),
+        None => modules::own_path().is_some_and(|path| {
+            path.parent().is_some_and(|folder| folder.ends_with(variables::HOSTED))
+        }),
     }
 }
 
 impl Host {
     pub fn variable(&self, name: &str) -> Option<OsString> {
         let mut all = self.variables.split(|&byte| byte == 0);
-        let value = all.find_map(|it| it.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+        let value =
+            all.find_map(|variable| variable.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
         Some(OsStr::from_bytes(value).into())
     }
 }

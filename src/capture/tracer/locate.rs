@@ -41,8 +41,10 @@ pub fn mapped_files() -> Vec<PathBuf> {
 
 /// Such as `580.95.05`. The drivers of WSL and Jetson do not say it in their name.
 pub fn driver_release(mapped: &[PathBuf]) -> Option<&str> {
+    /// A lower number is the version of the interface, as in `libcuda.so.1.1`.
+    const LEAST_RELEASE: u32 = 100;
     let release = mapped.iter().find_map(|path| version_of(path, "libcuda"))?;
-    (major(release)? >= 100).then_some(release)
+    (major(release)? >= LEAST_RELEASE).then_some(release)
 }
 
 fn version_of<'a>(path: &'a Path, library: &str) -> Option<&'a str> {
@@ -57,10 +59,12 @@ fn major(version: &str) -> Option<u32> {
 
 /// The runtime's own generation first, then the newest that the driver supports.
 fn usable_sonames(mapped: &[PathBuf]) -> Vec<&'static str> {
+    const FIRST_DRIVER_OF_12: u32 = 525;
+    const FIRST_DRIVER_OF_13: u32 = 580;
     let runtime = mapped.iter().find_map(|path| major(version_of(path, "libcudart")?));
     let newest = match driver_release(mapped).and_then(major) {
-        Some(..525) => 11,
-        Some(..580) => 12,
+        Some(..FIRST_DRIVER_OF_12) => 11,
+        Some(..FIRST_DRIVER_OF_13) => 12,
         _ => u32::MAX,
     };
     let mut sonames = SONAMES.to_vec();

@@ -115,7 +115,7 @@ impl Module {
         let path = path.canonicalize().unwrap_or(path);
         let (size, modified) = path
             .metadata()
-            .map_or((0, 0), |it| (it.size(), it.mtime() * 1_000_000_000 + it.mtime_nsec()));
+            .map_or((0, 0), |file| (file.size(), file.mtime() * 1_000_000_000 + file.mtime_nsec()));
         (path, size, modified as u64)
     }
 }

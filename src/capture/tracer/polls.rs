@@ -1,13 +1,13 @@
 //! Merges a thread's repeated queries into one record each, so that polling fills no disk.
 
 use crate::format::slot;
-use crate::spool::Place;
+use crate::spool::OpenRecord;
 use crate::sys::FastMap;
-use crate::thread::Log;
+use crate::thread::ThreadLog;
 
 /// A few queries in a row are not yet polling, and are logged one by one.
 const SEPARATE: u32 = 8;
-const MOST_RUNS: usize = 4096;
+const MOST_MERGED: usize = 4096;
 
 /// The function's name and the handle that it asks about.
 pub type Question = (u32, u64);
@@ -18,11 +18,11 @@ pub struct Polls {
     count: u32,
     /// The first question that is still answered "no".
     unanswered: Option<Question>,
-    runs: FastMap<Question, Run>,
+    merged: FastMap<Question, MergedQueries>,
 }
 
-struct Run {
-    place: Place,
+struct MergedQueries {
+    record: OpenRecord,
     status: u32,
     repeats: u32,
     last_start: u64,
@@ -31,56 +31,56 @@ struct Run {
 
 impl Polls {
     #[inline]
-    pub fn end(&mut self, log: &Log) {
+    pub fn end(&mut self, log: &ThreadLog) {
         if self.count > 0 {
             (self.count, self.unanswered) = (0, None);
-            self.runs.clear();
+            self.merged.clear();
             log.mark(slot::FIRST_POLL, 0);
         }
     }
 
     /// Opens the record of the same question again, if there is one.
     pub fn reopen(&self, question: Question, start: u64) -> bool {
-        let run = self.runs.get(&question).inspect(|run| {
-            run.place.set_result(start);
-            run.place.set_end(0);
-        });
-        run.is_some()
+        let Some(queries) = self.merged.get(&question) else { return false };
+        queries.record.set_result(start);
+        queries.record.set_end(0);
+        true
     }
 
     /// Returns false if the answer has changed, and so needs a record of its own.
     pub fn repeat(&mut self, question: Question, start: u64, end: u64, status: u32) -> bool {
-        let Some(run) = self.runs.get_mut(&question) else { return false };
-        let is_same = run.status == status;
+        let Some(queries) = self.merged.get_mut(&question) else { return false };
+        let is_same = queries.status == status;
         if is_same {
-            (run.last_start, run.last_end) = (start, end);
-            run.repeats = run.repeats.saturating_add(1);
+            (queries.last_start, queries.last_end) = (start, end);
+            queries.repeats = queries.repeats.saturating_add(1);
         }
-        run.place.set_repeats(run.repeats);
-        run.place.set_result(run.last_start);
-        run.place.set_end(run.last_end);
+        queries.record.set_repeats(queries.repeats);
+        queries.record.set_result(queries.last_start);
+        queries.record.set_end(queries.last_end);
         is_same
     }
 
-    pub fn begin_run(
+    pub fn begin_merging(
         &mut self,
         question: Question,
-        place: Place,
+        record: OpenRecord,
         start: u64,
         end: u64,
         status: u32,
     ) {
-        if self.runs.len() >= MOST_RUNS {
-            self.runs.clear();
+        if self.merged.len() >= MOST_MERGED {
+            self.merged.clear();
         }
         if self.count >= SEPARATE {
-            let run = Run { place, status, repeats: 0, last_start: start, last_end: end };
-            self.runs.insert(question, run);
+            let queries =
+                MergedQueries { record, status, repeats: 0, last_start: start, last_end: end };
+            self.merged.insert(question, queries);
         }
     }
 
     /// Shows the watcher whether the thread is still waiting for an answer.
-    pub fn answered(&mut self, log: &Log, question: Question, end: u64, status: u32) {
+    pub fn answered(&mut self, log: &ThreadLog, question: Question, end: u64, status: u32) {
         self.count = self.count.saturating_add(1);
         if status != 0 {
             if self.unanswered.is_none() {

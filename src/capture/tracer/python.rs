@@ -194,7 +194,7 @@ impl Interpreter {
 /// 12 for `3.12.3 (main, …)`. Alphas and betas change their layouts, so they have none.
 fn released_minor(version: &str) -> Option<u32> {
     let (minor, rest) = version.split(' ').next()?.strip_prefix("3.")?.split_once('.')?;
-    minor.parse().ok().filter(|_| !rest.contains(['a', 'b']))
+    if rest.contains(['a', 'b']) { None } else { minor.parse().ok() }
 }
 
 #[inline]

@@ -20,19 +20,19 @@ pub struct Session {
     pub cupti: Cupti,
     pub functions: Functions,
     pub locations: calls::runtime::Locations,
-    pub handles: handles::Shared,
-    pub buffers: buffers::Pool,
+    pub handles: handles::Handles,
+    pub buffers: buffers::BufferPool,
     pub activity: activity::Decoder,
     pub flusher: Flusher,
     pub driver_release: String,
     /// CUPTI wants one thread at a time to use it. `None` once the tracer is dismissed.
     subscriber: Mutex<Option<Subscriber>>,
-    window: Mutex<Window>,
+    window: Mutex<RecordingGates>,
 }
 
 /// Recording is on while both the clock and the program allow it.
 #[derive(Clone, Copy)]
-pub struct Window {
+pub struct RecordingGates {
     pub clock_allows: bool,
     pub program_allows: bool,
 }
@@ -63,7 +63,7 @@ pub fn start() {
         });
         session.ok()
     });
-    if let Some(session) = session.as_ref().filter(|_| is_first) {
+    if is_first && let Some(session) = session {
         session.begin(tracer);
     }
 }
@@ -74,7 +74,9 @@ pub fn join() -> Result<(), String> {
     let tracer = tracer::obtain().ok_or("the tracer cannot write in its temporary folder")?;
     if tracer.session.get().is_none() && tracer.session.set(Some(Session::open(tracer)?)).is_ok() {
         tracer.record_environment();
-        current().inspect(|(tracer, session)| session.begin(tracer));
+        if let Some((tracer, session)) = current() {
+            session.begin(tracer);
+        }
     }
     REFUSAL.get().cloned().map_or(Ok(()), Err)
 }
@@ -134,7 +136,7 @@ impl Session {
             activity: activity::Decoder::new(tracer, &cupti),
             flusher: Flusher::new(tracer),
             driver_release: String::new(),
-            window: Mutex::new(Window { clock_allows: false, program_allows: false }),
+            window: Mutex::new(RecordingGates { clock_allows: false, program_allows: false }),
             subscriber: Mutex::new(Some(subscriber)),
             cupti,
         })
@@ -177,7 +179,7 @@ impl Session {
         }
     }
 
-    pub fn window(&self) -> Window {
+    pub fn window(&self) -> RecordingGates {
         *lock(&self.window)
     }
 
@@ -186,7 +188,7 @@ impl Session {
         &self,
         tracer: &Tracer,
         is_by_program: bool,
-        change: impl FnOnce(&mut Window),
+        change: impl FnOnce(&mut RecordingGates),
     ) {
         let mut window = lock(&self.window);
         change(&mut window);

@@ -42,7 +42,7 @@ impl Settings {
             has_ring: number(variables::RING) == Some(1),
             supervised_since: number(variables::STARTED_NS),
             launches_block: std::env::var("CUDA_LAUNCH_BLOCKING")
-                .is_ok_and(|it| it.parse() == Ok(1_u64)),
+                .is_ok_and(|value| value.parse() == Ok(1_u64)),
         }
     }
 }

@@ -15,6 +15,8 @@ use crate::format::{self, BLOCK, Outcome, RECORD_ALIGNMENT, RECORD_HEADER, chunk
 use crate::sys::{self, lock};
 
 const LARGEST_CHUNK: usize = 1 << 20;
+/// A writer that has filled its first chunk asks for this much, and is given spares from then on.
+const BUSY_WRITERS_CHUNK: usize = 256 << 10;
 const RING_CHUNK: usize = 256 << 10;
 /// A ring has two chunks, and more only while unfinished calls or ranges hold on to them.
 const MOST_RING_CHUNKS: usize = 16;
@@ -23,11 +25,11 @@ const PREFETCH_DISTANCE: usize = 256;
 
 pub struct Spool {
     path: PathBuf,
-    header: Mapping,
+    header: MappedChunk,
     length: AtomicU64,
     ring: Option<PathBuf>,
     /// Chunks whose pages are already in memory, for threads that write fast.
-    spares: Mutex<Vec<Mapping>>,
+    spares: Mutex<Vec<MappedChunk>>,
     wants_spares: AtomicBool,
     is_full: AtomicBool,
     clock: std::ffi::c_int,
@@ -42,7 +44,7 @@ impl Spool {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         let path = directory.join(format!("{wall}-{pid}.{}", format::EXTENSION));
         create_private(&path, directory)?;
-        let header = Mapping::reserve(&path, 0, BLOCK).inspect_err(|_| {
+        let header = MappedChunk::reserve(&path, 0, BLOCK).inspect_err(|_| {
             _ = std::fs::remove_file(&path);
         })?;
         let (length, (spares, wants_spares, is_full)) = ((BLOCK as u64).into(), Default::default());
@@ -110,8 +112,8 @@ impl Spool {
         self.add(header::UNWRITTEN, 1);
     }
 
-    fn chunk(&self, length: usize, kind: u32) -> Option<Mapping> {
-        if kind == chunk::LOG && length >= LARGEST_CHUNK / 4 {
+    fn chunk(&self, length: usize, kind: u32) -> Option<MappedChunk> {
+        if kind == chunk::LOG && length >= BUSY_WRITERS_CHUNK {
             self.wants_spares.store(true, Relaxed);
             if let Some(spare) = lock(&self.spares).pop() {
                 return Some(spare);
@@ -120,22 +122,23 @@ impl Spool {
         self.grow(length, kind)
     }
 
-    fn grow(&self, length: usize, kind: u32) -> Option<Mapping> {
+    fn grow(&self, length: usize, kind: u32) -> Option<MappedChunk> {
         if self.is_full.load(Relaxed) {
             return None;
         }
         let number = self.words()[header::WRITTEN].fetch_add(length as u64, Relaxed) / BLOCK as u64;
-        let mapping = match self.ring.as_ref().filter(|_| kind == chunk::LOG) {
-            Some(ring) => {
+        let mapping = match &self.ring {
+            Some(ring) if kind == chunk::LOG => {
                 let path = ring.join(number.to_string());
-                File::create_new(&path).and_then(|_| Mapping::reserve(&path, 0, length))
+                File::create_new(&path).and_then(|_| MappedChunk::reserve(&path, 0, length))
             }
-            None => {
+            _ => {
                 let offset = self.length.fetch_add(length as u64, Relaxed);
-                let promise = |_: &_| {
-                    _ = self.words()[header::LENGTH].fetch_max(offset + length as u64, Relaxed)
-                };
-                Mapping::reserve(&self.path, offset, length).inspect(promise)
+                let mapping = MappedChunk::reserve(&self.path, offset, length);
+                if mapping.is_ok() {
+                    self.words()[header::LENGTH].fetch_max(offset + length as u64, Relaxed);
+                }
+                mapping
             }
         };
         let mut mapping = mapping.inspect_err(|_| self.is_full.store(true, Relaxed)).ok()?;
@@ -160,7 +163,7 @@ fn create_private(path: &Path, folder: &Path) -> io::Result<()> {
     Ok(())
 }
 
-struct Mapping {
+struct MappedChunk {
     base: NonNull<u8>,
     length: usize,
     /// Where records must end.
@@ -170,11 +173,11 @@ struct Mapping {
 }
 
 // SAFETY: one writer at a time appends, and finished records change only through atomics.
-unsafe impl Send for Mapping {}
+unsafe impl Send for MappedChunk {}
 // SAFETY: as above.
-unsafe impl Sync for Mapping {}
+unsafe impl Sync for MappedChunk {}
 
-impl Mapping {
+impl MappedChunk {
     /// Opens the file afresh, since a program may close descriptors that it did not open.
     /// Reserves the space first, or a full disk would kill the program with SIGBUS.
     fn reserve(path: &Path, offset: u64, length: usize) -> io::Result<Self> {
@@ -235,7 +238,7 @@ impl Mapping {
     }
 }
 
-impl Drop for Mapping {
+impl Drop for MappedChunk {
     fn drop(&mut self) {
         if let Some((clock, epoch)) = self.clock {
             self.store64(self.room, sys::clock(clock).saturating_sub(epoch).max(1));
@@ -246,12 +249,12 @@ impl Drop for Mapping {
 }
 
 /// A written record that starts with an [`Outcome`]. It keeps its chunk mapped.
-pub struct Place {
-    chunk: Arc<Mapping>,
+pub struct OpenRecord {
+    chunk: Arc<MappedChunk>,
     at: usize,
 }
 
-impl Place {
+impl OpenRecord {
     #[inline]
     pub fn set_end(&self, end: u64) {
         self.chunk.store64(self.at + Outcome::END, end);
@@ -275,28 +278,28 @@ impl Place {
 }
 
 /// Appends records to chunks of one kind.
-pub struct Writer {
+pub struct ChunkWriter {
     kind: u32,
-    current: Option<Arc<Mapping>>,
+    current: Option<Arc<MappedChunk>>,
     used: usize,
     unfinished: Unfinished,
     /// A ring's other chunks, oldest first.
-    retired: Vec<Arc<Mapping>>,
+    retired: Vec<Arc<MappedChunk>>,
     /// The id and the name of the thread that owns what follows.
     owner: Option<(u32, Vec<u8>)>,
 }
 
-/// The record of `Writer::begin`. It gets a `Place` only if it needs one, since counting a chunk's
+/// The record of `ChunkWriter::begin`. It gets an `OpenRecord` only if it needs one, since counting a chunk's
 /// users takes two atomic operations, and each of them waits for the record to reach the cache.
 #[derive(Default)]
 enum Unfinished {
     #[default]
     None,
     InCurrentChunk(usize),
-    Elsewhere(Place),
+    Elsewhere(OpenRecord),
 }
 
-impl Writer {
+impl ChunkWriter {
     pub fn new(kind: u32) -> Self {
         let (current, used, unfinished, retired, owner) = Default::default();
         Self { kind, current, used, unfinished, retired, owner }
@@ -310,9 +313,9 @@ impl Writer {
     }
 
     #[inline(always)]
-    pub fn append(&mut self, spool: &Spool, record: &impl Record) -> Option<Place> {
+    pub fn append(&mut self, spool: &Spool, record: &impl Record) -> Option<OpenRecord> {
         let at = self.write(spool, record)?;
-        Some(Place { chunk: self.current.clone()?, at })
+        Some(OpenRecord { chunk: self.current.clone()?, at })
     }
 
     /// Appends a record that starts with an [`Outcome`], for `finish` or `take_unfinished` to
@@ -327,16 +330,16 @@ impl Writer {
     pub fn finish(&mut self, end: u64) {
         match (std::mem::take(&mut self.unfinished), &self.current) {
             (Unfinished::InCurrentChunk(at), Some(chunk)) => chunk.store64(at + Outcome::END, end),
-            (Unfinished::Elsewhere(place), _) => place.set_end(end),
+            (Unfinished::Elsewhere(record), _) => record.set_end(end),
             _ => {}
         }
     }
 
-    pub fn take_unfinished(&mut self) -> Option<Place> {
+    pub fn take_unfinished(&mut self) -> Option<OpenRecord> {
         match std::mem::take(&mut self.unfinished) {
             Unfinished::None => None,
-            Unfinished::InCurrentChunk(at) => Some(Place { chunk: self.current.clone()?, at }),
-            Unfinished::Elsewhere(place) => Some(place),
+            Unfinished::InCurrentChunk(at) => Some(OpenRecord { chunk: self.current.clone()?, at }),
+            Unfinished::Elsewhere(record) => Some(record),
         }
     }
 
@@ -374,7 +377,7 @@ impl Writer {
         }
     }
 
-    fn next_in_ring(&mut self, spool: &Spool) -> Option<Arc<Mapping>> {
+    fn next_in_ring(&mut self, spool: &Spool) -> Option<Arc<MappedChunk>> {
         if let Some(free) = self.retired.iter().position(|chunk| Arc::strong_count(chunk) == 1) {
             let mut chunk = self.retired.remove(free);
             Arc::get_mut(&mut chunk)?.clear_records();

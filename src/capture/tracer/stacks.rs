@@ -14,7 +14,7 @@ use crate::functions::Function;
 use crate::modules::{self, Module};
 use crate::stack_cache::{CachedStack, StackCache};
 use crate::sys::{FastHasher, FastMap, lock};
-use crate::thread::Log;
+use crate::thread::ThreadLog;
 use crate::tracer::{TABLE_LIMIT, Tracer};
 use crate::unwind::Unwound;
 use crate::{format, python};
@@ -31,15 +31,15 @@ const LARGEST_CHARGE_NS: u64 = 100_000;
 
 /// The stacks that the spool has.
 #[derive(Default)]
-pub struct Table {
+pub struct StackIds {
     ids: Mutex<FastMap<u64, u32>>,
     last_id: AtomicU32,
     modules: Mutex<Vec<Module>>,
 }
 
 #[derive(Default)]
-pub struct Sampler {
-    sites: StackCache<Site>,
+pub struct ThreadStacks {
+    sites: StackCache<CallSite>,
     /// The latest call was at a new site, and the budget was spent.
     is_lost: bool,
     /// Finished stacks, by their site and the position of the Python interpreter.
@@ -52,7 +52,7 @@ pub struct Sampler {
 
 /// What is known of a native stack from which the thread has called CUDA.
 #[derive(Default)]
-struct Site {
+struct CallSite {
     hash: u64,
     /// The finished stack, if no Python frames go with it.
     plain: Option<u32>,
@@ -62,11 +62,11 @@ struct Site {
     runtime: Option<Option<&'static Function>>,
 }
 
-impl Sampler {
+impl ThreadStacks {
     /// Returns the stack's id, or zero when the budget is spent. At a known site, one that
     /// `is_needed` is taken whatever the budget.
     #[inline(never)]
-    pub fn take(&mut self, log: &mut Log, is_needed: bool) -> u32 {
+    pub fn take(&mut self, log: &mut ThreadLog, is_needed: bool) -> u32 {
         let marker = 0_u8;
         let depth = std::hint::black_box(&raw const marker) as usize;
         let is_known = self.sites.find(depth);
@@ -113,7 +113,7 @@ impl Sampler {
     }
 
     #[inline]
-    fn current_site(&mut self) -> Option<&mut CachedStack<Site>> {
+    fn current_site(&mut self) -> Option<&mut CachedStack<CallSite>> {
         if self.is_lost { None } else { self.sites.last() }
     }
 
@@ -151,13 +151,13 @@ impl Sampler {
         if self.sites.is_full() {
             self.with_python = FastMap::default();
         }
-        self.sites.add(depth, frames, Site { hash: hasher.finish(), ..Site::default() });
+        self.sites.add(depth, frames, CallSite { hash: hasher.finish(), ..CallSite::default() });
         self.is_lost = false;
     }
 }
 
-impl Table {
-    fn intern(&self, tracer: &Tracer, site: &mut CachedStack<Site>) -> u32 {
+impl StackIds {
+    fn intern(&self, tracer: &Tracer, site: &mut CachedStack<CallSite>) -> u32 {
         let (mut hasher, mut has_python) = (FastHasher::default(), false);
         site.data.hash.hash(&mut hasher);
         python::frames(python::MOST_FRAMES, &mut |frame| {
@@ -170,7 +170,7 @@ impl Table {
         id
     }
 
-    fn define(&self, tracer: &Tracer, site: &mut CachedStack<Site>, hash: u64) -> u32 {
+    fn define(&self, tracer: &Tracer, site: &mut CachedStack<CallSite>, hash: u64) -> u32 {
         let mut python = Vec::new();
         python::frames(python::MOST_FRAMES, &mut |frame| {
             let [file, function] = [frame.file, frame.function].map(|t| tracer.text(t.as_bytes()));
@@ -189,7 +189,7 @@ impl Table {
         id
     }
 
-    fn define_modules(&self, tracer: &Tracer, site: &CachedStack<Site>) {
+    fn define_modules(&self, tracer: &Tracer, site: &CachedStack<CallSite>) {
         let holding = modules::holding(&site.frames.returns);
         let mut defined = lock(&self.modules);
         for module in holding {

@@ -1,7 +1,7 @@
 //! The few parts of the C library that std lacks, and small helpers over them.
 
 use std::collections::HashMap;
-use std::ffi::{CStr, c_char, c_int, c_long, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_long, c_uint, c_ulong, c_void};
 use std::hash::{BuildHasherDefault, Hasher};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{NonNull, null_mut};
@@ -45,6 +45,14 @@ unsafe extern "C" {
     safe fn getrlimit(resource: c_int, limits: &mut [u64; 2]) -> c_int;
     safe fn pthread_sigmask(how: c_int, new: &[u64; 16], old: &mut [u64; 16]) -> c_int;
     safe fn __errno_location() -> *mut c_int;
+    fn process_vm_readv(
+        process: c_int,
+        to: &[usize; 2],
+        to_count: c_ulong,
+        from: &[usize; 2],
+        from_count: c_ulong,
+        flags: c_ulong,
+    ) -> isize;
     fn syscall(number: c_long, ...) -> c_long;
     fn prctl(option: c_int, ...) -> c_int;
 }
@@ -69,10 +77,19 @@ pub fn prefetch(address: *const u8) {
 
 /// Readable and writable memory.
 pub fn map(length: usize, flags: c_int, file: c_int, offset: u64) -> Option<NonNull<u8>> {
+    const MAP_FAILED: isize = -1;
     const READ_WRITE: c_int = 3;
     // SAFETY: the kernel picks the address, so nothing that exists is replaced.
     let address = unsafe { mmap(null_mut(), length, READ_WRITE, flags, file, offset as i64) };
-    NonNull::new(address.cast()).filter(|_| address as isize != -1)
+    if address as isize == MAP_FAILED { None } else { NonNull::new(address.cast()) }
+}
+
+/// Reads through the kernel, so that a bad address gives false instead of a fault.
+pub fn read_checked(from: usize, to: &mut [u8]) -> bool {
+    let (target, source) = ([to.as_mut_ptr() as usize, to.len()], [from, to.len()]);
+    // SAFETY: the kernel checks the source, and writes only to `to`.
+    let count = unsafe { process_vm_readv(std::process::id() as c_int, &target, 1, &source, 1, 0) };
+    count == to.len() as isize
 }
 
 /// Growing a file past this would kill the program with SIGXFSZ.

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::clock::{self, Clock};
 use crate::encode::Record;
 use crate::format::{self, chunk, header, slot};
-use crate::spool::{Place, Writer};
+use crate::spool::{ChunkWriter, OpenRecord};
 use crate::sys::{self, lock};
 use crate::tracer::Tracer;
 use crate::{calls, handles, nvtx, python, stacks};
@@ -23,29 +23,29 @@ thread_local! {
 pub struct Thread {
     /// Where the C library keeps this thread's `errno`.
     errno: *mut c_int,
-    pub log: Log,
-    pub calls: calls::State,
+    pub log: ThreadLog,
+    pub calls: calls::ThreadCalls,
     pub handles: handles::Cache,
-    pub stacks: stacks::Sampler,
-    pub ranges: nvtx::Pushed,
+    pub stacks: stacks::ThreadStacks,
+    pub ranges: nvtx::OpenRanges,
 }
 
 /// A thread's part of the spool. A later thread takes it over when this one ends.
-pub struct Log {
+pub struct ThreadLog {
     pub tracer: &'static Tracer,
     clock: Clock,
     slot: &'static [AtomicU64; slot::WORDS],
-    lasting: Writer,
-    ring: Writer,
+    lasting: ChunkWriter,
+    ring: ChunkWriter,
 }
 
-pub struct Pool {
+pub struct LogPool {
     key: c_uint,
     has_ticks: bool,
-    unused: Mutex<Vec<Log>>,
+    unused: Mutex<Vec<ThreadLog>>,
 }
 
-impl Pool {
+impl LogPool {
     pub fn new() -> Self {
         let mut key = c_uint::MAX;
         sys::pthread_key_create(&mut key, on_thread_exit);
@@ -77,7 +77,7 @@ pub fn forget() {
 #[cold]
 fn adopt(tracer: &'static Tracer) -> *const RefCell<Thread> {
     let unused = lock(&tracer.threads.unused).pop();
-    let mut log = unused.unwrap_or_else(|| Log::new(tracer));
+    let mut log = unused.unwrap_or_else(|| ThreadLog::new(tracer));
     log.set_name(&sys::thread_name());
     log.show_to_sampler();
     let (errno, (calls, handles, stacks, ranges)) = (sys::errno(), Default::default());
@@ -104,7 +104,7 @@ extern "C" fn on_thread_exit(thread: *mut c_void) {
     });
 }
 
-impl Log {
+impl ThreadLog {
     fn new(tracer: &'static Tracer) -> Self {
         let words = tracer.spool.words();
         let slots = words[header::FIRST_SLOT..].as_chunks().0;
@@ -114,8 +114,8 @@ impl Log {
             tracer,
             clock: Clock::new(tracer.threads.has_ticks),
             slot: &slots[index],
-            lasting: Writer::new(chunk::LOG),
-            ring: Writer::new(chunk::RING),
+            lasting: ChunkWriter::new(chunk::LOG),
+            ring: ChunkWriter::new(chunk::RING),
         }
     }
 
@@ -151,13 +151,13 @@ impl Log {
     }
 
     #[inline(always)]
-    pub fn append(&mut self, record: &impl Record, lasts: bool) -> Option<Place> {
+    pub fn append(&mut self, record: &impl Record, lasts: bool) -> Option<OpenRecord> {
         let spool = &self.tracer.spool;
         self.writer(lasts).append(spool, record)
     }
 
     #[inline(always)]
-    pub fn writer(&mut self, lasts: bool) -> &mut Writer {
+    pub fn writer(&mut self, lasts: bool) -> &mut ChunkWriter {
         if lasts { &mut self.lasting } else { &mut self.ring }
     }
 

@@ -11,7 +11,7 @@ use crate::encode::Record;
 use crate::format::{self, chunk, header};
 use crate::session::Session;
 use crate::settings::{self, Settings};
-use crate::spool::{Spool, Writer};
+use crate::spool::{ChunkWriter, Spool};
 use crate::sys::{self, lock};
 use crate::{exchanges, nvtx, stacks, thread, variables};
 
@@ -29,9 +29,9 @@ pub struct Tracer {
     pub settings: Settings,
     pub spool: Spool,
     pub session: OnceLock<Option<Session>>,
-    pub threads: thread::Pool,
-    pub stacks: stacks::Table,
-    pub ranges: nvtx::Shared,
+    pub threads: thread::LogPool,
+    pub stacks: stacks::StackIds,
+    pub ranges: nvtx::Ranges,
     pub exchanges: exchanges::Counts,
     pub heartbeat: Once,
     /// While it is off, there are no GPU records and threads keep only their latest calls.
@@ -40,7 +40,7 @@ pub struct Tracer {
     rare_calls_left: AtomicI64,
     /// Likewise for each kind of definition while it is off, which must not fill a disk.
     spare_definitions: [AtomicI64; 32],
-    definitions: Mutex<Writer>,
+    definitions: Mutex<ChunkWriter>,
     texts: Mutex<HashMap<Box<[u8]>, u32>>,
     last_text: AtomicU32,
 }
@@ -113,7 +113,7 @@ impl Tracer {
         let tracer = Self {
             spool: spool.ok()?,
             session: OnceLock::new(),
-            threads: thread::Pool::new(),
+            threads: thread::LogPool::new(),
             stacks: Default::default(),
             ranges: Default::default(),
             exchanges: Default::default(),
@@ -121,7 +121,7 @@ impl Tracer {
             is_recording: AtomicBool::new(!settings.hangs_only),
             rare_calls_left: AtomicI64::new(50_000),
             spare_definitions: [const { AtomicI64::new(20_000) }; 32],
-            definitions: Mutex::new(Writer::new(chunk::DEFINITIONS)),
+            definitions: Mutex::new(ChunkWriter::new(chunk::DEFINITIONS)),
             texts: Mutex::default(),
             last_text: AtomicU32::new(0),
             settings,

@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 
 use super::event::Event;
 use super::json::{DEEPEST, Raw, Scan, Scanner, Stop, starts_as_json};
-use super::window::Window;
+use super::window::TextWindow;
 use crate::formats::input::{self, WHAT_IS_READ};
 use crate::trace::Counter;
 
@@ -25,7 +25,7 @@ pub trait Sink {
 /// Fills a new sink for each document. `cat` makes files of several.
 pub fn documents<S: Sink>(bytes: impl Read + Send, mut new: impl FnMut() -> S) -> Result<Vec<S>> {
     input::read_ahead(input::text(bytes), |text| {
-        let (mut window, mut sinks) = (Window::new(text)?, Vec::new());
+        let (mut window, mut sinks) = (TextWindow::new(text)?, Vec::new());
         loop {
             let mut document = Document { window: &mut window, sink: new(), has_header: false };
             if document.read()? {
@@ -43,7 +43,7 @@ pub fn documents<S: Sink>(bytes: impl Read + Send, mut new: impl FnMut() -> S) -
 }
 
 struct Document<'a, R, S> {
-    window: &'a mut Window<R>,
+    window: &'a mut TextWindow<R>,
     sink: S,
     has_header: bool,
 }
@@ -180,7 +180,7 @@ impl<R: Read, S: Sink> Document<'_, R, S> {
 /// Passes over what `read` scans, widening the window until that fits or the file ends.
 #[inline]
 fn scan<T>(
-    window: &mut Window<impl Read>,
+    window: &mut TextWindow<impl Read>,
     mut read: impl FnMut(&mut Scanner) -> Scan<T>,
 ) -> Result<Scan<T>> {
     loop {

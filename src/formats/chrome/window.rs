@@ -8,13 +8,13 @@ const STEP: usize = 1 << 18;
 /// The largest real events, with the shapes of thousands of tensors, take under 1 MiB.
 const LARGEST_VALUE: usize = 64 << 20;
 
-pub struct Window<R> {
+pub struct TextWindow<R> {
     source: R,
     bytes: Vec<u8>,
     at: usize,
 }
 
-impl<R: Read> Window<R> {
+impl<R: Read> TextWindow<R> {
     pub fn new(source: R) -> Result<Self> {
         let mut window = Self { source, bytes: Vec::new(), at: 0 };
         window.extend()?;

@@ -10,7 +10,7 @@ type Moment = (ThreadId, Ns);
 #[derive(Default)]
 pub struct Flows(FxHashMap<i64, [Option<Moment>; 2]>);
 
-pub struct Tie {
+pub struct BackwardLink {
     pub forward: Moment,
     backward: Range,
 }
@@ -20,7 +20,7 @@ impl Flows {
         self.0.entry(id).or_default()[usize::from(is_end)] = Some(moment);
     }
 
-    pub fn ties(self, trace: &Trace) -> Vec<Tie> {
+    pub fn links(self, trace: &Trace) -> Vec<BackwardLink> {
         let whole = self.0.into_values().filter_map(|[from, to]| Some((to?, from?)));
         let mut whole = Vec::from_iter(whole);
         whole.sort_unstable();
@@ -31,20 +31,27 @@ impl Flows {
             range.kind == RangeKind::Operator
                 && !["aten::", "autograd::engine::"].iter().any(|start| name.starts_with(start))
         };
-        let tie = |&backward: &Range| {
-            Some(Tie { forward: *sources.get(&(backward.thread, backward.start))?, backward })
+        let link = |&backward: &Range| {
+            Some(BackwardLink {
+                forward: *sources.get(&(backward.thread, backward.start))?,
+                backward,
+            })
         };
-        trace.ranges.iter().filter(is_node).filter_map(tie).collect()
+        trace.ranges.iter().filter(is_node).filter_map(link).collect()
     }
 }
 
 /// `calls` are sorted by thread and start. One that has the user's own line keeps it.
-pub fn lend(forward: &[(&Tie, StackId)], calls: &mut [Call], builder: &mut Builder) {
+pub fn copy_forward_stacks(
+    forward: &[(&BackwardLink, StackId)],
+    calls: &mut [Call],
+    builder: &mut Builder,
+) {
     // A node may run a backward pass of its own, whose nodes then come first.
     let mut forward = forward.to_vec();
-    forward.sort_by_key(|(tie, _)| tie.backward.end - tie.backward.start);
+    forward.sort_by_key(|(link, _)| link.backward.end - link.backward.start);
     let mut known = FxHashMap::default();
-    for (&Tie { backward: Range { start, end, thread, name, .. }, .. }, stack) in forward {
+    for (&BackwardLink { backward: Range { start, end, thread, name, .. }, .. }, stack) in forward {
         let index = |time| calls.partition_point(|call| (call.thread, call.start) < (thread, time));
         let inside = index(start)..index(end);
         for call in &mut calls[inside] {

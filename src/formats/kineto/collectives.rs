@@ -15,7 +15,7 @@ pub fn exchange(event: &Event, thread: ThreadId) -> Option<Exchange> {
     (!matches!(pattern, Pattern::Unknown | Pattern::Wait | Pattern::Barrier)).then_some(())?;
     let (datatype, size) = (given.datatype.text(), given.size.id());
     let [given_in, given_out] =
-        [given.elements_in, given.elements_out].map(|it| u64::try_from(it.integer()?).ok());
+        [given.elements_in, given.elements_out].map(|count| u64::try_from(count.integer()?).ok());
     let elements = match pattern {
         Pattern::ReduceScatter | Pattern::Scatter => given_out,
         Pattern::AllToAll => given_in.and_then(|all| all.checked_div(size?.into())),
@@ -23,10 +23,10 @@ pub fn exchange(event: &Event, thread: ThreadId) -> Option<Exchange> {
     };
     // `Seq` counts a group's collectives from 1. For messages it counts those with all peers
     // together, so the two ends disagree.
-    let sequence = given.sequence.integer().filter(|_| !pattern.is_pairwise());
-    let sequence = sequence.and_then(|it| u64::try_from(it).ok()?.checked_sub(1));
+    let sequence = if pattern.is_pairwise() { None } else { given.sequence.integer() };
+    let sequence = sequence.and_then(|number| u64::try_from(number).ok()?.checked_sub(1));
     // `Comms Id` is a hash of `Seq`, the group's name and its ranks, so those three say as much.
-    let name = Some(given.group.text()).filter(|it| !it.is_empty());
+    let name = Some(given.group.text()).filter(|name| !name.is_empty());
     let communicator = name.map(|name| match given.sequence.integer() {
         Some(_) => FxBuildHasher.hash_one((name, given.members.text())),
         None => FxBuildHasher.hash_one(name),
@@ -35,7 +35,7 @@ pub fn exchange(event: &Event, thread: ThreadId) -> Option<Exchange> {
         communicator,
         sequence: communicator.and(sequence),
         size,
-        peer: given.peer.id().filter(|_| pattern.is_pairwise()),
+        peer: if pattern.is_pairwise() { given.peer.id() } else { None },
         bytes: elements.and_then(|elements| elements.checked_mul(width(&datatype)?)),
         datatype: Some(datatype.into_owned()).filter(|name| !name.is_empty()),
         ..Exchange::new(event.time(), thread, pattern.nccl_function())
@@ -45,11 +45,15 @@ pub fn exchange(event: &Event, thread: ThreadId) -> Option<Exchange> {
 /// For once all of a rank's calls are known.
 pub fn finish(exchanges: &mut [Exchange], rank: Option<u32>) {
     let mut counts = FxHashMap::<_, usize>::default();
-    exchanges.iter().for_each(|it| *counts.entry((it.communicator, it.sequence)).or_default() += 1);
-    for it in exchanges {
-        it.member = it.peer.and(rank);
+    exchanges.iter().for_each(|exchange| {
+        *counts.entry((exchange.communicator, exchange.sequence)).or_default() += 1
+    });
+    for exchange in exchanges {
+        exchange.member = exchange.peer.and(rank);
         // Calls that PyTorch coalesces share their number with the next collective.
-        it.sequence = it.sequence.filter(|_| counts[&(it.communicator, it.sequence)] == 1);
+        if counts[&(exchange.communicator, exchange.sequence)] > 1 {
+            exchange.sequence = None;
+        }
     }
 }
 

@@ -52,9 +52,9 @@ pub fn read<R: Read + Send>(
     open: impl Fn() -> Result<R>,
     is_merged: &[bool],
 ) -> Result<Vec<Vec<Capture>>> {
-    let censuses = documents(open()?, Census::default)?;
-    let routers = censuses.into_iter().zip(is_merged).map(|(census, &is_merged)| {
-        if is_merged { census.into_router() } else { Ok(Router::default()) }
+    let indexes = documents(open()?, EventIndex::default)?;
+    let routers = indexes.into_iter().zip(is_merged).map(|(index, &is_merged)| {
+        if is_merged { index.into_router() } else { Ok(Router::default()) }
     });
     let mut routers = routers.collect::<Result<Vec<_>>>()?.into_iter();
     let routers = documents(open()?, || routers.next().unwrap_or_default())?;
@@ -69,13 +69,13 @@ struct Lane {
     rank: Option<u32>,
 }
 
-struct Mark {
+struct IndexedEvent {
     lane: usize,
     category: Option<Category>,
     correlation: u32,
 }
 
-impl Mark {
+impl IndexedEvent {
     fn is_operation(&self) -> bool {
         self.category.is_some_and(Category::is_operation)
     }
@@ -90,14 +90,14 @@ impl Mark {
 }
 
 #[derive(Default)]
-struct Census {
+struct EventIndex {
     lanes: Vec<Lane>,
     by_pid: FxHashMap<Vec<u8>, usize>,
     /// One for each event, in the file's order.
-    marks: Vec<Mark>,
+    events: Vec<IndexedEvent>,
 }
 
-impl Sink for Census {
+impl Sink for EventIndex {
     fn add(&mut self, event: &Event) -> Result<()> {
         let lane = self.by_pid.get(event.pid.0).copied().unwrap_or_else(|| {
             self.lanes.push(Lane { pid: event.pid.text().into(), rank: None });
@@ -105,7 +105,7 @@ impl Sink for Census {
         });
         self.lanes[lane].rank = self.lanes[lane].rank.or(event.rank.id());
         let correlation = event.correlation.id().unwrap_or(0);
-        self.marks.push(Mark { lane, category: Category::of(event), correlation });
+        self.events.push(IndexedEvent { lane, category: Category::of(event), correlation });
         Ok(())
     }
 }
@@ -113,46 +113,47 @@ impl Sink for Census {
 /// For each event, the lane of the process that it belongs to.
 type Owners = Vec<Option<usize>>;
 
-impl Census {
+impl EventIndex {
     fn into_router(self) -> Result<Router> {
-        let hosts = self.lanes_with(Mark::is_call);
+        let hosts = self.lanes_with(IndexedEvent::is_call);
         let mut owners = self.owners(&hosts)?;
         // Operations whose call is missing go with the rest of their lane.
         let mut usual = vec![None; self.lanes.len()];
-        for (mark, &owner) in self.marks.iter().zip(&owners) {
-            usual[mark.lane] = usual[mark.lane].or(owner);
+        for (event, &owner) in self.events.iter().zip(&owners) {
+            usual[event.lane] = usual[event.lane].or(owner);
         }
-        let unclaimed = self.lanes_with(|mark| mark.is_operation() || mark.is_on_host());
-        for (Mark { lane, .. }, owner) in self.marks.iter().zip(&mut owners) {
+        let unclaimed = self.lanes_with(|event| event.is_operation() || event.is_on_host());
+        for (IndexedEvent { lane, .. }, owner) in self.events.iter().zip(&mut owners) {
             let own = Some(*lane).filter(|lane| unclaimed.contains(lane));
             *owner = own.filter(|lane| hosts.contains(lane)).or(*owner).or(usual[*lane]).or(own);
         }
         let processes = Vec::from_iter(BTreeSet::from_iter(owners.iter().flatten().copied()));
         let lanes = Vec::from_iter(processes.iter().map(|&lane| &self.lanes[lane]));
-        let place = |lane| processes.binary_search(&lane).ok();
-        let owners = Vec::from_iter(owners.into_iter().map(|owner| place(owner?))).into_iter();
+        let position = |lane| processes.binary_search(&lane).ok();
+        let owners = Vec::from_iter(owners.into_iter().map(|owner| position(owner?))).into_iter();
         let ranks = name(&lanes).into_iter().map(|(name, rank)| (name, rank, KinetoReader::new()));
         Ok(Router { owners, ranks: ranks.collect() })
     }
 
-    fn lanes_with(&self, is_wanted: impl Fn(&Mark) -> bool) -> BTreeSet<usize> {
-        self.marks.iter().filter(|mark| is_wanted(mark)).map(|mark| mark.lane).collect()
+    fn lanes_with(&self, is_wanted: impl Fn(&IndexedEvent) -> bool) -> BTreeSet<usize> {
+        self.events.iter().filter(|event| is_wanted(event)).map(|event| event.lane).collect()
     }
 
     /// By the surest sign of those that give most processes some GPU work.
     fn owners(&self, hosts: &BTreeSet<usize>) -> Result<Owners> {
-        let gpus = &self.lanes_with(Mark::is_operation) - hosts;
+        let gpus = &self.lanes_with(IndexedEvent::is_operation) - hosts;
         if gpus.is_empty() || hosts.is_empty() {
             return Ok(self.by_label(hosts));
         }
         let served = |owners: &Owners| {
-            let operations = self.marks.iter().zip(owners).filter(|(mark, _)| mark.is_operation());
+            let operations =
+                self.events.iter().zip(owners).filter(|(event, _)| event.is_operation());
             FxHashSet::from_iter(operations.filter_map(|(_, owner)| *owner)).len()
         };
         let signs = [
             Some(self.by_label(hosts)),
             self.by_correlation(),
-            self.by_place(hosts),
+            self.by_position(hosts),
             self.by_order(hosts, &gpus),
         ];
         let best = signs.into_iter().flatten().rev().max_by_key(served).unwrap_or_default();
@@ -174,46 +175,51 @@ impl Census {
         for &host in hosts {
             let pid = &self.lanes[host].pid;
             if let Some(number) = own_number(pid.as_bytes()) {
-                labels.entry(around(pid, number)).and_modify(|it| *it = None).or_insert(Some(host));
+                labels
+                    .entry(around(pid, number))
+                    .and_modify(|owner| *owner = None)
+                    .or_insert(Some(host));
             }
         }
         labels.remove(&("", ""));
         let owners = Vec::from_iter(self.lanes.iter().map(|Lane { pid, .. }| {
             digit_runs(pid.as_bytes()).find_map(|number| *labels.get(&around(pid, number))?)
         }));
-        self.marks.iter().map(|mark| owners[mark.lane]).collect()
+        self.events.iter().map(|event| owners[event.lane]).collect()
     }
 
     /// No two processes have the same correlation.
     fn by_correlation(&self) -> Option<Owners> {
         let mut callers = FxHashMap::default();
-        for call in self.marks.iter().filter(|mark| mark.is_call() && mark.correlation != 0) {
+        for call in self.events.iter().filter(|event| event.is_call() && event.correlation != 0) {
             if *callers.entry(call.correlation).or_insert(call.lane) != call.lane {
                 return None;
             }
         }
-        Some(self.marks.iter().map(|mark| callers.get(&mark.correlation).copied()).collect())
+        Some(self.events.iter().map(|event| callers.get(&event.correlation).copied()).collect())
     }
 
     /// The ranks' events follow each other in the file, unmixed.
-    fn by_place(&self, hosts: &BTreeSet<usize>) -> Option<Owners> {
-        let host =
-            |mark: &Mark| Some(mark.lane).filter(|it| mark.is_on_host() && hosts.contains(it));
-        let mut turns = Vec::from_iter(self.marks.iter().filter_map(host));
+    fn by_position(&self, hosts: &BTreeSet<usize>) -> Option<Owners> {
+        let host = |event: &IndexedEvent| {
+            Some(event.lane).filter(|lane| event.is_on_host() && hosts.contains(lane))
+        };
+        let mut turns = Vec::from_iter(self.events.iter().filter_map(host));
         turns.dedup();
         if turns.len() != hosts.len() {
             return None;
         }
-        let mut records = self.marks.iter().filter(|it| it.is_operation() || it.is_on_host());
+        let mut records =
+            self.events.iter().filter(|event| event.is_operation() || event.is_on_host());
         let is_led_by_gpu = records.next()?.is_operation() && records.next_back()?.is_on_host();
-        let follow = |last: &mut usize, mark: &Mark| {
-            *last = host(mark).unwrap_or(*last);
+        let follow = |last: &mut usize, event: &IndexedEvent| {
+            *last = host(event).unwrap_or(*last);
             Some(Some(*last))
         };
         if !is_led_by_gpu {
-            return Some(self.marks.iter().scan(turns[0], follow).collect());
+            return Some(self.events.iter().scan(turns[0], follow).collect());
         }
-        let mut owners = Vec::from_iter(self.marks.iter().rev().scan(*turns.last()?, follow));
+        let mut owners = Vec::from_iter(self.events.iter().rev().scan(*turns.last()?, follow));
         owners.reverse();
         Some(owners)
     }
@@ -227,7 +233,7 @@ impl Census {
         };
         let owners = FxHashMap::from_iter(sorted(gpus).into_iter().zip(sorted(hosts)));
         (hosts.len() == gpus.len())
-            .then(|| self.marks.iter().map(|mark| owners.get(&mark.lane).copied()).collect())
+            .then(|| self.events.iter().map(|event| owners.get(&event.lane).copied()).collect())
     }
 }
 

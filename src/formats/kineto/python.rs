@@ -15,11 +15,13 @@ pub const COLLECTION: &[u8] = b"Python GC";
 const MOST_FRAMES: usize = 256;
 /// Beyond about as many, times are rounded to a grid, as if a sampler had looked at each line.
 const MOST_SAMPLES: usize = 100_000;
+/// A span's start begins one sample, and its end another.
+const SAMPLES_PER_SPAN: usize = 2;
 /// A quicker built-in is left to its caller. They are nearly half of all spans.
 const SHORTEST_BUILT_IN: Ns = 10 * MICROSECOND;
 
 /// A stretch of a thread's time inside one function, or inside an operator that has a whole stack.
-struct Span {
+struct PythonSpan {
     time: Interval,
     thread: ThreadId,
     label: u32,
@@ -28,11 +30,11 @@ struct Span {
 struct Label {
     /// Innermost first.
     frames: Vec<Frame>,
-    kind: Kind,
+    kind: LabelKind,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Kind {
+enum LabelKind {
     Function,
     WholeStack,
     BuiltIn(ThreadState),
@@ -42,7 +44,7 @@ enum Kind {
 
 #[derive(Default)]
 pub struct Python {
-    spans: Vec<Span>,
+    spans: Vec<PythonSpan>,
     numbers: FxHashMap<Box<[u8]>, u32>,
     labels: Vec<Label>,
 }
@@ -69,18 +71,18 @@ impl Python {
             let text = label.text();
             self.labels.push(match label.0 {
                 COLLECTION => {
-                    Label { frames: vec![], kind: Kind::BuiltIn(ThreadState::Collecting) }
+                    Label { frames: vec![], kind: LabelKind::BuiltIn(ThreadState::Collecting) }
                 }
                 _ if is_built_in => built_in(builder, &text),
                 _ => Label {
                     frames: text.split(';').filter_map(|text| frame(builder, text)).collect(),
-                    kind: if is_whole { Kind::WholeStack } else { Kind::Function },
+                    kind: if is_whole { LabelKind::WholeStack } else { LabelKind::Function },
                 },
             });
             *self.numbers.entry(label.0.into()).or_insert(self.labels.len() as u32 - 1)
         });
         if !self.labels[number as usize].frames.is_empty() || label.0 == COLLECTION {
-            self.spans.push(Span { time, thread, label: number });
+            self.spans.push(PythonSpan { time, thread, label: number });
         }
     }
 
@@ -91,23 +93,24 @@ impl Python {
         self.spans.sort_unstable_by_key(|span| {
             (span.thread, span.time.start, Reverse(span.time.end), span.label)
         });
-        let mut stacks = Stacks { labels: &self.labels, known: FxHashMap::default(), key: vec![] };
+        let mut stacks =
+            SpanStacks { labels: &self.labels, known: FxHashMap::default(), key: vec![] };
         let mut calls = std::mem::take(&mut builder.trace.calls);
         calls.sort_unstable_by_key(|call| (call.thread, call.start));
 
-        let mut ties = flows.ties(&builder.trace);
-        ties.sort_unstable_by_key(|tie| tie.forward);
-        let mut open = Open { rest: &self.spans, spans: Vec::new() };
-        let forward = ties.iter().filter_map(|tie| {
-            Some((tie, stacks.of_call(open.at(tie.forward.0, tie.forward.1), builder)?))
+        let mut links = flows.links(&builder.trace);
+        links.sort_unstable_by_key(|link| link.forward);
+        let mut open = OpenSpans { rest: &self.spans, spans: Vec::new() };
+        let forward = links.iter().filter_map(|link| {
+            Some((link, stacks.of_call(open.at(link.forward.0, link.forward.1), builder)?))
         });
         let forward = Vec::from_iter(forward);
 
-        let mut open = Open { rest: &self.spans, spans: Vec::new() };
+        let mut open = OpenSpans { rest: &self.spans, spans: Vec::new() };
         for call in calls.iter_mut() {
             call.stack = stacks.of_call(open.at(call.thread, call.start), builder);
         }
-        backward::lend(&forward, &mut calls, builder);
+        backward::copy_forward_stacks(&forward, &mut calls, builder);
 
         let mut callers =
             Vec::from_iter(calls.chunk_by(|a, b| a.thread == b.thread).map(|c| c[0].thread));
@@ -127,14 +130,13 @@ impl Python {
 }
 
 /// The step of the grid that keeps the samples of these threads' spans few enough.
-fn grain(threads: &[&[Span]]) -> Ns {
+fn grain(threads: &[&[PythonSpan]]) -> Ns {
     let spans = || threads.iter().copied().flatten();
-    // Each span begins one sample, and its end another.
-    if 2 * spans().count() <= MOST_SAMPLES {
+    if SAMPLES_PER_SPAN * spans().count() <= MOST_SAMPLES {
         return 1;
     }
     // Percentiles, since one wild time must not blur the rest.
-    let length = |spans: &&[Span]| {
+    let length = |spans: &&[PythonSpan]| {
         let margin = spans.len() / 100;
         spans[spans.len() - 1 - margin].time.start - spans[margin].time.start
     };
@@ -154,13 +156,13 @@ fn next_line(time: Ns, grain: Ns) -> Ns {
 }
 
 /// The spans that are open at a time, outermost first. Threads and times must not go back.
-struct Open<'a> {
-    rest: &'a [Span],
-    spans: Vec<&'a Span>,
+struct OpenSpans<'a> {
+    rest: &'a [PythonSpan],
+    spans: Vec<&'a PythonSpan>,
 }
 
-impl<'a> Open<'a> {
-    fn at(&mut self, thread: ThreadId, time: Ns) -> &[&'a Span] {
+impl<'a> OpenSpans<'a> {
+    fn at(&mut self, thread: ThreadId, time: Ns) -> &[&'a PythonSpan] {
         while let [next, rest @ ..] = self.rest
             && (next.thread, next.time.start) <= (thread, time)
         {
@@ -182,58 +184,68 @@ impl<'a> Open<'a> {
     }
 }
 
-struct Stacks<'a> {
+struct SpanStacks<'a> {
     labels: &'a [Label],
     /// By labels, innermost first.
     known: FxHashMap<Vec<u32>, Option<StackId>>,
     key: Vec<u32>,
 }
 
-impl Stacks<'_> {
-    fn kind(&self, span: &Span) -> Kind {
+impl SpanStacks<'_> {
+    fn kind(&self, span: &PythonSpan) -> LabelKind {
         self.labels[span.label as usize].kind
     }
 
     /// `spans` are one thread's.
-    fn sample(&mut self, spans: &[Span], grain: Ns, has_helpers: bool, builder: &mut Builder) {
-        let (thread, mut open) = (spans[0].thread, Open { rest: spans, spans: Vec::new() });
+    fn sample(
+        &mut self,
+        spans: &[PythonSpan],
+        grain: Ns,
+        has_helpers: bool,
+        builder: &mut Builder,
+    ) {
+        let (thread, mut open) = (spans[0].thread, OpenSpans { rest: spans, spans: Vec::new() });
         let on_grid = |time| next_line(time, grain);
         let mut next = open.next_change().map(on_grid);
         while let Some(start) = next {
             open.at(thread, start);
             next = open.next_change().map(on_grid);
             let Some((&innermost, end)) = open.spans.last().zip(next) else { continue };
-            let collecting = Kind::BuiltIn(ThreadState::Collecting);
+            let collecting = LabelKind::BuiltIn(ThreadState::Collecting);
             let mut around = open.spans.iter().rev().take(MOST_FRAMES);
             let state = match self.kind(innermost) {
                 // A collection runs finalizers.
                 _ if around.any(|span| self.kind(span) == collecting) => ThreadState::Collecting,
-                Kind::BuiltIn(state) => state,
-                Kind::Backward if has_helpers => ThreadState::Waiting,
-                Kind::Backward | Kind::Function | Kind::WholeStack => ThreadState::Running,
+                LabelKind::BuiltIn(state) => state,
+                LabelKind::Backward if has_helpers => ThreadState::Waiting,
+                LabelKind::Backward | LabelKind::Function | LabelKind::WholeStack => {
+                    ThreadState::Running
+                }
             };
             let stack = self.of(&open.spans, true, builder);
             builder.sample(Sample { start, end, thread, state, stack, holder: None });
         }
     }
 
-    fn of_call(&mut self, open: &[&Span], builder: &mut Builder) -> Option<StackId> {
+    fn of_call(&mut self, open: &[&PythonSpan], builder: &mut Builder) -> Option<StackId> {
         self.of(open, false, builder)
     }
 
     fn of(
         &mut self,
-        open: &[&Span],
+        open: &[&PythonSpan],
         with_built_in: bool,
         builder: &mut Builder,
     ) -> Option<StackId> {
         self.key.clear();
         for (depth, span) in open.iter().rev().take(MOST_FRAMES).enumerate() {
             let kind = self.kind(span);
-            if matches!(kind, Kind::Function | Kind::WholeStack) || with_built_in && depth == 0 {
+            if matches!(kind, LabelKind::Function | LabelKind::WholeStack)
+                || with_built_in && depth == 0
+            {
                 self.key.push(span.label);
             }
-            if kind == Kind::WholeStack {
+            if kind == LabelKind::WholeStack {
                 break;
             }
         }
@@ -249,8 +261,8 @@ impl Stacks<'_> {
 }
 
 fn frame(builder: &mut Builder, text: &str) -> Option<Frame> {
-    let (place, function) = text.trim().rsplit_once("): ")?;
-    let (file, line) = place.rsplit_once('(')?;
+    let (location, function) = text.trim().rsplit_once("): ")?;
+    let (file, line) = location.rsplit_once('(')?;
     let line = Some(line.parse().ok()?);
     Some(python_frame(builder, function, &file.replace('\\', "/"), line))
 }
@@ -261,10 +273,10 @@ fn built_in(builder: &mut Builder, text: &str) -> Label {
     let name = words.get(2).copied().unwrap_or("");
     let class = words.get(4).and_then(|class| class.rsplit('.').next());
     let kind = match class {
-        _ if name == "run_backward" => Kind::Backward,
-        Some(class) => Kind::BuiltIn(blocking::in_method(class, name)),
-        None if name == "collect" => Kind::BuiltIn(ThreadState::Collecting),
-        None => Kind::BuiltIn(blocking::in_function(name)),
+        _ if name == "run_backward" => LabelKind::Backward,
+        Some(class) => LabelKind::BuiltIn(blocking::in_method(class, name)),
+        None if name == "collect" => LabelKind::BuiltIn(ThreadState::Collecting),
+        None => LabelKind::BuiltIn(blocking::in_function(name)),
     };
     // Extensions hang their plain functions on objects of these classes.
     let is_holder =

@@ -204,7 +204,7 @@ impl KinetoReader {
                 false,
             )),
         };
-        let stream = event.stream.id().filter(|_| event.name.0.starts_with(b"Stream"));
+        let stream = if event.name.0.starts_with(b"Stream") { event.stream.id() } else { None };
         let stream = stream.map(|number| self.builder.stream(context, number, StreamKind::Unknown));
         let correlation = event.correlation.id().unwrap_or(0);
         self.builder.detail(CallDetail {
@@ -250,7 +250,8 @@ impl KinetoReader {
         for (waiter, number, correlation) in std::mem::take(&mut self.awaited) {
             let context =
                 number.and_then(|number| contexts.get(&number).copied()).unwrap_or(waiter);
-            let stream = number.map(|it| self.builder.stream(context, it, StreamKind::Unknown));
+            let stream =
+                number.map(|number| self.builder.stream(context, number, StreamKind::Unknown));
             let event = Some(self.builder.event(self.process, correlation.into(), true));
             self.builder.detail(CallDetail { context, correlation, interval: None, stream, event });
         }
@@ -318,7 +319,8 @@ fn start_at_zero(trace: &mut Trace) -> Ns {
     let overheads =
         trace.overheads.iter_mut().map(|overhead| [&mut overhead.start, &mut overhead.end]);
     let blind = trace.blind.iter_mut().map(|stretch| [&mut stretch.start, &mut stretch.end]);
-    let exchanges = trace.exchanges.iter_mut().map(|it| [&mut it.start, &mut it.end]);
+    let exchanges =
+        trace.exchanges.iter_mut().map(|exchange| [&mut exchange.start, &mut exchange.end]);
     ops.chain(calls)
         .chain(exchanges)
         .chain(ranges)

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::formats::chrome::{Event, Raw};
+use crate::plumbing::ratio::Ratio;
 use crate::trace::*;
 
 const SAMPLES_PER_THREAD: usize = 256;
@@ -121,7 +122,8 @@ impl Threads {
                     *votes.entry(range.thread).or_insert(0) += 1;
                 }
             }
-            let winner = votes.into_iter().find(|&(_, votes)| 2 * votes > samples.len());
+            let winner =
+                votes.into_iter().find(|&(_, votes)| Ratio::HALF.is_exceeded(votes, samples.len()));
             real[alias.index()] = winner.map_or(*alias, |(thread, _)| thread);
         }
         trace.calls.iter_mut().for_each(|call| call.thread = real[call.thread.index()]);

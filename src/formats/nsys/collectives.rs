@@ -59,14 +59,14 @@ pub fn read(export: &NsysExport, builder: &mut Builder) -> Result<()> {
         by_process.entry(builder.trace.threads[event.thread].process).or_default().push(event);
     }
     for (process, mut events) in by_process {
-        events.sort_by_key(|it| (it.time.start, std::cmp::Reverse(it.time.end)));
+        events.sort_by_key(|event| (event.time.start, std::cmp::Reverse(event.time.end)));
         let counted = read_memberships(process, &events, &mut builder.trace);
         read_calls(export, &events, &counted, builder);
     }
     // Groups that nothing joins each have a rank 0.
-    let ranks = Vec::from_iter(builder.trace.processes.iter().filter_map(|it| it.rank));
+    let ranks = Vec::from_iter(builder.trace.processes.iter().filter_map(|process| process.rank));
     if FxHashSet::from_iter(&ranks).len() < ranks.len() {
-        builder.trace.processes.iter_mut().for_each(|it| it.rank = None);
+        builder.trace.processes.iter_mut().for_each(|process| process.rank = None);
     } else if let [rank] = ranks[..] {
         builder.trace.origin.rank = Some(rank);
     }
@@ -88,7 +88,9 @@ fn events(export: &NsysExport, builder: &mut Builder) -> Result<Vec<NcclRange>> 
         let domain = (pid_of(global), domain);
         let time = Interval::new(start, if end == NULL { start } else { end.max(start) });
         if kind == DOMAIN {
-            domains.extend((name == "NCCL").then_some(domain));
+            if name == "NCCL" {
+                domains.insert(domain);
+            }
         } else if (name.starts_with("nccl") || domains.contains(&domain)) && time.is_possible() {
             let payload = row.text(7).and_then(|json| parse(&json)).unwrap_or_default();
             events.push(NcclRange {
@@ -134,26 +136,32 @@ fn read_memberships(process: ProcessId, events: &[NcclRange], trace: &mut Trace)
 
     // An export's environments are not read, and the whole job is the largest group. A process
     // that drives several GPUs is several members of it, and has no one rank.
-    let made = mentions.iter().filter(|it| it.function.starts_with("ncclCommInit"));
-    let ends = mentions.iter().filter(|it| !Mention::makes_one(&it.function));
-    let ranks =
-        Vec::from_iter(made.chain(ends).filter_map(|it| Some((it.id, it.size?, it.member?))));
-    let largest = ranks.iter().rev().max_by_key(|&&(_, size, _)| size).filter(|it| it.1 > 1);
+    let made = mentions.iter().filter(|mention| mention.function.starts_with("ncclCommInit"));
+    let ends = mentions.iter().filter(|mention| !Mention::makes_one(&mention.function));
+    let ranks = Vec::from_iter(
+        made.chain(ends).filter_map(|mention| Some((mention.id, mention.size?, mention.member?))),
+    );
+    let largest = ranks.iter().rev().max_by_key(|&&(_, size, _)| size).filter(|group| group.1 > 1);
     trace.processes[process].rank = largest
-        .filter(|own| ranks.iter().all(|it| (it.0, it.1) != (own.0, own.1) || it.2 == own.2))
+        .filter(|own| {
+            ranks.iter().all(|other| (other.0, other.1) != (own.0, own.1) || other.2 == own.2)
+        })
         .map(|&(.., member)| member);
 
     // In a trace that began late, a communicator from before could pass for one made without an id.
-    let saw_start = mentions.first().is_some_and(|it| it.function.starts_with("ncclCommInit"));
+    let saw_start =
+        mentions.first().is_some_and(|mention| mention.function.starts_with("ncclCommInit"));
     let is_named = |id| {
-        let names =
-            |it: &Mention| Mention::makes_one(&it.function) && it.function != "ncclCommShrink";
-        mentions.iter().any(|it| it.id == Some(id) && names(it))
+        let names = |mention: &Mention| {
+            Mention::makes_one(&mention.function) && mention.function != "ncclCommShrink"
+        };
+        mentions.iter().any(|mention| mention.id == Some(id) && names(mention))
     };
-    let counted =
-        found.iter().filter(|(it, was_made)| *was_made && (saw_start || is_named(it.communicator)));
-    trace.memberships.extend(found.iter().map(|&(it, _)| it));
-    counted.map(|(it, _)| it.communicator).collect()
+    let counted = found.iter().filter(|(membership, was_made)| {
+        *was_made && (saw_start || is_named(membership.communicator))
+    });
+    trace.memberships.extend(found.iter().map(|&(membership, _)| membership));
+    counted.map(|(membership, _)| membership.communicator).collect()
 }
 
 fn read_calls(
@@ -162,9 +170,10 @@ fn read_calls(
     counted: &FxHashSet<u64>,
     builder: &mut Builder,
 ) {
-    let work = events.iter().map(|it| &it.payload).filter(|it| it.group.is_none());
-    let peers =
-        FxHashMap::from_iter(work.filter_map(|it| Some(((it.communicator?, it.call?), it.peer?))));
+    let work = events.iter().map(|event| &event.payload).filter(|payload| payload.group.is_none());
+    let peers = FxHashMap::from_iter(
+        work.filter_map(|payload| Some(((payload.communicator?, payload.call?), payload.peer?))),
+    );
     // For each thread, the ends of the plugin's latest group and of that group's launch.
     let mut groups = FxHashMap::<ThreadId, (Ns, Ns)>::default();
     let mut counts = FxHashMap::<_, u64>::default();
@@ -188,15 +197,14 @@ fn read_calls(
         }
         let (communicator, has_root) = (payload.communicator, !pattern.joins_all());
         let peer = payload.peer.or_else(|| peers.get(&communicator.zip(payload.call)?).copied());
-        let peer = peer.filter(|_| has_root);
+        let peer = if has_root { peer } else { None };
         let lane = pattern.is_pairwise().then_some((pattern, peer));
-        let is_counted = communicator.is_some_and(|it| counted.contains(&it))
+        let is_counted = communicator.is_some_and(|id| counted.contains(&id))
             && lane.is_none_or(|(_, peer)| peer.is_some());
         let count = counts.entry((communicator, lane)).or_default();
-        let datatype = payload
-            .datatype
-            .as_ref()
-            .and_then(|it| it.as_str().or(export.strings.get(it.as_i64().unwrap_or(NULL))));
+        let datatype = payload.datatype.as_ref().and_then(|value| {
+            value.as_str().or(export.strings.get(value.as_i64().unwrap_or(NULL)))
+        });
         builder.exchange(Exchange {
             communicator,
             sequence: is_counted.then(|| std::mem::replace(count, *count + 1)),
@@ -210,6 +218,6 @@ fn read_calls(
 
 /// The first number in `ncclBfloat16` or `ncclFloat8e4m3` is its bits.
 fn width(datatype: &str) -> Option<u64> {
-    let bits = datatype.split(|c: char| !c.is_ascii_digit()).find(|it| !it.is_empty())?;
+    let bits = datatype.split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty())?;
     Some(bits.parse::<u64>().ok()? / 8)
 }

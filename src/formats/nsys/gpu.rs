@@ -89,8 +89,9 @@ impl Numbering {
     /// The ordinal and the context of a stream, or else the process's first.
     fn owner(&self, pid: u32, stream: u32) -> [u32; 2] {
         let mut contexts = self.contexts.range((pid, 0)..=(pid, u32::MAX));
-        let own =
-            contexts.clone().find(|((_, it), _)| self.kinds.contains_key(&(pid, *it, stream)));
+        let own = contexts
+            .clone()
+            .find(|((_, context), _)| self.kinds.contains_key(&(pid, *context, stream)));
         own.or(contexts.next()).map_or([0, 1], |(&(_, context), &ordinal)| [ordinal, context])
     }
 

@@ -75,10 +75,11 @@ fn read_stacks(export: &NsysExport, builder: &mut Builder) -> Result<FxHashMap<i
     for chain in rows.chunk_by(|a, b| a[0] == b[0]) {
         let frame = |&[_, _, symbol, module, unresolved, address]: &[i64; 6]| {
             let named = |id| export.strings.name(id);
-            let function = named(symbol).filter(|_| unresolved != 1).map(|name| builder.text(name));
+            let symbol = if unresolved == 1 { None } else { named(symbol) };
+            let function = symbol.map(|name| builder.text(name));
             let module = named(module).map(|name| builder.text(name));
             // The export has no load addresses, so a bare frame is told apart by its address.
-            let offset = u64::try_from(address).ok().filter(|_| function.is_none());
+            let offset = if function.is_none() { u64::try_from(address).ok() } else { None };
             Frame { function, module, offset, ..Frame::default() }
         };
         let mut frames: Vec<_> = chain.iter().map(frame).collect();

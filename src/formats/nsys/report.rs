@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::formats::input::{Input, copy_failure};
 use crate::formats::source::Source;
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::plumbing::scratch;
 
 pub const EXPORT_NAME: &str = "export.sqlite";
@@ -29,16 +29,17 @@ pub fn export(source: &Source, input: Input) -> Result<TempDir> {
     let report = std::path::absolute(copy.as_ref().map_or(path, |copy| copy.path()))?;
     let folder = scratch::guard(|| scratch::private("cuwhy-").tempdir()).map_err(copy_failure)?;
     let target = folder.path().join(EXPORT_NAME);
-    let _bar = Task::new("Exporting with nsys", None);
+    let _bar = Progress::new("Exporting with nsys", None);
     let run = |flags: &[&str]| {
         let mut nsys = Command::new("nsys");
         nsys.args(["export", "--type", "sqlite", "--output"]).arg(&target).args(flags).arg(&report);
         nsys.stdin(Stdio::null()).output()
     };
     // Without this flag, NCCL's ranges lose their arguments. An nsys that lacks it names it.
-    let output = run(&["--include-json", "true"]).and_then(|it| {
-        let said = String::from_utf8_lossy(&[&it.stdout[..], &it.stderr].concat()).into_owned();
-        if !target.is_file() && said.contains("include-json") { run(&[]) } else { Ok(it) }
+    let output = run(&["--include-json", "true"]).and_then(|output| {
+        let said =
+            String::from_utf8_lossy(&[&output.stdout[..], &output.stderr].concat()).into_owned();
+        if !target.is_file() && said.contains("include-json") { run(&[]) } else { Ok(output) }
     });
     let output = match output {
         Err(error) if error.kind() == ErrorKind::NotFound => bail!(

@@ -11,6 +11,8 @@ use crate::trace::*;
 
 /// More CPU samples than this are thinned out, as their stacks take much memory.
 const MOST_CPU_SAMPLES: usize = 200_000;
+/// Samples this many periods apart have one missing between them: the thread was off its core.
+const BREAK_PERIODS: Ns = 2;
 const LONGEST_PERIOD: Ns = 10 * MILLISECOND;
 
 pub fn read(export: &NsysExport, builder: &mut Builder) {
@@ -108,7 +110,8 @@ impl SampleReader<'_> {
         let mut known = FxHashMap::default();
         for (index, &(global, start, id)) in rows.iter().enumerate() {
             let next = rows.get(index + 1).filter(|next| next.0 == global).map(|next| next.1);
-            let end = next.filter(|next| next - start < 2 * period).unwrap_or(start + period);
+            let end =
+                next.filter(|next| next - start < BREAK_PERIODS * period).unwrap_or(start + period);
             let chain = chains.of(id);
             let (state, stack) = *known.entry(chain).or_insert_with(|| {
                 let state = chains.state_on_cpu(chain, &self.builder.trace);

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use rustc_hash::FxHashMap;
 
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::plumbing::sqlite::{Database, NULL};
 use crate::trace::*;
 
@@ -42,13 +42,13 @@ pub const START_END: i64 = 60;
 pub struct NsysExport<'a> {
     pub database: &'a Database,
     pub strings: Strings,
-    pub bar: Task,
+    pub bar: Progress,
 }
 
 impl<'a> NsysExport<'a> {
     pub fn new(database: &'a Database) -> Result<Self> {
         let rows = TABLES.iter().map(|table| database.length(table)).fold(0, u64::saturating_add);
-        let (bar, mut strings) = (Task::new("Reading", rows), Strings::default());
+        let (bar, mut strings) = (Progress::new("Reading", rows), Strings::default());
         database.each("StringIds", &["id", "value"], |row| {
             strings.0.extend(row.get(0).zip(row.text(1).map(Into::into)));
             Ok(())

@@ -70,8 +70,7 @@ impl ProcessReader<'_> {
             return;
         }
         let kind = function.kind;
-        let is_query = kind.is_query();
-        let last_query = self.time(outcome.result).filter(|_| is_query);
+        let last_query = if kind.is_query() { self.time(outcome.result) } else { None };
         let has_returned = end.is_some() || last_query.is_some();
         let (context, stream) = ((outcome.stream >> 32) as u32, outcome.stream as u32);
         let arguments = self.arguments_id(record, kind, has_returned);
@@ -85,9 +84,9 @@ impl ProcessReader<'_> {
             event: record
                 .arguments
                 .as_ref()
-                .and_then(|it| it.event)
+                .and_then(|given| given.event)
                 .or(opened)
-                .map(|it| self.event(it)),
+                .map(|handle| self.event(handle)),
             arguments,
             stack: (stack != 0).then(|| self.stack(stack)).flatten(),
             is_open: end.is_none(),
@@ -128,7 +127,9 @@ impl ProcessReader<'_> {
         }
         let arguments = self.arguments(record, kind, has_returned);
         let id = (arguments != Arguments::default()).then(|| self.builder().arguments(arguments));
-        self.launches.extend(key.map(|key| (key, id)));
+        if let Some(key) = key {
+            self.launches.insert(key, id);
+        }
         id
     }
 
@@ -144,7 +145,8 @@ impl ProcessReader<'_> {
         };
         let allocated = result(&[CallKind::Allocate, CallKind::AllocateAsync]);
         let ended = result(&[CallKind::Context]).map(|context| context as u32);
-        let (bytes, value) = (given.and_then(|it| it.bytes), given.and_then(|it| it.value));
+        let (bytes, value) =
+            (given.and_then(|given| given.bytes), given.and_then(|given| given.value));
         let (bytes, value) = match kind {
             // It was asked for `value` rows, and chose their pitch.
             CallKind::Allocate if outcome.repeats != 0 => {
@@ -158,16 +160,16 @@ impl ProcessReader<'_> {
             status: Some(outcome.status as i32).filter(|&status| status != 0 && has_returned),
             context: self.context(ended.unwrap_or(record.context), None),
             kernel: (record.kernel != 0).then(|| self.kernel_name(record.kernel)),
-            address: allocated.or(given.and_then(|it| it.address)),
-            source: given.and_then(|it| it.source),
+            address: allocated.or(given.and_then(|given| given.address)),
+            source: given.and_then(|given| given.source),
             bytes,
             value,
-            flags: given.and_then(|it| it.flags),
-            host_memory: given.and_then(|it| it.host_memory).map(memory),
-            direction: given.and_then(|it| it.direction).map(direction),
-            content: given.and_then(|it| it.content),
-            to_context: given.and_then(|it| self.context(it.to_context?, None)),
-            from_context: given.and_then(|it| self.context(it.from_context?, None)),
+            flags: given.and_then(|given| given.flags),
+            host_memory: given.and_then(|given| given.host_memory).map(memory),
+            direction: given.and_then(|given| given.direction).map(direction),
+            content: given.and_then(|given| given.content),
+            to_context: given.and_then(|given| self.context(given.to_context?, None)),
+            from_context: given.and_then(|given| self.context(given.from_context?, None)),
         }
     }
 
@@ -181,7 +183,7 @@ impl ProcessReader<'_> {
     pub fn finish_calls(&mut self) {
         let mut logged = std::mem::take(&mut self.logged);
         // Stable, since the operations of a batch begin at one instant.
-        logged.sort_by_key(|it| (it.call.start, it.depth));
+        logged.sort_by_key(|logged| (logged.call.start, logged.depth));
         let mut outermost: FxHashMap<ThreadId, usize> = FxHashMap::default();
         let mut kept = 0;
         for index in 0..logged.len() {

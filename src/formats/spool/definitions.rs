@@ -29,17 +29,19 @@ pub struct Definitions {
 impl Definitions {
     pub fn add(&mut self, record: Record) {
         match record {
-            Record::Text(it) => _ = self.texts.insert(it.id, text(it.bytes)),
-            Record::Device(it) => _ = self.devices.insert(it.id, (it.uuid.to_vec(), device(&it))),
-            Record::Context(it) => _ = self.context_devices.insert(it.id, it.device),
-            Record::Green(it) => {
-                self.context_devices.insert(it.id, it.device);
-                self.primaries.insert(it.id, it.primary);
+            Record::Text(record) => _ = self.texts.insert(record.id, text(record.bytes)),
+            Record::Device(record) => {
+                _ = self.devices.insert(record.id, (record.uuid.to_vec(), device(&record)))
             }
-            Record::Stream(it) => {
-                let kind = self.stream_kinds.entry((it.context, it.id));
+            Record::Context(record) => _ = self.context_devices.insert(record.id, record.device),
+            Record::Green(record) => {
+                self.context_devices.insert(record.id, record.device);
+                self.primaries.insert(record.id, record.primary);
+            }
+            Record::Stream(record) => {
+                let kind = self.stream_kinds.entry((record.context, record.id));
                 let kind = kind.or_insert(StreamKind::Unknown);
-                *kind = match it.flag {
+                *kind = match record.flag {
                     CUPTI_ACTIVITY_STREAM_CREATE_FLAG_NULL => StreamKind::Legacy,
                     _ if *kind != StreamKind::Unknown => *kind,
                     CUPTI_ACTIVITY_STREAM_CREATE_FLAG_DEFAULT => StreamKind::Blocking,
@@ -47,25 +49,27 @@ impl Definitions {
                     _ => StreamKind::Unknown,
                 };
             }
-            Record::Module(it) => {
+            Record::Module(record) => {
                 self.module_count += 1;
                 #[cfg(target_os = "linux")]
                 self.mappings.push(Mapping {
-                    start: it.start,
-                    end: it.end,
-                    bias: it.bias,
-                    path: <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(it.path)
-                        .into(),
-                    build_id: it.build_id.to_vec(),
-                    size: it.size,
-                    modified_ns: it.modified as i64,
+                    start: record.start,
+                    end: record.end,
+                    bias: record.bias,
+                    path: <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(
+                        record.path,
+                    )
+                    .into(),
+                    build_id: record.build_id.to_vec(),
+                    size: record.size,
+                    modified_ns: record.modified as i64,
                 });
             }
-            Record::Stack(it) => _ = self.stacks.insert(it.id, (it, self.module_count)),
-            Record::Window(it) => self.windows.push(it),
-            Record::Communicator(it) => {
-                let format::Communicator { id, parent, size, member, excluded, .. } = it;
-                let (function, key) = (text(it.function), it.key.map(u32::cast_signed));
+            Record::Stack(record) => _ = self.stacks.insert(record.id, (record, self.module_count)),
+            Record::Window(record) => self.windows.push(record),
+            Record::Communicator(record) => {
+                let format::Communicator { id, parent, size, member, excluded, .. } = record;
+                let (function, key) = (text(record.function), record.key.map(u32::cast_signed));
                 self.communicators.push(Mention {
                     function,
                     id,

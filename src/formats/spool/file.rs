@@ -12,6 +12,8 @@ use crate::trace::{Counter, Interval, Ns, Quality};
 
 /// Far above what is written, so that a damaged size costs no memory.
 const LARGEST_CHUNK: usize = 16 << 20;
+/// A record's header is written last, so a torn one shows in the bytes just after the last header.
+const TORN_BYTES: usize = 64;
 
 pub struct SpoolFile {
     file: File,
@@ -35,7 +37,7 @@ struct Chunk {
 impl SpoolFile {
     /// Chunks that were complete before the window are passed over.
     pub fn open(header: &ProcessHeader, window: Option<Interval>) -> io::Result<Self> {
-        let from = window.map_or(Ns::MIN, |it| it.start);
+        let from = window.map_or(Ns::MIN, |window| window.start);
         let is_wanted = |closed: u64| header.instant(closed).is_none_or(|closed| closed >= from);
         let mut file = File::open(&header.path)?;
         let size = file.metadata()?.len();
@@ -94,7 +96,7 @@ impl SpoolFile {
             chunks,
             loose,
             kept_from,
-            is_live: window.is_some_and(|it| it.end < Ns::MAX),
+            is_live: window.is_some_and(|window| window.end < Ns::MAX),
             quality,
         })
     }
@@ -133,7 +135,8 @@ fn walk(chunk: &[u8], is_live: bool, quality: &mut Quality, visit: &mut impl FnM
         }
     }
     // A ring is cleared from its start, so what follows there is only old.
-    let is_torn = kind != chunk::RING && !is_live && rest.iter().take(64).any(|&byte| byte != 0);
+    let is_torn =
+        kind != chunk::RING && !is_live && rest.iter().take(TORN_BYTES).any(|&byte| byte != 0);
     quality.add(Counter::TornRecord, is_torn.into());
 }
 

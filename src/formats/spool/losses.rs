@@ -44,7 +44,9 @@ pub fn account<'a>(trace: &mut Trace, coverages: impl Iterator<Item = &'a Covera
     );
     let mut first_start = vec![None; trace.calls.len()];
     for op in trace.ops.iter().rev() {
-        op.call.inspect(|call| first_start[call.index()] = Some(op.start));
+        if let Some(call) = op.call {
+            first_start[call.index()] = Some(op.start);
+        }
     }
     let pauses = coverages.iter().flat_map(|coverage| coverage.windows.windows(2));
     let mut blind: Vec<_> = pauses.map(|pair| Interval::new(pair[0].end, pair[1].start)).collect();

@@ -43,10 +43,13 @@ pub fn read_window(
     let trace = read_processes(headers, &supervision.of_window(window))?;
     let (origin, last_call) = (
         headers.first().map_or(0, ProcessHeader::epoch),
-        trace.calls.last().map_or(0, |it| it.start),
+        trace.calls.last().map_or(0, |call| call.start),
     );
-    let unfinished =
-        trace.blind.last().filter(|it| it.end > last_call).map(|it| origin + it.start - 1);
+    let unfinished = trace
+        .blind
+        .last()
+        .filter(|blind| blind.end > last_call)
+        .map(|blind| origin + blind.start - 1);
     // A launch that has been unfinished for over half of the window is what the user wants to see.
     match unfinished.filter(|&end| end > window.start.midpoint(window.end)) {
         Some(end) => {
@@ -90,9 +93,9 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
         .zip(headers::end_of_work(headers))
         .map(|(keep, end)| Interval::new(end.saturating_sub(keep), Ns::MAX));
     (shared.window, shared.skips_symbols) = (supervision.window.or(last), supervision.is_glance);
-    let goes_on = shared.window.is_some_and(|it| it.end < Ns::MAX);
-    let lacks_start = shared.window.is_some_and(|it| it.start > origin)
-        || headers.iter().any(|it| it.count(header::RECLAIMED) > 0);
+    let goes_on = shared.window.is_some_and(|window| window.end < Ns::MAX);
+    let lacks_start = shared.window.is_some_and(|window| window.start > origin)
+        || headers.iter().any(|process| process.count(header::RECLAIMED) > 0);
     let mut coverages = Vec::new();
     for header in headers {
         let coverage = process::read(&mut shared, header);
@@ -123,8 +126,9 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
     count_untraced_mpi(headers, &mut trace.quality);
 
     // A launcher may start CUDA too, to count the GPUs.
-    let ranks =
-        BTreeSet::from_iter(headers.iter().filter(|it| it.works()).filter_map(ProcessHeader::rank));
+    let ranks = BTreeSet::from_iter(
+        headers.iter().filter(|process| process.works()).filter_map(ProcessHeader::rank),
+    );
     trace.origin.rank =
         if ranks.len() > 1 { None } else { ranks.first().copied().or(supervision.rank) };
     // Forked workers end with `_exit` as a matter of course.
@@ -156,14 +160,17 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
 }
 
 fn count_untraced_mpi(headers: &[ProcessHeader], quality: &mut Quality) {
-    let unknown = headers.iter().filter(|it| it.count(header::HAS_UNKNOWN_MPI) != 0).count();
+    let unknown =
+        headers.iter().filter(|process| process.count(header::HAS_UNKNOWN_MPI) != 0).count();
     quality.add(Counter::UnknownMpi, unknown as u64);
     // Jobs that use only NCCL are started by MPI's launchers too.
-    if unknown == 0 && !headers.iter().any(|it| it.has_exchanged() || it.has_peers()) {
-        let is_launched = |it: &&ProcessHeader| {
-            it.count(header::HAS_MPI_LAUNCHER) != 0 && it.count(header::LAUNCHER_SIZE) != 1
+    if unknown == 0 && !headers.iter().any(|process| process.has_exchanged() || process.has_peers())
+    {
+        let is_launched = |process: &&ProcessHeader| {
+            process.count(header::HAS_MPI_LAUNCHER) != 0
+                && process.count(header::LAUNCHER_SIZE) != 1
         };
-        let workers = headers.iter().filter(|it| it.works()).filter(is_launched);
+        let workers = headers.iter().filter(|process| process.works()).filter(is_launched);
         quality.add(Counter::UnseenMpi, workers.count() as u64);
     }
 }

@@ -24,17 +24,19 @@ pub fn read(shared: &mut SpoolReader, header: &ProcessHeader) -> Result<Coverage
     let mut reader = ProcessReader::new(shared, header, file.kept_from);
     file.read(true, |record| reader.define(record))?;
     let joined = memberships(reader.process, &reader.defined.communicators);
-    reader.builder().trace.memberships.extend(joined.into_iter().map(|(it, _)| it));
+    reader.builder().trace.memberships.extend(joined.into_iter().map(|(membership, _)| membership));
     let changes = std::mem::take(&mut reader.defined.windows);
     reader.find_windows(&changes, time(header::LIMITED));
     file.read(false, |record| match record {
         Record::Thread(thread) => reader.switch_thread(&thread),
         Record::Call(call) => reader.log_call(&call),
-        Record::QuickLaunch(it) => reader
-            .log_call(&format::Call { kernel: it.kernel, ..outermost(it.outcome, it.opening) }),
-        Record::QuickCall(it) => reader.log_call(&format::Call {
-            arguments: it.arguments,
-            ..outermost(it.outcome, it.opening)
+        Record::QuickLaunch(record) => reader.log_call(&format::Call {
+            kernel: record.kernel,
+            ..outermost(record.outcome, record.opening)
+        }),
+        Record::QuickCall(record) => reader.log_call(&format::Call {
+            arguments: record.arguments,
+            ..outermost(record.outcome, record.opening)
         }),
         Record::Range(range) => reader.range(&range),
         Record::Exchange(exchange) => reader.exchange(&exchange),
@@ -81,26 +83,27 @@ impl ProcessReader<'_> {
     fn define(&mut self, record: Record) {
         let trace = &mut self.shared.builder.trace;
         match record {
-            Record::Process(it) => {
+            Record::Process(record) => {
                 let process = &mut trace.processes[self.process];
-                (process.name, process.rank) = (Some(text(it.name)), self.header.rank());
+                (process.name, process.rank) = (Some(text(record.name)), self.header.rank());
                 process.environment = self.header.used_cuda().then(Vec::new);
-                let release = text(it.kernel_release);
+                let release = text(record.kernel_release);
                 if release.to_lowercase().contains("microsoft") {
                     trace.origin.platform = Platform::Wsl;
                 }
                 trace.origin.os = Some(format!("Linux {release}"));
-                trace.origin.recorder_version = Some(text(it.tracer_version));
+                trace.origin.recorder_version = Some(text(record.tracer_version));
             }
-            Record::Variable(it) => {
+            Record::Variable(record) => {
                 let environment = trace.processes[self.process].environment.get_or_insert_default();
-                environment.push((text(it.name), text(it.value)));
+                environment.push((text(record.name), text(record.value)));
             }
-            Record::Note(it) => add_once(&mut self.shared.problems, text(it.text)),
-            Record::Cupti(it) => self.shared.cupti = Some(text(it.path)),
-            Record::Driver(it) => {
-                trace.origin.driver_version = Some(text(it.release)).filter(|it| !it.is_empty());
-                trace.origin.cuda_version = cuda::version(it.cuda_version);
+            Record::Note(record) => add_once(&mut self.shared.problems, text(record.text)),
+            Record::Cupti(record) => self.shared.cupti = Some(text(record.path)),
+            Record::Driver(record) => {
+                trace.origin.driver_version =
+                    Some(text(record.release)).filter(|release| !release.is_empty());
+                trace.origin.cuda_version = cuda::version(record.cuda_version);
             }
             other => self.defined.add(other),
         }

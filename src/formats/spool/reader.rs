@@ -107,7 +107,7 @@ impl<'a> ProcessReader<'a> {
         let time = |word| header.time(word).map(|time| time - origin);
         let cutoff = time(header::FULL).into_iter().chain(shared.stalled_until).min();
         let hangs_only = header.count(header::HANGS_ONLY) != 0 && shared.window.is_none();
-        let until = shared.window.map(|it| it.end).filter(|&end| end < Ns::MAX);
+        let until = shared.window.map(|window| window.end).filter(|&end| end < Ns::MAX);
         let chosen = Interval::new(
             kept_from.saturating_sub(origin),
             until.map_or(Ns::MAX, |end| end - origin),
@@ -169,7 +169,8 @@ impl<'a> ProcessReader<'a> {
     /// Processes may number the same GPU differently, so its UUID decides.
     fn device(&mut self, id: u32) -> DeviceId {
         let SpoolReader { builder, devices, .. } = &mut *self.shared;
-        let Some((uuid, device)) = self.defined.devices.get(&id).filter(|it| !it.0.is_empty())
+        let Some((uuid, device)) =
+            self.defined.devices.get(&id).filter(|known| !known.0.is_empty())
         else {
             return builder.device(id);
         };

@@ -37,7 +37,9 @@ impl ProcessReader<'_> {
             (Portion::Window, ".".into())
         } else if own_start.is_some() {
             (Portion::ChosenByProgram, ", so only the parts that it chose were recorded.".into())
-        } else if !starts_open || changes.iter().any(|it| !it.is_open && !it.is_by_program) {
+        } else if !starts_open
+            || changes.iter().any(|change| !change.is_open && !change.is_by_program)
+        {
             (Portion::ChosenByFlags, ", as --delay, --duration or --wait-for-start asked.".into())
         } else {
             return;

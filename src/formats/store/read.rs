@@ -5,9 +5,12 @@ use rusqlite::types::ValueRef;
 
 use super::stacks::Tree;
 use super::tables::*;
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::plumbing::sqlite::{Database, NULL};
 use crate::trace::*;
+
+/// It brought the samples, and with them the tree of stacks.
+const FORMAT_WITH_SAMPLES: i64 = 2;
 
 pub fn is_ours(database: &Database) -> Result<bool> {
     Ok(database.pragma("application_id")? == APPLICATION_ID)
@@ -38,7 +41,7 @@ struct StoreReader<'a> {
     database: &'a Database,
     /// An earlier format is brought up to date as it is read; the file stays as it is.
     version: i64,
-    bar: Task,
+    bar: Progress,
     trace: Trace,
 }
 
@@ -52,7 +55,7 @@ impl<'a> StoreReader<'a> {
              {FORMAT_VERSION}, so upgrade it"
         );
         let rows = database.length(Op::TABLE).saturating_add(database.length(Call::TABLE));
-        let bar = Task::new("Reading", rows);
+        let bar = Progress::new("Reading", rows);
         let mut from = Self { database, version, bar, trace: Trace::default() };
         from.read_run()?;
         from.read_names()?;
@@ -110,7 +113,7 @@ impl<'a> StoreReader<'a> {
 
     fn read_tree(&self) -> Result<Tree> {
         let frames = self.rows()?;
-        if self.version < 2 {
+        if self.version < FORMAT_WITH_SAMPLES {
             let tree = Tree::from_format_1(frames, self.rows()?);
             return tree.ok_or_else(|| damaged(Frame::TABLE, "too few rows"));
         }
@@ -129,7 +132,7 @@ impl<'a> StoreReader<'a> {
     fn read_rest(&mut self) -> Result<()> {
         self.trace.ranges =
             in_order(self.rows()?, |range: &Range| Interval::new(range.start, range.end))?.into();
-        if self.version >= 2 {
+        if self.version >= FORMAT_WITH_SAMPLES {
             self.read_samples()?;
         }
         settle_installed(&mut self.trace);

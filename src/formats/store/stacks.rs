@@ -58,7 +58,10 @@ impl Tree {
             while let Some(number) = next {
                 let path = row(&self.paths, number)?;
                 frames.push(*row(&self.frames, path.frame)?);
-                room = room.checked_sub(1).filter(|_| path.caller < next)?;
+                if path.caller >= next {
+                    return None;
+                }
+                room = room.checked_sub(1)?;
                 next = path.caller;
             }
             Some(Stack { frames: frames.clone() })

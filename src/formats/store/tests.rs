@@ -143,7 +143,7 @@ fn a_table_of_many_batches_comes_back_in_order_or_not_at_all() {
     bytes[page * 4096..][..4096].fill(0xff);
     std::fs::write(&path, bytes).unwrap();
     let (database, bar) =
-        (Database::open(&path).unwrap(), crate::plumbing::progress::Task::new("", None));
+        (Database::open(&path).unwrap(), crate::plumbing::progress::Progress::new("", None));
     let error = database.scan("raw_calls", ["start"], &bar, |_| Ok(())).unwrap_err();
     assert!(error.to_string().contains("malformed"), "{error}");
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::stacks::Tree;
 use super::tables::*;
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::trace::{Recording, Trace, Work, without_secrets};
 
 /// One statement for many rows is about twice as fast as one for each.
@@ -70,13 +70,19 @@ pub fn write_with(
 
 fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
     let records = trace.ops.len() + trace.calls.len() + trace.ranges.len() + trace.samples.len();
-    let bar = Task::new("Writing", records as u64);
+    let bar = Progress::new("Writing", records as u64);
     let out = StoreWriter { connection, bar };
     out.table(std::slice::from_ref(&trace.origin))?;
     // The trace may have been read from a file that has them.
-    let masked = |it: &Recording| Recording { command: without_secrets(&it.command), ..it.clone() };
-    let recording =
-        trace.recording.as_ref().map(|it| serde_json::to_string(&masked(it))).transpose()?;
+    let masked = |recording: &Recording| Recording {
+        command: without_secrets(&recording.command),
+        ..recording.clone()
+    };
+    let recording = trace
+        .recording
+        .as_ref()
+        .map(|recording| serde_json::to_string(&masked(recording)))
+        .transpose()?;
     out.rows(recording.map(|json| RecordingRow { json }))?;
     out.rows(trace.quality.entries().map(|(counter, count)| QualityRow {
         name: counter.name().into(),
@@ -128,7 +134,7 @@ fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
 
 struct StoreWriter<'a> {
     connection: &'a Connection,
-    bar: Task,
+    bar: Progress,
 }
 
 impl StoreWriter<'_> {

@@ -86,8 +86,13 @@ impl XlaReader {
         let plane = match name.strip_prefix("/device:GPU:").and_then(details::leading_number) {
             Some(number) => {
                 let taken = || builder.trace.devices.iter().map(|device| device.number);
-                let free = taken().max().filter(|_| taken().any(|other| other == number));
-                Plane::Gpu(process, builder.device(free.map_or(number, |it| it.wrapping_add(1))))
+                let number = match taken().max() {
+                    Some(highest) if taken().any(|other| other == number) => {
+                        highest.wrapping_add(1)
+                    }
+                    _ => number,
+                };
+                Plane::Gpu(process, builder.device(number))
             }
             None if name.starts_with("/host:CPU") => Plane::Host(process),
             None if name.starts_with("/device:TPU") => Plane::Tpu,
@@ -109,7 +114,7 @@ impl XlaReader {
 
     fn on_gpu(&mut self, event: &Event, process: ProcessId, device: DeviceId, stream: Option<u32>) {
         // One record of overhead in a stream gives its whole lane another name.
-        let own = event.tid.id().filter(|_| !event.details.0.is_empty());
+        let own = if event.details.0.is_empty() { None } else { event.tid.id() };
         let Some(number) = stream.or(own) else { return };
         let Some(work) = details::work(event, &mut self.builder) else { return };
         let context = details::leading_number(event.context.text().trim_start_matches('$'));

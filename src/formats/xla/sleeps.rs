@@ -12,7 +12,8 @@ const WAITS: [(&str, &str); 3] = [
 ];
 
 pub fn add_if_wait(builder: &mut Builder, name: &str, thread: ThreadId, time: Interval) {
-    let call = name.strip_prefix('$').and_then(|it| it.split_once(':').zip(it.rsplit_once(' ')));
+    let call =
+        name.strip_prefix('$').and_then(|call| call.split_once(':').zip(call.rsplit_once(' ')));
     let (file, function) = call.map_or(("array.py", name), |((file, _), (_, name))| (file, name));
     if WAITS.contains(&(file, function)) {
         let (file, function) = (builder.text(&format!("jax/_src/{file}")), builder.text(function));
@@ -35,7 +36,8 @@ pub fn add_pools(builder: &mut Builder) {
         let name = trace.threads[thread].name.as_deref().unwrap_or_default();
         name.contains('/') && !name.starts_with("python") && !name.starts_with("Host Threads/")
     };
-    let ranges = trace.ranges.iter().map(|it| (it.thread, Interval::new(it.start, it.end)));
+    let ranges =
+        trace.ranges.iter().map(|range| (range.thread, Interval::new(range.start, range.end)));
     let calls = trace.calls.iter().map(|call| (call.thread, call.interval()));
     let mut tasks = Vec::from_iter(ranges.chain(calls).filter(|&(thread, _)| is_pooled(thread)));
     tasks.sort_unstable();

@@ -51,7 +51,8 @@ fn depth_at(table: &[u8], unit: u64) -> Option<u8> {
     let number =
         |bytes: &[u8]| bytes.iter().fold(0, |sum: u64, byte| sum << 6 | u64::from(byte & 63));
     let numbers = Vec::from_iter(table.split_inclusive(|byte| byte & GOES_ON == 0).map(number));
-    let covers =
-        |&&[start, length, ..]: &&[u64; 4]| unit.checked_sub(start).is_some_and(|it| it < length);
+    let covers = |&&[start, length, ..]: &&[u64; 4]| {
+        unit.checked_sub(start).is_some_and(|offset| offset < length)
+    };
     (numbers.as_chunks().0.iter().find(covers)?[3] / 2).try_into().ok()
 }

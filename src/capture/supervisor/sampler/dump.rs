@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 
 use super::interpreter::Interpreter;
-use super::locks::{self, Lock};
-use super::log::Log;
+use super::locks::{self, AwaitedLock};
+use super::log::SampleLog;
 use super::memory::{Pages, RemoteMemory};
-use super::modules::Files;
+use super::modules::ElfFiles;
+use super::procfs::{Blocked, ThreadFiles, ThreadStatus};
 use super::registers::Registers;
-use super::task::{Blocked, Status, Task};
-use super::unwind::{Stacks, Walk};
+use super::unwind::{NativeStacks, Unwinding};
 use super::waits::Waker;
 use crate::capture::cpython::Memory;
 use crate::capture::spool::headers::ProcessHeader;
@@ -22,14 +22,14 @@ use crate::trace::{Awaiting, Builder, Frame, ThreadDump, ThreadState, Trace, fil
 /// Keeps the files that it has read, so that a later look is quick.
 #[derive(Default)]
 pub struct Dumper {
-    files: Files,
+    files: ElfFiles,
     symbolizer: Symbolizer,
     names: Builder,
 }
 
-pub struct Look {
+pub struct DumpedThread {
     pub thread: ThreadDump,
-    pub owner: Owner,
+    pub owner: ThreadOwner,
     /// `None` for a thread that runs, or cannot be looked into.
     pub waker: Option<Waker>,
     /// It waits for a lock, in a circle of threads that hold each other's.
@@ -40,7 +40,7 @@ pub struct Look {
 
 /// Whose code a thread runs.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Owner {
+pub enum ThreadOwner {
     /// It is a process's first, or has a line of the user's, or runs Python.
     Program,
     /// The driver's and CUPTI's threads always poll, and wake others only for the GPU's work.
@@ -49,26 +49,32 @@ pub enum Owner {
 }
 
 impl Dumper {
-    pub fn look_at(&mut self, pid: u32, headers: &[ProcessHeader]) -> Vec<Look> {
+    pub fn dump(&mut self, pid: u32, headers: &[ProcessHeader]) -> Vec<DumpedThread> {
         let (memory, mut log, mut stacks) =
-            (RemoteMemory { pid }, Log::new(PathBuf::new(), None), Stacks::new(pid));
+            (RemoteMemory { pid }, SampleLog::new(PathBuf::new(), None), NativeStacks::new(pid));
         let mut python = headers.iter().find_map(|header| interpreter(pid, header));
         let look = |tid: u32| {
-            let status = Task::open(pid, tid).and_then(|task| task.status()).ok()?;
-            let call = if let Status::Blocked(call) = &status { Some(call) } else { None };
-            let state = python.as_ref().and_then(|it| {
-                let by_stack = || it.thread_with_stack(call?.stack_pointer);
-                it.thread(tid.into())
-                    .or_else(by_stack)
-                    .or(it.oldest_thread().filter(|_| tid == pid))
+            let status = ThreadFiles::open(pid, tid).and_then(|procfs| procfs.status()).ok()?;
+            let call = if let ThreadStatus::Blocked(call) = &status { Some(call) } else { None };
+            let state = python.as_ref().and_then(|python| {
+                let by_stack = || python.thread_with_stack(call?.stack_pointer);
+                python.thread(tid.into()).or_else(by_stack).or(if tid == pid {
+                    python.oldest_thread()
+                } else {
+                    None
+                })
             });
-            let scripted =
-                python.as_mut().zip(state).and_then(|(it, state)| it.frames.stack(state, &mut log));
+            let scripted = python
+                .as_mut()
+                .zip(state)
+                .and_then(|(python, state)| python.frames.stack(state, &mut log));
             let native = call.map_or(0, |call| {
                 let (pages, has_python) = (Pages::new(memory), scripted.unwrap_or(0) != 0);
                 let read = &mut |address| pages.word(address);
-                let walk = Walk { files: &mut self.files, log: &mut log, read, has_python };
-                stacks.unwind(Registers::of_blocked(call.instruction, call.stack_pointer), walk)
+                let unwinding =
+                    Unwinding { files: &mut self.files, log: &mut log, read, has_python };
+                stacks
+                    .unwind(Registers::of_blocked(call.instruction, call.stack_pointer), unwinding)
             });
             let frames = self.resolve(log.batch(), scripted.unwrap_or(0), native)?;
             let names = &self.names.trace;
@@ -76,12 +82,15 @@ impl Dumper {
             let (waits_for, waker) = match call.zip(waker) {
                 // Its time limit only makes it ask again.
                 Some((call, _))
-                    if python.as_ref().zip(call.futex).is_some_and(|(it, at)| it.is_gil(at)) =>
+                    if python
+                        .as_ref()
+                        .zip(call.futex)
+                        .is_some_and(|(python, at)| python.is_gil(at)) =>
                 {
                     (Awaiting::Gil, Some(Waker::Thread))
                 }
                 Some((call, waker)) => (awaiting(names, call, &waker, &frames), Some(waker)),
-                None if status == Status::Runnable => (Awaiting::Nothing, None),
+                None if status == ThreadStatus::Runnable => (Awaiting::Nothing, None),
                 None => (Awaiting::Unknown, None),
             };
             // A Python package's native workers, such as OpenBLAS's, have no line of the user's.
@@ -98,53 +107,63 @@ impl Dumper {
                 name: processes::thread_name(pid, tid),
                 waits_for,
                 site: frames.iter().find(is_own).map(|frame| names.frame_site(frame)),
-                frames: telling(&frames).map(|frame| names.frame_label(frame)).collect(),
+                frames: frames_worth_showing(&frames)
+                    .map(|frame| names.frame_label(frame))
+                    .collect(),
             };
             let in_cuda = |frame: &Frame| {
                 let module = frame.module.map_or("", |module| file_name(&names.texts[module]));
                 ["libcuda.", "libcupti"].iter().any(|start| module.starts_with(start))
             };
             let owner = if tid == pid || thread.site.is_some() || has_python(&frames) {
-                Owner::Program
+                ThreadOwner::Program
             } else if frames.iter().any(in_cuda) || thread.name.starts_with("cuda") {
-                Owner::Cuda
+                ThreadOwner::Cuda
             } else {
-                Owner::Library
+                ThreadOwner::Library
             };
-            let awaits = call.filter(|_| waits_for == Awaiting::Lock).and_then(|call| {
-                Some(Lock::new(
-                    memory,
-                    call.futex?,
-                    call.stack_pointer,
-                    waits_in_python(names, &frames),
-                ))
-            });
+            let awaits = match call {
+                Some(&Blocked { futex: Some(futex), stack_pointer, .. })
+                    if waits_for == Awaiting::Lock =>
+                {
+                    Some(AwaitedLock::new(
+                        memory,
+                        futex,
+                        stack_pointer,
+                        waits_in_python(names, &frames),
+                    ))
+                }
+                _ => None,
+            };
             let listens = calls(names, &frames, &["accept", "epoll_", "_forever"]);
-            Some((Look { thread, owner, waker, is_deadlocked: false, listens }, state, awaits))
+            Some((
+                DumpedThread { thread, owner, waker, is_deadlocked: false, listens },
+                state,
+                awaits,
+            ))
         };
         let is_programs = |&tid: &u32| !processes::thread_name(pid, tid).starts_with("cuwhy-");
         let seen = Vec::from_iter(processes::threads(pid).filter(is_programs).filter_map(look));
 
         let has_waiters = seen.iter().any(|(_, _, awaits)| awaits.is_some());
         let threads = Vec::from_iter(seen.iter().map(|&(ref look, state, awaits)| {
-            let held = python
-                .as_mut()
-                .zip(state)
-                .filter(|_| has_waiters)
-                .map(|(it, state)| it.frames.held_objects(state));
-            locks::Thread { tid: look.thread.tid, awaits, held: held.unwrap_or_default() }
+            let held = match (&mut python, state) {
+                (Some(python), Some(state)) if has_waiters => python.frames.held_objects(state),
+                _ => Vec::new(),
+            };
+            locks::LockUser { tid: look.thread.tid, awaits, held }
         }));
-        let header = python.map_or(0, |it| it.frames.python.layout.header as u64);
+        let header = python.map_or(0, |python| python.frames.python.layout.header as u64);
         let judged = seen.into_iter().zip(locks::deadlocked(&threads, memory, header));
-        judged.map(|((look, ..), is_deadlocked)| Look { is_deadlocked, ..look }).collect()
+        judged.map(|((look, ..), is_deadlocked)| DumpedThread { is_deadlocked, ..look }).collect()
     }
 
     /// Innermost first, so the native frames lead. `None` for the tracer's own threads.
     fn resolve(&mut self, batch: &Batch, python: u32, native: u32) -> Option<Vec<Frame>> {
         let python = symbols::python_frames(batch, python);
         let mappings = Vec::from_iter(batch.modules.iter().map(Mapping::from));
-        let native = Vec::from_iter(chain(&batch.native, native, |it| it.caller));
-        let mut owners = native.iter().filter_map(|it| numbered(&mappings, it.module));
+        let native = Vec::from_iter(chain(&batch.native, native, |frame| frame.caller));
+        let mut owners = native.iter().filter_map(|frame| numbered(&mappings, frame.module));
         if python.is_empty() && owners.any(symbols::is_the_profilers) {
             return None;
         }
@@ -156,9 +175,9 @@ impl Dumper {
         frames.dedup();
         // A forked worker's outer frames are its parent's.
         let forks = |frame: &Frame| is_in(&self.names.trace, frame, &["/popen_fork.py"]);
-        let inherited = frames
-            .windows(2)
-            .position(|it| forks(&it[1]) && is_in(&self.names.trace, &it[0], &["/process.py"]));
+        let inherited = frames.windows(2).position(|pair| {
+            forks(&pair[1]) && is_in(&self.names.trace, &pair[0], &["/process.py"])
+        });
         frames.truncate(inherited.map_or(usize::MAX, |at| at + 1));
         Some(frames)
     }
@@ -185,7 +204,7 @@ fn has_python(frames: &[Frame]) -> bool {
 }
 
 /// Of a library's many frames, the innermost say what it waits for.
-fn telling(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
+fn frames_worth_showing(frames: &[Frame]) -> impl Iterator<Item = &Frame> {
     const INNERMOST: usize = 4;
     let first_python = frames.iter().position(|frame| frame.is_python).unwrap_or(0);
     let is_kept = move |(at, frame): &(usize, &Frame)| {
@@ -201,7 +220,8 @@ fn is_in(names: &Trace, frame: &Frame, paths: &[&str]) -> bool {
 }
 
 fn calls(names: &Trace, frames: &[Frame], words: &[&str]) -> bool {
-    let mut functions = frames.iter().filter(|it| !it.is_user).filter_map(|it| it.function);
+    let mut functions =
+        frames.iter().filter(|frame| !frame.is_user).filter_map(|frame| frame.function);
     functions.any(|name| words.iter().any(|word| names.texts[name].contains(word)))
 }
 
@@ -211,18 +231,21 @@ fn waits_in_python(names: &Trace, frames: &[Frame]) -> bool {
         let module = frame.module.map_or("", |module| &*names.texts[module]);
         ["libc.", "libc-", "libpthread", "python", "libpython"]
             .iter()
-            .any(|it| file_name(module).starts_with(it))
+            .any(|start| file_name(module).starts_with(start))
             || frames::is_tracer_module(module)
     };
-    has_python(frames) && frames.iter().take_while(|it| !it.is_python).all(is_pythons)
+    has_python(frames) && frames.iter().take_while(|frame| !frame.is_python).all(is_pythons)
 }
 
 fn awaiting(names: &Trace, call: &Blocked, waker: &Waker, frames: &[Frame]) -> Awaiting {
+    /// The frames further out only started the wait.
+    const LIBRARY_FRAMES: usize = 3;
     const BETWEEN_PROCESSES: [&str; 2] = ["/multiprocessing/", "/subprocess.py"];
     const BETWEEN_THREADS: [&str; 3] = ["/threading.py", "/queue.py", "/concurrent/futures/"];
-    let (native, python) = frames.split_at(frames.iter().take_while(|it| !it.is_python).count());
+    let (native, python) =
+        frames.split_at(frames.iter().take_while(|frame| !frame.is_python).count());
     // A worker's own code runs under the frames that started its process.
-    let mut inner = python.iter().take_while(|frame| !frame.is_user).take(3);
+    let mut inner = python.iter().take_while(|frame| !frame.is_user).take(LIBRARY_FRAMES);
     let takes_lock = match waits_in_python(names, frames) {
         true => {
             !is_in(names, &python[0], &BETWEEN_THREADS) && !calls(names, native, &["SimpleQueue"])
@@ -232,7 +255,7 @@ fn awaiting(names: &Trace, call: &Blocked, waker: &Waker, frames: &[Frame]) -> A
     match waker {
         Waker::Clock => Awaiting::Time,
         Waker::Relative => Awaiting::Process,
-        _ if inner.any(|it| is_in(names, it, &BETWEEN_PROCESSES)) => Awaiting::Process,
+        _ if inner.any(|frame| is_in(names, frame, &BETWEEN_PROCESSES)) => Awaiting::Process,
         _ if call.state == ThreadState::Io => Awaiting::Io,
         Waker::Deadline => Awaiting::Time,
         Waker::Thread if takes_lock => Awaiting::Lock,

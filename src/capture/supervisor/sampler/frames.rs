@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use rustc_hash::FxHashMap;
 
 use super::blocks;
-use super::log::Log;
+use super::log::SampleLog;
 use super::memory::{Copied, Pages, RemoteMemory};
 use crate::capture::cpython::{CPython, CodeObject, RawFrame, SHIM_FILE};
 use crate::capture::spool::samples::PythonFrame;
@@ -90,7 +90,7 @@ impl PythonStacks {
     }
 
     /// Zero for a thread that runs no Python; `None` if its frames kept changing.
-    pub fn stack(&mut self, thread: u64, log: &mut Log) -> Option<u32> {
+    pub fn stack(&mut self, thread: u64, log: &mut SampleLog) -> Option<u32> {
         if self.cache.functions.len().max(self.cache.pages.len()) > MOST_CACHED {
             self.cache = Caches::default();
         }
@@ -106,7 +106,7 @@ impl PythonStacks {
     }
 
     /// Whether the thread is in a library that takes connections or messages.
-    pub fn listens(&mut self, thread: u64, log: &mut Log) -> bool {
+    pub fn listens(&mut self, thread: u64, log: &mut SampleLog) -> bool {
         let frames = self.named_frames(thread, log);
         frames.iter().flatten().any(|frame| frame.role == FrameRole::Listener)
     }
@@ -120,14 +120,14 @@ impl PythonStacks {
             .collect()
     }
 
-    fn named_frames(&mut self, thread: u64, log: &mut Log) -> Option<Vec<NamedFrame>> {
+    fn named_frames(&mut self, thread: u64, log: &mut SampleLog) -> Option<Vec<NamedFrame>> {
         let frames = self.steady_frames(thread)?;
         self.name_all(&frames, log)
     }
 
     /// An idle event loop has none of the user's frames. The `await` at which a coroutine stands says
     /// what it waits for, and its frame stays where it is for as long as it lives.
-    fn suspended_coroutine(&mut self, thread: u64, log: &mut Log) -> Option<NamedFrame> {
+    fn suspended_coroutine(&mut self, thread: u64, log: &mut SampleLog) -> Option<NamedFrame> {
         let before = *self.cache.coroutines.get(&thread)?;
         let now = self.python.frame(&self.memory, before.address)?;
         if now.code != before.code || now.previous != 0 {
@@ -170,7 +170,7 @@ impl PythonStacks {
     }
 
     /// Copies many code objects in one system call. `None` if any is not what its frame says.
-    fn name_all(&mut self, frames: &[RawFrame], log: &mut Log) -> Option<Vec<NamedFrame>> {
+    fn name_all(&mut self, frames: &[RawFrame], log: &mut SampleLog) -> Option<Vec<NamedFrame>> {
         const OBJECTS_PER_CALL: usize = 256;
         let layout = self.python.layout;
         // From the type on: the count of references before it is the program's to write.
@@ -198,7 +198,7 @@ impl PythonStacks {
         &mut self,
         raw: RawFrame,
         code: CodeObject,
-        log: &mut Log,
+        log: &mut SampleLog,
     ) -> Option<Option<NamedFrame>> {
         let layout = self.python.layout;
         let function = match self.cache.functions.entry(code) {
@@ -230,7 +230,7 @@ impl PythonFunction {
         python: &CPython,
         memory: RemoteMemory,
         code: CodeObject,
-        log: &mut Log,
+        log: &mut SampleLog,
     ) -> Option<Self> {
         let text = |object| Some(String::from_iter(python.characters(&memory, object)?.decode()));
         let (file, name) = (text(code.file)?, text(code.name)?);

@@ -41,7 +41,7 @@ impl Interpreter {
         let layout = *LAYOUTS.get(layout as usize)?;
         // From 3.13 on, the runtime begins with `_Py_DebugOffsets`, a table of offsets.
         let table = memory.bytes(runtime, 1024)?;
-        let offset = |at| word(&table, at).filter(|_| table.starts_with(b"xdebugpy"));
+        let offset = |at| if table.starts_with(b"xdebugpy") { word(&table, at) } else { None };
         let sum = |collector, flag| offset(collector)?.checked_add(offset(flag)?);
         let (head, flag) = match layout.minor {
             10 => (8, find_collector(memory, address)),
@@ -91,7 +91,10 @@ impl Interpreter {
     /// The state of the thread with this `pthread_t`.
     pub fn thread(&self, handle: u64) -> Option<u64> {
         let has_handle = |state: &[u8]| state.as_chunks().0.contains(&handle.to_ne_bytes());
-        self.threads.iter().find(|(_, state)| handle != 0 && has_handle(state)).map(|it| it.0)
+        self.threads
+            .iter()
+            .find(|(_, state)| handle != 0 && has_handle(state))
+            .map(|thread| thread.0)
     }
 
     /// The state that points into a thread's stack, as one does before 3.11 has its id.
@@ -99,13 +102,16 @@ impl Interpreter {
         const ABOVE: u64 = 1 << 16;
         let distance = |state: &[u8]| {
             let words = state.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
-            words.filter_map(|word| word.checked_sub(stack_pointer)).min().filter(|&it| it < ABOVE)
+            words
+                .filter_map(|word| word.checked_sub(stack_pointer))
+                .min()
+                .filter(|&distance| distance < ABOVE)
         };
         self.threads
             .iter()
             .filter_map(|(at, state)| Some((distance(state)?, *at)))
             .min()
-            .map(|it| it.1)
+            .map(|nearest| nearest.1)
     }
 
     pub fn is_gil(&self, futex: u64) -> bool {
@@ -115,7 +121,7 @@ impl Interpreter {
     /// The state of the thread that holds the lock.
     pub fn holder(&self) -> Option<u64> {
         let gil = self.frames.memory.bytes(self.gil?, GIL_SWITCHES)?;
-        word(&gil, GIL_HOLDER).filter(|_| int(&gil, GIL_LOCKED) == Some(1))
+        if int(&gil, GIL_LOCKED) == Some(1) { word(&gil, GIL_HOLDER) } else { None }
     }
 
     pub fn is_collecting(&self, thread: u64) -> bool {
@@ -123,7 +129,7 @@ impl Interpreter {
         flag == Some(1) && self.holder() == Some(thread)
     }
 
-    /// Its place differs between builds, and before 3.13 nothing tells it, so it goes by its looks.
+    /// Its place differs between builds, and before 3.13 nothing tells it, so it is found by its fields.
     fn find_gil(&self) -> Option<u64> {
         const PLAUSIBLE: std::ops::Range<u64> = 1..1 << 32;
         let home = if self.frames.python.layout.minor < 12 { self.runtime } else { self.address };

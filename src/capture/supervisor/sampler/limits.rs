@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Limit {
+pub enum Limitation {
     Hidden,
     NoMemory,
     NoPerf,
@@ -15,10 +15,10 @@ pub enum Limit {
 }
 
 #[derive(Clone, Default)]
-pub struct Limits(Arc<Mutex<BTreeSet<Limit>>>);
+pub struct Limitations(Arc<Mutex<BTreeSet<Limitation>>>);
 
-impl Limits {
-    pub fn add(&self, limit: Limit) {
+impl Limitations {
+    pub fn add(&self, limit: Limitation) {
         self.all().insert(limit);
     }
 
@@ -26,12 +26,12 @@ impl Limits {
         self.all().iter().map(|limit| limit.sentence().into()).collect()
     }
 
-    fn all(&self) -> MutexGuard<'_, BTreeSet<Limit>> {
+    fn all(&self) -> MutexGuard<'_, BTreeSet<Limitation>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-impl Limit {
+impl Limitation {
     fn sentence(self) -> &'static str {
         match self {
             Self::Hidden => {

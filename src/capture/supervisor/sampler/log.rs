@@ -14,7 +14,7 @@ use crate::capture::spool::samples::{
 };
 use crate::trace::SECOND;
 
-pub struct Log {
+pub struct SampleLog {
     /// `None` after a failed write, which nothing must follow.
     path: Option<PathBuf>,
     ring: Option<PathBuf>,
@@ -49,7 +49,7 @@ impl<T: Clone + Eq + Hash> Numbers<T> {
     }
 }
 
-impl Log {
+impl SampleLog {
     pub fn new(path: PathBuf, ring: Option<PathBuf>) -> Self {
         let (batch, texts, native, python) = Default::default();
         Self {
@@ -118,7 +118,8 @@ impl Log {
                 append(&path, batch)?;
             }
             if let Some((ring, spans)) = apart {
-                let ends = spans.iter().map(|it| (it.start + it.length).div_ceil(SECOND as u64));
+                let ends =
+                    spans.iter().map(|span| (span.start + span.length).div_ceil(SECOND as u64));
                 self.second = ends.fold(self.second, u64::max);
                 append(
                     &ring.join(format!("{}.{SPANS_EXTENSION}", self.second)),

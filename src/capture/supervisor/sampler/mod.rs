@@ -13,9 +13,9 @@ mod modules;
 mod pace;
 mod perf;
 mod process;
+mod procfs;
 mod registers;
 mod servers;
-mod task;
 mod timeline;
 mod unwind;
 mod waits;
@@ -28,14 +28,14 @@ use rustc_hash::FxHashMap;
 
 use crate::capture::spool::headers::{self, ProcessHeader};
 use crate::trace::Ns;
-pub use dump::{Dumper, Look, Owner};
-use limits::{Limit, Limits};
+pub use dump::{DumpedThread, Dumper, ThreadOwner};
+use limits::{Limitation, Limitations};
 pub use process::LAG;
-use process::{Common, Process};
+use process::{SampledProcess, SharedState};
 pub use waits::Waker;
 
 /// How often it looks for new processes and threads.
-const ROLL_CALL: Duration = Duration::from_millis(50);
+const RESCAN_PERIOD: Duration = Duration::from_millis(50);
 /// Each takes three descriptors, and the supervisor needs some of the usual 1024 too.
 const MOST_THREADS: usize = 256;
 
@@ -43,17 +43,17 @@ pub struct Sampler {
     /// Dropped to stop the thread.
     keep_going: Sender<()>,
     done: Receiver<()>,
-    limits: Limits,
+    limits: Limitations,
 }
 
 impl Sampler {
     pub fn start(spool: &Path) -> Self {
         let ((keep_going, orders), (report, done)) = (mpsc::channel(), mpsc::channel());
-        let (spool, limits) = (spool.to_owned(), Limits::default());
-        let common = Common { limits: limits.clone(), ..Common::default() };
+        let (spool, limits) = (spool.to_owned(), Limitations::default());
+        let common = SharedState { limits: limits.clone(), ..SharedState::default() };
         // A thread that cannot start never reports, which `finish` notices.
         _ = std::thread::Builder::new().name("cuwhy-sampler".into()).spawn(move || {
-            Rounds { spool, common, ..Rounds::default() }.run(&orders);
+            SamplerLoop { spool, common, ..SamplerLoop::default() }.run(&orders);
             _ = report.send(());
         });
         Self { keep_going, done, limits }
@@ -65,42 +65,42 @@ impl Sampler {
         const PATIENCE: Duration = Duration::from_secs(3);
         drop(self.keep_going);
         if self.done.recv_timeout(PATIENCE).is_err() {
-            self.limits.add(Limit::Stopped);
+            self.limits.add(Limitation::Stopped);
         }
         self.limits.sentences()
     }
 }
 
 #[derive(Default)]
-struct Rounds {
+struct SamplerLoop {
     spool: PathBuf,
-    common: Common,
+    common: SharedState,
     /// By the file of their records.
-    processes: FxHashMap<PathBuf, Process>,
+    processes: FxHashMap<PathBuf, SampledProcess>,
     /// Those that could not be found, with their heartbeat at that time.
     unseen: FxHashMap<PathBuf, Option<Ns>>,
 }
 
-impl Rounds {
+impl SamplerLoop {
     fn run(mut self, orders: &Receiver<()>) {
-        let (mut next_roll_call, mut next_tick) = (Instant::now(), Instant::now());
+        let (mut next_rescan, mut next_tick) = (Instant::now(), Instant::now());
         while orders.try_recv() == Err(TryRecvError::Empty) {
-            if Instant::now() >= next_roll_call {
-                self.roll_call();
-                next_roll_call = Instant::now() + ROLL_CALL;
+            if Instant::now() >= next_rescan {
+                self.rescan();
+                next_rescan = Instant::now() + RESCAN_PERIOD;
             }
             if self.processes.values().all(|process| process.thread_count() == 0) {
-                _ = orders.recv_timeout(ROLL_CALL);
+                _ = orders.recv_timeout(RESCAN_PERIOD);
                 continue;
             }
-            let timers = self.processes.values().flat_map(Process::timers);
-            perf::wait(timers, next_tick.min(next_roll_call));
+            let timers = self.processes.values().flat_map(SampledProcess::timers);
+            perf::wait(timers, next_tick.min(next_rescan));
             for process in self.processes.values_mut() {
                 process.read_timers(&mut self.common);
             }
             let now = Instant::now();
             if now >= next_tick {
-                let silence = self.processes.values().filter_map(Process::silence).max();
+                let silence = self.processes.values().filter_map(SampledProcess::silence).max();
                 self.common.pace.on_silence(silence.unwrap_or(Ns::MAX));
                 self.processes.values_mut().for_each(|process| process.tick(&mut self.common));
                 let period = Duration::from_nanos(self.common.pace.period() as u64);
@@ -110,13 +110,13 @@ impl Rounds {
         self.processes.values_mut().for_each(|process| process.pause(&self.common));
     }
 
-    fn roll_call(&mut self) {
+    fn rescan(&mut self) {
         for header in headers::read(&self.spool).unwrap_or_default() {
             let is_wanted = header.is_recording() && header.may_be_running();
             if is_wanted && !self.processes.contains_key(&header.path) {
                 self.attach(&header);
             }
-            let sampled: usize = self.processes.values().map(Process::thread_count).sum();
+            let sampled: usize = self.processes.values().map(SampledProcess::thread_count).sum();
             match self.processes.get_mut(&header.path) {
                 Some(process) if is_wanted => {
                     process.update(&header, MOST_THREADS.saturating_sub(sampled), &self.common);
@@ -128,16 +128,16 @@ impl Rounds {
         for (path, _) in self.processes.extract_if(|_, process| process.is_gone()) {
             self.unseen.insert(path, None);
         }
-        self.common.pace.adjust(self.processes.values().map(Process::span_count).max());
+        self.common.pace.adjust(self.processes.values().map(SampledProcess::span_count).max());
     }
 
     fn attach(&mut self, header: &ProcessHeader) {
         if let Some(&heartbeat) = self.unseen.get(&header.path) {
             // Otherwise it had merely ended.
             if heartbeat.is_some() && heartbeat != header.heartbeat() {
-                self.common.limits.add(Limit::Hidden);
+                self.common.limits.add(Limitation::Hidden);
             }
-        } else if let Some(process) = Process::attach(header) {
+        } else if let Some(process) = SampledProcess::attach(header) {
             self.processes.insert(header.path.clone(), process);
         } else {
             self.unseen.insert(header.path.clone(), header.heartbeat());

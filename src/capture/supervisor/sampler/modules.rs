@@ -11,7 +11,7 @@ use framehop::{ExplicitModuleSectionInfo, MayAllocateDuringUnwind, Unwinder, Unw
 use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use rustc_hash::FxHashMap;
 
-use super::log::Log;
+use super::log::SampleLog;
 use crate::capture::spool::samples;
 use crate::capture::supervisor::maps::{self, Region};
 use crate::capture::symbols::{debug_file, modified_ns};
@@ -19,7 +19,7 @@ use crate::trace::frames;
 
 /// The files that have been read, for all processes, by path and inode.
 #[derive(Default)]
-pub struct Files(FxHashMap<(PathBuf, u64), Option<Arc<ElfFile>>>);
+pub struct ElfFiles(FxHashMap<(PathBuf, u64), Option<Arc<ElfFile>>>);
 
 /// Copied and not mapped, since a mapped file that is overwritten would kill the supervisor.
 struct ElfFile {
@@ -62,7 +62,12 @@ impl Modules {
         self.index(address).is_some()
     }
 
-    pub fn at(&mut self, address: u64, files: &mut Files, log: &mut Log) -> Option<Module> {
+    pub fn at(
+        &mut self,
+        address: u64,
+        files: &mut ElfFiles,
+        log: &mut SampleLog,
+    ) -> Option<Module> {
         let index = self.index(address).or_else(|| {
             self.read_regions();
             self.index(address)
@@ -97,7 +102,7 @@ impl Modules {
             let is_interpreter =
                 evaluator.is_some() && frames::is_foreign_module(&region.path.to_string_lossy());
             let evaluator =
-                evaluator.map(|it| it.start.wrapping_add(bias)..it.end.wrapping_add(bias));
+                evaluator.map(|range| range.start.wrapping_add(bias)..range.end.wrapping_add(bias));
             Module { number, is_interpreter, evaluator: evaluator.unwrap_or_default() }
         });
         Some(module.clone())
@@ -116,7 +121,7 @@ impl Modules {
         if began < self.next_reading {
             return;
         }
-        let old = self.regions.drain(..).map(|it| (it.0.addresses.start, it));
+        let old = self.regions.drain(..).map(|entry| (entry.0.addresses.start, entry));
         let mut old: FxHashMap<_, _> = old.collect();
         for region in maps::read(self.pid).into_iter().filter(|region| region.is_executable) {
             let start = region.addresses.start;
@@ -129,7 +134,7 @@ impl Modules {
     }
 }
 
-impl Files {
+impl ElfFiles {
     fn get(&mut self, region: &Region) -> Option<Arc<ElfFile>> {
         let read = || region.path.is_absolute().then(|| ElfFile::read(&region.path))?.map(Arc::new);
         self.0.entry((region.path.clone(), region.inode)).or_insert_with(read).clone()
@@ -140,8 +145,9 @@ impl ElfFile {
     fn read(path: &Path) -> Option<Self> {
         debug_file::inspect(path, |elf| {
             let extent = |start: u64, size| start..start.saturating_add(size);
-            let addresses_of =
-                |name| elf.section_by_name(name).map(|it| extent(it.address(), it.size()));
+            let addresses_of = |name| {
+                elf.section_by_name(name).map(|section| extent(section.address(), section.size()))
+            };
             let data = |name| Some(Arc::from(elf.section_by_name(name)?.data().ok()?));
             let is_code = |segment: &object::Segment<_>| segment.permissions().executable();
             let segments = elf.segments().filter(is_code).map(|segment| {
@@ -152,8 +158,9 @@ impl ElfFile {
             let is_python = elf.section_by_name(".PyRuntime").is_some()
                 || crate::trace::file_name(&path.to_string_lossy()).contains("python3");
             let mut symbols = is_python.then(|| elf.dynamic_symbols()).into_iter().flatten();
-            let evaluator = symbols
-                .find(|it| it.is_definition() && it.name() == Ok("_PyEval_EvalFrameDefault"));
+            let evaluator = symbols.find(|symbol| {
+                symbol.is_definition() && symbol.name() == Ok("_PyEval_EvalFrameDefault")
+            });
             Some(Self {
                 segments: segments.collect(),
                 tables: ExplicitModuleSectionInfo {

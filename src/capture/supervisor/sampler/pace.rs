@@ -13,9 +13,15 @@ const MOST_DOUBLINGS: u32 = 8;
 const SPANS_PER_DOUBLING: usize = 20_000;
 /// Of one core.
 const MOST_LOAD: f64 = 0.3;
+/// Under half of that, so that halving the period does not exceed it at once.
+const LOW_LOAD: f64 = 0.12;
 /// A look costs the thread up to 50 µs in a virtual machine. One that makes call after call is the
 /// bottleneck, and the stacks of its calls already say where it is.
 const DOUBLINGS_WHILE_CALLING: u32 = 2;
+/// Of the share of looks that come just after a call. The two lie apart, since a new period takes
+/// new timers.
+const STARTS_CALLING: f64 = 0.92;
+const STOPS_CALLING: f64 = 0.75;
 /// Longer than a framework takes from one launch to the next.
 const SHORT_SILENCE: Ns = 200 * MICROSECOND;
 /// Worth explaining even if it comes only once.
@@ -42,10 +48,9 @@ impl Pace {
         let is_calling = f64::from(silence < SHORT_SILENCE);
         self.calling =
             if silence < LONG_SILENCE { 0.9 * self.calling + 0.1 * is_calling } else { 0.0 };
-        // The two limits lie apart, since a new period takes new timers.
-        if self.calling > 0.92 {
+        if self.calling > STARTS_CALLING {
             self.for_calls = DOUBLINGS_WHILE_CALLING;
-        } else if self.calling < 0.75 {
+        } else if self.calling < STOPS_CALLING {
             self.for_calls = 0;
         }
     }
@@ -64,7 +69,7 @@ impl Pace {
     fn on_load(&mut self, load: f64) {
         if load > MOST_LOAD {
             self.for_load = self.for_load.max(self.for_size) + 1;
-        } else if load < MOST_LOAD / 2.5 {
+        } else if load < LOW_LOAD {
             self.for_load = self.for_load.saturating_sub(1);
         }
     }

@@ -67,7 +67,7 @@ pub fn wait<'a>(timers: impl Iterator<Item = &'a Timer>, deadline: Instant) {
     // SAFETY: the timers keep their descriptors open while they are borrowed.
     let events = |timer: &'a Timer| unsafe { BorrowedFd::borrow_raw(timer.events.as_raw_fd()) };
     let mut entries =
-        Vec::from_iter(timers.map(|it| PollFd::from_borrowed_fd(events(it), PollFlags::IN)));
+        Vec::from_iter(timers.map(|timer| PollFd::from_borrowed_fd(events(timer), PollFlags::IN)));
     let left = deadline.saturating_duration_since(Instant::now()).try_into().unwrap_or_default();
     let polled = poll(&mut entries, Some(&left));
     // The timer of a thread that has ended is always ready.

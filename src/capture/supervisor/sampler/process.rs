@@ -7,16 +7,16 @@ use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 
 use super::interpreter::Interpreter;
-use super::limits::{Limit, Limits};
-use super::log::Log;
+use super::limits::{Limitation, Limitations};
+use super::log::SampleLog;
 use super::memory::{self, Pages, RemoteMemory};
-use super::modules::Files;
+use super::modules::ElfFiles;
 use super::pace::{Pace, clock};
 use super::perf::{Snapshot, Timer};
+use super::procfs::{Blocked, Schedule, ThreadFiles, ThreadStatus};
 use super::registers::Registers;
-use super::task::{Blocked, Schedule, Status, Task};
-use super::timeline::{Look, Timeline};
-use super::unwind::{Stacks, Walk};
+use super::timeline::{Observation, Timeline};
+use super::unwind::{NativeStacks, Unwinding};
 use crate::capture::cpython::Memory;
 use crate::capture::spool::headers::ProcessHeader;
 use crate::capture::spool::samples::{self, STATES};
@@ -25,39 +25,41 @@ use crate::trace::{MILLISECOND, Ns, SECOND, ThreadState};
 
 /// Longer than a thread is throttled for.
 const HELD_BACK: Ns = 250 * MILLISECOND;
+/// A thread's timer counts only its CPU time, so after this many periods the tick samples it.
+const TIMER_OVERDUE_PERIODS: Ns = 2;
 const WRITE_PERIOD: Ns = SECOND;
 /// After this long, a sample is in the spool.
 pub const LAG: Ns = HELD_BACK + WRITE_PERIOD + 150 * MILLISECOND;
 
 /// What the sampling of all processes shares.
 #[derive(Default)]
-pub struct Common {
+pub struct SharedState {
     pub pace: Pace,
-    pub limits: Limits,
-    pub files: Files,
+    pub limits: Limitations,
+    pub files: ElfFiles,
 }
 
-pub struct Process {
+pub struct SampledProcess {
     header: ProcessHeader,
-    threads: BTreeMap<u32, Thread>,
+    threads: BTreeMap<u32, SampledThread>,
     servers: super::servers::ServerThreads,
-    view: View,
+    view: ProcessView,
     written: Ns,
     is_gone: bool,
 }
 
 /// What it takes to look at any thread of the process.
-struct View {
+struct ProcessView {
     memory: RemoteMemory,
     clock: libc::clockid_t,
     epoch: Ns,
-    log: Log,
-    stacks: Stacks,
+    log: SampleLog,
+    stacks: NativeStacks,
     interpreter: Option<Interpreter>,
 }
 
-struct Thread {
-    task: Task,
+struct SampledThread {
+    procfs: ThreadFiles,
     /// Its state in the interpreter.
     python: Option<u64>,
     /// Started when the thread is first seen to run.
@@ -65,21 +67,21 @@ struct Thread {
     is_timer_refused: bool,
     schedule: Option<Schedule>,
     /// What the last tick saw, if the thread was blocked then.
-    blocked: Option<Look>,
+    blocked: Option<Observation>,
     timeline: Timeline,
 }
 
-impl Process {
+impl SampledProcess {
     /// A number may be reused, or be another namespace's, so the process must show its records.
     pub fn attach(header: &ProcessHeader) -> Option<Self> {
         let (pid, name) = (header.pid(), header.path.file_name()?);
         maps::read(pid).iter().find(|region| region.path.ends_with(name))?;
-        let view = View {
+        let view = ProcessView {
             memory: RemoteMemory { pid },
             clock: header.clock(),
             epoch: header.epoch(),
-            log: Log::new(samples::beside(&header.path), header.ring()),
-            stacks: Stacks::new(pid),
+            log: SampleLog::new(samples::beside(&header.path), header.ring()),
+            stacks: NativeStacks::new(pid),
             interpreter: None,
         };
         let (header, threads) = (header.clone(), BTreeMap::new());
@@ -115,14 +117,14 @@ impl Process {
     }
 
     /// Takes up new threads, as many as there is room for, and writes what is due.
-    pub fn update(&mut self, header: &ProcessHeader, mut room: usize, common: &Common) {
+    pub fn update(&mut self, header: &ProcessHeader, mut room: usize, common: &SharedState) {
         let now = self.view.now();
         let (memory, interpreter) = (self.view.memory, &mut self.view.interpreter);
         if interpreter.is_none() {
             *interpreter = header.python().and_then(|words| Interpreter::find(memory, words));
         }
-        interpreter.iter_mut().for_each(Interpreter::update);
         if let Some(interpreter) = interpreter {
+            interpreter.update();
             self.servers.update(now, memory.pid, interpreter, &mut self.view.log);
         }
         let mut handles =
@@ -130,25 +132,26 @@ impl Process {
         handles.insert(memory.pid, 0);
         handles.extend(header.threads());
         for (&tid, &handle) in &handles {
-            if let Entry::Vacant(place) = self.threads.entry(tid) {
+            if let Entry::Vacant(slot) = self.threads.entry(tid) {
                 if room == 0 {
-                    common.limits.add(Limit::TooManyThreads);
-                } else if let Ok(task) = Task::open(memory.pid, tid) {
+                    common.limits.add(Limitation::TooManyThreads);
+                } else if let Ok(procfs) = ThreadFiles::open(memory.pid, tid) {
                     room -= 1;
-                    if !(task.sees_calls && memory.is_readable()) && task.status().is_ok() {
-                        common.limits.add(Limit::NoMemory);
+                    if !(procfs.sees_calls && memory.is_readable()) && procfs.status().is_ok() {
+                        common.limits.add(Limitation::NoMemory);
                     }
-                    if task.schedule().is_none() && task.status().is_ok() {
-                        common.limits.add(Limit::NoSchedule);
+                    if procfs.schedule().is_none() && procfs.status().is_ok() {
+                        common.limits.add(Limitation::NoSchedule);
                     }
-                    place.insert(Thread::new(task));
+                    slot.insert(SampledThread::new(procfs));
                 }
             }
-            if let Some((thread, it)) = self.threads.get_mut(&tid).zip(interpreter.as_ref()) {
+            if let Some((thread, python)) = self.threads.get_mut(&tid).zip(interpreter.as_ref()) {
                 // A program that embeds Python may have started it on another thread.
-                let is_free = |&state: &u64| handles.values().all(|&h| it.thread(h) != Some(state));
-                let main = || it.oldest_thread().filter(is_free);
-                thread.python = if handle == 0 { main() } else { it.thread(handle) };
+                let is_free =
+                    |&state: &u64| handles.values().all(|&h| python.thread(h) != Some(state));
+                let main = || python.oldest_thread().filter(is_free);
+                thread.python = if handle == 0 { main() } else { python.thread(handle) };
             }
         }
         if now.abs_diff(self.written) >= WRITE_PERIOD as u64 {
@@ -158,26 +161,26 @@ impl Process {
     }
 
     /// Leaves the process alone until the next `update`.
-    pub fn pause(&mut self, common: &Common) {
+    pub fn pause(&mut self, common: &SharedState) {
         self.write(Ns::MAX, common);
         self.threads.clear();
         self.is_gone |= !std::path::Path::new(&format!("/proc/{}", self.view.memory.pid)).exists();
     }
 
-    pub fn read_timers(&mut self, common: &mut Common) {
+    pub fn read_timers(&mut self, common: &mut SharedState) {
         for thread in self.threads.values_mut() {
             // Only those that are there now, or a slow sampler would never leave this thread.
             let snapshots = std::iter::from_fn(|| thread.timer.as_mut()?.next());
             for snapshot in Vec::from_iter(snapshots) {
-                if let Some(look) = self.view.running(thread.python, Some(&snapshot), common) {
-                    thread.timeline.add(snapshot.time, look, common.pace.period());
+                if let Some(seen) = self.view.running(thread.python, Some(&snapshot), common) {
+                    thread.timeline.add(snapshot.time, seen, common.pace.period());
                     thread.blocked = None;
                 }
             }
         }
     }
 
-    pub fn tick(&mut self, common: &mut Common) {
+    pub fn tick(&mut self, common: &mut SharedState) {
         self.threads.retain(|&tid, thread| {
             let is_alive = thread.tick(tid, &mut self.view, common).is_ok();
             if !is_alive {
@@ -187,58 +190,68 @@ impl Process {
         });
     }
 
-    fn write(&mut self, until: Ns, common: &Common) {
+    fn write(&mut self, until: Ns, common: &SharedState) {
         for (&tid, thread) in &mut self.threads {
             self.view.record(tid, &mut thread.timeline, until);
         }
         if self.view.log.write().is_err() {
-            common.limits.add(Limit::Unwritten);
+            common.limits.add(Limitation::Unwritten);
             self.is_gone = true;
         }
     }
 }
 
-impl Thread {
-    fn new(task: Task) -> Self {
+impl SampledThread {
+    fn new(procfs: ThreadFiles) -> Self {
         let (python, timer, is_timer_refused, schedule, blocked, timeline) = Default::default();
-        Self { task, python, timer, is_timer_refused, schedule, blocked, timeline }
+        Self { procfs, python, timer, is_timer_refused, schedule, blocked, timeline }
     }
 
-    fn tick(&mut self, tid: u32, view: &mut View, common: &mut Common) -> std::io::Result<()> {
-        let (now, period, schedule) = (view.now(), common.pace.period(), self.task.schedule());
+    fn tick(
+        &mut self,
+        tid: u32,
+        view: &mut ProcessView,
+        common: &mut SharedState,
+    ) -> std::io::Result<()> {
+        let (now, period, schedule) = (view.now(), common.pace.period(), self.procfs.schedule());
         let before = std::mem::replace(&mut self.schedule, schedule);
         let blocked = self.blocked.take();
         if let Some((before, schedule)) = before.zip(schedule) {
-            if let Some(look) = blocked.filter(|_| before == schedule) {
-                self.blocked = Some(look);
-                self.timeline.prolong(now, view.with_holder(look));
+            if let Some(seen) = blocked
+                && before == schedule
+            {
+                self.blocked = Some(seen);
+                self.timeline.prolong(now, view.with_holder(seen));
                 return Ok(());
             }
             self.timeline.starve(now, schedule.delayed - before.delayed, period);
         }
-        let look = match self.task.status()? {
-            Status::Blocked(call) => {
-                let look = view.blocked(self.python, &call, common);
+        let seen = match self.procfs.status()? {
+            ThreadStatus::Blocked(call) => {
+                let seen = view.blocked(self.python, &call, common);
                 // Had it woken meanwhile, the stacks would be of something else.
-                self.blocked = (self.task.schedule() == schedule).then_some(look);
-                self.blocked.map(|look| view.with_holder(look))
+                self.blocked = (self.procfs.schedule() == schedule).then_some(seen);
+                self.blocked.map(|seen| view.with_holder(seen))
             }
-            Status::Runnable => {
+            ThreadStatus::Runnable => {
                 self.keep_timer(tid, view.clock, common);
                 let is_timer_due = self.timer.is_some()
-                    && self.timeline.end().is_some_and(|end| now - end < 2 * period);
+                    && self
+                        .timeline
+                        .end()
+                        .is_some_and(|end| now - end < TIMER_OVERDUE_PERIODS * period);
                 if is_timer_due { None } else { view.running(self.python, None, common) }
             }
-            Status::Unknown => None,
+            ThreadStatus::Unknown => None,
         };
-        if let Some(look) = look {
+        if let Some(seen) = seen {
             // After a wait for a core, the timeline already reaches `now`.
-            self.timeline.add(now + 1, look, period);
+            self.timeline.add(now + 1, seen, period);
         }
         Ok(())
     }
 
-    fn keep_timer(&mut self, tid: u32, clock: libc::clockid_t, common: &Common) {
+    fn keep_timer(&mut self, tid: u32, clock: libc::clockid_t, common: &SharedState) {
         let period = common.pace.period();
         if self.is_timer_refused || self.timer.as_ref().is_some_and(|timer| timer.period == period)
         {
@@ -250,14 +263,14 @@ impl Thread {
             Err(error) => {
                 self.is_timer_refused = true;
                 if error.raw_os_error() != Some(libc::ESRCH) {
-                    common.limits.add(Limit::NoPerf);
+                    common.limits.add(Limitation::NoPerf);
                 }
             }
         }
     }
 }
 
-impl View {
+impl ProcessView {
     fn now(&self) -> Ns {
         clock(self.clock)
     }
@@ -274,10 +287,11 @@ impl View {
         &mut self,
         thread: Option<u64>,
         snapshot: Option<&Snapshot>,
-        common: &mut Common,
-    ) -> Option<Look> {
+        common: &mut SharedState,
+    ) -> Option<Observation> {
         // Python's frames are read now, and must belong with the snapshot's.
-        let is_stale = snapshot.is_some_and(|it| self.now() - it.time > common.pace.period());
+        let is_stale =
+            snapshot.is_some_and(|snapshot| self.now() - snapshot.time > common.pace.period());
         let python = self.python(thread);
         if is_stale && python != Some(0) {
             return None;
@@ -286,7 +300,7 @@ impl View {
             .interpreter
             .as_ref()
             .zip(thread)
-            .is_some_and(|(it, thread)| it.is_collecting(thread));
+            .is_some_and(|(python, thread)| python.is_collecting(thread));
         let native = snapshot.map_or(0, |snapshot| {
             let (copy, has_python) = (&snapshot.stack, python != Some(0));
             // Frames beyond the copy are far out, and so likely to be there still.
@@ -295,36 +309,46 @@ impl View {
                 let offset = address.checked_sub(snapshot.registers.stack)?;
                 memory::word(copy, offset as usize).or_else(|| beyond.as_ref()?.word(address))
             };
-            let walk = Walk { files: &mut common.files, log: &mut self.log, read, has_python };
-            self.stacks.unwind(snapshot.registers, walk)
+            let unwinding =
+                Unwinding { files: &mut common.files, log: &mut self.log, read, has_python };
+            self.stacks.unwind(snapshot.registers, unwinding)
         });
         let state = if collects { ThreadState::Collecting } else { ThreadState::Running };
-        Some(Look { state, python: python.unwrap_or(0), native, holder: 0 })
+        Some(Observation { state, python: python.unwrap_or(0), native, holder: 0 })
     }
 
-    fn blocked(&mut self, thread: Option<u64>, call: &Blocked, common: &mut Common) -> Look {
+    fn blocked(
+        &mut self,
+        thread: Option<u64>,
+        call: &Blocked,
+        common: &mut SharedState,
+    ) -> Observation {
         let python = self.python(thread).unwrap_or(0);
         let pages = Pages::new(self.memory);
         let (read, has_python) = (&mut |address| pages.word(address), python != 0);
-        let walk = Walk { files: &mut common.files, log: &mut self.log, read, has_python };
-        let native =
-            self.stacks.unwind(Registers::of_blocked(call.instruction, call.stack_pointer), walk);
+        let unwinding =
+            Unwinding { files: &mut common.files, log: &mut self.log, read, has_python };
+        let native = self
+            .stacks
+            .unwind(Registers::of_blocked(call.instruction, call.stack_pointer), unwinding);
         let is_gil =
-            self.interpreter.as_ref().zip(call.futex).is_some_and(|(it, at)| it.is_gil(at));
+            self.interpreter.as_ref().zip(call.futex).is_some_and(|(python, at)| python.is_gil(at));
         let state = if is_gil { ThreadState::Gil } else { call.state };
-        Look { state, python, native, holder: 0 }
+        Observation { state, python, native, holder: 0 }
     }
 
     /// The holder moves on while the waiter does not.
-    fn with_holder(&mut self, look: Look) -> Look {
-        let interpreter = self.interpreter.as_ref().filter(|_| look.state == ThreadState::Gil);
-        let holder = interpreter.and_then(Interpreter::holder);
-        Look { holder: self.python(holder).unwrap_or(0), ..look }
+    fn with_holder(&mut self, seen: Observation) -> Observation {
+        if seen.state != ThreadState::Gil {
+            return seen;
+        }
+        let holder = self.interpreter.as_ref().and_then(Interpreter::holder);
+        Observation { holder: self.python(holder).unwrap_or(0), ..seen }
     }
 
     fn record(&mut self, tid: u32, timeline: &mut Timeline, until: Ns) {
         while let Some(span) = timeline.take_until(until) {
-            let Look { state, python, native, holder } = span.look;
+            let Observation { state, python, native, holder } = span.seen;
             let state = STATES.iter().position(|&known| known == state).unwrap_or(0) as u32;
             let start = (span.start - self.epoch).max(1) as u64;
             let length = (span.end - span.start) as u64;

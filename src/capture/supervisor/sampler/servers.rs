@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use super::interpreter::Interpreter;
-use super::log::Log;
+use super::log::SampleLog;
 use crate::capture::supervisor::processes;
 use crate::trace::{MILLISECOND, Ns};
 
@@ -21,7 +21,13 @@ pub struct ServerThreads {
 }
 
 impl ServerThreads {
-    pub fn update(&mut self, now: Ns, pid: u32, interpreter: &mut Interpreter, log: &mut Log) {
+    pub fn update(
+        &mut self,
+        now: Ns,
+        pid: u32,
+        interpreter: &mut Interpreter,
+        log: &mut SampleLog,
+    ) {
         if now - self.searched < SEARCH_PERIOD {
             return;
         }

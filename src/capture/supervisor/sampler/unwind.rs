@@ -2,8 +2,8 @@
 
 use framehop::{CacheNative, FrameAddress, MayAllocateDuringUnwind, UnwindRegsNative, Unwinder};
 
-use super::log::Log;
-use super::modules::{Files, Modules};
+use super::log::SampleLog;
+use super::modules::{ElfFiles, Modules};
 use super::registers::{Registers, UNKNOWN, arch};
 use crate::capture::spool::samples::NativeFrame;
 
@@ -12,36 +12,36 @@ const DEEPEST: usize = 128;
 const SEARCHED: u64 = 8 << 10;
 const GUESSES: usize = 8;
 
-pub struct Stacks {
+pub struct NativeStacks {
     modules: Modules,
     cache: CacheNative<MayAllocateDuringUnwind>,
 }
 
 /// One stack's unwinding.
-pub struct Walk<'a> {
-    pub files: &'a mut Files,
-    pub log: &'a mut Log,
+pub struct Unwinding<'a> {
+    pub files: &'a mut ElfFiles,
+    pub log: &'a mut SampleLog,
     pub read: &'a mut dyn FnMut(u64) -> Option<u64>,
     /// Python's frames then stand for the interpreter and for all that called it.
     pub has_python: bool,
 }
 
-impl Stacks {
+impl NativeStacks {
     pub fn new(pid: u32) -> Self {
         Self { modules: Modules::new(pid), cache: CacheNative::new() }
     }
 
     /// The stack's number in the log.
-    pub fn unwind(&mut self, registers: Registers, mut walk: Walk) -> u32 {
+    pub fn unwind(&mut self, registers: Registers, mut unwinding: Unwinding) -> u32 {
         let mut frames = Vec::new();
         let start = FrameAddress::InstructionPointer(registers.instruction);
-        let stuck = self.follow(start, arch::registers(registers), &mut walk, &mut frames);
+        let stuck = self.follow(start, arch::registers(registers), &mut unwinding, &mut frames);
         if let Err((at, state)) = stuck
             && arch::frame_pointer(&state) == UNKNOWN
         {
-            self.guess(at, state, &mut walk, &mut frames);
+            self.guess(at, state, &mut unwinding, &mut frames);
         }
-        walk.log.native(&frames)
+        unwinding.log.native(&frames)
     }
 
     /// A frame pointer points just below a return address. The lowest such place from which the
@@ -50,20 +50,19 @@ impl Stacks {
         &mut self,
         at: FrameAddress,
         state: UnwindRegsNative,
-        walk: &mut Walk,
+        unwinding: &mut Unwinding,
         frames: &mut Vec<NativeFrame>,
     ) {
-        let places = (state.sp()..state.sp().saturating_add(SEARCHED)).step_by(8);
+        let slots = (state.sp()..state.sp().saturating_add(SEARCHED)).step_by(8);
         let mut guesses = 0;
-        for place in places {
-            let Some(above) = (walk.read)(place.wrapping_add(8)) else { return };
+        for slot in slots {
+            let Some(above) = (unwinding.read)(slot.wrapping_add(8)) else { return };
             if !self.modules.is_code(arch::code_address(above)) {
                 continue;
             }
-            let (mut state, mut outer) =
-                (arch::with_frame_pointer(state, place, above), Vec::new());
-            if let Ok(Some(caller)) = self.step(at, &mut state, walk)
-                && self.follow(caller, state, walk, &mut outer).is_ok()
+            let (mut state, mut outer) = (arch::with_frame_pointer(state, slot, above), Vec::new());
+            if let Ok(Some(caller)) = self.step(at, &mut state, unwinding)
+                && self.follow(caller, state, unwinding, &mut outer).is_ok()
             {
                 return frames.extend(outer);
             }
@@ -80,21 +79,21 @@ impl Stacks {
         &mut self,
         mut at: FrameAddress,
         mut state: UnwindRegsNative,
-        walk: &mut Walk,
+        unwinding: &mut Unwinding,
         frames: &mut Vec<NativeFrame>,
     ) -> Result<(), (FrameAddress, UnwindRegsNative)> {
         let mut last = (at, state);
         for _ in 0..DEEPEST {
             let address = at.address_for_lookup();
-            let module = self.modules.at(address, walk.files, walk.log).ok_or(last)?;
-            if walk.has_python && module.evaluator.contains(&address) {
+            let module = self.modules.at(address, unwinding.files, unwinding.log).ok_or(last)?;
+            if unwinding.has_python && module.evaluator.contains(&address) {
                 break;
             }
-            if !(walk.has_python && module.is_interpreter) {
+            if !(unwinding.has_python && module.is_interpreter) {
                 frames.push(NativeFrame { caller: 0, module: module.number, address: address + 1 });
             }
             last = (at, state);
-            match self.step(at, &mut state, walk).map_err(|_| last)? {
+            match self.step(at, &mut state, unwinding).map_err(|_| last)? {
                 Some(caller) => at = caller,
                 None => break,
             }
@@ -106,9 +105,9 @@ impl Stacks {
         &mut self,
         at: FrameAddress,
         state: &mut UnwindRegsNative,
-        walk: &mut Walk,
+        unwinding: &mut Unwinding,
     ) -> Result<Option<FrameAddress>, framehop::Error> {
-        let mut read = |address| (walk.read)(address).ok_or(());
+        let mut read = |address| (unwinding.read)(address).ok_or(());
         let caller = self.modules.unwinder.unwind_frame(at, state, &mut self.cache, &mut read)?;
         Ok(caller.and_then(FrameAddress::from_return_address))
     }

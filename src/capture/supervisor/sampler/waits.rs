@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use libc::*;
 
 use super::memory::{RemoteMemory, int};
-use super::task::Blocked;
+use super::procfs::Blocked;
 use crate::capture::cpython::Memory;
 use crate::capture::supervisor::maps;
 use crate::trace::ThreadState;
@@ -98,5 +98,8 @@ fn of_polled(pid: u32, array: u64, count: u64) -> Waker {
     let Some(entries) = memory.bytes(array, count as usize * size_of::<pollfd>()) else {
         return Waker::Outside;
     };
-    of_files(pid, &Vec::from_iter(entries.chunks(size_of::<pollfd>()).filter_map(|it| int(it, 0))))
+    of_files(
+        pid,
+        &Vec::from_iter(entries.chunks(size_of::<pollfd>()).filter_map(|entry| int(entry, 0))),
+    )
 }

@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use cupti_sys::*;
 
-use super::launches::Key;
-use super::state::{Open, Record};
+use super::launches::LaunchKey;
+use super::state::{Logging, OpenCall};
 use super::uploads::{self, Upload};
 use crate::format::{self, Outcome, slot};
 use crate::functions::{Function, Role};
 use crate::handles::{self, Context};
 use crate::parameters::{Effect, Parameters, Parts, Size, ipc_key};
 use crate::session::Session;
-use crate::spool::Place;
+use crate::spool::OpenRecord;
 use crate::thread::Thread;
 use crate::tracer::Tracer;
 use crate::{contexts, devices, stacks, sys};
@@ -36,13 +36,10 @@ impl Callback<'_> {
         if function.gate.as_ref().is_some_and(|gate| !gate.enter()) {
             return;
         }
-        thread
-            .calls
-            .open
-            .extend(thread.calls.repeat.take().map(|it| it.into_open(&mut thread.log)));
+        thread.calls.leave_short_way(&mut thread.log);
         let outer = thread.calls.open.last();
         let (outer_lasts, depth) = (outer.is_some_and(|open| open.lasts), thread.calls.open.len());
-        let mut open = Open::new(function);
+        let mut open = OpenCall::new(function);
         if outer.is_some_and(|outer| outer.function.role == Role::Query) {
             return thread.calls.open.push(open);
         }
@@ -55,16 +52,16 @@ impl Callback<'_> {
                 let question = (function.text, handle.unwrap_or(0));
                 (open.question, open.start) = (Some(question), thread.log.now());
                 if thread.calls.polls.reopen(question, open.start) {
-                    open.record = Record::Merged;
+                    open.record = Logging::Merged;
                 }
             }
-            Role::Minor => (open.record, open.start) = (Record::Deferred, thread.log.now()),
+            Role::Minor => (open.record, open.start) = (Logging::Deferred, thread.log.now()),
             Role::CreateContext => session.activity.follow_migrations(tracer, &session.cupti),
             Role::DestroyContext if depth == 0 => self.flush(thread, Duration::from_secs(1)),
             Role::ReleaseContext if depth == 0 => self.flush_on_budget(thread, thread.log.now()),
             _ => {}
         }
-        if matches!(open.record, Record::Skipped) {
+        if matches!(open.record, Logging::Skipped) {
             open.lasts = outer_lasts;
             self.log(thread, parameters, &mut open, None);
         }
@@ -75,7 +72,7 @@ impl Callback<'_> {
     }
 
     #[inline(always)]
-    pub(super) fn key(self, stream: Option<usize>) -> Key {
+    pub(super) fn key(self, stream: Option<usize>) -> LaunchKey {
         let data = self.data;
         (data.symbolName as usize, stream.unwrap_or(0), data.context as usize, data.contextUid)
     }
@@ -109,7 +106,7 @@ impl Callback<'_> {
         self,
         thread: &mut Thread,
         mut parameters: Parameters,
-        open: &mut Open,
+        open: &mut OpenCall,
         began: Option<u64>,
     ) {
         let Self { tracer, session, function, data } = self;
@@ -167,12 +164,12 @@ impl Callback<'_> {
         open.lasts = open.lasts || thread.log.lasts(is_rare);
         open.start = began.unwrap_or_else(|| thread.log.now());
         call.start = open.start;
-        let place = thread.log.append(&call, open.lasts);
-        open.new_stream = handle.filter(|_| stream.is_none());
+        let record = thread.log.append(&call, open.lasts);
+        open.new_stream = if stream.is_none() { handle } else { None };
         if open.new_stream.is_some_and(handles::is_default_stream) {
-            self.learn_stream(thread, context, open, place.as_ref());
+            self.learn_stream(thread, context, open, record.as_ref());
         }
-        open.record = Record::Written(place);
+        open.record = Logging::Written(record);
         if !matches!(parameters.parts, Parts::None) {
             log_parts(thread, parameters.parts, &call, open.lasts);
         }
@@ -181,7 +178,7 @@ impl Callback<'_> {
     /// The id of the call's name, or of that of the muted function of the runtime which made it.
     /// Its stack has just been asked for.
     #[inline]
-    pub(super) fn name_as_written(self, stacks: &mut stacks::Sampler) -> u32 {
+    pub(super) fn name_as_written(self, stacks: &mut stacks::ThreadStacks) -> u32 {
         let Self { session, function, .. } = self;
         if function.family.is_none() || function.gate.is_some() {
             return function.text;
@@ -204,12 +201,14 @@ impl Callback<'_> {
         self,
         thread: &mut Thread,
         context: Context,
-        open: &mut Open,
-        at: Option<&Place>,
+        open: &mut OpenCall,
+        at: Option<&OpenRecord>,
     ) {
         let learn = |h| thread.handles.learn_stream(self.tracer, self.session, context, h, None);
         if let Some(stream) = open.new_stream.and_then(learn) {
-            at.inspect(|place| place.set_stream(stream));
+            if let Some(record) = at {
+                record.set_stream(stream);
+            }
             open.new_stream = None;
         }
     }
@@ -217,12 +216,9 @@ impl Callback<'_> {
     #[inline(never)]
     pub(super) fn exit(self, thread: &mut Thread) {
         let end = thread.log.now();
-        thread
-            .calls
-            .open
-            .extend(thread.calls.repeat.take().map(|it| it.into_open(&mut thread.log)));
+        thread.calls.leave_short_way(&mut thread.log);
         // The call during which CUDA started has an exit and no entry, and so may a muted one.
-        let is_this = |open: &Open| std::ptr::eq(open.function, self.function);
+        let is_this = |open: &OpenCall| std::ptr::eq(open.function, self.function);
         let Some(depth) = thread.calls.open.iter().rposition(is_this) else { return };
         thread.calls.open.truncate(depth + 1);
         let Some(mut open) = thread.calls.open.pop() else { return };
@@ -238,10 +234,10 @@ impl Callback<'_> {
             unsafe { contexts::note_created(self.data) };
         }
         let needs_record = match (&open.record, open.question) {
-            (Record::Merged, Some(question)) => {
+            (Logging::Merged, Some(question)) => {
                 !thread.calls.polls.repeat(question, open.start, end, status)
             }
-            (Record::Deferred, _) => {
+            (Logging::Deferred, _) => {
                 status != 0 || end.saturating_sub(open.start) > SLOW_MINOR_CALL_NS
             }
             _ => false,
@@ -250,19 +246,25 @@ impl Callback<'_> {
             let began = Some(open.start);
             self.log(thread, self.parameters(), &mut open, began);
         }
-        if let Record::Written(place) = std::mem::replace(&mut open.record, Record::Skipped) {
+        if let Logging::Written(record) = std::mem::replace(&mut open.record, Logging::Skipped) {
             if status != 0 {
-                place.as_ref().inspect(|place| place.set_status(status));
+                if let Some(record) = &record {
+                    record.set_status(status);
+                }
                 if self.function.role == Role::Launch && depth == 0 {
                     let stack = thread.stacks.take(&mut thread.log, false);
-                    place.as_ref().inspect(|place| place.set_result(stack.into()));
+                    if let Some(record) = &record {
+                        record.set_result(stack.into());
+                    }
                 }
             } else if open.new_stream.is_some() || !matches!(open.effect, Effect::None) {
-                self.succeeded(thread, &mut open, place.as_ref());
+                self.succeeded(thread, &mut open, record.as_ref());
             }
-            place.as_ref().inspect(|place| place.set_end(end));
-            if let Some((question, place)) = open.question.zip(place) {
-                thread.calls.polls.begin_run(question, place, open.start, end, status);
+            if let Some(record) = &record {
+                record.set_end(end);
+            }
+            if let Some((question, record)) = open.question.zip(record) {
+                thread.calls.polls.begin_merging(question, record, open.start, end, status);
             }
         }
         if depth == 0 {
@@ -274,10 +276,10 @@ impl Callback<'_> {
     }
 
     #[cold]
-    fn succeeded(self, thread: &mut Thread, open: &mut Open, place: Option<&Place>) {
+    fn succeeded(self, thread: &mut Thread, open: &mut OpenCall, record: Option<&OpenRecord>) {
         let Self { tracer, session, .. } = self;
         let context = self.context(thread, &self.parameters());
-        self.learn_stream(thread, context, open, place);
+        self.learn_stream(thread, context, open, record);
         match open.effect {
             Effect::Allocates { address, size, kind } if !address.is_null() => {
                 // SAFETY: the driver has just written its results there.
@@ -288,22 +290,30 @@ impl Callback<'_> {
                     Size::Given(bytes) => Some(bytes),
                     Size::Written(at) => written(at),
                     Size::Rows { pitch, count } => written(pitch).map(|pitch| {
-                        place.inspect(|place| place.set_repeats(pitch.try_into().unwrap_or(0)));
+                        if let Some(record) = record {
+                            record.set_repeats(pitch.try_into().unwrap_or(0));
+                        }
                         pitch.saturating_mul(count)
                     }),
                     Size::Untold => None,
                 };
                 let bytes = bytes.or_else(|| devices::bytes_from(address));
                 session.handles.allocated(address, bytes.unwrap_or(1), kind);
-                place.inspect(|place| place.set_result(address));
+                if let Some(record) = record {
+                    record.set_result(address);
+                }
             }
             Effect::OpensEvent(event) if !event.is_null() => {
-                // SAFETY: as above.
-                place.inspect(|place| place.set_result(unsafe { event.read_unaligned() } as u64));
+                if let Some(record) = record {
+                    // SAFETY: as above.
+                    record.set_result(unsafe { event.read_unaligned() } as u64);
+                }
             }
             Effect::SharesEvent(handle) if !handle.is_null() => {
-                // SAFETY: as above.
-                place.inspect(|place| place.set_result(ipc_key(unsafe { &*handle })));
+                if let Some(record) = record {
+                    // SAFETY: as above.
+                    record.set_result(ipc_key(unsafe { &*handle }));
+                }
             }
             Effect::CreatesGreen(green) if !green.is_null() => {
                 // SAFETY: as above.
@@ -323,7 +333,7 @@ impl Callback<'_> {
 
     /// The thread is back in the program's own code.
     #[inline]
-    fn returned(self, thread: &mut Thread, open: &Open, end: u64, status: u32) {
+    fn returned(self, thread: &mut Thread, open: &OpenCall, end: u64, status: u32) {
         let Self { tracer, session, function, .. } = self;
         let Thread { log, calls, .. } = thread;
         match open.question {

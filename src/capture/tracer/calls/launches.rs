@@ -12,22 +12,22 @@ const LAUNCH_SAMPLE: u32 = 61;
 const PAUSE_NS: u64 = 50_000;
 
 /// The address of the kernel's name, the stream's handle, and the context's handle and number.
-pub type Key = (usize, usize, usize, u32);
+pub type LaunchKey = (usize, usize, usize, u32);
 
 #[derive(Default)]
 pub struct Launches {
     pub(super) generation: u32,
-    kernels: Vec<Entry>,
+    kernels: Vec<LaunchEntry>,
     /// Into `kernels`.
-    indexes: FastMap<Key, usize>,
+    indexes: FastMap<LaunchKey, usize>,
     last: usize,
     /// A launch that begins after this time does not just continue a run of submissions.
     pub(super) run_lasts_until: u64,
 }
 
-struct Entry {
-    key: Key,
-    kernel: Kernel,
+struct LaunchEntry {
+    key: LaunchKey,
+    kernel: LaunchedKernel,
     /// What was launched after it the last time. In a loop it will be again, and trying it first
     /// costs less than to look the key up.
     next: usize,
@@ -35,7 +35,7 @@ struct Entry {
 
 /// A kernel in one stream, as one thread launches it.
 #[derive(Clone, Copy, Default)]
-pub struct Kernel {
+pub struct LaunchedKernel {
     pub name: u32,
     pub earlier: u32,
     pub(super) context: u32,
@@ -43,7 +43,7 @@ pub struct Kernel {
     pub(super) stream: Option<u64>,
 }
 
-impl Kernel {
+impl LaunchedKernel {
     #[inline]
     pub fn wants_stack(&self, tracer: &Tracer) -> bool {
         self.earlier < FIRST_LAUNCHES
@@ -63,11 +63,11 @@ impl Launches {
     pub(super) fn count(
         &mut self,
         generation: u32,
-        key: Key,
+        key: LaunchKey,
         name: impl FnOnce() -> u32,
         context: Context,
         stream: Option<u64>,
-    ) -> Kernel {
+    ) -> LaunchedKernel {
         if generation != self.generation || self.kernels.len() > TABLE_LIMIT {
             (self.generation, self.last) = (generation, 0);
             self.kernels.clear();
@@ -75,7 +75,11 @@ impl Launches {
         }
         let index = *self.indexes.entry(key).or_insert_with(|| {
             let name = name();
-            self.kernels.push(Entry { key, kernel: Kernel { name, ..Kernel::default() }, next: 0 });
+            self.kernels.push(LaunchEntry {
+                key,
+                kernel: LaunchedKernel { name, ..LaunchedKernel::default() },
+                next: 0,
+            });
             self.kernels.len() - 1
         });
         let kernel = &mut self.kernels[index].kernel;
@@ -84,7 +88,7 @@ impl Launches {
     }
 
     #[inline(always)]
-    pub(super) fn find(&mut self, key: Key) -> Option<&mut Kernel> {
+    pub(super) fn find(&mut self, key: LaunchKey) -> Option<&mut LaunchedKernel> {
         let expected = self.kernels.get(self.last)?.next;
         self.last =
             if self.kernels.get(expected)?.key == key { expected } else { self.look_up(key)? };
@@ -92,7 +96,7 @@ impl Launches {
     }
 
     #[inline(never)]
-    fn look_up(&mut self, key: Key) -> Option<usize> {
+    fn look_up(&mut self, key: LaunchKey) -> Option<usize> {
         let index = *self.indexes.get(&key)?;
         self.kernels[self.last].next = index;
         Some(index)

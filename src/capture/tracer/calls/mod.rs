@@ -13,7 +13,7 @@ use std::ffi::c_void;
 use cupti_sys::*;
 
 use self::callback::Callback;
-pub use self::state::State;
+pub use self::state::ThreadCalls;
 use crate::session::{self, Session};
 use crate::thread::{self, Thread};
 use crate::tracer::Tracer;

@@ -3,7 +3,7 @@
 //! call costs is the amount of code and data that it touches.
 
 use super::callback::Callback;
-use super::state::Repeat;
+use super::state::RepeatedCall;
 use super::uploads::Upload;
 use crate::encode;
 use crate::format::{self, Opening, Outcome, slot};
@@ -34,7 +34,9 @@ impl Callback<'_> {
         let launches = &mut calls.launches;
         (launches.generation == session.handles.generation()).then_some(())?;
         let parameters = self.parameters();
-        let stream = parameters.stream.filter(|_| matches!(parameters.parts, Parts::None))?;
+        let (Some(stream), Parts::None) = (parameters.stream, parameters.parts) else {
+            return None;
+        };
         let handle = handles::stream_handle(stream, function.is_per_thread);
         let kernel = launches.find(self.key(Some(handle)))?;
         let (stream, kernel) = (kernel.stream?, kernel.count());
@@ -62,10 +64,11 @@ impl Callback<'_> {
         let parameters = self.parameters();
         let context = self.context(thread, &parameters);
         let Parameters { stream, sides, mut arguments, .. } = parameters;
-        let stream = match stream.map(|it| handles::stream_handle(it, function.is_per_thread)) {
-            Some(handle) => thread.handles.known_stream(session, context, handle)?,
-            None => 0,
-        };
+        let stream =
+            match stream.map(|stream| handles::stream_handle(stream, function.is_per_thread)) {
+                Some(handle) => thread.handles.known_stream(session, context, handle)?,
+                None => 0,
+            };
         session.handles.classify_copy(sides, &mut arguments);
         Upload::of(&arguments, || self.name()).is_none().then_some(())?;
         let stack = thread.stacks.take(&mut thread.log, function.may_hang);
@@ -89,7 +92,7 @@ impl Callback<'_> {
         let (Self { tracer, function, .. }, Opening { start, stack, .. }) = (self, opening);
         let lasts = tracer.is_recording();
         thread.log.writer(lasts).begin(&tracer.spool, record);
-        thread.calls.repeat = Some(Repeat { function, start, stack, lasts });
+        thread.calls.repeat = Some(RepeatedCall { function, start, stack, lasts });
         thread.log.mark(slot::OPEN, start);
     }
 
@@ -98,7 +101,7 @@ impl Callback<'_> {
     pub(super) fn exit_repeat(self, Thread { log, calls, .. }: &mut Thread) -> Option<()> {
         let Self { session, function, .. } = self;
         let needs_flush = function.ends_work && session.flusher.is_in_forked_child;
-        let is_plain = |open: &mut Repeat| {
+        let is_plain = |open: &mut RepeatedCall| {
             std::ptr::eq(open.function, function) && self.status() == 0 && !needs_flush
         };
         let open = calls.repeat.take_if(is_plain)?;

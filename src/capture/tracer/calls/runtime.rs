@@ -69,7 +69,10 @@ impl Locations {
         // The unwinder takes the loader's lock, so ours is not held meanwhile.
         let starts = Vec::from_iter(returns.iter().take(INNER_FRAMES).map_while(start_of));
         let known = lock(&self.0);
-        starts.iter().find_map(|&start| known.iter().find(|it| it.0 == start)).map(|it| it.1)
+        starts
+            .iter()
+            .find_map(|&start| known.iter().find(|entry| entry.0 == start))
+            .map(|entry| entry.1)
     }
 
     /// Takes the stacks of one call of `function`: at its own callback, and at the driver's.
@@ -78,7 +81,7 @@ impl Locations {
             return;
         };
         let mut known = lock(&self.0);
-        if known.len() < MOST_COPIES && known.iter().all(|it| it.0 != start) {
+        if known.len() < MOST_COPIES && known.iter().all(|entry| entry.0 != start) {
             known.push((start, function));
             gate.is_located.store(true, Relaxed);
         }

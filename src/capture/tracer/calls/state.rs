@@ -6,37 +6,45 @@ use crate::functions::{Function, Role};
 use crate::handles::Context;
 use crate::parameters::Effect;
 use crate::polls::{Polls, Question};
-use crate::spool::Place;
-use crate::thread::Log;
+use crate::spool::OpenRecord;
+use crate::thread::ThreadLog;
 
 #[derive(Default)]
-pub struct State {
-    pub(super) open: Vec<Open>,
+pub struct ThreadCalls {
+    pub(super) open: Vec<OpenCall>,
     /// A call that began the short way. No other is open then.
-    pub(super) repeat: Option<Repeat>,
+    pub(super) repeat: Option<RepeatedCall>,
     pub(super) launches: Launches,
     pub(super) polls: Polls,
-    pub(super) uploads: uploads::Hasher,
+    pub(super) uploads: uploads::UploadHasher,
     /// Until when the flushes that this thread waited for have used up their share of its time.
     pub(super) flush_debt_until: u64,
 }
 
-impl State {
+impl ThreadCalls {
+    #[inline(always)]
+    pub(super) fn leave_short_way(&mut self, log: &mut ThreadLog) {
+        if let Some(repeat) = self.repeat.take() {
+            self.open.push(repeat.into_open(log));
+        }
+    }
+
     /// Only this tells the last release of a primary context from the others.
     pub(super) fn note_end_of(&self, context: Context) {
-        if let Some(Open { function, record: Record::Written(Some(place)), .. }) = self.open.last()
+        if let Some(OpenCall { function, record: Logging::Written(Some(record)), .. }) =
+            self.open.last()
             && function.role == Role::ReleaseContext
         {
-            place.set_result(context.id.into());
+            record.set_result(context.id.into());
         }
     }
 }
 
-pub(super) struct Open {
+pub(super) struct OpenCall {
     pub(super) function: &'static Function,
     pub(super) start: u64,
     pub(super) stack: u32,
-    pub(super) record: Record,
+    pub(super) record: Logging,
     pub(super) lasts: bool,
     pub(super) effect: Effect,
     /// A stream that CUPTI can be asked about only once the driver has accepted it.
@@ -44,14 +52,14 @@ pub(super) struct Open {
     pub(super) question: Option<Question>,
 }
 
-impl Open {
+impl OpenCall {
     #[inline]
     pub(super) fn new(function: &'static Function) -> Self {
         Self {
             function,
             start: 0,
             stack: 0,
-            record: Record::Skipped,
+            record: Logging::Skipped,
             lasts: false,
             effect: Effect::None,
             new_stream: None,
@@ -60,8 +68,8 @@ impl Open {
     }
 }
 
-pub(super) enum Record {
-    Written(Option<Place>),
+pub(super) enum Logging {
+    Written(Option<OpenRecord>),
     /// It repeats an earlier query.
     Merged,
     /// Its exit decides whether it is worth a record.
@@ -71,19 +79,19 @@ pub(super) enum Record {
 }
 
 /// A call that began the short way and has not returned.
-pub struct Repeat {
+pub struct RepeatedCall {
     pub(super) function: &'static Function,
     pub(super) start: u64,
     pub(super) stack: u32,
     pub(super) lasts: bool,
 }
 
-impl Repeat {
+impl RepeatedCall {
     /// Hands the call over to the long way: it failed, or another call came inside it.
     #[cold]
-    pub(super) fn into_open(self, log: &mut Log) -> Open {
+    fn into_open(self, log: &mut ThreadLog) -> OpenCall {
         let Self { function, start, stack, lasts } = self;
-        let record = Record::Written(log.writer(lasts).take_unfinished());
-        Open { start, stack, record, lasts, ..Open::new(function) }
+        let record = Logging::Written(log.writer(lasts).take_unfinished());
+        OpenCall { start, stack, record, lasts, ..OpenCall::new(function) }
     }
 }

@@ -5,7 +5,7 @@
 //! has been seen to recur, and again at growing distances. The kernel does the reading, so a bad
 //! pointer or size gives no hash instead of a fault.
 
-use std::ffi::{c_int, c_ulong, c_void};
+use std::ffi::{c_int, c_void};
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -13,8 +13,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use cupti_sys::CUPTI_ACTIVITY_MEMCPY_KIND_HTOD;
 
 use crate::format::Arguments;
-use crate::sys::{FastMap, lock};
-use crate::thread::Log;
+use crate::sys::{self, FastMap, lock};
+use crate::thread::ThreadLog;
 
 /// Scalars and short lists cost their call, not their bytes.
 const TINY_BYTES: u64 = 4096;
@@ -26,7 +26,7 @@ const EXPECTED_BYTES_PER_NS: u64 = 4;
 const PIECE_BYTES: usize = 256 << 10;
 const MOST_GROUPS: usize = 16_384;
 
-static LEDGER: Mutex<Option<Ledger>> = Mutex::new(None);
+static BUDGET: Mutex<Option<HashBudget>> = Mutex::new(None);
 /// Any stream can join a capture, and a captured copy reads nothing now.
 static OPEN_CAPTURES: AtomicU32 = AtomicU32::new(0);
 
@@ -60,21 +60,21 @@ impl Upload {
 }
 
 #[derive(Default)]
-pub struct Hasher {
+pub struct UploadHasher {
     piece: Vec<u8>,
 }
 
-impl Hasher {
+impl UploadHasher {
     /// The hash of all the upload's bytes, if it is its turn and they can be read.
     #[inline(never)]
-    pub fn content(&mut self, log: &mut Log, upload: Upload, stack: u32) -> Option<u64> {
+    pub fn content(&mut self, log: &mut ThreadLog, upload: Upload, stack: u32) -> Option<u64> {
         let start = log.now();
-        lock(&LEDGER).get_or_insert_default().grants(upload, stack, start).then_some(())?;
+        lock(&BUDGET).get_or_insert_default().grants(upload, stack, start).then_some(())?;
         // Write-combined memory reads a hundred times slower than the rest.
         let deadline = start + ALLOWANCE_NS / 3 + 4 * expected_ns(upload);
         let content = self.hash(upload, || log.now() < deadline);
         let end = log.now();
-        lock(&LEDGER).get_or_insert_default().settle(upload, end.saturating_sub(start));
+        lock(&BUDGET).get_or_insert_default().settle(upload, end.saturating_sub(start));
         log.record_overhead(start, end);
         content
     }
@@ -88,7 +88,7 @@ impl Hasher {
         let mut lanes = SEEDS.map(u64::reverse_bits);
         for from in (start..end).step_by(PIECE_BYTES) {
             let length = PIECE_BYTES.min(end - from);
-            (has_time() && read(from, &mut self.piece[..length])).then_some(())?;
+            (has_time() && sys::read_checked(from, &mut self.piece[..length])).then_some(())?;
             let padded = length.next_multiple_of(BLOCK_BYTES);
             self.piece[length..padded].fill(0);
             absorb(&mut lanes, &self.piece[..padded]);
@@ -119,14 +119,6 @@ fn absorb(lanes: &mut [u64; 4], bytes: &[u8]) {
 unsafe extern "C" {
     safe fn getpagesize() -> c_int;
     fn mincore(start: *mut c_void, length: usize, states: *mut u8) -> c_int;
-    fn process_vm_readv(
-        process: c_int,
-        to: &[usize; 2],
-        to_count: c_ulong,
-        from: &[usize; 2],
-        from_count: c_ulong,
-        flags: c_ulong,
-    ) -> isize;
 }
 
 /// Whether reading moves no page: not from a disk, nor from a GPU, where a `__managed__` variable
@@ -143,20 +135,13 @@ fn is_resident(start: usize, end: usize) -> bool {
     })
 }
 
-fn read(from: usize, to: &mut [u8]) -> bool {
-    let (target, source) = ([to.as_mut_ptr() as usize, to.len()], [from, to.len()]);
-    // SAFETY: the kernel checks the source, and writes only to `to`.
-    let count = unsafe { process_vm_readv(std::process::id() as c_int, &target, 1, &source, 1, 0) };
-    count == to.len() as isize
-}
-
 fn expected_ns(upload: Upload) -> u64 {
     upload.bytes / EXPECTED_BYTES_PER_NS
 }
 
 /// Uploads of one size that may repeat each other.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Key {
+enum UploadKey {
     Buffer {
         source: u64,
         bytes: u64,
@@ -169,7 +154,7 @@ enum Key {
 }
 
 #[derive(Default)]
-struct Group {
+struct UploadGroup {
     seen: u64,
     next_burst: u64,
     /// The hashes that the current burst has left.
@@ -177,28 +162,30 @@ struct Group {
 }
 
 #[derive(Default)]
-struct Ledger {
-    groups: FastMap<Key, Group>,
+struct HashBudget {
+    groups: FastMap<UploadKey, UploadGroup>,
     /// Hashes that are owed or under way count with their expected time.
     spent_ns: u64,
 }
 
-impl Ledger {
+impl HashBudget {
     fn grants(&mut self, upload: Upload, stack: u32, now: u64) -> bool {
         const LOOP_SIGHTINGS: u64 = 8;
         const CHEAP_NS: u64 = 500_000;
+        /// The rest after a burst is this many times the uploads so far.
+        const REST_FACTOR: u64 = 10;
         const LONGEST_REST: u64 = 1024;
         if self.groups.len() > MOST_GROUPS {
             self.groups.clear();
         }
         let Upload { source, bytes } = upload;
-        let mut group = self.groups.entry(Key::Buffer { source, bytes }).or_default();
+        let mut group = self.groups.entry(UploadKey::Buffer { source, bytes }).or_default();
         group.seen += 1;
         // A model's weights look like the first rounds of a loop, so those get only part of the
         // budget, and least where each comes from a buffer of its own.
         let mut quarters = if group.seen < LOOP_SIGHTINGS { 3 } else { 4 };
         if group.seen == 1 {
-            group = self.groups.entry(Key::Site { stack, bytes }).or_default();
+            group = self.groups.entry(UploadKey::Site { stack, bytes }).or_default();
             group.seen += 1;
             quarters = if group.seen < LOOP_SIGHTINGS { 0 } else { 2 };
         }
@@ -209,7 +196,7 @@ impl Ledger {
         if is_due && self.spent_ns.saturating_add(burst * cost) <= budget {
             group.owed = burst;
             self.spent_ns += burst * cost;
-            group.next_burst = group.seen + (10 * group.seen).min(LONGEST_REST);
+            group.next_burst = group.seen + (REST_FACTOR * group.seen).min(LONGEST_REST);
         }
         let Some(owed) = group.owed.checked_sub(1) else { return false };
         group.owed = owed;
@@ -229,7 +216,7 @@ mod tests {
 
     fn hash(bytes: &[u8]) -> Option<u64> {
         let upload = Upload { source: bytes.as_ptr() as u64, bytes: bytes.len() as u64 };
-        Hasher::default().hash(upload, || true)
+        UploadHasher::default().hash(upload, || true)
     }
 
     #[test]
@@ -247,28 +234,28 @@ mod tests {
 
     #[test]
     fn a_recurring_buffer_is_hashed_in_bursts_ever_further_apart() {
-        let mut ledger = Ledger::default();
+        let mut budget = HashBudget::default();
         let upload = Upload { source: 1 << 40, bytes: 4 * MIB };
-        let hashed = Vec::from_iter((1..=300).filter(|_| ledger.grants(upload, 1, 0)));
+        let hashed = Vec::from_iter((1..=300).filter(|_| budget.grants(upload, 1, 0)));
         assert_eq!(hashed, [2, 3, 22, 23, 242, 243]);
     }
 
     #[test]
     fn weights_leave_budget_for_the_loop_after_them() {
-        let mut ledger = Ledger::default();
+        let mut budget = HashBudget::default();
         for layer in 0..2000 {
             let weights = Upload { source: layer << 32, bytes: (4 + layer % 20) * MIB };
-            ledger.grants(weights, 1, 0);
+            budget.grants(weights, 1, 0);
         }
         let constant = Upload { source: 1 << 50, bytes: 8 * MIB };
-        assert_eq!([(); 4].map(|()| ledger.grants(constant, 2, 0)), [false, true, true, false]);
+        assert_eq!([(); 4].map(|()| budget.grants(constant, 2, 0)), [false, true, true, false]);
     }
 
     #[test]
     fn a_large_buffer_waits_until_the_run_has_earned_a_whole_burst() {
-        let mut ledger = Ledger::default();
+        let mut budget = HashBudget::default();
         let upload = Upload { source: 1 << 40, bytes: 1024 * MIB };
-        let hashed = (1..100).filter(|second| ledger.grants(upload, 1, second * 1_000_000_000));
+        let hashed = (1..100).filter(|second| budget.grants(upload, 1, second * 1_000_000_000));
         assert_eq!(Vec::from_iter(hashed), [51, 52]);
     }
 }

@@ -16,7 +16,7 @@ pub use self::roles::Role;
 use self::roles::role;
 use crate::calls::runtime::Gate;
 use crate::cupti::Cupti;
-use crate::parameters::{self, Reader};
+use crate::parameters::{self, ParameterReader};
 use crate::tracer::Tracer;
 
 /// The calls that loops are made of, launches apart: functions of the runtime, and those of the
@@ -40,7 +40,7 @@ pub struct Function {
     /// The id of its name.
     pub text: u32,
     pub role: Role,
-    pub reader: Option<Reader>,
+    pub reader: Option<ParameterReader>,
     /// A null stream means the thread's own default stream.
     pub is_per_thread: bool,
     /// Once it returns, the GPU work that it names is over.
@@ -85,7 +85,7 @@ impl Functions {
 
 fn family(name: &str) -> Option<u8> {
     let stem = name.split('_').next()?;
-    FAMILIES.iter().position(|row| row.split(' ').any(|it| it == stem)).map(|row| row as u8)
+    FAMILIES.iter().position(|row| row.split(' ').any(|member| member == stem)).map(|row| row as u8)
 }
 
 impl Function {

@@ -79,7 +79,7 @@ pub fn partners(communicator: Handle, is_local: bool) -> Option<usize> {
     let names = ["PMPI_Comm_test_inter", "PMPI_Comm_size", "PMPI_Comm_remote_size"];
     // SAFETY: the types are those of the standard.
     let [is_inter, local, remote] =
-        *QUERIES.get_or_init(|| names.map(|it| unsafe { function(it) }));
+        *QUERIES.get_or_init(|| names.map(|name| unsafe { function(name) }));
     let size = if is_local || ask(is_inter?, communicator)? == 0 { local } else { remote };
     ask(size?, communicator)?.try_into().ok()
 }
@@ -158,7 +158,7 @@ impl Library {
     }
 
     /// The size of `MPI_COMM_WORLD`, and the process's rank in it.
-    pub fn place(&self) -> Option<(u32, u32)> {
+    pub fn size_and_rank(&self) -> Option<(u32, u32)> {
         Some((ask(self.size, self.world)? as u32, ask(self.rank, self.world)? as u32))
     }
 

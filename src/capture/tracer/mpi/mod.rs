@@ -10,22 +10,22 @@ use std::sync::OnceLock;
 
 use self::library::Library;
 use crate::format::{self, header, slot};
-use crate::spool::Place;
+use crate::spool::OpenRecord;
 use crate::{exchanges, sys, thread, tracer};
 
 /// Where a function has the arguments that are read.
 #[derive(Clone, Copy)]
-struct Shape {
+struct Signature {
     communicator: Option<usize>,
     /// A count that all ranks must agree on. Its datatype follows it.
     count: Option<usize>,
     /// Or the root.
     peer: Option<usize>,
-    role: Role,
+    role: MpiRole,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Role {
+enum MpiRole {
     Moves,
     Reduces,
     /// Tags and wildcards decide who meets whom, so these are not numbered.
@@ -33,11 +33,11 @@ enum Role {
     FreesCommunicator,
 }
 
-const fn shape(role: Role, [communicator, count, peer]: [isize; 3]) -> Shape {
+const fn signature(role: MpiRole, [communicator, count, peer]: [isize; 3]) -> Signature {
     const fn index(at: isize) -> Option<usize> {
         if at < 0 { None } else { Some(at as usize) }
     }
-    Shape { communicator: index(communicator), count: index(count), peer: index(peer), role }
+    Signature { communicator: index(communicator), count: index(count), peer: index(peer), role }
 }
 
 /// The ways in which one function takes its arguments.
@@ -57,7 +57,7 @@ thread_local! {
 /// Defines `$name`. Integers, pointers and handles all travel in one word each. `$otherwise` is
 /// given them if there is no other definition.
 macro_rules! wrapper {
-    ($name:ident, $shown:ident, $shape:expr, $binding:ident, ($($argument:ident)*), $otherwise:expr) => {
+    ($name:ident, $shown:ident, $signature:expr, $binding:ident, ($($argument:ident)*), $otherwise:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: usize),*) -> c_int {
             type Real = unsafe extern "C" fn($($argument: usize),*) -> c_int;
@@ -73,17 +73,17 @@ macro_rules! wrapper {
             };
             // SAFETY: these are the arguments that the program gave.
             unsafe {
-                around(stringify!($shown), $shape, Binding::$binding, &arguments, || next($($argument),*))
+                around(stringify!($shown), $signature, Binding::$binding, &arguments, || next($($argument),*))
             }
         }
     };
 }
 
 macro_rules! large_form {
-    ($c:ident ($($argument:ident)*) $shape:expr, $large:ident $counts:tt $arrays:tt) => {
-        wrapper!($large, $c, $shape, LargeCounts, ($($argument)*), |arguments| {
+    ($c:ident ($($argument:ident)*) $signature:expr, $large:ident $counts:tt $arrays:tt) => {
+        wrapper!($large, $c, $signature, LargeCounts, ($($argument)*), |arguments| {
             let wide = narrow::Wide { counts: &$counts, arrays: &$arrays };
-            let group = ($shape.communicator, stringify!($c) == "MPI_Reduce_scatter");
+            let group = ($signature.communicator, stringify!($c) == "MPI_Reduce_scatter");
             // SAFETY: the program's arguments, with their counts as the plain function takes them.
             let plain = |[$($argument),*]: [usize; [$(stringify!($argument)),*].len()]| unsafe { $c($($argument),*) };
             // SAFETY: these are the arguments that the program gave.
@@ -93,14 +93,14 @@ macro_rules! large_form {
 }
 
 macro_rules! functions {
-    ($($c:ident $f77:ident $f08:ident $arguments:tt $role:ident $places:tt $(+ $large:ident $counts:tt $arrays:tt)?)*) => {$(
-        functions!(@plain $c $f77 $f08 $arguments shape(Role::$role, $places));
-        $(large_form!($c $arguments shape(Role::$role, $places), $large $counts $arrays);)?
+    ($($c:ident $f77:ident $f08:ident $arguments:tt $role:ident $positions:tt $(+ $large:ident $counts:tt $arrays:tt)?)*) => {$(
+        functions!(@plain $c $f77 $f08 $arguments signature(MpiRole::$role, $positions));
+        $(large_form!($c $arguments signature(MpiRole::$role, $positions), $large $counts $arrays);)?
     )*};
-    (@plain $c:ident $f77:ident $f08:ident ($($argument:ident)*) $shape:expr) => {
-        wrapper!($c, $c, $shape, C, ($($argument)*), |_| FAILED);
-        wrapper!($f77, $c, $shape, Fortran, ($($argument)* error), |_| FAILED);
-        wrapper!($f08, $c, $shape, Fortran, ($($argument)* error), |_| FAILED);
+    (@plain $c:ident $f77:ident $f08:ident ($($argument:ident)*) $signature:expr) => {
+        wrapper!($c, $c, $signature, C, ($($argument)*), |_| FAILED);
+        wrapper!($f77, $c, $signature, Fortran, ($($argument)* error), |_| FAILED);
+        wrapper!($f08, $c, $signature, Fortran, ($($argument)* error), |_| FAILED);
     };
 }
 
@@ -172,7 +172,7 @@ functions! {
 /// The arguments are those of a call to `function`.
 unsafe fn around(
     function: &str,
-    shape: Shape,
+    signature: Signature,
     binding: Binding,
     arguments: &[usize],
     call: impl FnOnce() -> c_int,
@@ -181,14 +181,16 @@ unsafe fn around(
         return call();
     }
     // SAFETY: the caller's promise.
-    let begin = || unsafe { begin(function, shape, binding, arguments) };
-    let place = sys::keeping_errno(|| crate::guarded(begin));
+    let begin = || unsafe { begin(function, signature, binding, arguments) };
+    let record = sys::keeping_errno(|| crate::guarded(begin));
     let status = call();
     IS_INSIDE.set(false);
-    if let Some((place, tracer)) = place.zip(tracer::current()) {
+    if let Some((record, tracer)) = record.zip(tracer::current()) {
         let end = |thread: &mut thread::Thread| {
             let now = thread.log.now();
-            place.inspect(|place| place.set_end(now));
+            if let Some(record) = record {
+                record.set_end(now);
+            }
             thread.log.mark(slot::IN_MPI, 0);
             tracer.spool.note_progress(now);
         };
@@ -201,21 +203,21 @@ unsafe fn around(
 /// As for `around`.
 unsafe fn begin(
     function: &str,
-    shape: Shape,
+    signature: Signature,
     binding: Binding,
     arguments: &[usize],
-) -> Option<Option<Place>> {
+) -> Option<Option<OpenRecord>> {
     let tracer = tracer::obtain()?;
     let Some(library) = Library::get() else {
         tracer.spool.set(header::HAS_UNKNOWN_MPI, 1);
         return None;
     };
-    if shape.role == Role::FreesCommunicator {
+    if signature.role == MpiRole::FreesCommunicator {
         library.forget_communicators();
         return None;
     }
     if tracer.spool.get(header::MPI_RANK) == 0 {
-        let (size, rank) = library.place()?;
+        let (size, rank) = library.size_and_rank()?;
         tracer.spool.set(header::MPI_RANK, format::size_and_rank(size, rank));
     }
     let is_fortran = binding == Binding::Fortran;
@@ -228,17 +230,22 @@ unsafe fn begin(
         true => convert.map_or(int(at) as usize, |convert| convert(int(at))),
         false => arguments[at],
     };
-    let communicator = shape
+    let communicator = signature
         .communicator
         .and_then(|at| library.communicator(handle(at, library.fortran_communicator)));
     let count = |at: usize| match binding {
         Binding::LargeCounts => arguments[at] as i64,
         _ => int(at).into(),
     };
-    let data = shape.count.map(|at| (count(at), handle(at + 1, library.fortran_datatype)));
+    let data = signature.count.map(|at| (count(at), handle(at + 1, library.fortran_datatype)));
     let data = data.filter(|&(count, _)| count > 0);
-    let datatype = data.filter(|_| shape.role == Role::Reduces).map(|it| library.name_of(it.1));
-    let peer = shape.peer.and_then(|at| u32::try_from(int(at)).ok());
+    let datatype = match data {
+        Some((_, datatype)) if signature.role == MpiRole::Reduces => {
+            Some(library.name_of(datatype))
+        }
+        _ => None,
+    };
+    let peer = signature.peer.and_then(|at| u32::try_from(int(at)).ok());
     let mut call = format::Exchange {
         function: function.as_bytes(),
         bytes: data
@@ -249,19 +256,19 @@ unsafe fn begin(
     // Communicators are told apart by their members alone, and only one thread keeps one order.
     let is_main = sys::thread_id() == std::process::id();
     match communicator {
-        Some(it) if shape.role == Role::Waits => {
-            call.peer = peer.and_then(|peer| it.members.get(peer as usize).copied());
+        Some(group) if signature.role == MpiRole::Waits => {
+            call.peer = peer.and_then(|peer| group.members.get(peer as usize).copied());
         }
-        Some(it) if is_main => {
-            (call.communicator, call.member) = (Some(it.id), Some(it.member));
-            (call.size, call.peer) = (Some(it.members.len() as u32), peer);
+        Some(group) if is_main => {
+            (call.communicator, call.member) = (Some(group.id), Some(group.member));
+            (call.size, call.peer) = (Some(group.members.len() as u32), peer);
         }
         _ => {}
     }
     thread::with(tracer, |thread| {
-        let place = exchanges::begin(thread, call, None);
+        let record = exchanges::begin(thread, call, None);
         // Another thread may well listen for ever.
         thread.log.mark(slot::IN_MPI, if is_main { thread.log.now() } else { 0 });
-        place
+        record
     })
 }

@@ -13,20 +13,24 @@ use std::sync::atomic::Ordering::Relaxed;
 use cupti_sys::*;
 
 use crate::format::{self, Outcome};
-use crate::spool::Place;
+use crate::spool::OpenRecord;
 use crate::sys::{self, FastMap, lock};
 use crate::thread::{self, Thread};
-use crate::tracer::{self, TABLE_LIMIT};
+use crate::tracer;
 
 /// Programs that never close their ranges must not pin ever more of the spool in memory.
 const MOST_OPEN: usize = 1024;
+/// The same for ranges that any thread may end. At this many, all but the latest are forgotten.
+const MOST_STARTED: usize = 16 * MOST_OPEN;
+/// Registered strings are never freed.
+const MOST_REGISTERED: usize = 1 << 20;
 
 type Domain = *const c_void;
 type Attributes = *const nvtxEventAttributes_t;
 
 #[derive(Default)]
-pub struct Shared {
-    started: Mutex<FastMap<u64, Place>>,
+pub struct Ranges {
+    started: Mutex<FastMap<u64, OpenRecord>>,
     last_id: AtomicU64,
     /// A handle to a string or a domain is the address of a leaked C string.
     registered: Mutex<HashSet<&'static [u8]>>,
@@ -36,12 +40,12 @@ pub struct Shared {
 
 /// A thread's open ranges.
 #[derive(Default)]
-pub struct Pushed(Vec<Open>);
+pub struct OpenRanges(Vec<OpenRange>);
 
-struct Open {
+struct OpenRange {
     domain: usize,
     /// Its record, and that of the call of NCCL that it stands for.
-    places: [Option<Place>; 2],
+    records: [Option<OpenRecord>; 2],
     /// A call that makes or ends a communicator, and is described only as it returns.
     change: Option<&'static str>,
 }
@@ -101,12 +105,12 @@ fn with_thread<T: Default>(body: impl FnOnce(&mut Thread) -> T) -> T {
         .unwrap_or_default()
 }
 
-fn begin(thread: &mut Thread, message: impl Message, is_mark: bool) -> Option<Place> {
+fn begin(thread: &mut Thread, message: impl Message, is_mark: bool) -> Option<OpenRecord> {
     // SAFETY: the program passed this to NVTX.
     begin_named(thread, &unsafe { message.text() }, is_mark)
 }
 
-fn begin_named(thread: &mut Thread, name: &[u8], is_mark: bool) -> Option<Place> {
+fn begin_named(thread: &mut Thread, name: &[u8], is_mark: bool) -> Option<OpenRecord> {
     let log = &mut thread.log;
     let start = log.now();
     let outcome = Outcome { end: if is_mark { start } else { 0 }, ..Outcome::default() };
@@ -121,19 +125,21 @@ extern "C" fn push_in<M: Message>(domain: Domain, message: M) -> c_int {
     with_thread(|thread| {
         // SAFETY: the program passed this to NVTX.
         let (name, data) = unsafe { (message.text(), message.payload()) };
-        let place = begin_named(thread, &name, false);
+        let record = begin_named(thread, &name, false);
         let payload = data.and_then(|data| payloads::of_nccl(thread, domain, data));
-        let call = payload.and_then(|it| it.log_exchange(thread, &name));
+        let call = payload.and_then(|payload| payload.log_exchange(thread, &name));
         let mut change = nccl::change(&name);
-        if let Some(payload) = payload {
-            change.take().inspect(|function| payload.log_change(thread.log.tracer, function));
+        if let Some(payload) = payload
+            && let Some(function) = change.take()
+        {
+            payload.log_change(thread.log.tracer, function);
         }
         let pushed = &mut thread.ranges.0;
         if pushed.len() == MOST_OPEN {
             pushed.remove(0);
         }
-        let level = pushed.iter().filter(|it| it.domain == domain as usize).count();
-        pushed.push(Open { domain: domain as usize, places: [place, call], change });
+        let level = pushed.iter().filter(|range| range.domain == domain as usize).count();
+        pushed.push(OpenRange { domain: domain as usize, records: [record, call], change });
         level as c_int
     })
 }
@@ -145,10 +151,11 @@ extern "C" fn pop_in(domain: Domain) -> c_int {
 fn pop_with(domain: Domain, data: Option<&nvtxPayloadData_t>) -> c_int {
     let level = with_thread(|thread| {
         let pushed = &mut thread.ranges.0;
-        let is_in_domain = |it: &Open| it.domain == domain as usize;
-        let Open { places, change, .. } = pushed.remove(pushed.iter().rposition(is_in_domain)?);
+        let is_in_domain = |range: &OpenRange| range.domain == domain as usize;
+        let OpenRange { records, change, .. } =
+            pushed.remove(pushed.iter().rposition(is_in_domain)?);
         let level = pushed.iter().filter(|range| is_in_domain(range)).count();
-        places.iter().flatten().for_each(|place| place.set_end(thread.log.now()));
+        records.iter().flatten().for_each(|record| record.set_end(thread.log.now()));
         if let Some(function) = change {
             let payload = data.and_then(|data| payloads::of_nccl(thread, domain, data));
             payload.unwrap_or_default().log_change(thread.log.tracer, function);
@@ -162,20 +169,22 @@ extern "C" fn start_in<M: Message>(_: Domain, message: M) -> u64 {
     with_thread(|thread| {
         let shared = &thread.log.tracer.ranges;
         let id = shared.last_id.fetch_add(1, Relaxed) + 1;
-        let place = begin(thread, message, false);
+        let record = begin(thread, message, false);
         let mut started = lock(&shared.started);
-        if started.len() >= 16 * MOST_OPEN {
+        if started.len() >= MOST_STARTED {
             started.retain(|&other, _| id.saturating_sub(other) < MOST_OPEN as u64);
         }
-        started.extend(place.map(|place| (id, place)));
+        started.extend(record.map(|record| (id, record)));
         id
     })
 }
 
 extern "C" fn end_in(_: Domain, id: u64) {
     with_thread(|thread| {
-        let place = lock(&thread.log.tracer.ranges.started).remove(&id);
-        place.inspect(|place| place.set_end(thread.log.now()));
+        let record = lock(&thread.log.tracer.ranges.started).remove(&id);
+        if let Some(record) = record {
+            record.set_end(thread.log.now());
+        }
     });
 }
 
@@ -184,7 +193,7 @@ extern "C" fn register_in<M: Message>(_: Domain, message: M) -> usize {
         // SAFETY: the program passed this to NVTX.
         let text = [&unsafe { message.text() }[..], &[0]].concat();
         let mut registered = lock(&thread.log.tracer.ranges.registered);
-        if !registered.contains(&text[..]) && registered.len() < 16 * TABLE_LIMIT {
+        if !registered.contains(&text[..]) && registered.len() < MOST_REGISTERED {
             registered.insert(text.clone().leak());
         }
         registered.get(&text[..]).map_or(c"".as_ptr() as usize, |text| text.as_ptr() as usize)

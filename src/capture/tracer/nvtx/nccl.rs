@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use cupti_sys::{nvtxPayloadData_t, nvtxPayloadSchemaEntry_t};
 
 use crate::format::{self, header};
-use crate::spool::Place;
+use crate::spool::OpenRecord;
 use crate::thread::Thread;
 use crate::tracer::Tracer;
 use crate::{exchanges, sys};
@@ -79,8 +79,10 @@ impl Fields {
     /// The payload has the size that it states.
     pub unsafe fn of_payload(self, data: &nvtxPayloadData_t) -> Option<Payload<'_>> {
         // The schemas of other libraries need not have a size that can be trusted.
-        self.communicator.or(self.member).filter(|_| !data.payload.is_null())?;
-        (data.size <= isize::MAX as usize).then_some(())?;
+        self.communicator.or(self.member)?;
+        if data.payload.is_null() || data.size > isize::MAX as usize {
+            return None;
+        }
         // SAFETY: the caller's promise.
         let bytes = unsafe { std::slice::from_raw_parts(data.payload.cast::<u8>(), data.size) };
         Some(Payload { fields: self, bytes })
@@ -89,7 +91,8 @@ impl Fields {
 
 /// The name of a range, if it is that of a call that makes or ends a communicator.
 pub fn change(name: &[u8]) -> Option<&'static str> {
-    name.starts_with(b"ncclComm").then(|| CHANGES.into_iter().find(|it| it.as_bytes() == name))?
+    name.starts_with(b"ncclComm")
+        .then(|| CHANGES.into_iter().find(|known| known.as_bytes() == name))?
 }
 
 impl Payload<'_> {
@@ -102,12 +105,13 @@ impl Payload<'_> {
     }
 
     /// Logs the call, if it is a collective, a send or a receive.
-    pub fn log_exchange(&self, thread: &mut Thread, function: &[u8]) -> Option<Place> {
-        EXCHANGES.iter().find(|it| it.as_bytes() == function)?;
+    pub fn log_exchange(&self, thread: &mut Thread, function: &[u8]) -> Option<OpenRecord> {
+        EXCHANGES.iter().find(|known| known.as_bytes() == function)?;
         let Fields { communicator, bytes, peer, .. } = self.fields;
         let (id, bytes, peer) = (self.wide(communicator)?, self.wide(bytes), self.int(peer));
         let is_send = function == b"ncclSend";
-        let lane = peer.filter(|_| is_send || function == b"ncclRecv").map(|peer| (peer, is_send));
+        let is_pairwise = is_send || function == b"ncclRecv";
+        let lane = if is_pairwise { peer.map(|peer| (peer, is_send)) } else { None };
         let communicator = Some(id);
         let call = format::Exchange { function, communicator, peer, bytes, ..Default::default() };
         exchanges::begin(thread, call, lane)
@@ -130,12 +134,12 @@ impl Payload<'_> {
         if let Some((size, member)) = size.zip(member).filter(|&(size, _)| is_root && size > 1) {
             let device = self.int(device);
             let has_one_gpu = *tracer.ranges.first_device.0.get_or_init(|| device) == device;
-            let place = if has_one_gpu {
+            let word = if has_one_gpu {
                 format::size_and_rank(size, member)
             } else {
                 header::SEVERAL_RANKS
             };
-            let is_larger = |known: u64| (place >> 32 > known >> 32).then_some(place);
+            let is_larger = |known: u64| (word >> 32 > known >> 32).then_some(word);
             let order = std::sync::atomic::Ordering::Relaxed;
             _ = tracer.spool.words()[header::NCCL_RANK].fetch_update(order, order, is_larger);
         }

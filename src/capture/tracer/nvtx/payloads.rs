@@ -77,7 +77,10 @@ impl Field {
     /// # Safety
     /// The payload is as its schema says.
     unsafe fn read<'a>(self, data: &nvtxPayloadData_t) -> Option<&'a [u8]> {
-        let room = data.size.checked_sub(self.offset).filter(|_| !data.payload.is_null())?;
+        if data.payload.is_null() {
+            return None;
+        }
+        let room = data.size.checked_sub(self.offset)?;
         // SAFETY: the caller's promise; reading stops at the payload's end and at a zero.
         unsafe {
             let at = data.payload.cast::<u8>().add(self.offset);
@@ -107,7 +110,7 @@ extern "C" fn register<const IS_CURRENT: bool>(
         if schemas.len() < TABLE_LIMIT {
             // SAFETY: as above.
             let nccl = unsafe { nccl::Fields::of(entries) };
-            let message = Field::of(entries).filter(|_| IS_CURRENT);
+            let message = if IS_CURRENT { Field::of(entries) } else { None };
             schemas.insert((domain as usize, id), Schema { message, nccl });
         }
         Some(id)
@@ -118,7 +121,11 @@ extern "C" fn register<const IS_CURRENT: bool>(
 /// The last message of the payloads, or no text.
 fn name(domain: Domain, first: *const nvtxPayloadData_t, count: usize) -> Name {
     let text = crate::guarded(|| {
-        let schemas = lock(&tracer::obtain().filter(|_| !first.is_null())?.ranges.schemas.0);
+        let tracer = tracer::obtain()?;
+        if first.is_null() {
+            return None;
+        }
+        let schemas = lock(&tracer.ranges.schemas.0);
         // SAFETY: the program passed these to NVTX.
         unsafe { std::slice::from_raw_parts(first, count) }.iter().rev().find_map(|data| {
             let field = schemas.get(&(domain as usize, data.schemaId))?.message?;
@@ -167,7 +174,7 @@ extern "C" fn start(domain: Domain, payloads: *const nvtxPayloadData_t, count: u
 }
 
 extern "C" fn pop(domain: Domain, first: Option<&nvtxPayloadData_t>, count: usize) -> c_int {
-    pop_with(domain, first.filter(|_| count > 0))
+    pop_with(domain, if count > 0 { first } else { None })
 }
 
 extern "C" fn end(domain: Domain, id: u64, _: *const nvtxPayloadData_t, _: usize) {

@@ -13,7 +13,7 @@ pub use self::readers::reader;
 use crate::format::Arguments;
 
 /// Takes CUPTI's `functionParams` for its function, as the call begins.
-pub type Reader = unsafe fn(*const c_void, &mut Parameters);
+pub type ParameterReader = unsafe fn(*const c_void, &mut Parameters);
 
 #[derive(Default)]
 pub struct Parameters {

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 
 use cupti_sys::*;
 
-use super::{Effect, Parameters, Parts, Reader, Side, Size, ipc_key, product};
+use super::{Effect, ParameterReader, Parameters, Parts, Side, Size, ipc_key, product};
 
 fn side(kind: CUmemorytype, host: *const c_void, device: u64, offset: usize) -> (Side, u64) {
     let after = |start: u64| start.saturating_add(offset as u64);
@@ -59,7 +59,9 @@ fn copy_box(out: &mut Parameters, copy: &CUDA_MEMCPY3D_BATCH_OP) {
     });
     let CUextent3D { width, height, depth } = copy.extent;
     out.copies(sides[0], sides[1], product([width, height, depth]));
-    out.arguments.bytes.take_if(|_| sides.iter().any(|side| side.0 == Side::Device));
+    if sides.iter().any(|side| side.0 == Side::Device) {
+        out.arguments.bytes = None;
+    }
 }
 
 /// Each row names a function's parameter struct, and any other functions that share its layout.
@@ -76,11 +78,11 @@ macro_rules! readers {
     };
 }
 
-pub fn reader(name: &str) -> Option<Reader> {
+pub fn reader(name: &str) -> Option<ParameterReader> {
     work(name).or_else(|| copy(name)).or_else(|| memset(name)).or_else(|| resource(name))
 }
 
-fn work(name: &str) -> Option<Reader> {
+fn work(name: &str) -> Option<ParameterReader> {
     readers!(name, |p, out| {
         cuLaunchKernel_params => out.on(p.hStream);
         // SAFETY: the driver is about to read the same configuration.
@@ -137,7 +139,7 @@ fn work(name: &str) -> Option<Reader> {
     None
 }
 
-fn copy(name: &str) -> Option<Reader> {
+fn copy(name: &str) -> Option<ParameterReader> {
     use Side::{Device, Host, Unified};
     readers!(name, |p, out| {
         cuMemcpy_params => out.on_default().copies((Unified, p.dst), (Unified, p.src), p.ByteCount);
@@ -194,7 +196,7 @@ fn copy(name: &str) -> Option<Reader> {
     None
 }
 
-fn memset(name: &str) -> Option<Reader> {
+fn memset(name: &str) -> Option<ParameterReader> {
     readers!(name, |p, out| {
         cuMemsetD8_v2_params => out.on_default().sets(p.dstDevice, [1, p.N, 1]).value(p.uc.into());
         cuMemsetD16_v2_params => out.on_default().sets(p.dstDevice, [2, p.N, 1]).value(p.us.into());
@@ -212,7 +214,7 @@ fn memset(name: &str) -> Option<Reader> {
     None
 }
 
-fn resource(name: &str) -> Option<Reader> {
+fn resource(name: &str) -> Option<ParameterReader> {
     const DEVICE: u32 = CUPTI_ACTIVITY_MEMORY_KIND_DEVICE;
     const PINNED: u32 = CUPTI_ACTIVITY_MEMORY_KIND_PINNED;
     const MANAGED: u32 = CUPTI_ACTIVITY_MEMORY_KIND_MANAGED;

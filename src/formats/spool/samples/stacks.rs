@@ -69,7 +69,8 @@ impl<'a> SampleStacks<'a> {
                 || alike(&all[..at]) < INNER_FRAMES
                 || alike(&all[at + 1..]) < OUTER_FRAMES
         };
-        let returns = Vec::from_iter(all.iter().enumerate().filter(is_kept).map(|it| it.1.address));
+        let returns =
+            Vec::from_iter(all.iter().enumerate().filter(is_kept).map(|kept| kept.1.address));
         // A later module may lie where one of these did.
         let known = all.iter().map(|frame| frame.module as usize).max().unwrap_or(0);
         let mappings = &self.mappings[..known.min(self.mappings.len())];

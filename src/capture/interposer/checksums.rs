@@ -10,7 +10,7 @@ use crate::call::{Call, Transfer};
 use crate::driver::{self, SUCCESS, Status};
 use crate::functions::Kind;
 use crate::protocol::{Purpose, tag};
-use crate::run::{self, Hit, Run};
+use crate::run::{self, EditedCall, TrialRun};
 use crate::{batches, clock, sys};
 
 /// A provoking run holds back this many copies and as much other work, for this long each.
@@ -24,14 +24,14 @@ fn hash(value: impl Hash) -> u64 {
 }
 
 /// Any call but a plain copy between the host and a device.
-pub fn other(run: &Run, call: &Call, status: Status) {
+pub fn other(run: &TrialRun, call: &Call, status: Status) {
     if run.plan.purpose == Purpose::Time || status != SUCCESS {
         return;
     }
     if let Some((kernel, shape)) = call.launch() {
         // The handle is of either type, and old drivers name neither.
-        let name = driver::answer(|it| cuda!(c"cuFuncGetName", it, kernel))
-            .or_else(|| driver::answer(|it| cuda!(c"cuKernelGetName", it, kernel)));
+        let name = driver::answer(|name| cuda!(c"cuFuncGetName", name, kernel))
+            .or_else(|| driver::answer(|name| cuda!(c"cuKernelGetName", name, kernel)));
         // SAFETY: the driver answers with a C string.
         let name = unsafe { sys::bytes(name.unwrap_or(0) as *const c_char) };
         run.log(tag::LAUNCH, format_args!("{}", hash((name, shape))));
@@ -45,9 +45,9 @@ pub fn other(run: &Run, call: &Call, status: Status) {
 
 /// `copy` makes it, and says whether it may still be under way.
 pub fn transfer(
-    run: &Run,
+    run: &TrialRun,
     transfer: Transfer,
-    hit: Option<Hit>,
+    hit: Option<EditedCall>,
     copy: impl FnOnce() -> (Status, bool),
 ) -> Status {
     if run.plan.purpose == Purpose::Time {
@@ -64,7 +64,7 @@ pub fn transfer(
 }
 
 /// Copies with attributes, alone or in a batch. They are noted, and never changed.
-pub fn batch(run: &Run, call: &Call) -> Status {
+pub fn batch(run: &TrialRun, call: &Call) -> Status {
     if run.plan.purpose == Purpose::Time {
         return call.forward();
     }
@@ -79,13 +79,13 @@ pub fn batch(run: &Run, call: &Call) -> Status {
     status
 }
 
-fn read(run: &Run, transfer: Transfer, is_under_way: bool) {
+fn read(run: &TrialRun, transfer: Transfer, is_under_way: bool) {
     if !is_under_way {
         return note(Box::new(transfer));
     }
     // Several streams may put values that nobody reads in one place, so each is read apart.
     let apart = transfer.is_readback().then(|| transfer.staged()).flatten();
-    let read = apart.filter(|it| it.enqueue() == SUCCESS).unwrap_or(transfer);
+    let read = apart.filter(|staged| staged.enqueue() == SUCCESS).unwrap_or(transfer);
     match read.is_pinned {
         true => {
             _ = cuda!(
@@ -103,11 +103,13 @@ extern "C" fn note(transfer: Box<Transfer>) {
     // SAFETY: the copy has just been made, and freeing pinned memory waits for this.
     let hash = hash(unsafe { transfer.content() });
     let tag = if transfer.is_upload { tag::UPLOAD } else { tag::DOWNLOAD };
-    run::current().inspect(|run| run.log(tag, format_args!("{hash}")));
+    if let Some(run) = run::current() {
+        run.log(tag, format_args!("{hash}"));
+    }
 }
 
 /// A host that no longer waits then surely refills too early, or reads what is surely wrong.
-fn provoke(run: &Run, transfer: Transfer, hit: Option<Hit>) {
+fn provoke(run: &TrialRun, transfer: Transfer, hit: Option<EditedCall>) {
     static HELD: AtomicU32 = AtomicU32::new(0);
     if clock::has_window_begun(run) && HELD.fetch_add(1, Relaxed) < MOST_HELD {
         hold(transfer.stream);
@@ -119,13 +121,17 @@ fn provoke(run: &Run, transfer: Transfer, hit: Option<Hit>) {
 }
 
 /// Holds back every second piece of work or so, for that of other streams to overtake it.
-pub fn shuffle(run: &Run, call: &Call) {
+pub fn shuffle(run: &TrialRun, call: &Call) {
+    const CANDIDATES: u32 = 2 * MOST_HELD;
     static SEEN: AtomicU32 = AtomicU32::new(0);
     if run.plan.purpose == Purpose::Provoke && call.submits() && clock::has_window_begun(run) {
         let number = SEEN.fetch_add(1, Relaxed);
-        call.stream()
-            .filter(|_| number < 2 * MOST_HELD && hash(number) & 1 == 0)
-            .inspect(|&stream| hold(stream));
+        if let Some(stream) = call.stream()
+            && number < CANDIDATES
+            && hash(number) & 1 == 0
+        {
+            hold(stream);
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use libc::*;
 
 use crate::trace::{Ns, ThreadState};
 
-pub struct Task {
+pub struct ThreadFiles {
     /// `syscall`, or `stat` where that is forbidden.
     status: File,
     pub sees_calls: bool,
@@ -26,7 +26,7 @@ pub struct Schedule {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Status {
+pub enum ThreadStatus {
     /// On a core, or waiting for one.
     Runnable,
     Blocked(Blocked),
@@ -44,7 +44,7 @@ pub struct Blocked {
     pub instruction: u64,
 }
 
-impl Task {
+impl ThreadFiles {
     pub fn open(pid: u32, tid: u32) -> io::Result<Self> {
         let open = |name| File::open(format!("/proc/{pid}/task/{tid}/{name}"));
         // Permission is checked on reading.
@@ -63,16 +63,16 @@ impl Task {
         Some(Schedule { ran: next()?, delayed: next()?, turns: next().filter(|&n| n != 0)? })
     }
 
-    pub fn status(&self) -> io::Result<Status> {
+    pub fn status(&self) -> io::Result<ThreadStatus> {
         let mut buffer = [0; 256];
         let text = read(&self.status, &mut buffer)?;
         Ok(match self.sees_calls {
-            true if text.starts_with("running") => Status::Runnable,
-            true => blocked(&text).map_or(Status::Unknown, Status::Blocked),
-            false if text.rsplit(')').next().is_some_and(|it| it.starts_with(" R")) => {
-                Status::Runnable
+            true if text.starts_with("running") => ThreadStatus::Runnable,
+            true => blocked(&text).map_or(ThreadStatus::Unknown, ThreadStatus::Blocked),
+            false if text.rsplit(')').next().is_some_and(|fields| fields.starts_with(" R")) => {
+                ThreadStatus::Runnable
             }
-            false => Status::Unknown,
+            false => ThreadStatus::Unknown,
         })
     }
 }
