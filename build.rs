@@ -13,6 +13,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for source in [
         "src/capture/tracer",
         "src/capture/interposer",
+        "src/capture/cpython",
         "src/capture/spool",
         "src/trace/api.rs",
         cupti_sys::SOURCE_DIR,
@@ -60,7 +61,9 @@ fn rustc(name: &str, kind: &str, source: &Path, output: &Path) -> Result<Command
         "--target",
         &target.replace("musl", "gnu"),
     ]);
-    if let Some(linker) = var("RUSTC_LINKER").ok().filter(|_| !target.contains("musl")) {
+    if !target.contains("musl")
+        && let Ok(linker) = var("RUSTC_LINKER")
+    {
         command.arg(format!("-Clinker={linker}"));
     }
     command.arg(source).arg("-o").arg(output);

@@ -13,6 +13,7 @@ mod hooks;
 mod barrier;
 mod batches;
 mod call;
+mod checksums;
 mod clock;
 mod files;
 mod functions;
@@ -25,16 +26,18 @@ mod pool;
 #[path = "../spool/trial.rs"]
 mod protocol;
 #[expect(dead_code, reason = "shared with the tracer")]
-#[path = "../tracer/python/mod.rs"]
+#[path = "../tracer/python.rs"]
 mod python;
 mod run;
 mod sites;
+#[expect(dead_code, reason = "shared with the tracer")]
+#[path = "../tracer/stack_cache.rs"]
+mod stack_cache;
 #[expect(dead_code, reason = "shared with the tracer")]
 #[path = "../tracer/sys.rs"]
 mod sys;
 #[path = "../tracer/unwind.rs"]
 mod unwind;
 mod waits;
-mod witness;
 
 use sys::guarded;

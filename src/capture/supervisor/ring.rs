@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use rustc_hash::FxHashMap;
 
+use crate::capture::spool::folder::{closed_at, ring_chunks};
 use crate::capture::spool::format::header;
+use crate::capture::spool::headers::ProcessHeader;
 use crate::capture::spool::samples;
-use crate::formats::spool::file::{closed_at, ring_chunks};
-use crate::formats::spool::headers::ProcessHeader;
 use crate::trace::{Ns, SECOND};
 
 #[derive(Default)]
@@ -51,7 +51,7 @@ impl Reaper {
                 continue;
             }
             let mut reclaimed = header.count(header::RECLAIMED);
-            for (_, length, _, path) in due.iter().filter(|it| it.2 == owner) {
+            for (_, length, _, path) in due.iter().filter(|chunk| chunk.2 == owner) {
                 reclaimed += std::fs::remove_file(path).map_or(0, |()| *length);
                 self.closed.remove(path);
             }

@@ -13,13 +13,28 @@ use rustix::fs::{FlockOperation, StatVfsMountFlags, flock, fstatvfs};
 use rustix::io::Errno;
 use tempfile::TempDir;
 
-use super::{Options, variables};
-use crate::capture::spool::{format, samples};
-use crate::formats::spool::{SUPERVISION_FILE, Supervision, headers};
+use crate::capture::spool::folder::{SUPERVISION_FILE, is_spool, process_files, untraced_files};
+use crate::capture::spool::supervision::Supervision;
+use crate::capture::spool::{format, samples, variables};
+use crate::trace::Ns;
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inject.so"));
 const ROOT: u32 = 0;
 pub const PRELOAD: &str = "LD_PRELOAD";
+
+/// What the tracer is asked to do.
+#[derive(Debug, Default)]
+pub struct Options {
+    pub cupti: Option<PathBuf>,
+    pub delay: Option<Ns>,
+    pub duration: Option<Ns>,
+    pub waits_for_start: bool,
+    pub hangs_only: bool,
+    pub mpi: bool,
+    pub limit: Option<u64>,
+    /// Old records can be removed while it runs.
+    pub has_ring: bool,
+}
 
 pub struct Spool {
     folder: PathBuf,
@@ -44,7 +59,7 @@ impl Spool {
                  {{pid}} in it if a launcher starts several"
             );
         }
-        let records = [headers::process_files(folder)?, headers::untraced_files(folder)?].concat();
+        let records = [process_files(folder)?, untraced_files(folder)?].concat();
         ensure!(
             force || records.is_empty(),
             "{shown} holds an earlier recording; read it with `cuwhy report`, or pass --force to \
@@ -52,7 +67,7 @@ impl Spool {
         );
         let supervision = folder.join(SUPERVISION_FILE);
         ensure!(
-            !supervision.exists() || crate::formats::spool::is_spool(folder),
+            !supervision.exists() || is_spool(folder),
             "{shown} holds files that are not cuwhy's; choose another folder"
         );
         records.iter().try_for_each(|file| remove_process(file))?;
@@ -78,7 +93,8 @@ impl Spool {
     /// Root's children may drop their privileges. They must still be able to load the library, or
     /// nothing would tell that they used CUDA untraced.
     fn publish_library(&mut self) {
-        let is_open = |folder: &Path| fs::metadata(folder).is_ok_and(|it| it.mode() & 0o001 != 0);
+        let is_open =
+            |folder: &Path| fs::metadata(folder).is_ok_and(|folder| folder.mode() & 0o001 != 0);
         let publish = |base: PathBuf| {
             let base = base.canonicalize().ok()?;
             (base.ancestors().all(is_open) && allows_execution(&base)).then_some(())?;
@@ -151,7 +167,7 @@ impl Spool {
     pub fn limit(&self, options: &Options) -> u64 {
         const LEAST: u64 = 8 << 20;
         let free = rustix::fs::statvfs(&self.folder)
-            .map_or(u64::MAX, |it| it.f_bavail.saturating_mul(it.f_frsize));
+            .map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize));
         options.limit.unwrap_or((free / 4).clamp(LEAST, variables::DEFAULT_LIMIT))
     }
 
@@ -172,7 +188,7 @@ impl Spool {
     /// Removes what cuwhy put there, and the folder if that was all.
     pub fn remove(mut self) {
         self.remove_library();
-        let files = [headers::process_files(&self.folder), headers::untraced_files(&self.folder)];
+        let files = [process_files(&self.folder), untraced_files(&self.folder)];
         for file in files.into_iter().flatten().flatten() {
             _ = remove_process(&file);
         }
@@ -197,7 +213,8 @@ fn other_preloads() -> Option<OsString> {
     if !libraries.clone().any(is_tracer) {
         return Some(inherited);
     }
-    let others = Vec::from_iter(libraries.filter(|it| !it.is_empty() && !is_tracer(it)));
+    let others =
+        Vec::from_iter(libraries.filter(|library| !library.is_empty() && !is_tracer(library)));
     (!others.is_empty()).then(|| others.join(":".as_ref()))
 }
 
@@ -236,7 +253,7 @@ fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
 
 pub fn allows_execution(folder: &Path) -> bool {
     let is_noexec =
-        |open| fstatvfs(open).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC));
+        |open| fstatvfs(open).is_ok_and(|disk| disk.f_flag.contains(StatVfsMountFlags::NOEXEC));
     File::open(folder).is_ok_and(|open| !is_noexec(open))
 }
 

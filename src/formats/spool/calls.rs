@@ -3,24 +3,16 @@
 
 use rustc_hash::FxHashMap;
 
-use super::operations::{direction, memory};
-use super::process::Reader;
+use super::definitions::text;
+use super::reader::{LoggedCall, ProcessReader};
 use crate::capture::spool::format;
-use crate::formats::is_negligible;
+use crate::formats::cuda::{direction, is_negligible, memory};
 use crate::trace::*;
 
 /// A query that was open for less when the process died was merely the latest of many.
 const STUCK_QUERY: Ns = 100 * MILLISECOND;
 
-#[derive(Clone, Copy)]
-pub struct Logged {
-    pub call: Call,
-    depth: u8,
-    /// It stands for a run of failed queries.
-    is_polling: bool,
-}
-
-impl Reader<'_> {
+impl ProcessReader<'_> {
     pub fn range(&mut self, record: &format::Range) {
         let (Some(thread), Some(start)) = (self.thread, self.time(record.start)) else { return };
         let end = self.time(record.outcome.end).unwrap_or(self.last_sign.max(start));
@@ -43,7 +35,6 @@ impl Reader<'_> {
             return;
         }
         let &format::Exchange { communicator, sequence, member, size, peer, bytes, .. } = record;
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let time = Interval::new(start, end.unwrap_or(self.last_sign).max(start));
         let exchange = Exchange {
             communicator,
@@ -79,8 +70,7 @@ impl Reader<'_> {
             return;
         }
         let kind = function.kind;
-        let is_query = kind.is_query();
-        let last_query = self.time(outcome.result).filter(|_| is_query);
+        let last_query = if kind.is_query() { self.time(outcome.result) } else { None };
         let has_returned = end.is_some() || last_query.is_some();
         let (context, stream) = ((outcome.stream >> 32) as u32, outcome.stream as u32);
         let arguments = self.arguments_id(record, kind, has_returned);
@@ -94,9 +84,9 @@ impl Reader<'_> {
             event: record
                 .arguments
                 .as_ref()
-                .and_then(|it| it.event)
+                .and_then(|given| given.event)
                 .or(opened)
-                .map(|it| self.event(it)),
+                .map(|handle| self.event(handle)),
             arguments,
             stack: (stack != 0).then(|| self.stack(stack)).flatten(),
             is_open: end.is_none(),
@@ -111,15 +101,15 @@ impl Reader<'_> {
         let depth = record.depth.min(u8::MAX.into()) as u8;
         let Some(last) = last_query.map(|last| last.min(self.cutoff)).filter(|&last| last > start)
         else {
-            return self.logged.push(Logged { call, depth, is_polling: false });
+            return self.logged.push(LoggedCall { call, depth, is_polling: false });
         };
         // A run of failed queries becomes one long call, and the last query.
         let is_polling = outcome.status != 0 && outcome.repeats > 0;
         let first = Call { end: if is_polling { last } else { start }, is_open: false, ..call };
         let is_open = call.is_open && call.end - last > STUCK_QUERY;
         let last = Call { start: last, end: call.end.max(last), is_open, correlation: 0, ..call };
-        self.logged.push(Logged { call: first, depth, is_polling });
-        self.logged.push(Logged { call: last, depth, is_polling: false });
+        self.logged.push(LoggedCall { call: first, depth, is_polling });
+        self.logged.push(LoggedCall { call: last, depth, is_polling: false });
     }
 
     /// Most calls are launches like an earlier one, whose arguments need not be built and hashed.
@@ -137,7 +127,9 @@ impl Reader<'_> {
         }
         let arguments = self.arguments(record, kind, has_returned);
         let id = (arguments != Arguments::default()).then(|| self.builder().arguments(arguments));
-        self.launches.extend(key.map(|key| (key, id)));
+        if let Some(key) = key {
+            self.launches.insert(key, id);
+        }
         id
     }
 
@@ -153,7 +145,8 @@ impl Reader<'_> {
         };
         let allocated = result(&[CallKind::Allocate, CallKind::AllocateAsync]);
         let ended = result(&[CallKind::Context]).map(|context| context as u32);
-        let (bytes, value) = (given.and_then(|it| it.bytes), given.and_then(|it| it.value));
+        let (bytes, value) =
+            (given.and_then(|given| given.bytes), given.and_then(|given| given.value));
         let (bytes, value) = match kind {
             // It was asked for `value` rows, and chose their pitch.
             CallKind::Allocate if outcome.repeats != 0 => {
@@ -167,16 +160,16 @@ impl Reader<'_> {
             status: Some(outcome.status as i32).filter(|&status| status != 0 && has_returned),
             context: self.context(ended.unwrap_or(record.context), None),
             kernel: (record.kernel != 0).then(|| self.kernel_name(record.kernel)),
-            address: allocated.or(given.and_then(|it| it.address)),
-            source: given.and_then(|it| it.source),
+            address: allocated.or(given.and_then(|given| given.address)),
+            source: given.and_then(|given| given.source),
             bytes,
             value,
-            flags: given.and_then(|it| it.flags),
-            host_memory: given.and_then(|it| it.host_memory).map(memory),
-            direction: given.and_then(|it| it.direction).map(direction),
-            content: given.and_then(|it| it.content),
-            to_context: given.and_then(|it| self.context(it.to_context?, None)),
-            from_context: given.and_then(|it| self.context(it.from_context?, None)),
+            flags: given.and_then(|given| given.flags),
+            host_memory: given.and_then(|given| given.host_memory).map(memory),
+            direction: given.and_then(|given| given.direction).map(direction),
+            content: given.and_then(|given| given.content),
+            to_context: given.and_then(|given| self.context(given.to_context?, None)),
+            from_context: given.and_then(|given| self.context(given.from_context?, None)),
         }
     }
 
@@ -190,7 +183,7 @@ impl Reader<'_> {
     pub fn finish_calls(&mut self) {
         let mut logged = std::mem::take(&mut self.logged);
         // Stable, since the operations of a batch begin at one instant.
-        logged.sort_by_key(|it| (it.call.start, it.depth));
+        logged.sort_by_key(|logged| (logged.call.start, logged.depth));
         let mut outermost: FxHashMap<ThreadId, usize> = FxHashMap::default();
         let mut kept = 0;
         for index in 0..logged.len() {
@@ -216,7 +209,7 @@ impl Reader<'_> {
         }
         let mut captures = Captures::default();
         let mut aliases = FxHashMap::default();
-        for Logged { mut call, .. } in logged.into_iter().take(kept) {
+        for LoggedCall { mut call, .. } in logged.into_iter().take(kept) {
             if let Some(event) = call.event {
                 aliases.extend(self.ipc_event(&call).map(|shared| (event, shared)));
                 call.event = aliases.get(&event).copied().or(call.event);

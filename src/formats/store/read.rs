@@ -5,17 +5,19 @@ use rusqlite::types::ValueRef;
 
 use super::stacks::Tree;
 use super::tables::*;
-use super::{APPLICATION_ID, FORMAT_VERSION};
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::plumbing::sqlite::{Database, NULL};
 use crate::trace::*;
+
+/// It brought the samples, and with them the tree of stacks.
+const FORMAT_WITH_SAMPLES: i64 = 2;
 
 pub fn is_ours(database: &Database) -> Result<bool> {
     Ok(database.pragma("application_id")? == APPLICATION_ID)
 }
 
 pub fn read(database: &Database) -> Result<Trace> {
-    let mut from = Reader::with_names(database)?;
+    let mut from = StoreReader::with_names(database)?;
     from.trace.calls = in_order(from.integer_rows()?, Call::interval)?.into();
     from.trace.ops = in_order(from.integer_rows()?, Op::interval)?.into();
     from.trace.overheads =
@@ -35,15 +37,15 @@ fn damaged(table: &str, what: &str) -> anyhow::Error {
     anyhow!("the cuwhy trace is damaged: {table} has {what}")
 }
 
-struct Reader<'a> {
+struct StoreReader<'a> {
     database: &'a Database,
     /// An earlier format is brought up to date as it is read; the file stays as it is.
     version: i64,
-    bar: Task,
+    bar: Progress,
     trace: Trace,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> StoreReader<'a> {
     /// With all but the records.
     fn with_names(database: &'a Database) -> Result<Self> {
         let version = database.pragma("user_version")?;
@@ -53,7 +55,7 @@ impl<'a> Reader<'a> {
              {FORMAT_VERSION}, so upgrade it"
         );
         let rows = database.length(Op::TABLE).saturating_add(database.length(Call::TABLE));
-        let bar = Task::new("Reading", rows);
+        let bar = Progress::new("Reading", rows);
         let mut from = Self { database, version, bar, trace: Trace::default() };
         from.read_run()?;
         from.read_names()?;
@@ -111,7 +113,7 @@ impl<'a> Reader<'a> {
 
     fn read_tree(&self) -> Result<Tree> {
         let frames = self.rows()?;
-        if self.version < 2 {
+        if self.version < FORMAT_WITH_SAMPLES {
             let tree = Tree::from_format_1(frames, self.rows()?);
             return tree.ok_or_else(|| damaged(Frame::TABLE, "too few rows"));
         }
@@ -130,7 +132,7 @@ impl<'a> Reader<'a> {
     fn read_rest(&mut self) -> Result<()> {
         self.trace.ranges =
             in_order(self.rows()?, |range: &Range| Interval::new(range.start, range.end))?.into();
-        if self.version >= 2 {
+        if self.version >= FORMAT_WITH_SAMPLES {
             self.read_samples()?;
         }
         settle_installed(&mut self.trace);
@@ -146,7 +148,7 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn rows<const N: usize, R: Record<N>>(&self) -> Result<Vec<R>> {
+    fn rows<const N: usize, R: TableRow<N>>(&self) -> Result<Vec<R>> {
         let mut rows = Vec::new();
         self.database.each(R::TABLE, &R::COLUMNS, |cells| {
             rows.push(self.load(std::array::from_fn(|column| cells.value(column)))?);
@@ -156,7 +158,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The same for large tables without text, and faster.
-    fn integer_rows<const N: usize, R: Record<N>>(&self) -> Result<Vec<R>> {
+    fn integer_rows<const N: usize, R: TableRow<N>>(&self) -> Result<Vec<R>> {
         let mut rows = Vec::new();
         self.database.scan(R::TABLE, R::COLUMNS, &self.bar, |row| {
             rows.push(self.load(row.map(value))?);
@@ -165,13 +167,13 @@ impl<'a> Reader<'a> {
         self.whole(rows)
     }
 
-    fn load<const N: usize, R: Record<N>>(&self, values: [ValueRef; N]) -> Result<R> {
+    fn load<const N: usize, R: TableRow<N>>(&self, values: [ValueRef; N]) -> Result<R> {
         R::load(values, &self.trace)
             .map_err(|column| damaged(R::TABLE, &format!("an impossible {column}")))
     }
 
     /// Rows are known by their position, so a hole would shift every later one.
-    fn whole<const N: usize, R: Record<N>>(&self, rows: Vec<R>) -> Result<Vec<R>> {
+    fn whole<const N: usize, R: TableRow<N>>(&self, rows: Vec<R>) -> Result<Vec<R>> {
         ensure!(
             self.database.has(R::TABLE),
             damaged("the file", &format!("no table {}", R::TABLE))
@@ -186,7 +188,7 @@ fn value(integer: i64) -> ValueRef<'static> {
     if integer == NULL { ValueRef::Null } else { ValueRef::Integer(integer) }
 }
 
-fn in_order<const N: usize, R: Record<N>>(
+fn in_order<const N: usize, R: TableRow<N>>(
     rows: Vec<R>,
     time: impl Fn(&R) -> Interval,
 ) -> Result<Vec<R>> {

@@ -10,8 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::stacks::Tree;
 use super::tables::*;
-use super::{APPLICATION_ID, FORMAT_VERSION};
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::trace::{Recording, Trace, Work, without_secrets};
 
 /// One statement for many rows is about twice as fast as one for each.
@@ -71,13 +70,19 @@ pub fn write_with(
 
 fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
     let records = trace.ops.len() + trace.calls.len() + trace.ranges.len() + trace.samples.len();
-    let bar = Task::new("Writing", records as u64);
-    let out = Writer { connection, bar };
+    let bar = Progress::new("Writing", records as u64);
+    let out = StoreWriter { connection, bar };
     out.table(std::slice::from_ref(&trace.origin))?;
     // The trace may have been read from a file that has them.
-    let masked = |it: &Recording| Recording { command: without_secrets(&it.command), ..it.clone() };
-    let recording =
-        trace.recording.as_ref().map(|it| serde_json::to_string(&masked(it))).transpose()?;
+    let masked = |recording: &Recording| Recording {
+        command: without_secrets(&recording.command),
+        ..recording.clone()
+    };
+    let recording = trace
+        .recording
+        .as_ref()
+        .map(|recording| serde_json::to_string(&masked(recording)))
+        .transpose()?;
     out.rows(recording.map(|json| RecordingRow { json }))?;
     out.rows(trace.quality.entries().map(|(counter, count)| QualityRow {
         name: counter.name().into(),
@@ -127,17 +132,20 @@ fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
     out.table(&trace.blind)
 }
 
-struct Writer<'a> {
+struct StoreWriter<'a> {
     connection: &'a Connection,
-    bar: Task,
+    bar: Progress,
 }
 
-impl Writer<'_> {
-    fn rows<const N: usize, R: Record<N>>(&self, rows: impl IntoIterator<Item = R>) -> Result<()> {
+impl StoreWriter<'_> {
+    fn rows<const N: usize, R: TableRow<N>>(
+        &self,
+        rows: impl IntoIterator<Item = R>,
+    ) -> Result<()> {
         self.table(&Vec::from_iter(rows))
     }
 
-    fn table<const N: usize, R: Record<N>>(&self, rows: &[R]) -> Result<()> {
+    fn table<const N: usize, R: TableRow<N>>(&self, rows: &[R]) -> Result<()> {
         let table = R::TABLE;
         let columns =
             R::COLUMNS.iter().zip(R::types()).map(|(name, kind)| format!("\"{name}\" {kind}"));

@@ -9,8 +9,9 @@ mod tests;
 use anyhow::{Result, ensure};
 use rustc_hash::FxHashMap;
 
+use super::capture::Capture;
 use super::chrome::Event;
-use super::{Capture, is_negligible};
+use super::cuda::{self, is_negligible};
 use crate::trace::*;
 
 /// The writer keeps only so many of the earliest events, without a word. Releases differ.
@@ -24,7 +25,7 @@ enum Plane {
     Other,
 }
 
-pub struct Records {
+pub struct XlaReader {
     builder: Builder,
     /// By `pid`.
     planes: FxHashMap<i64, Plane>,
@@ -35,7 +36,7 @@ pub struct Records {
     events: u64,
 }
 
-impl Records {
+impl XlaReader {
     pub fn new() -> Self {
         let (planes, hosts, streams) = Default::default();
         Self { builder: Builder::new(Recorder::Xla), planes, hosts, streams, events: 0 }
@@ -85,8 +86,13 @@ impl Records {
         let plane = match name.strip_prefix("/device:GPU:").and_then(details::leading_number) {
             Some(number) => {
                 let taken = || builder.trace.devices.iter().map(|device| device.number);
-                let free = taken().max().filter(|_| taken().any(|other| other == number));
-                Plane::Gpu(process, builder.device(free.map_or(number, |it| it.wrapping_add(1))))
+                let number = match taken().max() {
+                    Some(highest) if taken().any(|other| other == number) => {
+                        highest.wrapping_add(1)
+                    }
+                    _ => number,
+                };
+                Plane::Gpu(process, builder.device(number))
             }
             None if name.starts_with("/host:CPU") => Plane::Host(process),
             None if name.starts_with("/device:TPU") => Plane::Tpu,
@@ -108,7 +114,7 @@ impl Records {
 
     fn on_gpu(&mut self, event: &Event, process: ProcessId, device: DeviceId, stream: Option<u32>) {
         // One record of overhead in a stream gives its whole lane another name.
-        let own = event.tid.id().filter(|_| !event.details.0.is_empty());
+        let own = if event.details.0.is_empty() { None } else { event.tid.id() };
         let Some(number) = stream.or(own) else { return };
         let Some(work) = details::work(event, &mut self.builder) else { return };
         let context = details::leading_number(event.context.text().trim_start_matches('$'));
@@ -120,9 +126,9 @@ impl Records {
             _ => self.builder.stream(context, number, StreamKind::Unknown),
         };
         let (time, work) = (event.time(), self.builder.work(work));
-        let node = event.graph_node.integer().filter(|&node| node > 0);
+        let node = event.graph_node.integer().unwrap_or(0);
         self.builder.op(Op {
-            graph_node: node.map_or(0, |node| (node as u32).saturating_add(1)),
+            graph_node: cuda::graph_node(node),
             ..Op::new(time.start, time.end, stream, work, event.correlation.id().unwrap_or(0))
         });
     }

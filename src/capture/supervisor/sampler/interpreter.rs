@@ -1,8 +1,8 @@
 //! A Python interpreter seen from outside: its threads, its lock and its collector.
 
-use super::frames::Frames;
-use super::memory::{Memory, int, word};
-use crate::capture::spool::python::LAYOUTS;
+use super::frames::PythonStacks;
+use super::memory::{RemoteMemory, int, word};
+use crate::capture::cpython::{CPython, LAYOUTS, Memory};
 
 /// In every version a thread state begins with the next newer one, the next older one and the
 /// interpreter, and has its thread's `pthread_t` among the words that follow.
@@ -22,7 +22,7 @@ const USUAL_INTERVAL: u64 = 5000;
 const SEARCHED: usize = 32 << 10;
 
 pub struct Interpreter {
-    pub frames: Frames,
+    pub frames: PythonStacks,
     runtime: u64,
     address: u64,
     /// Where it points to its newest thread.
@@ -35,13 +35,13 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
-    /// `landmarks` are the words that the tracer puts in its header.
-    pub fn find(memory: Memory, landmarks: [u64; 6]) -> Option<Self> {
-        let [layout, runtime, code_type, bytes_type, none, address] = landmarks;
-        let (layout, known) = (*LAYOUTS.get(layout as usize)?, Default::default());
+    /// `addresses` are the words that the tracer puts in its header.
+    pub fn find(memory: RemoteMemory, addresses: [u64; 6]) -> Option<Self> {
+        let [layout, runtime, code_type, bytes_type, none, address] = addresses;
+        let layout = *LAYOUTS.get(layout as usize)?;
         // From 3.13 on, the runtime begins with `_Py_DebugOffsets`, a table of offsets.
         let table = memory.bytes(runtime, 1024)?;
-        let offset = |at| word(&table, at).filter(|_| table.starts_with(b"xdebugpy"));
+        let offset = |at| if table.starts_with(b"xdebugpy") { word(&table, at) } else { None };
         let sum = |collector, flag| offset(collector)?.checked_add(offset(flag)?);
         let (head, flag) = match layout.minor {
             10 => (8, find_collector(memory, address)),
@@ -53,7 +53,7 @@ impl Interpreter {
             _ => return None,
         };
         Some(Self {
-            frames: Frames { memory, layout, code_type, bytes_type, none, known },
+            frames: PythonStacks::new(memory, CPython { layout, code_type, bytes_type }, none),
             runtime,
             address,
             head: address.checked_add(head)?,
@@ -67,7 +67,7 @@ impl Interpreter {
     pub fn update(&mut self) {
         let memory = self.frames.memory;
         let read = |address| {
-            let state = memory.bytes(address, THREAD_STATE)?;
+            let state = memory.bytes(address, THREAD_STATE)?.into_owned();
             (word(&state, INTERPRETER)? == self.address).then_some((address, state))
         };
         let newest = memory.word(self.head).and_then(read);
@@ -91,7 +91,10 @@ impl Interpreter {
     /// The state of the thread with this `pthread_t`.
     pub fn thread(&self, handle: u64) -> Option<u64> {
         let has_handle = |state: &[u8]| state.as_chunks().0.contains(&handle.to_ne_bytes());
-        self.threads.iter().find(|(_, state)| handle != 0 && has_handle(state)).map(|it| it.0)
+        self.threads
+            .iter()
+            .find(|(_, state)| handle != 0 && has_handle(state))
+            .map(|thread| thread.0)
     }
 
     /// The state that points into a thread's stack, as one does before 3.11 has its id.
@@ -99,13 +102,16 @@ impl Interpreter {
         const ABOVE: u64 = 1 << 16;
         let distance = |state: &[u8]| {
             let words = state.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word));
-            words.filter_map(|word| word.checked_sub(stack_pointer)).min().filter(|&it| it < ABOVE)
+            words
+                .filter_map(|word| word.checked_sub(stack_pointer))
+                .min()
+                .filter(|&distance| distance < ABOVE)
         };
         self.threads
             .iter()
             .filter_map(|(at, state)| Some((distance(state)?, *at)))
             .min()
-            .map(|it| it.1)
+            .map(|nearest| nearest.1)
     }
 
     pub fn is_gil(&self, futex: u64) -> bool {
@@ -115,18 +121,18 @@ impl Interpreter {
     /// The state of the thread that holds the lock.
     pub fn holder(&self) -> Option<u64> {
         let gil = self.frames.memory.bytes(self.gil?, GIL_SWITCHES)?;
-        word(&gil, GIL_HOLDER).filter(|_| int(&gil, GIL_LOCKED) == Some(1))
+        if int(&gil, GIL_LOCKED) == Some(1) { word(&gil, GIL_HOLDER) } else { None }
     }
 
     pub fn is_collecting(&self, thread: u64) -> bool {
-        let flag = self.collecting.and_then(|flag| int(&self.frames.memory.up_to(flag, 4), 0));
+        let flag = self.collecting.and_then(|flag| self.frames.memory.int(flag));
         flag == Some(1) && self.holder() == Some(thread)
     }
 
-    /// Its place differs between builds, and before 3.13 nothing tells it, so it goes by its looks.
+    /// Its place differs between builds, and before 3.13 nothing tells it, so it is found by its fields.
     fn find_gil(&self) -> Option<u64> {
         const PLAUSIBLE: std::ops::Range<u64> = 1..1 << 32;
-        let home = if self.frames.layout.minor < 12 { self.runtime } else { self.address };
+        let home = if self.frames.python.layout.minor < 12 { self.runtime } else { self.address };
         let bytes = self.frames.memory.up_to(home, SEARCHED);
         let candidates = (0..bytes.len()).step_by(8).filter_map(|at| {
             let (interval, holder) = (word(&bytes, at)?, word(&bytes, at + GIL_HOLDER)?);
@@ -142,7 +148,7 @@ impl Interpreter {
 
 /// The offset of the flag that is set during a collection. The collector's three generations are
 /// followed by a pointer to the first.
-fn find_collector(memory: Memory, interpreter: u64) -> Option<u64> {
+fn find_collector(memory: RemoteMemory, interpreter: u64) -> Option<u64> {
     const TO_POINTER: usize = 72;
     const TO_FLAG: u64 = 176;
     let bytes = memory.up_to(interpreter, SEARCHED);

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::trace::{MICROSECOND, MILLISECOND, Ns};
+use crate::trace::{MICROSECOND, MILLISECOND, Ns, SECOND};
 
 /// Not quite a millisecond, so as not to keep step with the program's own timers.
 const SHORTEST_PERIOD: Ns = 1_013_000;
@@ -13,9 +13,15 @@ const MOST_DOUBLINGS: u32 = 8;
 const SPANS_PER_DOUBLING: usize = 20_000;
 /// Of one core.
 const MOST_LOAD: f64 = 0.3;
+/// Under half of that, so that halving the period does not exceed it at once.
+const LOW_LOAD: f64 = 0.12;
 /// A look costs the thread up to 50 µs in a virtual machine. One that makes call after call is the
 /// bottleneck, and the stacks of its calls already say where it is.
 const DOUBLINGS_WHILE_CALLING: u32 = 2;
+/// Of the share of looks that come just after a call. The two lie apart, since a new period takes
+/// new timers.
+const STARTS_CALLING: f64 = 0.92;
+const STOPS_CALLING: f64 = 0.75;
 /// Longer than a framework takes from one launch to the next.
 const SHORT_SILENCE: Ns = 200 * MICROSECOND;
 /// Worth explaining even if it comes only once.
@@ -42,10 +48,9 @@ impl Pace {
         let is_calling = f64::from(silence < SHORT_SILENCE);
         self.calling =
             if silence < LONG_SILENCE { 0.9 * self.calling + 0.1 * is_calling } else { 0.0 };
-        // The two limits lie apart, since a new period takes new timers.
-        if self.calling > 0.92 {
+        if self.calling > STARTS_CALLING {
             self.for_calls = DOUBLINGS_WHILE_CALLING;
-        } else if self.calling < 0.75 {
+        } else if self.calling < STOPS_CALLING {
             self.for_calls = 0;
         }
     }
@@ -53,7 +58,7 @@ impl Pace {
     /// `spans` is the most that any living process has.
     pub fn adjust(&mut self, spans: Option<usize>) {
         self.for_size = (spans.unwrap_or(0) / SPANS_PER_DOUBLING) as u32;
-        let now = (Instant::now(), super::clock(libc::CLOCK_THREAD_CPUTIME_ID));
+        let now = (Instant::now(), clock(libc::CLOCK_THREAD_CPUTIME_ID));
         let then = *self.measured.get_or_insert(now);
         if now.0 - then.0 >= Duration::from_secs(1) {
             self.on_load((now.1 - then.1) as f64 / (now.0 - then.0).as_nanos() as f64);
@@ -64,10 +69,15 @@ impl Pace {
     fn on_load(&mut self, load: f64) {
         if load > MOST_LOAD {
             self.for_load = self.for_load.max(self.for_size) + 1;
-        } else if load < MOST_LOAD / 2.5 {
+        } else if load < LOW_LOAD {
             self.for_load = self.for_load.saturating_sub(1);
         }
     }
+}
+
+pub fn clock(id: libc::clockid_t) -> Ns {
+    let time = id.try_into().map(rustix::time::clock_gettime).unwrap_or_default();
+    time.tv_sec as Ns * SECOND + time.tv_nsec as Ns
 }
 
 #[cfg(test)]
