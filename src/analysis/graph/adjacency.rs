@@ -25,7 +25,7 @@ impl<T: Copy> Adjacency<T> {
         }
         // Each node's part is filled from its end, which leaves `starts` at its start.
         let filler = pairs().next().map(|(_, neighbour, with)| (neighbour, with));
-        let mut neighbours = filler.map_or(Vec::new(), |it| vec![it; total as usize]);
+        let mut neighbours = filler.map_or(Vec::new(), |filler| vec![filler; total as usize]);
         pairs().for_each(|(node, neighbour, with)| {
             starts[node.index()] -= 1;
             neighbours[starts[node.index()] as usize] = (neighbour, with);

@@ -4,68 +4,49 @@
 
 use std::sync::Arc;
 
-use super::contents::{self, Bounds, Contents};
-use super::{Outline, Record};
+use super::contents::{self, Bounds, Contents, CutPoint};
+use super::{RecordId, SharedFacts};
 use crate::trace::{Cutting, Id, Interval, Ns, OpId, Trace};
 
 /// A cut may lie up to this part of a piece later than it is due.
 const LEEWAY_DIVISOR: usize = 8;
-/// Margins are measured out in so many steps.
-const STEPS_IN_MARGIN: usize = 8;
+/// A margin's end is chosen among so many points.
+const POINTS_IN_MARGIN: usize = 8;
 
 pub struct Cuts {
     pieces: Vec<Arc<Contents>>,
 }
 
-/// A place in the order in which the host submitted things.
-#[derive(Clone, Copy)]
-pub(super) struct Position {
-    pub time: Ns,
-    /// How many calls and operations come before it, and how many of those are operations.
-    records: usize,
-    pub ops: usize,
-    /// When the last of them ends.
-    pub drained: Ns,
-}
-
-impl Position {
-    const FIRST: Self = Self { time: Ns::MIN, records: 0, ops: 0, drained: Ns::MIN };
-
-    fn in_flight_ns(self) -> Ns {
-        self.drained.saturating_sub(self.time).max(0)
-    }
-}
-
 impl Cuts {
-    pub fn new(outline: &Outline) -> Self {
-        let (trace, cutting) = (outline.trace, outline.scope.filter.cutting);
+    pub fn new(shared: &SharedFacts) -> Self {
+        let (trace, cutting) = (shared.trace, shared.scope.filter.cutting);
         let records = trace.calls.len() + trace.ops.len();
         if records <= cutting.longest_whole {
-            return Self { pieces: vec![Arc::new(Contents::whole(outline))] };
+            return Self { pieces: vec![Arc::new(Contents::whole(shared))] };
         }
         let piece = cutting.longest_piece.min(records.div_ceil(cutting.fewest_pieces));
-        let (mut cuts, mut best) = (vec![Position::FIRST], None::<Position>);
-        let milestones = Milestones::new(trace, cutting, |position| {
-            let beyond = position.records - cuts[cuts.len() - 1].records;
+        let (mut cuts, mut best) = (vec![CutPoint::FIRST], None::<CutPoint>);
+        let points = CutPoints::new(trace, cutting, |point| {
+            let beyond = point.records - cuts[cuts.len() - 1].records;
             if beyond >= piece {
-                let found = best.filter(|it| it.in_flight_ns() <= position.in_flight_ns());
-                best = found.or(Some(position));
+                let found = best.filter(|best| best.in_flight_ns() <= point.in_flight_ns());
+                best = found.or(Some(point));
                 let is_due = beyond >= piece + piece / LEEWAY_DIVISOR;
-                cuts.extend(best.take_if(|it| is_due || it.in_flight_ns() == 0));
+                cuts.extend(best.take_if(|best| is_due || best.in_flight_ns() == 0));
             }
         });
-        cuts.push(milestones.end());
-        let bounds = cuts.windows(2).map(|pair| milestones.bounds([pair[0], pair[1]]));
-        Self { pieces: contents::gather(outline, &Vec::from_iter(bounds)) }
+        cuts.push(points.end());
+        let bounds = cuts.windows(2).map(|pair| points.bounds([pair[0], pair[1]]));
+        Self { pieces: contents::gather(shared, &Vec::from_iter(bounds)) }
     }
 
     /// One piece that owns all that was submitted in this time.
-    pub fn around(outline: &Outline, time: Interval) -> Arc<Contents> {
-        let milestones = Milestones::new(outline.trace, outline.scope.filter.cutting, |_| {});
-        let all = &milestones.all;
-        let first = all.partition_point(|it| it.time <= time.start) - 1;
-        let end = all.partition_point(|it| it.time <= time.end);
-        contents::gather(outline, &[milestones.bounds([all[first], all[end]])]).remove(0)
+    pub fn around(shared: &SharedFacts, time: Interval) -> Arc<Contents> {
+        let points = CutPoints::new(shared.trace, shared.scope.filter.cutting, |_| {});
+        let all = &points.all;
+        let first = all.partition_point(|point| point.time <= time.start) - 1;
+        let end = all.partition_point(|point| point.time <= time.end);
+        contents::gather(shared, &[points.bounds([all[first], all[end]])]).remove(0)
     }
 
     /// In order. There is at least one.
@@ -78,30 +59,30 @@ impl Cuts {
         self.pieces[1..].partition_point(|piece| piece.own.start <= time)
     }
 
-    pub fn owner(&self, outline: &Outline, record: Record) -> usize {
-        self.owner_at(outline.submitted_at(record))
+    pub fn owner(&self, shared: &SharedFacts, record: RecordId) -> usize {
+        self.owner_at(shared.submitted_at(record))
     }
 }
 
-/// Positions at short distances, from the very first to one after all records.
-struct Milestones {
-    all: Vec<Position>,
+/// Points at short distances, from the very first to one after all records.
+struct CutPoints {
+    all: Vec<CutPoint>,
     margin: usize,
 }
 
-impl Milestones {
-    /// `visit` is shown every position.
+impl CutPoints {
+    /// `visit` is shown every point at which the trace could be cut.
     fn new(
         trace: &Trace,
         Cutting { margin, .. }: Cutting,
-        mut visit: impl FnMut(Position),
+        mut visit: impl FnMut(CutPoint),
     ) -> Self {
-        let (mut all, mut next) = (vec![Position::FIRST], Position::FIRST);
+        let (mut all, mut next) = (vec![CutPoint::FIRST], CutPoint::FIRST);
         let mut add = |time: Ns, end: Ns, calls: usize, ops: usize| {
             // Records of one instant stay together.
             if std::mem::replace(&mut next.time, time) < time {
                 visit(next);
-                if next.records - all[all.len() - 1].records > margin / STEPS_IN_MARGIN {
+                if next.records - all[all.len() - 1].records > margin / POINTS_IN_MARGIN {
                     all.push(next);
                 }
             }
@@ -117,17 +98,18 @@ impl Milestones {
             add(call.start, end, 1, count as usize);
         }
         orphans.for_each(|op| add(op.start, op.end, 0, 1));
-        all.push(Position { time: Ns::MAX, ..next });
+        all.push(CutPoint { time: Ns::MAX, ..next });
         Self { all, margin }
     }
 
-    fn end(&self) -> Position {
+    fn end(&self) -> CutPoint {
         self.all[self.all.len() - 1]
     }
 
-    fn bounds(&self, own: [Position; 2]) -> Bounds {
-        let before = self.all.partition_point(|it| it.records + self.margin <= own[0].records);
-        let after = self.all.partition_point(|it| it.records < own[1].records + self.margin);
+    fn bounds(&self, own: [CutPoint; 2]) -> Bounds {
+        let before =
+            self.all.partition_point(|point| point.records + self.margin <= own[0].records);
+        let after = self.all.partition_point(|point| point.records < own[1].records + self.margin);
         let known = [before.saturating_sub(1), after.min(self.all.len() - 1)];
         Bounds { own, known: known.map(|at| self.all[at]), margin: self.margin }
     }
@@ -139,7 +121,7 @@ fn submissions(trace: &Trace) -> Vec<(u32, Option<OpId>)> {
     for (id, op) in trace.ops.entries() {
         if let Some((count, last)) = op.call.map(|call| &mut all[call.index()]) {
             *count += 1;
-            *last = last.filter(|&it| trace.ops[it].end > op.end).or(Some(id));
+            *last = last.filter(|&last| trace.ops[last].end > op.end).or(Some(id));
         }
     }
     all

@@ -55,6 +55,9 @@ pub fn is_ordered(trace: &Trace, op: &Op) -> bool {
 pub fn usual_durations(trace: &Trace) -> IdVec<ApiId, Ns> {
     const TIMED_CALLS: usize = 4096;
     const LONGEST_USUAL: Ns = 25 * MICROSECOND;
+    /// A call that nothing holds up takes at most so many times as long as the quickest tenth do.
+    const SLOWER_THAN_QUICK: Ns = 2;
+    const QUICK_PERCENT: usize = 10;
     let mut samples: IdVec<ApiId, Vec<Ns>> = trace.apis.iter().map(|_| Vec::new()).collect();
     for call in trace.calls.iter() {
         if samples[call.api].len() < TIMED_CALLS {
@@ -63,8 +66,8 @@ pub fn usual_durations(trace: &Trace) -> IdVec<ApiId, Ns> {
     }
     let usual = |samples: &mut Vec<Ns>| {
         samples.sort_unstable();
-        let quantile = |parts: usize| samples.get(samples.len() / parts).copied().unwrap_or(0);
-        quantile(2).min(2 * quantile(10)).min(LONGEST_USUAL)
+        let at = |percent: usize| samples.get(samples.len() * percent / 100).copied().unwrap_or(0);
+        at(50).min(SLOWER_THAN_QUICK * at(QUICK_PERCENT)).min(LONGEST_USUAL)
     };
     samples.iter_mut().map(usual).collect()
 }

@@ -1,30 +1,24 @@
 //! Who waited for whom. Every call and every operation is a node; an edge says what a node had to
 //! wait for, and the binding edge says which of those waits decided when it started.
+//!
+//! A long trace is cut into pieces (`cuts`, `contents`), each with a graph of its own; `shared` has
+//! what they need to know of the whole. `build` makes a graph, and `model` is what a replay gets of
+//! it.
 
 mod adjacency;
-mod assemble;
 mod build;
-mod collectives;
 mod contents;
-mod contexts;
 mod cuts;
-mod handoffs;
-mod hardware;
-mod latency;
+mod ids;
 mod lengths;
 mod lookup;
 mod model;
-mod outline;
-mod polling;
 mod pool;
-mod settle;
+mod shared;
 mod shortcuts;
 mod sleeps;
-mod slow_calls;
 mod span;
-mod streams;
 mod teardown;
-mod waits;
 mod walk;
 
 use std::sync::Arc;
@@ -32,14 +26,17 @@ use std::sync::Arc;
 pub use adjacency::Adjacency;
 pub use contents::Contents;
 pub use cuts::Cuts;
+pub use ids::{EdgeId, NodeId};
 pub use lookup::{NEARBY, is_ordered};
-pub use model::{Anchor, EdgeId, NodeId, Plan, Shape};
-pub use outline::{Outline, Record};
+pub use model::{Anchor, Plan, Shape};
 pub use pool::Pool;
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use shared::SharedFacts;
 pub use shortcuts::Shortcuts;
-pub use span::Moment;
+use sleeps::Sleep;
+pub use span::{RecordAnchor, RecordId};
 pub use walk::Leg;
+pub use {RecordAnchor as Moment, RecordId as Record, SharedFacts as Outline}; // CALLERS
 
 use crate::analysis::rulebook::Rulebook;
 use crate::trace::{
@@ -68,9 +65,9 @@ pub enum Node {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Dependency {
-    /// The thread's previous step; the lag is the CPU time between the two.
+    /// What the thread did before; the lag is the CPU time between the two.
     Pause,
-    /// Another thread's step, which this thread slept until.
+    /// Another thread's call, which this thread slept until.
     Handoff,
     /// The two halves of one call.
     SameCall,
@@ -125,7 +122,7 @@ impl Edge {
 
 /// A node that is neither an operation nor a call.
 #[derive(Clone, Copy, Debug)]
-struct Extra {
+struct ExtraNode {
     node: Node,
     end: Ns,
     last_op: Option<OpId>,
@@ -133,7 +130,8 @@ struct Extra {
 
 const UNBOUND: u16 = u16::MAX;
 
-/// That of one piece of a trace. Its ids of operations and calls are those of the piece's extract.
+/// The graph of one piece of a trace. Its ids of operations and calls are those of the piece's
+/// extract.
 pub struct Graph<'t> {
     pub trace: &'t Trace,
     pub contents: Arc<Contents>,
@@ -159,28 +157,17 @@ pub struct Graph<'t> {
     /// The node of each of the contents' marks.
     marks: Vec<NodeId>,
     /// By the time of waking.
-    sleeps: Vec<sleeps::Sleep>,
+    sleeps: Vec<Sleep>,
     /// The wait that ends the span, and how long after the last operation it began.
     teardown: Option<(NodeId, Ns)>,
     first_op: IdVec<CallId, Option<OpId>>,
     kinds: Vec<(Dependency, bool)>,
     /// The position of each node's binding edge among its edges.
     binding: Vec<u16>,
-    extras: Vec<Extra>,
+    extras: Vec<ExtraNode>,
 }
 
 impl<'t> Graph<'t> {
-    /// `trace` has just the contents' records.
-    pub fn new(trace: &'t Trace, contents: Arc<Contents>, outline: &Outline<'t>) -> Self {
-        build::build(Self::unconnected(trace, contents, outline), outline)
-    }
-
-    #[cfg(test)]
-    pub fn whole(trace: &'t Trace, scope: &'t crate::trace::Scope) -> Self {
-        let outline = Outline::new(trace, scope, None, &[]);
-        Self::new(trace, Arc::new(Contents::whole(&outline)), &outline)
-    }
-
     /// A plan to edit. A request arrives when it did, however soon its thread is ready for it.
     pub fn plan_to_fix(&self) -> Plan {
         let (mut plan, node) = (self.plan.clone(), self.origin());
@@ -197,23 +184,23 @@ impl<'t> Graph<'t> {
     }
 
     /// `None` for a record that the piece lacks.
-    pub fn node_of(&self, record: Record) -> Option<NodeId> {
+    pub fn node_of(&self, record: RecordId) -> Option<NodeId> {
         let Contents { ops, calls, marks, .. } = &*self.contents;
         Some(match record {
-            Record::Op(op) => self.op_node(ops.in_extract(op)?),
-            Record::Call(call) => self.call_node(calls.in_extract(call)?),
-            Record::Mark(place) => self.marks[marks.binary_search(&place).ok()?],
-            Record::Origin => self.origin(),
+            RecordId::Op(op) => self.op_node(ops.in_extract(op)?),
+            RecordId::Call(call) => self.call_node(calls.in_extract(call)?),
+            RecordId::Mark(place) => self.marks[marks.binary_search(&place).ok()?],
+            RecordId::Origin => self.origin(),
         })
     }
 
     /// `None` for a node that only this graph has.
-    pub fn record(&self, id: NodeId) -> Option<Record> {
+    pub fn record(&self, id: NodeId) -> Option<RecordId> {
         match self.node(id) {
-            Node::Op(op) => Some(Record::Op(self.whole_op(op))),
-            Node::Call(call) => Some(Record::Call(self.whole_call(call))),
+            Node::Op(op) => Some(RecordId::Op(self.whole_op(op))),
+            Node::Call(call) => Some(RecordId::Call(self.whole_call(call))),
             Node::Mark(_) => {
-                Some(Record::Mark(self.contents.marks[self.marks.binary_search(&id).ok()?]))
+                Some(RecordId::Mark(self.contents.marks[self.marks.binary_search(&id).ok()?]))
             }
             _ => None,
         }
@@ -366,7 +353,19 @@ impl<'t> Graph<'t> {
         Interval::new(ready.unwrap_or(released).min(released), released)
     }
 
-    fn extra(&self, id: NodeId) -> &Extra {
+    pub fn sleep(&self, node: NodeId) -> Option<&Sleep> {
+        let Node::Sleep(index) = self.node(node) else { return None };
+        self.sleeps.get(index as usize)
+    }
+
+    pub fn sleeps_on_gpu(&self, thread: ThreadId, time: Ns) -> bool {
+        let woken = self.sleeps.partition_point(|sleep| sleep.woken + sleeps::SLACK < time);
+        self.sleeps[woken..].iter().take(NEARBY).any(|sleep| {
+            sleep.thread == thread && (sleep.interval.start..sleep.interval.end).contains(&time)
+        })
+    }
+
+    fn extra(&self, id: NodeId) -> &ExtraNode {
         &self.extras[id.index() - self.trace.ops.len() - self.trace.calls.len()]
     }
 }

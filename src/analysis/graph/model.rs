@@ -3,33 +3,11 @@
 
 use std::sync::{Arc, OnceLock};
 
-use super::Adjacency;
+use super::adjacency::Adjacency;
+use super::ids::{EdgeId, NodeId};
 use super::lengths::Lengths;
 use super::pool::Claim;
 use crate::trace::Ns;
-
-/// A step of the host or of a GPU. The first ones are the trace's operations, in their order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct NodeId(pub(super) u32);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct EdgeId(pub(super) u32);
-
-impl NodeId {
-    pub fn new(index: usize) -> Self {
-        Self(index as u32)
-    }
-
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
-
-impl EdgeId {
-    pub fn index(self) -> usize {
-        self.0 as usize
-    }
-}
 
 /// A moment, given as a distance from a node's end.
 #[derive(Clone, Copy, Debug)]
@@ -165,6 +143,8 @@ impl Plan {
     }
 
     fn edit_claim(&mut self, node: NodeId, edit: impl FnOnce(&mut Claim)) {
-        Arc::make_mut(&mut self.claims).get_mut(node.index()).map(edit);
+        if let Some(claim) = Arc::make_mut(&mut self.claims).get_mut(node.index()) {
+            edit(claim);
+        }
     }
 }

@@ -28,12 +28,12 @@ impl Claim {
 }
 
 /// When it ends, its node, and its share.
-type Holder = (Ns, NodeId, u8);
+type Resident = (Ns, NodeId, u8);
 
 #[derive(Clone, Debug, Default)]
 pub struct Pool {
-    /// In order.
-    holders: VecDeque<Holder>,
+    /// By their ends.
+    holders: VecDeque<Resident>,
     used: u32,
     /// The end that last made room. A large claim cannot pass the one that waited for it.
     last_room: Option<(Ns, NodeId)>,
@@ -50,11 +50,13 @@ impl Pool {
         (now, duration): (Ns, Ns),
         start_after: impl FnOnce(Option<(Ns, NodeId)>) -> Ns,
     ) -> Ns {
-        while let Some(&(_, _, share)) = self.holders.front().filter(|it| it.0 < now - FORGOTTEN) {
+        while let Some(&(_, _, share)) =
+            self.holders.front().filter(|first| first.0 < now - FORGOTTEN)
+        {
             self.holders.pop_front();
             self.used -= u32::from(share);
         }
-        let mut room = self.last_room.filter(|_| claim.is_large());
+        let mut room = if claim.is_large() { self.last_room } else { None };
         let (mut leaving, mut used) = (0, self.used + u32::from(claim.share));
         while used > WHOLE.into() {
             let Some(&(end, node, share)) = self.holders.get(leaving) else { break };
@@ -70,9 +72,9 @@ impl Pool {
             // Mostly it is the last to end.
             match self.holders.back().is_none_or(|last| *last < holder) {
                 true => self.holders.push_back(holder),
-                false => {
-                    self.holders.insert(self.holders.partition_point(|it| *it < holder), holder)
-                }
+                false => self
+                    .holders
+                    .insert(self.holders.partition_point(|other| *other < holder), holder),
             }
         }
         start

@@ -1,61 +1,40 @@
 //! Finds where a path was at some time, without walking it.
 
 use super::{Graph, NodeId};
+use crate::analysis::stats::Ancestors;
 use crate::trace::Ns;
 
-/// For each node, one further back along its binding edges.
-pub struct Shortcuts(Vec<Step>);
-
-#[derive(Clone, Copy)]
-struct Step {
-    /// 0 while it is unknown; 1 where a path begins.
-    depth: u32,
-    leap: NodeId,
-}
+/// The forest in which a node's parent is the source of its binding edge.
+pub struct Shortcuts(Ancestors);
 
 impl Shortcuts {
-    /// Leaps have the lengths of skew binary numbers, so that any search takes O(log n) of them.
     pub fn new(graph: &Graph) -> Self {
-        let mut steps = Vec::from_iter(graph.shape.nodes().map(|leap| Step { depth: 0, leap }));
-        let mut trail = Vec::new();
-        for last in graph.shape.nodes() {
+        let mut ancestors = Ancestors::new(graph.shape.node_count());
+        let (mut is_seen, mut trail) = (vec![false; graph.shape.node_count()], Vec::new());
+        for last in 0..is_seen.len() {
             let mut known = Some(last);
-            while let Some(node) = known.filter(|node| steps[node.index()].depth == 0) {
-                steps[node.index()].depth = 1;
+            while let Some(node) = known.filter(|&node| !is_seen[node]) {
+                is_seen[node] = true;
                 trail.push(node);
-                known = graph.before(node);
+                known = parent(graph, node);
             }
-            // In a cycle, `known` is on the trail, and still looks like a beginning.
+            // In a cycle, `known` is on the trail, and is still a root.
             while let Some(node) = trail.pop() {
-                if let Some(before) = known {
-                    let near = steps[before.index()];
-                    let far = steps[near.leap.index()];
-                    let beyond = far.depth.abs_diff(steps[far.leap.index()].depth);
-                    let leap =
-                        if near.depth.abs_diff(far.depth) == beyond { far.leap } else { before };
-                    steps[node.index()] = Step { depth: near.depth + 1, leap };
+                if let Some(before) = known.replace(node) {
+                    ancestors.attach(node, before);
                 }
-                known = Some(node);
             }
         }
-        Self(steps)
+        Self(ancestors)
     }
 
     /// The first node that ends at `time` or later on the path that ends with `node`.
-    pub fn reaching(&self, graph: &Graph, mut node: NodeId, time: Ns) -> NodeId {
-        loop {
-            let Step { depth, leap } = self.0[node.index()];
-            let leads_on = |it: &NodeId| self.0[it.index()].depth < depth && graph.end(*it) >= time;
-            match [leap].into_iter().chain(graph.before(node)).find(leads_on) {
-                Some(earlier) => node = earlier,
-                None => return node,
-            }
-        }
+    pub fn reaching(&self, graph: &Graph, node: NodeId, time: Ns) -> NodeId {
+        let ends_later = |node| graph.end(NodeId::new(node)) >= time;
+        NodeId::new(self.0.climb(node.index(), |node| parent(graph, node), ends_later))
     }
 }
 
-impl Graph<'_> {
-    fn before(&self, node: NodeId) -> Option<NodeId> {
-        self.binding(node).map(|edge| self.shape.source(edge))
-    }
+fn parent(graph: &Graph, node: usize) -> Option<usize> {
+    graph.binding(NodeId::new(node)).map(|edge| graph.shape.source(edge).index())
 }

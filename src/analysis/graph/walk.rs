@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashSet;
 
-use super::{EdgeId, Graph, NodeId, Record};
+use super::{EdgeId, Graph, NodeId, RecordId};
 use crate::trace::{Interval, Ns};
 
 /// What a path was doing for some time.
@@ -30,9 +30,9 @@ impl Graph<'_> {
         node: NodeId,
         window: Interval,
         visit: impl FnMut(Leg, Interval),
-    ) -> Option<(Record, Interval)> {
+    ) -> Option<(RecordId, Interval)> {
         self.walk_until(node, window, visit, |node| {
-            self.is_earlier(node).then(|| self.record(node))?
+            if self.is_earlier(node) { self.record(node) } else { None }
         })
     }
 
@@ -41,8 +41,8 @@ impl Graph<'_> {
         mut node: NodeId,
         window: Interval,
         mut visit: impl FnMut(Leg, Interval),
-        leaves_at: impl Fn(NodeId) -> Option<Record>,
-    ) -> Option<(Record, Interval)> {
+        leaves_at: impl Fn(NodeId) -> Option<RecordId>,
+    ) -> Option<(RecordId, Interval)> {
         let mut cursor = window.end;
         let mut reach = |leg: Leg, time: Ns| {
             let time = time.clamp(window.start, cursor);
@@ -55,15 +55,19 @@ impl Graph<'_> {
         let mut reached = reach(Leg::Beyond(node), self.end(node));
         // Doubtful records can make a cycle. It shows as a node met twice with no time in between.
         let mut met = FxHashSet::default();
-        // Finding the way out takes up to three laps.
-        for _ in 0..3 * self.shape.node_count() {
+        /// Finding the way out of a cycle takes up to so many laps.
+        const LAPS: usize = 3;
+        for _ in 0..LAPS * self.shape.node_count() {
             let start = self.start(node);
             reach(Leg::Running(node), start);
             let ready = start - self.stall(node);
             reach(Leg::Stalled(node), ready);
-            let way_out = || self.latest_edge_from_outside(node, &met);
-            let edge = met.contains(&node).then(way_out).flatten().or(self.binding(node));
-            let Some(edge) = edge.filter(|_| ready >= window.start) else { break };
+            if ready < window.start {
+                break;
+            }
+            let way_out =
+                if met.contains(&node) { self.latest_edge_from_outside(node, &met) } else { None };
+            let Some(edge) = way_out.or(self.binding(node)) else { break };
             let from = self.shape.source(edge);
             match reach(Leg::Following(node, edge), self.end(from)) {
                 time if time == window.start => return None,

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::graph::WaitKind;
-use super::{Graph, StalledRun, backlog};
+use super::{StalledRun, WaitGraph, backlog};
 use crate::analysis::graph::{self, Dependency, NodeId};
 use crate::trace::sketch::Sketch;
 use crate::trace::*;
@@ -75,7 +75,7 @@ proptest! {
         let scope = Scope::whole(&ran);
         let finished = graph::Graph::whole(&ran, &scope);
         let run = StalledRun::new(&stuck, &stall);
-        let (hung, _) = Graph::build(&run, &backlog::unfinished(&run), Vec::new());
+        let (hung, _) = WaitGraph::build(&run, &backlog::unfinished(&run), Vec::new());
 
         let ops = Vec::from_iter(ran.ops.entries().map(|(id, op)| (op.call.unwrap(), finished.op_node(id))));
         let by_rule = |node: NodeId| {

@@ -30,7 +30,7 @@ pub fn enqueues(kind: CallKind) -> bool {
 pub fn unfinished(run: &StalledRun) -> Vec<CallId> {
     let trace = run.trace;
     let records = records(run);
-    let mut proof = Proof::new(trace);
+    let mut finished = Finished::new(trace);
     let mut unfinished = Vec::new();
     for (id, call) in trace.calls.entries().rev() {
         if !run.took_effect(id) {
@@ -39,44 +39,37 @@ pub fn unfinished(run: &StalledRun) -> Vec<CallId> {
         let kind = run.kind(id);
         match (kind, call.stream) {
             (_, Some(stream)) if enqueues(kind) => {
-                let was_awaited = kind == CallKind::EventRecord
-                    && call.event.is_some_and(|event| proof.events.remove(&event));
+                let was_awaited = kind == CallKind::EventRecord && finished.take_event(call.event);
                 let held_the_host = match kind {
                     CallKind::Launch => run.rules.settings_of(id).launches_block,
                     CallKind::Copy => run.is_readback(id),
                     _ => false,
                 };
-                let is_proven = was_awaited || held_the_host || proof.covers(stream, call.end);
-                let is_finished = records[id.index()] == Records::All || is_proven && !call.is_open;
-                if is_finished || records[id.index()] == Records::Some {
-                    proof.work_began(stream, call.start);
-                    run.fenced_by(id)
-                        .into_iter()
-                        .for_each(|it| proof.context_drained(it, call.start));
+                let is_proven = was_awaited || held_the_host || finished.covers(stream, call.end);
+                let is_finished =
+                    records[id.index()] == Recorded::All || is_proven && !call.is_open;
+                if is_finished || records[id.index()] == Recorded::Some {
+                    finished.work_began(stream, call.start);
+                    finished.contexts_drained(run.ordered_contexts(id), call.start);
                 }
                 if !is_finished {
                     unfinished.push(id);
                 } else if kind == CallKind::StreamWaitEvent {
-                    proof.events.extend(call.event);
+                    finished.events.extend(call.event);
                 }
             }
             _ if call.is_open => {}
             (CallKind::StreamSync | CallKind::StreamQuery, Some(stream)) => {
-                proof.stream_drained(stream, call.start);
+                finished.stream_drained(stream, call.start);
             }
-            (CallKind::EventSync | CallKind::EventQuery, _) => proof.events.extend(call.event),
-            (CallKind::ContextRecordEvent, _)
-                if call.event.is_some_and(|event| proof.events.remove(&event)) =>
-            {
-                run.contexts(id).for_each(|context| proof.context_drained(context, call.start));
+            (CallKind::EventSync | CallKind::EventQuery, _) => finished.events.extend(call.event),
+            (CallKind::ContextRecordEvent, _) if finished.take_event(call.event) => {
+                finished.contexts_drained(run.contexts(id), call.start);
             }
             // They are over once all that they wait for is, which the graph works out.
             (CallKind::ContextRecordEvent | CallKind::ContextWaitEvent, _) => unfinished.push(id),
-            (CallKind::DeviceSync, _) => {
-                run.contexts(id).for_each(|context| proof.context_drained(context, call.start));
-            }
-            _ if trace.destroys_context(id) => {
-                run.contexts(id).for_each(|context| proof.context_drained(context, call.start));
+            _ if kind == CallKind::DeviceSync || trace.destroys_context(id) => {
+                finished.contexts_drained(run.contexts(id), call.start);
             }
             _ => {}
         }
@@ -85,22 +78,23 @@ pub fn unfinished(run: &StalledRun) -> Vec<CallId> {
     unfinished
 }
 
+/// Which of a call's operations have a GPU record.
 #[derive(Clone, Copy, PartialEq)]
-enum Records {
+enum Recorded {
     None,
     /// Nodes of a graph, which may have more.
     Some,
     All,
 }
 
-fn records(run: &StalledRun) -> Vec<Records> {
+fn records(run: &StalledRun) -> Vec<Recorded> {
     let trace = run.trace;
-    let mut records = vec![Records::None; trace.calls.len()];
+    let mut records = vec![Recorded::None; trace.calls.len()];
     let mut nodes: FxHashMap<CallId, usize> = FxHashMap::default();
     // An operation that was still running when its record was forced out has no duration.
     for op in trace.ops.iter().filter(|op| op.duration() > 0) {
         let Some(call) = op.call else { continue };
-        records[call.index()] = Records::All;
+        records[call.index()] = Recorded::All;
         let is_whole_graph = matches!(trace.works[op.work], Work::Graph { .. });
         if run.kind(call) == CallKind::GraphLaunch && !is_whole_graph {
             *nodes.entry(call).or_default() += 1;
@@ -113,7 +107,7 @@ fn records(run: &StalledRun) -> Vec<Records> {
     for (call, nodes) in launches {
         let size = sizes.entry(trace.calls[call].arguments).or_insert(0);
         if *size == 0 || nodes < *size {
-            records[call.index()] = Records::Some;
+            records[call.index()] = Recorded::Some;
         }
         *size = nodes.max(*size);
     }
@@ -121,23 +115,23 @@ fn records(run: &StalledRun) -> Vec<Records> {
 }
 
 /// The times before which everything submitted has finished, gathered from the last call back.
-struct Proof<'t> {
+struct Finished<'t> {
     trace: &'t Trace,
     streams: IdVec<StreamId, Ns>,
-    contexts: IdVec<ContextId, ContextProof>,
+    contexts: IdVec<ContextId, FinishedInContext>,
     /// Events whose latest record before this point has completed.
     events: FxHashSet<EventId>,
 }
 
-struct ContextProof {
+struct FinishedInContext {
     all: Ns,
     blocking: Ns,
     legacy: Ns,
 }
 
-impl<'t> Proof<'t> {
+impl<'t> Finished<'t> {
     fn new(trace: &'t Trace) -> Self {
-        let nothing = |_| ContextProof { all: Ns::MIN, blocking: Ns::MIN, legacy: Ns::MIN };
+        let nothing = |_| FinishedInContext { all: Ns::MIN, blocking: Ns::MIN, legacy: Ns::MIN };
         Self {
             trace,
             streams: vec![Ns::MIN; trace.streams.len()].into(),
@@ -157,8 +151,15 @@ impl<'t> Proof<'t> {
         submitted <= self.streams[id].max(context.all).max(by_barrier)
     }
 
-    fn context_drained(&mut self, context: ContextId, before: Ns) {
-        self.contexts[context].all = self.contexts[context].all.max(before);
+    /// Whether something later has shown that the event's record at this point has completed.
+    fn take_event(&mut self, event: Option<EventId>) -> bool {
+        event.is_some_and(|event| self.events.remove(&event))
+    }
+
+    fn contexts_drained(&mut self, contexts: Vec<ContextId>, before: Ns) {
+        for context in contexts {
+            self.contexts[context].all = self.contexts[context].all.max(before);
+        }
     }
 
     fn stream_drained(&mut self, id: StreamId, before: Ns) {

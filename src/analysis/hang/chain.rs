@@ -8,8 +8,8 @@ use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use super::Verdict;
-use super::graph::{Graph, NodeId, Role, WaitKind};
+use super::HangKind;
+use super::graph::{NodeRole, WaitGraph, WaitId, WaitKind};
 use super::run::StalledRun;
 use super::stuck::{Awaited, Stuck};
 use crate::analysis::cause::Cause;
@@ -37,41 +37,41 @@ const THEORIES: [Theory; 7] = {
 };
 
 /// A node, and the link that leads to it; `None` where the node before only may wait for it.
-pub type Hop = (Option<WaitKind>, NodeId);
+pub type Hop = (Option<WaitKind>, WaitId);
 
 pub struct WaitPath {
     pub thread: usize,
-    pub verdict: Verdict,
+    pub verdict: HangKind,
     pub theory: Theory,
     pub causes: Vec<Cause>,
     /// After the thread itself.
     pub hops: Vec<Hop>,
     /// The work that is stopped although nothing stands before it.
-    pub head: Option<NodeId>,
+    pub head: Option<WaitId>,
     /// Work that might release the head, and the rule of CUDA's that keeps it from running.
-    pub held_back: Option<(NodeId, WaitKind)>,
+    pub held_back: Option<(WaitId, WaitKind)>,
     /// The kernels that the thread waits for, oldest first. Any of them would hold it by running.
-    pub awaited: Vec<NodeId>,
+    pub awaited: Vec<WaitId>,
 }
 
 pub struct Theories<'g> {
     run: &'g StalledRun<'g>,
-    graph: &'g Graph,
-    waiters: Vec<Vec<(WaitKind, NodeId)>>,
+    graph: &'g WaitGraph,
+    waiters: Vec<Vec<(WaitKind, WaitId)>>,
     stuck: [Vec<bool>; THEORIES.len()],
 }
 
 impl<'g> Theories<'g> {
-    pub fn new(run: &'g StalledRun, graph: &'g Graph) -> Self {
+    pub fn new(run: &'g StalledRun, graph: &'g WaitGraph) -> Self {
         let mut waiters = vec![Vec::new(); graph.nodes.len()];
         for (id, node) in graph.nodes.iter().enumerate() {
             node.waits.iter().for_each(|&(link, target)| waiters[target].push((link, id)));
         }
         let mut theories = Self { run, graph, waiters, stuck: Default::default() };
-        let may_be_held = theories.play(|_| true, Theory::HostFunctions, None);
+        let may_be_held = theories.left_stuck(|_| true, Theory::HostFunctions, None);
         let is_running = |id| graph.unended.contains(&id) && !may_be_held[id];
         theories.stuck = THEORIES.map(|theory| {
-            theories.play(|id| theory != Theory::Running || is_running(id), theory, None)
+            theories.left_stuck(|id| theory != Theory::Running || is_running(id), theory, None)
         });
         theories
     }
@@ -83,37 +83,42 @@ impl<'g> Theories<'g> {
         &self.stuck[theory.unwrap_or(Theory::Kernels) as usize]
     }
 
-    /// Lets everything run that can, and gives what is left. Only suspects stop by themselves.
-    fn play(
+    /// Lets everything run that can, and says which nodes are left. A node stops by itself only if
+    /// it is a suspect and the theory says so. Links of the kind `without` are ignored.
+    fn left_stuck(
         &self,
-        is_suspect: impl Fn(NodeId) -> bool,
+        is_suspect: impl Fn(WaitId) -> bool,
         theory: Theory,
         without: Option<WaitKind>,
     ) -> Vec<bool> {
         let nodes = &self.graph.nodes;
         let counts = |link| link != WaitKind::Release && Some(link) != without;
-        let stops = |id: NodeId| match nodes[id].role {
+        let stops = |id: WaitId| match nodes[id].role {
             _ if !is_suspect(id) => false,
-            Role::Value => theory != Theory::Cycles || nodes[id].writers().next().is_some(),
-            Role::MetValue => theory == Theory::UnmetWrites,
-            Role::HostFunction => matches!(theory, Theory::HostFunctions | Theory::Kernels),
-            Role::Kernel if theory == Theory::Collectives => self.run.is_collective(nodes[id].call),
-            Role::Kernel => matches!(theory, Theory::Running | Theory::Kernels),
+            NodeRole::Value => theory != Theory::Cycles || nodes[id].writers().next().is_some(),
+            NodeRole::MetValue => theory == Theory::UnmetWrites,
+            NodeRole::HostFunction => matches!(theory, Theory::HostFunctions | Theory::Kernels),
+            NodeRole::Kernel if theory == Theory::Collectives => {
+                self.run.is_collective(nodes[id].call)
+            }
+            NodeRole::Kernel => matches!(theory, Theory::Running | Theory::Kernels),
             _ => false,
         };
         let mut is_stopped: Vec<bool> = (0..nodes.len()).map(stops).collect();
         let mut left: Vec<usize> = (nodes.iter().zip(&is_stopped))
             .map(|(node, &stopped)| {
-                node.waits.iter().filter(|(l, _)| counts(*l)).count() + usize::from(stopped)
+                node.waits.iter().filter(|(link, _)| counts(*link)).count() + usize::from(stopped)
             })
             .collect();
-        let mut done: Vec<NodeId> = (0..nodes.len()).filter(|&id| left[id] == 0).collect();
+        let mut done: Vec<WaitId> = (0..nodes.len()).filter(|&id| left[id] == 0).collect();
         while let Some(id) = done.pop() {
             for &(link, waiter) in &self.waiters[id] {
                 let releases = link == WaitKind::Release && theory != Theory::UnmetWrites;
                 if counts(link) || releases && std::mem::take(&mut is_stopped[waiter]) {
                     left[waiter] -= 1;
-                    done.extend((left[waiter] == 0).then_some(waiter));
+                    if left[waiter] == 0 {
+                        done.push(waiter);
+                    }
                 }
             }
         }
@@ -121,10 +126,10 @@ impl<'g> Theories<'g> {
     }
 
     pub fn follow(&self, thread: usize, threads: &[Stuck]) -> WaitPath {
-        let (start, hold) = (self.graph.threads[thread], threads[thread].hold);
+        let (start, waits_for) = (self.graph.threads[thread], threads[thread].waits_for);
         let mut chain = WaitPath {
             thread,
-            verdict: Verdict::Unknown,
+            verdict: HangKind::Unknown,
             theory: Theory::Kernels,
             causes: Vec::new(),
             hops: Vec::new(),
@@ -132,8 +137,9 @@ impl<'g> Theories<'g> {
             held_back: None,
             awaited: Vec::new(),
         };
-        let Some(theory) = THEORIES.into_iter().find(|&t| self.stuck[t as usize][start]) else {
-            chain.causes.push(match hold {
+        let Some(theory) = THEORIES.into_iter().find(|&theory| self.stuck[theory as usize][start])
+        else {
+            chain.causes.push(match waits_for {
                 Awaited::Error(_) => Cause::ExplicitSync,
                 Awaited::Context(Cause::ModuleLoad) => Cause::ModuleLoad,
                 _ => Cause::Unexplained,
@@ -144,52 +150,53 @@ impl<'g> Theories<'g> {
         let reach = self.reach(stuck, [start]);
         // Nothing but a release points forward in time, so there always is a head.
         let first = reach.heads[0];
-        // A load or a queue on the way is beside the point where the program's own order gets there.
+        // A path that follows the program's own order is preferred to one through a load or queue.
         let asked =
             self.reach_by(|link| !matches!(link, WaitKind::Load | WaitKind::Queue), stuck, [start]);
         let path = if asked.came_by.contains_key(&first) { &asked } else { &reach }.path(first);
         let (hops, cycle) = self.route(stuck, path, theory == Theory::Cycles);
         let head = hops[hops.len() - 1].1;
         (chain.theory, chain.hops, chain.head) = (theory, hops, Some(head));
-        let is_kernel = |id: &NodeId| self.graph.nodes[*id].role == Role::Kernel;
+        let is_kernel = |id: &WaitId| self.graph.nodes[*id].role == NodeRole::Kernel;
         chain.awaited = reach.came_by.into_keys().filter(is_kernel).collect();
         chain.awaited.sort_unstable();
 
         chain.verdict = match (cycle, self.graph.nodes[head].role) {
-            (None, Role::Kernel) => Verdict::Running,
-            (None, _) => Verdict::Blocked,
+            (None, NodeRole::Kernel) => HangKind::Running,
+            (None, _) => HangKind::Blocked,
             (Some(start), _) => {
                 let links = Vec::from_iter(chain.hops[start + 1..].iter().filter_map(|hop| hop.0));
-                chain.causes =
-                    RULES.iter().filter(|(l, _)| links.contains(l)).map(|r| r.1).collect();
+                let rules = ORDERING_RULES.iter().filter(|(link, _)| links.contains(link));
+                chain.causes = rules.map(|&(_, cause)| cause).collect();
                 let is_guess = links.contains(&WaitKind::Queue)
                     && self.run.rules.settings_of(self.graph.nodes[head].call).hardware_queues > 1;
                 if chain.causes.is_empty() && !links.contains(&WaitKind::Lock) {
                     chain.causes.push(Cause::EventWait);
                 }
-                if is_guess { Verdict::Blocked } else { Verdict::Deadlock }
+                if is_guess { HangKind::Blocked } else { HangKind::Deadlock }
             }
         };
-        if cycle.is_none() && self.graph.nodes[head].role == Role::HostFunction {
+        if cycle.is_none() && self.graph.nodes[head].role == NodeRole::HostFunction {
             chain.causes.push(Cause::HostFunction);
         } else if cycle.is_none() {
             self.find_held_back(&mut chain, head);
         }
-        self.blame_threads(&mut chain, hold, threads);
+        self.blame_threads(&mut chain, waits_for, threads);
         chain
     }
 
     /// Adds the calls on the chain that wait without having been asked to.
-    fn blame_threads(&self, chain: &mut WaitPath, hold: Awaited, threads: &[Stuck]) {
+    fn blame_threads(&self, chain: &mut WaitPath, waits_for: Awaited, threads: &[Stuck]) {
         let others = chain.hops.iter().filter_map(|&(_, node)| match self.graph.nodes[node].role {
-            Role::Thread(index) => Some(threads[index].hold),
+            NodeRole::Thread(index) => Some(threads[index].waits_for),
             _ => None,
         });
-        let surprises: Vec<_> = others.chain([hold]).filter_map(Awaited::surprise).collect();
-        chain.causes.extend(surprises);
-        if chain.causes.is_empty() && chain.verdict != Verdict::Running {
+        let implicit: Vec<_> =
+            others.chain([waits_for]).filter_map(Awaited::implicit_wait).collect();
+        chain.causes.extend(implicit);
+        if chain.causes.is_empty() && chain.verdict != HangKind::Running {
             let is_pageable = self.run.is_pageable(threads[chain.thread].call);
-            chain.causes.push(match hold {
+            chain.causes.push(match waits_for {
                 _ if chain.theory == Theory::UnmetWrites => Cause::Unexplained,
                 Awaited::Own(_) | Awaited::CopyThenWait if is_pageable => Cause::PageableCopy,
                 Awaited::Own(cause) => cause,
@@ -200,11 +207,11 @@ impl<'g> Theories<'g> {
 
     /// Looks for work that could write what the head waits for, and would run but for a rule that
     /// the program did not ask for.
-    fn find_held_back(&self, chain: &mut WaitPath, head: NodeId) {
-        let play = |without| self.play(|id| id == head, chain.theory, without);
-        let stuck = play(None);
-        for &(rule, cause) in RULES.iter().filter(|(rule, _)| *rule != WaitKind::Event) {
-            let stuck_anyway = play(Some(rule));
+    fn find_held_back(&self, chain: &mut WaitPath, head: WaitId) {
+        let left_stuck = |without| self.left_stuck(|id| id == head, chain.theory, without);
+        let stuck = left_stuck(None);
+        for &(rule, cause) in ORDERING_RULES.iter().filter(|(rule, _)| *rule != WaitKind::Event) {
+            let stuck_anyway = left_stuck(Some(rule));
             let freed = self.graph.streams.values().flatten().copied();
             let freed = freed.filter(|&id| stuck[id] && !stuck_anyway[id] && self.may_write(id));
             if let Some(work) = freed.min() {
@@ -217,7 +224,7 @@ impl<'g> Theories<'g> {
         }
     }
 
-    fn may_write(&self, node: NodeId) -> bool {
+    fn may_write(&self, node: WaitId) -> bool {
         let call = self.graph.nodes[node].call;
         let kind = self.run.kind(call);
         kind.submits() && !self.run.is_readback(call)
@@ -242,9 +249,8 @@ impl<'g> Theories<'g> {
             }
             let reach = self.reach(stuck, writers);
             let wanted = reach.heads.iter().find(|head| heads.contains_key(head) == is_cyclic);
-            let Some(&next) = wanted.or(reach.heads.first().filter(|_| is_cyclic)) else {
-                return (hops, None);
-            };
+            let fallback = if is_cyclic { reach.heads.first() } else { None };
+            let Some(&next) = wanted.or(fallback) else { return (hops, None) };
             hops.push((Some(WaitKind::Release), reach.origin(next)));
             hops.extend(reach.path(next));
             if let Some(&start) = heads.get(&next) {
@@ -253,8 +259,8 @@ impl<'g> Theories<'g> {
         }
     }
 
-    /// The shortest ways through stuck nodes, short of any release.
-    fn reach(&self, stuck: &[bool], from: impl IntoIterator<Item = NodeId>) -> Reach {
+    /// The shortest paths through stuck nodes that follow no `Release` link.
+    fn reach(&self, stuck: &[bool], from: impl IntoIterator<Item = WaitId>) -> Reach {
         self.reach_by(|_| true, stuck, from)
     }
 
@@ -262,7 +268,7 @@ impl<'g> Theories<'g> {
         &self,
         follows: impl Fn(WaitKind) -> bool,
         stuck: &[bool],
-        from: impl IntoIterator<Item = NodeId>,
+        from: impl IntoIterator<Item = WaitId>,
     ) -> Reach {
         let mut queue = VecDeque::from_iter(from);
         let mut reach =
@@ -287,7 +293,7 @@ impl<'g> Theories<'g> {
 }
 
 /// The links that can put a write behind its own wait, the least expected first.
-const RULES: [(WaitKind, Cause); 4] = [
+const ORDERING_RULES: [(WaitKind, Cause); 4] = [
     (WaitKind::Load, Cause::ModuleLoad),
     (WaitKind::Legacy, Cause::LegacyStream),
     (WaitKind::Queue, Cause::SharedQueue),
@@ -295,14 +301,14 @@ const RULES: [(WaitKind, Cause); 4] = [
 ];
 
 struct Reach {
-    came_by: FxHashMap<NodeId, Option<(WaitKind, NodeId)>>,
+    came_by: FxHashMap<WaitId, Option<(WaitKind, WaitId)>>,
     /// The nodes that wait for no other, oldest first.
-    heads: Vec<NodeId>,
+    heads: Vec<WaitId>,
 }
 
 impl Reach {
     /// The hops to a node, without the one that the search began at.
-    fn path(&self, mut to: NodeId) -> Vec<Hop> {
+    fn path(&self, mut to: WaitId) -> Vec<Hop> {
         let mut hops = Vec::new();
         while let Some(&Some((link, from))) = self.came_by.get(&to) {
             hops.push((Some(link), to));
@@ -312,7 +318,7 @@ impl Reach {
         hops
     }
 
-    fn origin(&self, mut of: NodeId) -> NodeId {
+    fn origin(&self, mut of: WaitId) -> WaitId {
         while let Some(&Some((_, from))) = self.came_by.get(&of) {
             of = from;
         }

@@ -4,11 +4,15 @@ use indexmap::IndexMap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::faults::error_of;
-use super::memory::Holdings;
+use super::memory::MemoryInUse;
 use super::status::{self, ASSERTION, OUT_OF_MEMORY};
 use crate::analysis::libraries::names::{KernelName, Meaning};
 use crate::analysis::rulebook::Settings;
 use crate::trace::*;
+
+/// An exit status from here up stands for a signal, of which only an abort is the program's doing.
+const SIGNALLED: u8 = 128;
+const ABORTED: u8 = SIGNALLED + 6;
 
 pub struct Crash {
     /// The first call that returned the error.
@@ -18,7 +22,7 @@ pub struct Crash {
     pub suspects: Vec<Suspect>,
     /// The assertion's message names these suspects' kernel, and the others are left out.
     pub is_named: bool,
-    pub memory: Option<Holdings>,
+    pub memory: Option<MemoryInUse>,
 }
 
 /// The launches of one kernel from one line.
@@ -37,7 +41,7 @@ pub fn crash(trace: &Trace) -> Option<Crash> {
     let (call, status) = fatal(trace)?;
     let mut suspects =
         if status::is_sticky(status) { suspects(trace, call, status) } else { Vec::new() };
-    let message = trace.recording.as_ref().and_then(|it| it.assertion.as_deref());
+    let message = trace.recording.as_ref().and_then(|recording| recording.assertion.as_deref());
     let is_in_message = |suspect: &Suspect| {
         let name = suspect.kernel.map(|name| short_function_name(&trace.texts[name]));
         let function = name.as_deref().and_then(|name| name.split('<').next()?.rsplit("::").next());
@@ -48,7 +52,7 @@ pub fn crash(trace: &Trace) -> Option<Crash> {
     let is_named = status == ASSERTION && suspects.iter().any(is_in_message);
     suspects.retain(|suspect| !is_named || is_in_message(suspect));
     suspects.sort_by_key(|suspect| (!suspect.checks_input, suspect.site.is_none(), suspect.call));
-    let memory = (status == OUT_OF_MEMORY).then(|| Holdings::at(trace, call));
+    let memory = (status == OUT_OF_MEMORY).then(|| MemoryInUse::at(trace, call));
     Some(Crash { call, status, suspects, is_named, memory })
 }
 
@@ -63,9 +67,10 @@ pub fn fatal(trace: &Trace) -> Option<(CallId, i32)> {
         let (kind, process) = (trace.api(id).kind, trace.process_of(id));
         let known = last.get(&process).copied();
         let ends_program = |status| {
-            // From 128 up it was a signal, of which only an abort is the program's own doing.
-            let has_failed =
-                exit.map_or(status == OUT_OF_MEMORY, |it| (1..128).contains(&it) || it == 134);
+            let has_failed = match exit {
+                Some(exit) => matches!(exit, 1..SIGNALLED | ABORTED),
+                None => status == OUT_OF_MEMORY,
+            };
             has_failed && (kind.submits() || matches!(kind, Allocate | AllocateAsync | Load))
         };
         match error_of(trace, id) {
@@ -90,7 +95,7 @@ pub fn fatal(trace: &Trace) -> Option<(CallId, i32)> {
     last.into_values().min()
 }
 
-/// The launches before the failed call that neither a wait nor a later record shows to have ended well.
+/// The launches before the failed call, unless a wait or a later record shows that they ended well.
 fn suspects(trace: &Trace, failed: CallId, status: i32) -> Vec<Suspect> {
     let ran = FxHashMap::from_iter(trace.ops.iter().filter_map(|op| Some((op.call?, op))));
     let (mut cleared, mut events, mut open) =
@@ -106,7 +111,9 @@ fn suspects(trace: &Trace, failed: CallId, status: i32) -> Vec<Suspect> {
             _ if call.is_nested || call.is_captured => {}
             // A launch that waits for its kernel returns that kernel's own error.
             CallKind::Launch | CallKind::GraphLaunch if has_succeeded || launches_block => {
-                open.extend((!cleared.contains(&stream)).then_some(id));
+                if !cleared.contains(&stream) {
+                    open.push(id);
+                }
                 if launches_block {
                     break;
                 }
@@ -115,7 +122,8 @@ fn suspects(trace: &Trace, failed: CallId, status: i32) -> Vec<Suspect> {
             CallKind::DeviceSync if trace.contexts.len() <= 1 => break,
             CallKind::DeviceSync => {
                 let context = trace.arguments_of(id).context;
-                let own = trace.streams.entries().filter(|(_, it)| Some(it.context) == context);
+                let own =
+                    trace.streams.entries().filter(|(_, stream)| Some(stream.context) == context);
                 cleared.extend(own.map(|(stream, _)| Some(stream)));
             }
             CallKind::StreamSync => _ = cleared.insert(stream),
@@ -127,13 +135,9 @@ fn suspects(trace: &Trace, failed: CallId, status: i32) -> Vec<Suspect> {
             cleared.insert(stream);
         }
     }
-    let kernel = |id: CallId| {
-        let recorded = ran.get(&id).map(|op| &trace.works[op.work]);
-        trace.arguments_of(id).kernel.or(if let Some(Work::Kernel(it)) = recorded {
-            Some(it.name)
-        } else {
-            None
-        })
+    let kernel = |id: CallId| match ran.get(&id).map(|op| &trace.works[op.work]) {
+        Some(Work::Kernel(recorded)) => trace.arguments_of(id).kernel.or(Some(recorded.name)),
+        _ => trace.arguments_of(id).kernel,
     };
     let (lines, mut found) = (lines(trace, &open, kernel), IndexMap::<_, Suspect>::new());
     for &call in open.iter().rev() {
@@ -142,12 +146,14 @@ fn suspects(trace: &Trace, failed: CallId, status: i32) -> Vec<Suspect> {
             && kernel.is_some_and(|name| KernelName::ChecksInput.is_in(&trace.texts[name]));
         let is_inferred = site.is_some() && trace.calls[call].stack.is_none();
         let first = Suspect { call, kernel, site, is_inferred, checks_input, count: 0 };
-        found.entry((kernel, site.map(|it| (it.file, it.line)))).or_insert(first).count += 1;
+        found.entry((kernel, site.map(|frame| (frame.file, frame.line)))).or_insert(first).count +=
+            1;
     }
     found.into_values().collect()
 }
 
-/// A launch without a stack takes the line of the latest that followed the same kernel with the same.
+/// The lines of these launches. One without a stack takes the line of the latest launch of the same
+/// kernel that came after the same other kernel.
 fn lines(
     trace: &Trace,
     wanted: &[CallId],
@@ -159,15 +165,14 @@ fn lines(
     for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
         if matches!(trace.api(id).kind, CallKind::Launch | CallKind::GraphLaunch) {
             let key = (kernel(id), std::mem::replace(&mut before[call.thread.index()], kernel(id)));
-            let own = call.stack.map(|stack| trace.stacks[stack].user_frame().copied());
-            seen.extend(own.map(|line| (key, line)));
-            found.extend(
-                seen.get(&key)
-                    .copied()
-                    .flatten()
-                    .filter(|_| wanted.contains(&id))
-                    .map(|it| (id, it)),
-            );
+            if let Some(stack) = call.stack {
+                seen.insert(key, trace.stacks[stack].user_frame().copied());
+            }
+            if wanted.contains(&id)
+                && let Some(&Some(line)) = seen.get(&key)
+            {
+                found.insert(id, line);
+            }
         }
     }
     found

@@ -40,7 +40,7 @@ pub fn faults(trace: &Trace) -> Vec<Fault> {
     let mut processes = Vec::from_iter(trace.contexts.iter().map(|context| context.process));
     processes.sort_unstable();
     if processes.windows(2).any(|pair| pair[0] == pair[1]) {
-        faults.extend(mix_ups(trace));
+        faults.extend(wrong_contexts(trace));
     }
     faults
 }
@@ -56,7 +56,7 @@ fn first_error(trace: &Trace) -> Option<Fault> {
     let outer = trace.calls.entries().filter(|(_, call)| !call.is_nested);
     let exit_calls = ExitCalls::new(trace);
     let mut failed = outer.filter_map(|(id, _)| {
-        let status = error_of(trace, id).filter(|&it| !exit_calls.is_profilers(id, it))?;
+        let status = error_of(trace, id).filter(|&status| !exit_calls.is_profilers(id, status))?;
         (status::is_sticky(status) || !trace.api(id).name.contains("Get")).then_some((id, status))
     });
     let (call, status) = failed.next()?;
@@ -123,11 +123,11 @@ impl Allocations {
     }
 }
 
-fn mix_ups(trace: &Trace) -> Vec<Fault> {
+fn wrong_contexts(trace: &Trace) -> Vec<Fault> {
     use CallKind::*;
     let has_peers = trace.apis.iter().any(|api| api.name.contains("EnablePeerAccess"));
     let device = |context: ContextId| trace.contexts[context].device;
-    let is_akin =
+    let is_same_family =
         |a: ContextId, b: ContextId| trace.contexts[a].family() == trace.contexts[b].family();
     let mut allocations = Allocations::default();
     let mut faults: Vec<Fault> = Vec::new();
@@ -151,7 +151,7 @@ fn mix_ups(trace: &Trace) -> Vec<Fault> {
             && !matches!(api.kind, EventRecord | StreamWaitEvent | Prefetch | HostFunction)
             && !(is_copy && device(of_stream) != device(current));
         if let Some(stream) = call.stream
-            && !is_akin(of_stream, current)
+            && !is_same_family(of_stream, current)
             && (is_local_work || status.is_some_and(|status| !status::is_sticky(status)))
         {
             report(FaultKind::ForeignStream { stream, user: current }, of_stream, current);
@@ -166,8 +166,8 @@ fn mix_ups(trace: &Trace) -> Vec<Fault> {
                 let addresses = [arguments.address, arguments.source].into_iter().flatten();
                 let mut owners =
                     addresses.filter_map(|at| Some((at, allocations.owner(process, at)?)));
-                let is_own = owners.clone().any(|(_, owner)| is_akin(owner, of_stream));
-                let Some((address, owner)) = owners.next().filter(|_| !is_own) else { continue };
+                let is_own = owners.clone().any(|(_, owner)| is_same_family(owner, of_stream));
+                let (Some((address, owner)), false) = (owners.next(), is_own) else { continue };
                 let is_meant = api.name.contains("Peer")
                     || device(owner) != device(of_stream) && (has_peers || api.kind == Copy);
                 if status.is_some() || !is_meant {

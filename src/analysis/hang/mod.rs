@@ -1,7 +1,8 @@
 //! Explains a stall from the calls that were logged, which is all that a hung process leaves.
 //!
 //! `backlog` finds the work that is not known to have finished, `stuck` the threads that wait,
-//! `graph` who waits for whom, and `chain` where that ends.
+//! `graph` who waits for whom, and `chain` where that ends. `crash` and `faults` explain the errors
+//! that calls returned.
 
 #[cfg(test)]
 mod agreement;
@@ -21,7 +22,7 @@ mod tests;
 pub mod values;
 
 pub use faults::{Fault, FaultKind, faults};
-use graph::Graph;
+use graph::WaitGraph;
 use run::StalledRun;
 pub use stuck::Stuck;
 
@@ -31,9 +32,9 @@ use crate::trace::{CallKind, Trace};
 /// Each chain takes a pass over the graph, and nobody reads more.
 const MAX_CHAINS: usize = 8;
 
-pub struct Diagnosis<'t> {
+pub struct HangDiagnosis<'t> {
     pub run: StalledRun<'t>,
-    pub graph: Graph,
+    pub graph: WaitGraph,
     pub threads: Vec<Stuck>,
     /// The gravest first.
     pub chains: Vec<chain::WaitPath>,
@@ -45,7 +46,7 @@ pub struct Diagnosis<'t> {
 
 /// Gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Verdict {
+pub enum HangKind {
     /// Submitted work waits for itself.
     Deadlock,
     /// A stream waits for the host: for a value, or for a callback to return.
@@ -58,7 +59,7 @@ pub enum Verdict {
     OutsideCuda,
 }
 
-impl Verdict {
+impl HangKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Deadlock => "deadlock",
@@ -72,7 +73,8 @@ impl Verdict {
 
 /// Whether a stalled run's GPU may still be working, or about to call the host back.
 pub fn has_unfinished_work(trace: &Trace) -> bool {
-    let Some(run) = trace.stall().map(|stall| StalledRun::new(trace, stall)) else { return false };
+    let Some(stall) = trace.stall() else { return false };
+    let run = StalledRun::new(trace, stall);
     // Events take no time, and have no record to show that they passed.
     let takes_time = |kind: CallKind| {
         kind.submits()
@@ -82,19 +84,20 @@ pub fn has_unfinished_work(trace: &Trace) -> bool {
 }
 
 /// `None` unless the run ended, or still is, in a stall.
-pub fn diagnose(trace: &Trace) -> Option<Diagnosis<'_>> {
+pub fn diagnose(trace: &Trace) -> Option<HangDiagnosis<'_>> {
     let run = StalledRun::new(trace, trace.stall()?);
-    let (graph, threads) = Graph::build(&run, &backlog::unfinished(&run), stuck::find(&run));
+    let (graph, threads) = WaitGraph::build(&run, &backlog::unfinished(&run), stuck::find(&run));
     let theories = chain::Theories::new(&run, &graph);
     let mut chains: Vec<_> =
         (0..threads.len().min(MAX_CHAINS)).map(|index| theories.follow(index, &threads)).collect();
     chains.sort_by_key(|chain| (chain.verdict, chain.causes.is_empty()));
 
     // A thread that waits for no reason in sight is more likely a victim than a second cause.
-    let is_explained = chains.first().is_some_and(|chain| chain.verdict != Verdict::Unknown);
-    let telling = chains.iter().filter(|chain| !is_explained || chain.verdict != Verdict::Unknown);
+    let is_explained = chains.first().is_some_and(|chain| chain.verdict != HangKind::Unknown);
+    let explained =
+        chains.iter().filter(|chain| !is_explained || chain.verdict != HangKind::Unknown);
     let mut causes: Vec<Cause> = Vec::new();
-    for &cause in telling.flat_map(|chain| &chain.causes) {
+    for &cause in explained.flat_map(|chain| &chain.causes) {
         if !causes.contains(&cause) {
             causes.push(cause);
         }
@@ -107,5 +110,5 @@ pub fn diagnose(trace: &Trace) -> Option<Diagnosis<'_>> {
     }
 
     let is_stopped = theories.stuck_in(chains.first()).to_vec();
-    Some(Diagnosis { run, graph, threads, chains, causes, is_stopped })
+    Some(HangDiagnosis { run, graph, threads, chains, causes, is_stopped })
 }

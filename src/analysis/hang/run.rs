@@ -2,13 +2,14 @@
 
 use rustc_hash::FxHashSet;
 
-use crate::analysis::rulebook::{Loads, Rulebook};
+use crate::analysis::rulebook::{LazyLoading, Rulebook};
 use crate::trace::*;
 
 pub struct StalledRun<'t> {
     pub trace: &'t Trace,
     pub stall: &'t Stall,
     pub rules: Rulebook<'t>,
+    /// The events that some call records.
     recorded: FxHashSet<EventId>,
     /// Launches that have to load their kernel first.
     loading_launches: FxHashSet<CallId>,
@@ -17,15 +18,10 @@ pub struct StalledRun<'t> {
 impl<'t> StalledRun<'t> {
     pub fn new(trace: &'t Trace, stall: &'t Stall) -> Self {
         let records =
-            trace.calls.iter().filter(|it| trace.apis[it.api].kind == CallKind::EventRecord);
+            trace.calls.iter().filter(|call| trace.apis[call.api].kind == CallKind::EventRecord);
         let recorded = records.filter_map(|call| call.event).collect();
-        let mut run = Self {
-            trace,
-            stall,
-            recorded,
-            rules: Rulebook::new(trace, None),
-            loading_launches: FxHashSet::default(),
-        };
+        let (rules, loading_launches) = (Rulebook::new(trace, None), FxHashSet::default());
+        let mut run = Self { trace, stall, recorded, rules, loading_launches };
         run.loading_launches = run.find_loading_launches();
         run
     }
@@ -54,22 +50,27 @@ impl<'t> StalledRun<'t> {
     }
 
     /// The same with its green ones, or else all of its process's.
-    pub fn contexts(&self, call: CallId) -> impl Iterator<Item = ContextId> {
-        let (known, process) = (self.context(call), self.process(call));
-        let all = self.trace.contexts.entries().filter(move |(_, c)| c.process == process);
-        let is_meant = move |id| known.is_none_or(|it| it == id || it == self.rules.primary(id));
-        all.map(|(id, _)| id).filter(move |&id| is_meant(id))
+    pub fn contexts(&self, call: CallId) -> Vec<ContextId> {
+        if let Some(context) = self.context(call) {
+            return self.rules.covered(context).to_vec();
+        }
+        let contexts = self.trace.contexts.entries();
+        contexts
+            .filter(|(_, context)| context.process == self.process(call))
+            .map(|(id, _)| id)
+            .collect()
     }
 
     /// The contexts in which no work overlaps the call's.
-    pub fn fenced_by(&self, call: CallId) -> Vec<ContextId> {
-        self.rules.fenced_by(call, self.context(call).into_iter())
+    pub fn ordered_contexts(&self, call: CallId) -> Vec<ContextId> {
+        self.rules.ordered_by_peer_copy(call, self.context(call).into_iter())
     }
 
     /// The wait is for an IPC event that no call in the trace records.
     pub fn awaits_untraced_process(&self, wait: CallId) -> bool {
         let event = self.trace.calls[wait].event;
-        self.rules.awaits_shared_event(wait) && event.is_some_and(|it| !self.recorded.contains(&it))
+        self.rules.awaits_shared_event(wait)
+            && event.is_some_and(|event| !self.recorded.contains(&event))
     }
 
     pub fn loads_its_kernel(&self, call: CallId) -> bool {
@@ -89,7 +90,7 @@ impl<'t> StalledRun<'t> {
         self.arguments(call).host_memory == Some(Memory::Pageable)
     }
 
-    /// Even the oldest work without a record may have finished.
+    /// Whether GPU records are missing, so that even the oldest work without one may have finished.
     pub fn lacks_records(&self) -> bool {
         let mut counters = self.trace.quality.entries().map(|(counter, _)| counter);
         let is_loss =
@@ -102,12 +103,12 @@ impl<'t> StalledRun<'t> {
     }
 
     fn find_loading_launches(&self) -> FxHashSet<CallId> {
-        let (trace, mut loads) = (self.trace, Loads::new(self.trace));
+        let (trace, mut loads) = (self.trace, LazyLoading::new(self.trace));
         let loading = trace.calls.ids().filter(|&id| {
             loads.see(trace, id);
             let (kernel, settings) = (self.arguments(id).kernel, self.rules.settings_of(id));
             (self.kind(id), trace.calls[id].is_nested) == (CallKind::Launch, false)
-                && loads.launch(trace, id, (self.context(id), kernel), settings).1
+                && loads.launch(trace, id, (self.context(id), kernel), settings).loads
         });
         loading.collect()
     }

@@ -4,7 +4,10 @@ pub use crate::trace::is_sticky;
 
 pub const OUT_OF_MEMORY: i32 = 2;
 pub const ASSERTION: i32 = 710;
+const NOT_INITIALIZED: i32 = 3;
+const INVALID_CONTEXT: i32 = 201;
 const NOT_READY: i32 = 600;
+const CONTEXT_DESTROYED: i32 = 709;
 /// Calls from exit handlers get this once CUDA has been torn down.
 const UNLOADING: i32 = 4;
 
@@ -14,7 +17,7 @@ pub fn is_error(status: i32) -> bool {
 
 /// The calling thread has no context, or CUDA is not running.
 pub fn lacks_context(status: i32) -> bool {
-    matches!(status, 3 | 201 | 709)
+    matches!(status, NOT_INITIALIZED | INVALID_CONTEXT | CONTEXT_DESTROYED)
 }
 
 /// `error 700 (illegal address)`.

@@ -14,7 +14,7 @@ pub struct Stuck {
     pub inner: Vec<CallId>,
     pub waited: Ns,
     pub is_polling: bool,
-    pub hold: Awaited,
+    pub waits_for: Awaited,
 }
 
 /// What a call waits for.
@@ -39,7 +39,7 @@ pub enum Awaited {
 
 impl Awaited {
     /// The cause, where the program did not ask to wait.
-    pub fn surprise(self) -> Option<Cause> {
+    pub fn implicit_wait(self) -> Option<Cause> {
         match self {
             Self::Own(Cause::BlockingCopy) => None,
             Self::Own(cause) | Self::Context(cause) => Some(cause),
@@ -59,67 +59,46 @@ impl Stuck {
     }
 
     /// The ways in which the call can block, the likeliest first.
-    pub fn possible_holds(&self, run: &StalledRun) -> Vec<Awaited> {
+    pub fn possibly_awaited(&self, run: &StalledRun) -> Vec<Awaited> {
+        use Awaited::{Lock, Own, Queue};
         use CallKind::*;
         let (call, arguments) = (self.call, run.arguments(self.call));
         let load = Awaited::Context(Cause::ModuleLoad);
         let drain = Awaited::Context(Cause::Reconfiguration);
-        let when = |condition: bool, hold| condition.then_some(hold);
-        let holds: &[Option<Awaited>] = match run.kind(call) {
-            _ if self.load(run).is_some() => &[Some(load)],
-            StreamQuery | EventQuery if arguments.status.is_some_and(status::is_error) => {
-                &[arguments.status.map(Awaited::Error)]
+        let unexplained = Awaited::Context(Cause::Unexplained);
+        match run.kind(call) {
+            _ if self.load(run).is_some() => vec![load],
+            StreamQuery | EventQuery => match arguments.status {
+                Some(code) if status::is_error(code) => vec![Awaited::Error(code)],
+                _ => vec![Awaited::Wait],
+            },
+            StreamSync | EventSync | DeviceSync | Context | Profiler => vec![Awaited::Wait],
+            Launch | GraphLaunch => {
+                let blocks = run.rules.settings_of(call).launches_block;
+                let own = blocks.then_some(Own(Cause::LaunchBlocking));
+                let load = run.loads_its_kernel(call).then_some(load);
+                [own, Some(Queue), load, Some(Lock), Some(drain)].into_iter().flatten().collect()
             }
-            StreamSync | EventSync | DeviceSync | StreamQuery | EventQuery => {
-                &[Some(Awaited::Wait)]
-            }
-            Launch | GraphLaunch => &[
-                when(
-                    run.rules.settings_of(call).launches_block,
-                    Awaited::Own(Cause::LaunchBlocking),
-                ),
-                Some(Awaited::Queue),
-                when(run.loads_its_kernel(call), load),
-                Some(Awaited::Lock),
-                Some(drain),
-            ],
             CopyAsync if run.is_pageable(call) && waits_after_copies(run, call) => {
-                &[Some(Awaited::CopyThenWait)]
+                vec![Awaited::CopyThenWait]
             }
-            CopyAsync if run.is_pageable(call) => &[Some(Awaited::Own(Cause::PageableCopy))],
-            CopyAsync => &[
-                Some(Awaited::Queue),
-                when(
-                    arguments.host_memory == Some(Memory::Unknown),
-                    Awaited::Own(Cause::PageableCopy),
-                ),
-                Some(Awaited::Lock),
-                Some(Awaited::Own(Cause::BlockingCopy)),
-            ],
-            Copy if run.trace.api(call).is_peer_fence() => &[
-                Some(Awaited::Queue),
-                Some(Awaited::Lock),
-                Some(Awaited::Own(Cause::BlockingCopy)),
-            ],
-            Copy | Memset => &[Some(Awaited::Own(Cause::BlockingCopy))],
-            Free if !run.rules.free_drains(call) => {
-                &[Some(Awaited::Lock), Some(Awaited::Context(Cause::Unexplained))]
+            CopyAsync if run.is_pageable(call) => vec![Own(Cause::PageableCopy)],
+            CopyAsync if arguments.host_memory == Some(Memory::Unknown) => {
+                vec![Queue, Own(Cause::PageableCopy), Lock, Own(Cause::BlockingCopy)]
             }
-            Free => &[Some(Awaited::Context(Cause::AllocFree))],
-            Allocate | AllocateAsync | FreeAsync => {
-                &[Some(Awaited::Lock), Some(Awaited::Context(Cause::AllocFree))]
+            CopyAsync => vec![Queue, Lock, Own(Cause::BlockingCopy)],
+            Copy if run.trace.api(call).is_peer_fence() => {
+                vec![Queue, Lock, Own(Cause::BlockingCopy)]
             }
-            Configure => &[Some(Awaited::Lock), Some(drain)],
-            Context | Profiler => &[Some(Awaited::Wait)],
+            Copy | Memset => vec![Own(Cause::BlockingCopy)],
+            Free if !run.rules.free_drains(call) => vec![Lock, unexplained],
+            Free => vec![Awaited::Context(Cause::AllocFree)],
+            Allocate | AllocateAsync | FreeAsync => vec![Lock, Awaited::Context(Cause::AllocFree)],
+            Configure => vec![Lock, drain],
             // Reading a kernel's attributes loads it.
-            Other if is_about_a_kernel(&run.trace.api(call).name) => &[Some(load)],
-            _ => &[
-                Some(Awaited::Queue),
-                Some(Awaited::Lock),
-                Some(Awaited::Context(Cause::Unexplained)),
-            ],
-        };
-        holds.iter().flatten().copied().collect()
+            Other if is_about_a_kernel(&run.trace.api(call).name) => vec![load],
+            _ => vec![Queue, Lock, unexplained],
+        }
     }
 }
 
@@ -157,7 +136,7 @@ pub fn find(run: &StalledRun) -> Vec<Stuck> {
             inner: vec![],
             waited: 0,
             is_polling,
-            hold: Awaited::Unknown,
+            waits_for: Awaited::Unknown,
         };
         let has_failed = is_query(id) && run.arguments(id).status.is_some();
         match threads.get_mut(&call.thread) {

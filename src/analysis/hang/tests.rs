@@ -2,9 +2,9 @@
 
 use proptest::prelude::*;
 
-use super::Verdict::*;
+use super::HangKind::*;
 use super::*;
-use crate::output::report::hang::{Hang, tell as diagnose};
+use crate::output::report::hang::{HangText, describe as diagnose};
 use crate::trace::sketch::Sketch;
 use crate::trace::*;
 
@@ -111,7 +111,7 @@ impl Log {
     }
 
     #[track_caller]
-    fn is(&mut self, verdict: Verdict, causes: &[&str]) -> Hang {
+    fn is(&mut self, verdict: HangKind, causes: &[&str]) -> HangText {
         let hang = diagnose(&self.trace()).unwrap();
         let found = Vec::from_iter(hang.causes.iter().map(|cause| cause.name()));
         assert_eq!((hang.verdict, &found[..]), (verdict, causes), "{}", hang.headline);

@@ -12,16 +12,19 @@ const MAX_LOOKED_AT: usize = 4096;
 
 /// The comparison in a wait's flags.
 #[derive(Clone, Copy)]
-pub enum Comparison {
+pub enum WaitCondition {
     AtLeast,
     Equal,
     And,
     Nor,
 }
 
-impl Comparison {
+impl WaitCondition {
     pub fn of(flags: Option<u32>) -> Self {
-        [Self::AtLeast, Self::Equal, Self::And, Self::Nor][flags.unwrap_or(0) as usize & 3]
+        /// The other bits of `CUstreamWaitValue_flags` ask for a flush.
+        const OPERATOR_BITS: usize = 0b11;
+        [Self::AtLeast, Self::Equal, Self::And, Self::Nor]
+            [flags.unwrap_or(0) as usize & OPERATOR_BITS]
     }
 
     /// CUDA compares cyclically, so that counters may wrap.
@@ -92,6 +95,6 @@ impl<'f> Writes<'f> {
             _ => return None,
         };
         let bits = if run.trace.api(wait).name.contains("64") { 64 } else { 32 };
-        Some(Comparison::of(wanted.flags).holds(stored, wanted.value?, bits))
+        Some(WaitCondition::of(wanted.flags).holds(stored, wanted.value?, bits))
     }
 }

@@ -12,11 +12,12 @@ pub struct Floor {
     blind_ns: Ns,
 }
 
-/// The work that one piece has in a floor, by GPU.
-pub struct Load(Vec<Vec<Part>>);
+/// One piece's operations that count towards a floor, by GPU.
+pub struct ObservedWork(Vec<Vec<ObservedOp>>);
 
-/// The observed part of an operation, in shares of its duration that are left until its end.
-struct Part {
+/// The part of an operation that lies in the observed time. `from` and `to` count back from the
+/// operation's end, in shares of its duration, so they hold when a fix moves or shortens it.
+struct ObservedOp {
     node: NodeId,
     from: f64,
     to: f64,
@@ -27,10 +28,11 @@ struct Part {
 impl Floor {
     /// `None` where neither can happen.
     pub fn new(trace: &Trace, scope: Scope) -> Option<Self> {
+        // Work of the span was submitted, or queued, outside it.
         let is_inherited = || {
             scope.ops(trace).filter(|(_, op)| is_ordered(trace, op)).any(|(id, op)| {
-                let way = Interval::new(trace.submitted_at(id).min(op.start), op.start + 1);
-                scope.clip(way) < way.duration()
+                let queued = Interval::new(trace.submitted_at(id).min(op.start), op.start + 1);
+                scope.clip(queued) < queued.duration()
             })
         };
         let has_past = trace.ops.first().is_some_and(|op| op.start < scope.span.hull().start);
@@ -40,21 +42,21 @@ impl Floor {
         applies.then(|| Self { observed: scope.observed(trace), scope, blind_ns })
     }
 
-    pub fn load(&self, graph: &Graph) -> Load {
+    pub fn load(&self, graph: &Graph) -> ObservedWork {
         let (trace, own) = (graph.trace, &graph.contents.own);
-        let mut parts = Vec::from_iter(trace.devices.ids().map(|_| Vec::new()));
+        let mut ops = Vec::from_iter(trace.devices.ids().map(|_| Vec::new()));
         for (id, op) in self.scope.ops(trace).filter(|(_, op)| is_ordered(trace, op)) {
             let submitted = trace.submitted_at(id);
             let first = self.observed.within(op.interval()).next();
-            let Some(first) = first.filter(|_| submitted < own.end) else { continue };
+            let (Some(first), true) = (first, submitted < own.end) else { continue };
             // An operation that spans many intervals stands for them with the share that they have.
             let share = |time: Ns| time as f64 / op.duration() as f64;
             let from = share(op.end - first.start);
             let to = from - share(self.observed.length_within(op.interval()));
             let (node, is_counted) = (graph.op_node(id), submitted < own.start);
-            parts[trace.device_of(id).index()].push(Part { node, from, to, is_counted });
+            ops[trace.device_of(id).index()].push(ObservedOp { node, from, to, is_counted });
         }
-        Load(parts)
+        ObservedWork(ops)
     }
 
     /// The blind time, and the time for which the busiest GPU works on what the span holds.
@@ -63,16 +65,17 @@ impl Floor {
     }
 }
 
-impl Load {
-    /// Adds, for each GPU, the time for which it is busy with this piece's work and no earlier one's.
+impl ObservedWork {
+    /// Adds, for each GPU, the time for which it is busy with this piece's work and no earlier
+    /// one's.
     pub fn add_to(&self, busy_ns: &mut [Ns], plan: &Plan, schedule: &Schedule) {
-        let time = |part: &Part| {
-            let (end, duration) = (schedule.end(part.node), plan.duration(part.node) as f64);
-            Interval::new(end - (part.from * duration) as Ns, end - (part.to * duration) as Ns)
+        let time = |op: &ObservedOp| {
+            let (end, duration) = (schedule.end(op.node), plan.duration(op.node) as f64);
+            Interval::new(end - (op.from * duration) as Ns, end - (op.to * duration) as Ns)
         };
-        for (parts, busy_ns) in self.0.iter().zip(busy_ns) {
-            let counted = IntervalSet::from_iter(parts.iter().filter(|it| it.is_counted).map(time));
-            *busy_ns += IntervalSet::from_iter(parts.iter().map(time)).length() - counted.length();
+        for (ops, busy_ns) in self.0.iter().zip(busy_ns) {
+            let counted = IntervalSet::from_iter(ops.iter().filter(|op| op.is_counted).map(time));
+            *busy_ns += IntervalSet::from_iter(ops.iter().map(time)).length() - counted.length();
         }
     }
 }

@@ -6,7 +6,8 @@ use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-pub use floor::{Floor, Load};
+pub use ObservedWork as Load; // CALLERS
+pub use floor::{Floor, ObservedWork};
 use rustc_hash::FxHashSet;
 
 use crate::analysis::graph::{Adjacency, EdgeId, NodeId, Plan, Pool, Shape};
@@ -23,7 +24,7 @@ pub struct Schedule {
 #[derive(Clone, Copy, Debug)]
 pub struct Settled {
     pub end: Ns,
-    /// This keeps its place in the queue for its hardware. `None` puts it there as it starts.
+    /// When it asked for its hardware, which keeps its place in the queue. `None`: as it started.
     pub asked: Option<Ns>,
 }
 
@@ -38,24 +39,25 @@ impl Schedule {
 }
 
 pub fn replay(shape: &Shape, plan: &Plan, settled: &[(NodeId, Settled)]) -> Schedule {
-    let mut run = Run::new(shape, plan);
-    settled.iter().for_each(|(node, _)| run.awaited[node.index()] = ENDED);
-    run.woken.extend(shape.nodes().filter(|node| run.awaited[node.index()] == 0));
+    let mut simulation = Simulation::new(shape, plan);
+    settled.iter().for_each(|(node, _)| simulation.awaited[node.index()] = ENDED);
+    simulation.woken.extend(shape.nodes().filter(|node| simulation.awaited[node.index()] == 0));
     for &(node, Settled { end, asked }) in settled {
-        run.end_at(node, end);
-        let asked = asked.unwrap_or(end - plan.duration(node));
-        run.ready.extend(plan.claim(node).map(|_| Turn::new(asked, node)));
+        simulation.end_at(node, end);
+        if plan.claim(node).is_some() {
+            simulation.ready.push(ReadyOp::new(asked.unwrap_or(end - plan.duration(node)), node));
+        }
     }
-    run.start_woken();
-    run.dispatch();
+    simulation.start_woken();
+    simulation.dispatch();
     let added = || plan.added_edges().iter().map(|&(node, from)| (node, from.node, ()));
     let added_sources = LazyCell::new(|| Adjacency::new(shape.node_count(), added));
     for node in shape.nodes() {
-        while !run.has_ended(node) {
-            run.break_cycle(node, &added_sources);
+        while !simulation.has_ended(node) {
+            simulation.break_cycle(node, &added_sources);
         }
     }
-    Schedule { ends: run.times, asked: run.asked }
+    Schedule { ends: simulation.times, asked: simulation.asked }
 }
 
 /// In place of a count of awaited sources.
@@ -64,9 +66,9 @@ const ENDED: u32 = u32::MAX;
 /// An operation and the time at which it asks for its hardware, packed so that one comparison
 /// orders them. The earliest is the greatest.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Turn(Reverse<i128>);
+struct ReadyOp(Reverse<i128>);
 
-impl Turn {
+impl ReadyOp {
     fn new(ready: Ns, node: NodeId) -> Self {
         Self(Reverse(i128::from(ready) << 64 | node.index() as i128))
     }
@@ -76,7 +78,7 @@ impl Turn {
     }
 }
 
-struct Run<'a> {
+struct Simulation<'a> {
     shape: &'a Shape,
     plan: &'a Plan,
     followers: &'a Adjacency<EdgeId>,
@@ -89,12 +91,12 @@ struct Run<'a> {
     /// Nodes that await no more.
     woken: Vec<NodeId>,
     /// Only operations that need hardware must be taken in the order of time.
-    ready: BinaryHeap<Turn>,
+    ready: BinaryHeap<ReadyOp>,
     asked: Vec<Ns>,
     pools: Vec<Pool>,
 }
 
-impl<'a> Run<'a> {
+impl<'a> Simulation<'a> {
     fn new(shape: &'a Shape, plan: &'a Plan) -> Self {
         let (count, followers) = (shape.node_count(), shape.followers());
         let added =
@@ -126,14 +128,14 @@ impl<'a> Run<'a> {
         while let Some(node) = self.woken.pop() {
             let ready = self.times[node.index()];
             match self.plan.claim(node) {
-                Some(_) => self.ready.push(Turn::new(ready, node)),
+                Some(_) => self.ready.push(ReadyOp::new(ready, node)),
                 None => self.start_at(node, ready),
             }
         }
     }
 
     fn dispatch(&mut self) {
-        while let Some((ready, node)) = self.ready.pop().map(Turn::unpack) {
+        while let Some((ready, node)) = self.ready.pop().map(ReadyOp::unpack) {
             let Some(claim) = self.plan.claim(node) else { continue };
             let duration = self.plan.duration(node);
             self.asked[node.index()] = ready;
@@ -184,10 +186,8 @@ impl<'a> Run<'a> {
         let newest_awaited = |node: NodeId| {
             let edges = self.shape.edges(node).filter(|&edge| self.plan.lag(edge).is_some());
             let sources = edges.map(|edge| self.shape.source(edge));
-            sources
-                .chain(added.of(node).iter().map(|it| it.0))
-                .filter(|&it| !self.has_ended(it))
-                .max()
+            let added = added.of(node).iter().map(|&(source, ())| source);
+            sources.chain(added).filter(|&source| !self.has_ended(source)).max()
         };
         let mut seen = FxHashSet::default();
         while let (true, Some(source)) = (seen.insert(node), newest_awaited(node)) {

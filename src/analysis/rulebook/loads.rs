@@ -5,9 +5,16 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Settings;
 use crate::trace::*;
 
-/// Is shown a trace's calls in order.
+#[derive(Clone, Copy)]
+pub struct KernelLaunch {
+    /// It is the kernel's first launch in its context.
+    pub is_first: bool,
+    pub loads: bool,
+}
+
+/// Follows a trace's calls in order, through `see` and `launch`.
 #[derive(Default)]
-pub struct Loads {
+pub struct LazyLoading {
     /// The calls in which the profiler saw code loaded or compiled.
     pub recorded: FxHashSet<CallId>,
     launched: FxHashSet<(Option<ContextId>, TextId)>,
@@ -16,11 +23,13 @@ pub struct Loads {
     unloaded: FxHashSet<(ProcessId, TextId)>,
 }
 
-impl Loads {
+impl LazyLoading {
     pub fn new(trace: &Trace) -> Self {
         use OverheadKind::*;
-        let is_load = |it: &&Overhead| matches!(it.kind, ModuleLoad | FunctionLoad | Compilation);
-        let recorded = trace.overheads.iter().filter(is_load).filter_map(|it| it.call).collect();
+        let is_load =
+            |overhead: &&Overhead| matches!(overhead.kind, ModuleLoad | FunctionLoad | Compilation);
+        let recorded =
+            trace.overheads.iter().filter(is_load).filter_map(|overhead| overhead.call).collect();
         Self { recorded, ..Self::default() }
     }
 
@@ -41,14 +50,13 @@ impl Loads {
         }
     }
 
-    /// Whether this is the kernel's first launch in its context, and whether it loads the kernel.
     pub fn launch(
         &mut self,
         trace: &Trace,
         id: CallId,
         (context, kernel): (Option<ContextId>, Option<TextId>),
         settings: &Settings,
-    ) -> (bool, bool) {
+    ) -> KernelLaunch {
         let is_first = kernel.is_none_or(|name| self.launched.insert((context, name)));
         let is_looked_up = self.looked_up.remove(&trace.calls[id].thread).is_some();
         let is_unloaded = || match trace.origin.recorder {
@@ -61,6 +69,6 @@ impl Loads {
             Recorder::Nsys | Recorder::Xla => true,
         };
         let is_lazy = is_first && settings.loads_eagerly != Some(true) && is_unloaded();
-        (is_first, is_lazy || self.recorded.contains(&id))
+        KernelLaunch { is_first, loads: is_lazy || self.recorded.contains(&id) }
     }
 }

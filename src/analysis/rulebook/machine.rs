@@ -99,11 +99,13 @@ impl<'t> Machine<'t> {
     }
 }
 
-/// The median rate of pinned uploads and downloads of a MiB or more, whose set-up does not count.
+/// The median rate of large pinned uploads, and of downloads.
 fn recorded_rates(trace: &Trace) -> [Option<f64>; 2] {
+    /// A smaller copy's time is mostly its set-up.
+    const LEAST_BYTES: u64 = 1 << 20;
     let mut rates = [Vec::new(), Vec::new()];
     for op in trace.ops.iter().filter(|op| op.duration() > 0) {
-        if let Work::Copy(Transfer { bytes: Some(bytes @ 0x10_0000..), from, to, .. }) =
+        if let Work::Copy(Transfer { bytes: Some(bytes @ LEAST_BYTES..), from, to, .. }) =
             trace.works[op.work]
         {
             let rate = bytes as f64 * 1e9 / op.duration() as f64;

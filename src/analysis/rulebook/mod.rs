@@ -9,7 +9,7 @@ pub mod settings;
 use std::sync::Arc;
 
 pub use legacy::LegacyBarrier;
-pub use loads::Loads;
+pub use loads::LazyLoading;
 pub use machine::{Machine, PinnedRates};
 use rustc_hash::{FxHashMap, FxHashSet};
 pub use settings::Settings;
@@ -23,6 +23,7 @@ pub struct Rulebook<'t> {
     /// Each context, and after it its green ones.
     covered: IdVec<ContextId, Vec<ContextId>>,
     primaries: IdVec<ContextId, ContextId>,
+    /// The frees without Async of memory that came from a pool.
     pool_frees: FxHashSet<CallId>,
     /// The events that other processes can record. `None` stands for those that no call names.
     shared_events: FxHashSet<(ProcessId, Option<EventId>)>,
@@ -30,10 +31,14 @@ pub struct Rulebook<'t> {
 
 impl<'t> Rulebook<'t> {
     pub fn new(trace: &'t Trace, rates: Option<PinnedRates>) -> Self {
-        let numbered = trace.contexts.entries().map(|(id, it)| ((it.process, it.number), id));
+        let numbered =
+            trace.contexts.entries().map(|(id, context)| ((context.process, context.number), id));
         let numbered = FxHashMap::from_iter(numbered);
-        let primary = |(id, it): (ContextId, &Context)| {
-            it.primary.and_then(|number| numbered.get(&(it.process, number)).copied()).unwrap_or(id)
+        let primary = |(id, context): (ContextId, &Context)| {
+            context
+                .primary
+                .and_then(|number| numbered.get(&(context.process, number)).copied())
+                .unwrap_or(id)
         };
         let mut rules = Self {
             machine: Arc::new(Machine::new(trace, rates)),
@@ -49,13 +54,14 @@ impl<'t> Rulebook<'t> {
         }
         let mut pooled = FxHashSet::default();
         for (id, call) in trace.calls.entries() {
-            let place = || Some((trace.process_of(id), trace.arguments_of(id).address?));
+            let address = || Some((trace.process_of(id), trace.arguments_of(id).address?));
             match trace.apis[call.api].kind {
-                CallKind::AllocateAsync if !call.is_nested => pooled.extend(place()),
+                CallKind::AllocateAsync if !call.is_nested => pooled.extend(address()),
                 CallKind::Free | CallKind::FreeAsync if !call.is_nested => {
-                    let is_pooled = place().is_some_and(|place| pooled.remove(&place));
-                    let is_asked = trace.apis[call.api].kind == CallKind::Free;
-                    rules.pool_frees.extend((is_pooled && is_asked).then_some(id));
+                    let is_pooled = address().is_some_and(|address| pooled.remove(&address));
+                    if is_pooled && trace.apis[call.api].kind == CallKind::Free {
+                        rules.pool_frees.insert(id);
+                    }
                 }
                 CallKind::ShareEvent => {
                     rules.shared_events.insert((trace.process_of(id), call.event));
@@ -74,7 +80,7 @@ impl<'t> Rulebook<'t> {
             trace,
             covered: self.covered.clone(),
             primaries: self.primaries.clone(),
-            pool_frees: self.pool_frees.iter().filter_map(|&it| calls.in_extract(it)).collect(),
+            pool_frees: self.pool_frees.iter().filter_map(|&call| calls.in_extract(call)).collect(),
             shared_events: self.shared_events.clone(),
         }
     }
@@ -111,22 +117,26 @@ impl<'t> Rulebook<'t> {
 
     /// The contexts in which a peer copy without Async follows all earlier work and precedes all
     /// later work: the current one and those at its two ends. `seen` are those of its operations.
-    pub fn fenced_by(&self, copy: CallId, seen: impl Iterator<Item = ContextId>) -> Vec<ContextId> {
+    pub fn ordered_by_peer_copy(
+        &self,
+        copy: CallId,
+        seen: impl Iterator<Item = ContextId>,
+    ) -> Vec<ContextId> {
         if !self.trace.api(copy).is_peer_fence() {
             return Vec::new();
         }
         let Arguments { context, to_context, from_context, .. } = self.trace.arguments_of(copy);
         let named = [context, to_context, from_context].into_iter().flatten().chain(seen);
-        let mut fenced =
-            Vec::from_iter(named.flat_map(|it| self.covered(self.primary(it))).copied());
-        fenced.sort_unstable();
-        fenced.dedup();
-        fenced
+        let mut ordered =
+            Vec::from_iter(named.flat_map(|id| self.covered(self.primary(id))).copied());
+        ordered.sort_unstable();
+        ordered.dedup();
+        ordered
     }
 }
 
 impl Trace {
-    /// Of the releases of a primary context, only the one that leaves it no holder does.
+    /// Releasing a primary context destroys it only when its count of users reaches zero.
     pub fn destroys_context(&self, call: CallId) -> bool {
         let Api { name, kind } = self.api(call);
         *kind == CallKind::Context

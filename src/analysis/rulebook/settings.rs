@@ -35,10 +35,14 @@ impl Settings {
         }
     }
 
-    /// The fewest pending operations at which a stream's launches block, and the usual number.
-    pub fn launch_queue(&self) -> [usize; 2] {
-        [Machine::SHALLOWEST_QUEUE, Machine::LAUNCH_QUEUE]
-            .map(|depth| (depth as f64 * self.queue_scale) as usize)
+    /// The usual number of pending operations at which a stream's launches block.
+    pub fn launch_queue(&self) -> usize {
+        (Machine::LAUNCH_QUEUE as f64 * self.queue_scale) as usize
+    }
+
+    /// The same for launches with the largest parameters.
+    pub fn shallowest_queue(&self) -> usize {
+        (Machine::SHALLOWEST_QUEUE as f64 * self.queue_scale) as usize
     }
 }
 
@@ -46,7 +50,8 @@ fn number(value: &str) -> Option<f64> {
     value.trim().trim_end_matches('x').parse().ok()
 }
 
-/// A checkup gets sent to other people, so it holds only variables that the driver is known to read.
+/// A checkup gets sent to other people, so it holds only variables that the driver is known to
+/// read.
 const KNOWN: &str = "CUDA_AUTO_BOOST CUDA_CACHE_DISABLE CUDA_CACHE_MAXSIZE \
     CUDA_DEVICE_MAX_CONNECTIONS CUDA_DEVICE_MAX_COPY_CONNECTIONS CUDA_DEVICE_ORDER \
     CUDA_DEVICE_WAITS_ON_EXCEPTION CUDA_DISABLE_JIT CUDA_DISABLE_PTX_JIT CUDA_FORCE_JIT \

@@ -50,16 +50,16 @@ impl Concurrency {
         self.levels.iter().zip(1..).map(|(&ns, n)| f64::from(n) * units::share(ns, busy)).sum()
     }
 
-    fn add(&mut self, running: &[u32; Class::COUNT], level: usize, ns: Ns) {
+    fn add(&mut self, running: &[u32; OpClass::COUNT], level: usize, ns: Ns) {
         if self.levels.len() < level {
             self.levels.resize(level, 0);
         }
         self.levels[level - 1] += ns;
-        let count = |class: Class| running[class as usize];
-        let kernels = count(Class::Kernel) + count(Class::Collective);
+        let count = |class: OpClass| running[class as usize];
+        let kernels = count(OpClass::Kernel) + count(OpClass::Collective);
         let (kernel, upload, download) =
-            (kernels > 0, count(Class::Upload) > 0, count(Class::Download) > 0);
-        let copy = upload || download || count(Class::OtherCopy) > 0;
+            (kernels > 0, count(OpClass::Upload) > 0, count(OpClass::Download) > 0);
+        let copy = upload || download || count(OpClass::OtherCopy) > 0;
         let time_if = |holds: bool| if holds { ns } else { 0 };
         self.kernel_ns += time_if(kernel);
         self.copy_ns += time_if(copy);
@@ -71,12 +71,12 @@ impl Concurrency {
         self.kernel_download_ns += time_if(kernel && download);
         self.upload_download_ns += time_if(upload && download);
         self.kernel_upload_download_ns += time_if(kernel && upload && download);
-        self.collective_only_ns += time_if(count(Class::Collective) as usize == level);
+        self.collective_only_ns += time_if(count(OpClass::Collective) as usize == level);
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Class {
+pub(super) enum OpClass {
     Kernel,
     Collective,
     Upload,
@@ -85,7 +85,7 @@ pub(super) enum Class {
     Memset,
 }
 
-impl Class {
+impl OpClass {
     const COUNT: usize = Self::Memset as usize + 1;
 
     pub fn of(trace: &Trace, work: &Work) -> Self {
@@ -104,13 +104,13 @@ impl Class {
 #[derive(Debug, Default)]
 pub(super) struct Sweep {
     now: Ns,
-    ends: BinaryHeap<Reverse<(Ns, Class)>>,
-    running: [u32; Class::COUNT],
+    ends: BinaryHeap<Reverse<(Ns, OpClass)>>,
+    running: [u32; OpClass::COUNT],
     totals: Concurrency,
 }
 
 impl Sweep {
-    pub fn add(&mut self, scope: &Scope, op: Interval, class: Class) {
+    pub fn add(&mut self, scope: &Scope, op: Interval, class: OpClass) {
         self.retire(scope, op.start);
         self.advance(scope, op.start);
         self.ends.push(Reverse((op.end, class)));

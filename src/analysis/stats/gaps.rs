@@ -1,4 +1,4 @@
-//! The stretches in which a GPU, or one stream, ran nothing.
+//! The intervals in which a GPU, or one stream, ran nothing.
 
 use crate::trace::{DeviceId, Id, Interval, IntervalSet, Ns, OpId, Scope, StreamId, Trace};
 
@@ -31,7 +31,8 @@ pub fn gaps<'a>(
     let mut ops = trace.ops.entries().filter(move |(_, op)| {
         if of_streams { scope.contains_op(op) } else { scope.contains_stream(op.stream) }
     });
-    let mut devices = trace.devices.ids().filter(move |_| !of_streams);
+    // Only a GPU has a gap after its last operation.
+    let mut devices = (0..if of_streams { 0 } else { lanes }).map(DeviceId::new);
     let uncut = std::iter::from_fn(move || {
         for (id, op) in ops.by_ref() {
             let device = trace.context_of(op.stream).device;

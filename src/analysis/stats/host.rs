@@ -1,6 +1,7 @@
 //! What the host was doing during a gap.
 
-use super::Gap;
+use super::{Ancestors, Gap};
+use crate::plumbing::ratio::Ratio;
 use crate::plumbing::search::gallop;
 use crate::trace::{ApiId, CallId, Id, IdVec, Interval, Ns, TextId, ThreadId, Trace};
 
@@ -23,18 +24,16 @@ struct ThreadIndex {
     /// The time spent in each API before every `STRIDE`th call.
     checkpoints: Vec<Vec<Ns>>,
     /// By start.
-    ranges: Vec<Nested>,
+    ranges: Vec<NestedRange>,
+    nesting: Ancestors,
 }
 
-/// A range, and where in its thread's list those are that hold it. An outermost one names itself.
 #[derive(Clone, Copy, Debug)]
-struct Nested {
-    /// In the trace.
+struct NestedRange {
+    /// Among the trace's ranges.
     place: u32,
-    depth: u32,
-    around: u32,
-    /// Further out, by a skew binary number of levels, so that a search takes O(log n) steps.
-    leap: u32,
+    /// The range that holds it, among its thread's.
+    around: Option<u32>,
 }
 
 #[derive(Debug)]
@@ -121,10 +120,10 @@ impl<'a> HostIndex<'a> {
     fn range_over(&self, thread: &ThreadIndex, window: Interval) -> Option<TextId> {
         let range = |place: u32| &self.trace.ranges[place as usize];
         let middle = window.start + window.duration() / 2;
-        let begun = thread.ranges.partition_point(|it| range(it.place).start <= middle);
+        let begun = thread.ranges.partition_point(|nested| range(nested.place).start <= middle);
         let covers = |place: u32| {
             let time = Interval::new(range(place).start, range(place).end);
-            2 * window.intersection(time).duration() >= window.duration()
+            Ratio::HALF.is_reached(window.intersection(time).duration(), window.duration())
         };
         thread.innermost(begun, covers).map(|at| range(thread.ranges[at].place).name)
     }
@@ -133,26 +132,20 @@ impl<'a> HostIndex<'a> {
 impl ThreadIndex {
     fn add_range(&mut self, place: u32, holds: impl Fn(u32) -> bool) {
         let here = self.ranges.len();
-        self.ranges.push(match self.innermost(here, holds) {
-            None => Nested { place, depth: 0, around: here as u32, leap: here as u32 },
-            Some(around) => {
-                let near = self.ranges[around];
-                let far = self.ranges[near.leap as usize];
-                let beyond = far.depth - self.ranges[far.leap as usize].depth;
-                let leap = if near.depth - far.depth == beyond { far.leap } else { around as u32 };
-                Nested { place, depth: near.depth + 1, around: around as u32, leap }
-            }
-        });
+        let around = self.innermost(here, holds);
+        self.ranges.push(NestedRange { place, around: around.map(|at| at as u32) });
+        self.nesting.push();
+        if let Some(around) = around {
+            self.nesting.attach(here, around);
+        }
     }
 
-    /// Of the last range before `end` and those around it, the first that passes a test which, if
-    /// it holds for a range, holds for those around it.
+    /// Of the last range before `end` and those around it, the innermost that passes the test.
+    /// Where a range passes, those around it must pass too.
     fn innermost(&self, end: usize, test: impl Fn(u32) -> bool) -> Option<usize> {
-        let mut at = end.checked_sub(1)?;
-        while !test(self.ranges[at].place) {
-            let Nested { around, leap, .. } = Some(self.ranges[at]).filter(|it| it.depth > 0)?;
-            at = if test(self.ranges[leap as usize].place) { around } else { leap } as usize;
-        }
-        Some(at)
+        let fails = |at: usize| !test(self.ranges[at].place);
+        let around = |at: usize| self.ranges[at].around.map(|at| at as usize);
+        let last = end.checked_sub(1)?;
+        if fails(last) { around(self.nesting.climb(last, around, fails)) } else { Some(last) }
     }
 }

@@ -1,5 +1,6 @@
 //! Busy time, gaps and overlap: what a trace shows before anything is explained.
 
+mod ancestors;
 mod concurrency;
 mod gaps;
 mod host;
@@ -12,6 +13,7 @@ mod work;
 
 use std::cmp::Reverse;
 
+pub use ancestors::Ancestors;
 pub use concurrency::Concurrency;
 pub use gaps::{Gap, Lane, gaps};
 pub use host::{HostActivity, HostIndex};

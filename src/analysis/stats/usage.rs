@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::concurrency::{Class, Concurrency, Sweep};
+use super::concurrency::{Concurrency, OpClass, Sweep};
 use crate::trace::{
     DeviceId, IdVec, Interval, IntervalSet, Ns, Scope, StreamId, Trace, Work, WorkId,
 };
@@ -62,7 +62,7 @@ impl Counts {
 
 /// A stream or a GPU, as its operations come by.
 #[derive(Debug, Default)]
-struct Tally {
+struct LaneTotals {
     counts: Counts,
     active: Option<Interval>,
     busy_ns: Ns,
@@ -70,7 +70,7 @@ struct Tally {
     observed_busy_ns: Ns,
 }
 
-impl Tally {
+impl LaneTotals {
     fn add(&mut self, scope: &Scope, observed: &IntervalSet, op: Interval, work: &Work) {
         let active = self.active.get_or_insert(Interval::new(op.start, op.start));
         let fresh = Interval::new(op.start.max(active.end), op.end);
@@ -85,10 +85,10 @@ impl Usage {
     pub fn new(trace: &Trace, scope: &Scope) -> Self {
         let observed = scope.observed(trace);
         let classes: IdVec<WorkId, _> =
-            trace.works.iter().map(|work| Class::of(trace, work)).collect();
+            trace.works.iter().map(|work| OpClass::of(trace, work)).collect();
         let mut streams: IdVec<StreamId, _> =
-            trace.streams.ids().map(|_| Tally::default()).collect();
-        let mut devices: IdVec<DeviceId, Option<(Tally, Sweep)>> =
+            trace.streams.ids().map(|_| LaneTotals::default()).collect();
+        let mut devices: IdVec<DeviceId, Option<(LaneTotals, Sweep)>> =
             trace.devices.ids().map(|_| None).collect();
         for op in trace.ops.iter().filter(|op| scope.contains_stream(op.stream)) {
             let (device, sweep) =
@@ -102,20 +102,20 @@ impl Usage {
         }
 
         let devices = trace.devices.ids().filter_map(|id| {
-            let (tally, sweep) = devices[id].take()?;
-            let idle_ns = observed.length() - tally.observed_busy_ns;
+            let (totals, sweep) = devices[id].take()?;
+            let idle_ns = observed.length() - totals.observed_busy_ns;
             Some(DeviceUsage {
                 id,
-                counts: tally.counts,
-                busy_ns: tally.busy_ns,
+                counts: totals.counts,
+                busy_ns: totals.busy_ns,
                 idle_ns,
-                blind_ns: scope.span_ns() - tally.busy_ns - idle_ns,
+                blind_ns: scope.span_ns() - totals.busy_ns - idle_ns,
                 concurrency: sweep.finish(scope),
             })
         });
-        let streams = streams.entries().filter_map(|(id, tally)| {
-            let gaps_ns = observed.length_within(tally.active?) - tally.observed_busy_ns;
-            Some(StreamUsage { id, counts: tally.counts, busy_ns: tally.busy_ns, gaps_ns })
+        let streams = streams.entries().filter_map(|(id, totals)| {
+            let gaps_ns = observed.length_within(totals.active?) - totals.observed_busy_ns;
+            Some(StreamUsage { id, counts: totals.counts, busy_ns: totals.busy_ns, gaps_ns })
         });
         let mut usage = Self { devices: devices.collect(), streams: streams.collect() };
         usage.devices.sort_by_key(|device| trace.devices[device.id].number);

@@ -25,7 +25,7 @@ impl WorkTotal {
 
     /// Bytes per second.
     pub fn rate(&self) -> Option<f64> {
-        self.work.rate(self.bytes, self.total_ns).filter(|_| self.bytes > 0)
+        if self.bytes > 0 { self.work.rate(self.bytes, self.total_ns) } else { None }
     }
 }
 

@@ -4,13 +4,18 @@ use super::Column::{Left, Name, Right};
 use super::incident::cut;
 use super::{Page, Table, each};
 use crate::analysis::hang::crash::{self, Suspect};
-use crate::analysis::hang::memory::{Holder, Holdings};
+use crate::analysis::hang::memory::{MemoryInUse, SiteAllocations};
 use crate::analysis::hang::status;
 use crate::analysis::rulebook::settings::LAUNCH_BLOCKING;
+use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{self, bytes, count, instant};
 use crate::trace::{Framework, Ns, Trace, short_function_name};
 
 const MOST_ROWS: usize = 6;
+/// Kernels' names are cut to this width in a sentence.
+const NAME_WIDTH: usize = 40;
+/// Contexts, code and fragmentation can take the rest of a GPU's memory, but not more.
+const FILLS_THE_GPU: Ratio = Ratio::percent(75);
 
 results! {
     /// The CUDA error that the program did not get past.
@@ -24,8 +29,8 @@ results! {
         name: String = trace.api(crash.call).name.clone(),
         r#where: Option<String> = trace.call_site(crash.call),
         start_ns: Ns = trace.calls[crash.call].start,
-        assertion: Option<String> = trace.recording.as_ref().and_then(|it| it.assertion.clone()),
-        suspects: Vec<SuspectKernel> = each(&crash.suspects, |it| SuspectKernel::new(trace, it)),
+        assertion: Option<String> = trace.recording.as_ref().and_then(|recording| recording.assertion.clone()),
+        suspects: Vec<SuspectKernel> = each(&crash.suspects, |suspect| SuspectKernel::new(trace, suspect)),
         memory: Option<MemoryHeld> = crash.memory.as_ref().map(MemoryHeld::new),
     }
 
@@ -37,17 +42,27 @@ results! {
         count: usize = suspect.count,
     }
 
-    struct MemoryHeld(memory: &Holdings) {
+    struct MemoryHeld(memory: &MemoryInUse) {
         asked_bytes: Option<u64> = memory.asked,
         held_bytes: Option<u64> = held(memory),
         growth_bytes_per_step: Option<u64> = memory.growth.map(|(_, bytes)| bytes),
         holders: Vec<HeldAt> = each(&memory.holders, HeldAt::new),
     }
 
-    struct HeldAt(holder: &Holder) {
+    struct HeldAt(holder: &SiteAllocations) {
         r#where: Option<String> = holder.site.clone(),
         bytes: u64 = holder.bytes,
         count: usize = holder.count,
+    }
+}
+
+// CALLERS: this belongs beside `Page::more`.
+impl Page {
+    /// Says how many rows only the JSON has, if any.
+    pub fn more_in_json(&mut self, shown: usize, total: usize) {
+        if total > shown {
+            self.line(&format!("… and {} more (see --json)", total - shown));
+        }
     }
 }
 
@@ -57,38 +72,38 @@ impl Crash {
         self.assertion.iter().for_each(|message| page.hanging("  ", message));
         let mut table =
             Table::new([Left("line"), Right("launches"), Name("kernel"), Left("input")]);
-        for it in self.suspects.iter().take(MOST_ROWS) {
-            let line = it.r#where.as_deref().unwrap_or("?").to_owned()
-                + if it.is_inferred { " (inferred)" } else { "" };
-            let remark = if it.checks_input { "checked" } else { "" };
-            table.row([&line, &it.count.to_string(), &it.kernel, remark]);
+        for suspect in self.suspects.iter().take(MOST_ROWS) {
+            let line = suspect.r#where.as_deref().unwrap_or("?").to_owned()
+                + if suspect.is_inferred { " (inferred)" } else { "" };
+            let remark = if suspect.checks_input { "checked" } else { "" };
+            table.row([&line, &suspect.count.to_string(), &suspect.kernel, remark]);
         }
         let holders = self.memory.as_ref().map_or(&[][..], |memory| &memory.holders);
         if !holders.is_empty() {
             table = Table::new([Right("held"), Right("allocations"), Left("line")]);
         }
-        for it in holders.iter().take(MOST_ROWS) {
+        for holder in holders.iter().take(MOST_ROWS) {
             table.row([
-                &bytes(it.bytes),
-                &it.count.to_string(),
-                it.r#where.as_deref().unwrap_or("?"),
+                &bytes(holder.bytes),
+                &holder.count.to_string(),
+                holder.r#where.as_deref().unwrap_or("?"),
             ]);
         }
         if !table.is_empty() {
             page.table(&table);
         }
-        super::hang::left_out(page, self.suspects.len().max(holders.len()), MOST_ROWS);
+        page.more_in_json(MOST_ROWS, self.suspects.len().max(holders.len()));
         page.hanging("Next: ", &self.next);
     }
 }
 
 fn kernel(trace: &Trace, suspect: &Suspect) -> String {
-    suspect
-        .kernel
-        .map_or(trace.api(suspect.call).name.clone(), |it| short_function_name(&trace.texts[it]))
+    suspect.kernel.map_or(trace.api(suspect.call).name.clone(), |name| {
+        short_function_name(&trace.texts[name])
+    })
 }
 
-fn held(memory: &Holdings) -> Option<u64> {
+fn held(memory: &MemoryInUse) -> Option<u64> {
     memory.holders.iter().map(|holder| holder.bytes).reduce(u64::saturating_add)
 }
 
@@ -120,9 +135,10 @@ fn summary(trace: &Trace, crash: &crash::Crash) -> String {
     }
     let describe = |suspect: &Suspect| {
         let site = suspect.site.map(|frame| format!(" at {}", trace.frame_site(&frame)));
-        format!("{}{}", cut(kernel(trace, suspect), 40), site.unwrap_or_default())
+        format!("{}{}", cut(kernel(trace, suspect), NAME_WIDTH), site.unwrap_or_default())
     };
-    let launches = units::count(crash.suspects.iter().map(|it| it.count).sum::<usize>(), "launch");
+    let launches =
+        units::count(crash.suspects.iter().map(|suspect| suspect.count).sum::<usize>(), "launch");
     match &crash.suspects[..] {
         _ if !status::is_sticky(crash.status) => format!("{opening}, which {call} returned."),
         [] => format!(
@@ -154,10 +170,10 @@ fn next(trace: &Trace, crash: &crash::Crash) -> String {
             ),
         };
     };
-    let is_mostly_free = memory
-        .capacity
-        .zip(held(memory).zip(memory.asked))
-        .is_some_and(|(all, (held, asked))| held.saturating_add(asked) < all / 4 * 3);
+    let is_mostly_free =
+        memory.capacity.zip(held(memory).zip(memory.asked)).is_some_and(|(all, (held, asked))| {
+            !FILLS_THE_GPU.is_reached(held.saturating_add(asked), all)
+        });
     let advice = match memory.growth {
         _ if is_mostly_free => {
             "This process held too little to explain that. Look for others on the GPU (nvidia-smi)."

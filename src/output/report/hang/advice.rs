@@ -2,9 +2,9 @@
 
 use crate::analysis::cause::Cause;
 use crate::analysis::hang::chain::{Theory, WaitPath};
-use crate::analysis::hang::graph::{NodeId, Role, WaitKind};
+use crate::analysis::hang::graph::{NodeRole, WaitId, WaitKind};
 use crate::analysis::hang::stuck::Awaited;
-use crate::analysis::hang::{self, Verdict, status};
+use crate::analysis::hang::{HangDiagnosis, HangKind, status};
 use crate::plumbing::units::capitalised;
 use crate::trace::{CallKind, Framework};
 
@@ -18,9 +18,9 @@ fn sentence(text: &str) -> String {
 pub const FOR_COLLECTIVES: &str = "A collective lasts until all its peers have joined. Give `cuwhy \
     report` the traces or spools of all ranks, and it says which one did not.";
 
-impl hang::Diagnosis<'_> {
-    pub fn headline(&self, chain: Option<&WaitPath>) -> String {
-        let Some(chain) = chain else {
+impl HangDiagnosis<'_> {
+    pub fn headline(&self) -> String {
+        let Some(chain) = self.chains.first() else {
             return "No CUDA call is open or polled, so the log does not show what the program \
                  waits for."
                 .into();
@@ -28,7 +28,7 @@ impl hang::Diagnosis<'_> {
         let stuck = &self.threads[chain.thread];
         let call = self.open_call(stuck);
         let Some(head) = chain.head else {
-            return match stuck.hold {
+            return match stuck.waits_for {
                 Awaited::Error(code) => format!(
                     "{call} keeps returning {}, and the loop that polls it takes that for \
                      \"not ready\".",
@@ -45,27 +45,27 @@ impl hang::Diagnosis<'_> {
         };
         let head_call = self.graph.nodes[head].call;
         let stream = self.stream(head_call);
-        let rival = self.rival(chain, head);
+        let later_kernel = self.later_kernel(chain, head);
         let state = match self.graph.nodes[head].role {
-            Role::Kernel if rival.is_some() => format!(
+            NodeRole::Kernel if later_kernel.is_some() => format!(
                 "{} may still be running in {stream}; no record shows whether it has ended",
                 self.kernel(head_call)
             ),
-            Role::Kernel if chain.theory == Theory::Collectives => {
+            NodeRole::Kernel if chain.theory == Theory::Collectives => {
                 format!("most likely {} is still running in {stream}", self.kernel(head_call))
             }
-            Role::Kernel => format!("{} is still running in {stream}", self.running(head)),
-            Role::HostFunction => {
+            NodeRole::Kernel => format!("{} is still running in {stream}", self.running(head)),
+            NodeRole::HostFunction => {
                 format!("a host function in {stream} has not returned, as far as the log shows")
             }
             _ => format!("{stream} waits for {}", self.condition(head_call)),
         };
         if chain.theory == Theory::Cycles {
             let lead =
-                if chain.verdict == Verdict::Deadlock { "Deadlock" } else { "Probable deadlock" };
+                if chain.verdict == HangKind::Deadlock { "Deadlock" } else { "Probable deadlock" };
             return format!(
                 "{lead}: {state}, and the write that would release it {}.",
-                self.circle(chain)
+                self.cycle_reason(chain)
             );
         }
 
@@ -76,22 +76,23 @@ impl hang::Diagnosis<'_> {
             );
         }
         let role = self.graph.nodes[head].role;
-        let is_unwritten = role == Role::Value && self.graph.nodes[head].writers().next().is_none();
+        let is_unwritten =
+            role == NodeRole::Value && self.graph.nodes[head].writers().next().is_none();
         let unwritten = if is_unwritten { ", which no logged call writes" } else { "" };
         let held = chain.held_back.map(|(work, rule)| {
-            let condition = if rival.is_some() { "if it is, " } else { "" };
+            let condition = if later_kernel.is_some() { "if it is, " } else { "" };
             (format!("{condition}{} {}", self.node(work), self.held_by(rule, chain)), "that work")
         });
         let later = "something that the program does after this call";
-        let (held, releaser) = held.or(self.surprise(stuck).map(|text| (text, later))).unzip();
+        let (held, releaser) = held.or(self.implicit_wait(stuck).map(|text| (text, later))).unzip();
         let outlook = match (role, releaser) {
-            (Role::HostFunction, None) => format!("{call} waits for it."),
-            (Role::HostFunction, Some(_)) => "That includes the host function.".into(),
-            (Role::Kernel, Some(releaser)) => format!(
+            (NodeRole::HostFunction, None) => format!("{call} waits for it."),
+            (NodeRole::HostFunction, Some(_)) => "That includes the host function.".into(),
+            (NodeRole::Kernel, Some(releaser)) => format!(
                 "If the kernel waits for {releaser}, this is a deadlock; if it is only \
                  slow, it will pass."
             ),
-            (Role::Kernel, None) => {
+            (NodeRole::Kernel, None) => {
                 "A long kernel and one that spins look alike; nothing here shows a deadlock.".into()
             }
             _ if !is_unwritten => {
@@ -108,39 +109,40 @@ impl hang::Diagnosis<'_> {
         };
         let sentences =
             [Some(state + unwritten), held].into_iter().flatten().map(|text| sentence(&text));
-        let otherwise = rival.map(|rival| {
+        let otherwise = later_kernel.map(|later_kernel| {
             format!(
                 "The log fits just as well if only a later launch is running, such as {}; the \
                  fix then does not apply.",
-                self.node(rival)
+                self.node(later_kernel)
             )
         });
         Vec::from_iter(sentences.chain([outlook]).chain(otherwise)).join(" ")
     }
 
     /// The node waits for another program.
-    fn is_external(&self, node: NodeId) -> bool {
+    fn is_external(&self, node: WaitId) -> bool {
         let node = &self.graph.nodes[node];
-        node.role == Role::Value && self.run.kind(node.call) != CallKind::WaitValue
+        node.role == NodeRole::Value && self.run.kind(node.call) != CallKind::WaitValue
     }
 
-    /// A later kernel that would explain the stall with nothing held back, where no evidence
-    /// speaks for the head. A blocked flush does, since a load that waits is what blocks it.
-    fn rival(&self, chain: &WaitPath, head: NodeId) -> Option<NodeId> {
+    /// A later kernel that explains the stall as well as the head does, with nothing held back.
+    /// A blocked flush is evidence for the head, since it is a waiting load that blocks the flush.
+    fn later_kernel(&self, chain: &WaitPath, head: WaitId) -> Option<WaitId> {
         let is_open_question = self.is_guess(chain, head)
-            && self.graph.nodes[head].role == Role::Kernel
+            && self.graph.nodes[head].role == NodeRole::Kernel
             && chain.held_back.is_some()
             && !self.run.stall.flush_is_blocked;
-        chain.awaited.last().copied().filter(|&latest| is_open_question && latest > head)
+        let latest = *chain.awaited.last()?;
+        (is_open_question && latest > head).then_some(latest)
     }
 
     /// The head is only the oldest work without a record, and may have ended.
-    fn is_guess(&self, chain: &WaitPath, head: NodeId) -> bool {
+    fn is_guess(&self, chain: &WaitPath, head: WaitId) -> bool {
         chain.theory == Theory::Kernels && !self.graph.unended.contains(&head)
     }
 
     /// The kernels of which one is running, where records cannot tell which.
-    fn running(&self, head: NodeId) -> String {
+    fn running(&self, head: WaitId) -> String {
         let call = self.graph.nodes[head].call;
         let mut names = vec![self.kernel(call)];
         if !self.graph.unended.contains(&head) {
@@ -148,8 +150,9 @@ impl hang::Diagnosis<'_> {
                 self.run.trace.calls[call].stream.map_or(&[][..], |id| &self.graph.streams[&id]);
             let later =
                 work.iter().map(|&id| &self.graph.nodes[id]).filter(|node| node.call > call);
-            for name in
-                later.filter(|node| node.role == Role::Kernel).map(|node| self.kernel(node.call))
+            for name in later
+                .filter(|node| node.role == NodeRole::Kernel)
+                .map(|node| self.kernel(node.call))
             {
                 if !names.contains(&name) {
                     names.push(name);
@@ -163,7 +166,7 @@ impl hang::Diagnosis<'_> {
         names.join(" or ")
     }
 
-    fn circle(&self, chain: &WaitPath) -> String {
+    fn cycle_reason(&self, chain: &WaitPath) -> String {
         let links = Vec::from_iter(chain.hops.iter().filter_map(|hop| hop.0));
         let after_release = links.iter().skip_while(|&&link| link != WaitKind::Release);
         let has = |rule| after_release.clone().any(|&link| link == rule);
@@ -197,9 +200,9 @@ impl hang::Diagnosis<'_> {
         }
     }
 
-    pub fn fixes(&self, causes: &[Cause], chain: Option<&WaitPath>) -> Vec<String> {
-        let Some(chain) = chain else { return Vec::new() };
-        if causes.is_empty() {
+    pub fn fixes(&self) -> Vec<String> {
+        let Some(chain) = self.chains.first() else { return Vec::new() };
+        if self.causes.is_empty() {
             let head = chain.head.map(|head| self.graph.nodes[head].call);
             let advice = if head.is_some_and(|call| self.run.is_collective(call)) {
                 FOR_COLLECTIVES
@@ -209,7 +212,7 @@ impl hang::Diagnosis<'_> {
             };
             return vec![advice.into()];
         }
-        causes.iter().filter_map(|&cause| self.fix(cause, chain)).map(String::from).collect()
+        self.causes.iter().filter_map(|&cause| self.fix(cause, chain)).map(String::from).collect()
     }
 
     fn fix(&self, cause: Cause, chain: &WaitPath) -> Option<&'static str> {
@@ -287,7 +290,7 @@ impl hang::Diagnosis<'_> {
             Cause::DriverLock => {
                 "Do not count on other threads' CUDA calls to get through while that call blocks."
             }
-            Cause::ExplicitSync if matches!(stuck.hold, Awaited::Error(_)) => {
+            Cause::ExplicitSync if matches!(stuck.waits_for, Awaited::Error(_)) => {
                 "Poll only while the result is cudaErrorNotReady. compute-sanitizer finds a \
                  kernel that faults."
             }
@@ -301,8 +304,9 @@ impl hang::Diagnosis<'_> {
         })
     }
 
-    pub fn doubts(&self, chains: &[WaitPath], is_stuck: &[bool]) -> Vec<String> {
-        let mut doubts = Vec::new();
+    /// What the log cannot show, and could change the conclusion.
+    pub fn doubts(&self) -> Vec<String> {
+        let (chains, mut doubts) = (&self.chains, Vec::new());
         if self.run.is_hangs_only() {
             doubts.push(
                 "With --hangs-only there are no GPU records: work counts as finished only \
@@ -319,7 +323,7 @@ impl hang::Diagnosis<'_> {
             doubts
                 .push("Records were lost, so work listed as unfinished may have finished.".into());
         } else if self.graph.streams.len() > 1
-            && chains.iter().any(|chain| chain.verdict == Verdict::Running)
+            && chains.iter().any(|chain| chain.verdict == HangKind::Running)
         {
             doubts.push(
                 "CUPTI holds back the records of all that was launched after unfinished \
@@ -334,29 +338,27 @@ impl hang::Diagnosis<'_> {
         let node = &self.graph.nodes[head];
         let stream = self.run.trace.calls[node.call].stream;
         let work = stream.map_or(&[][..], |stream| &self.graph.streams[&stream]);
-        let is_kernel = |&&id: &&NodeId| self.graph.nodes[id].role == Role::Kernel;
+        let is_kernel = |&&id: &&WaitId| self.graph.nodes[id].role == NodeRole::Kernel;
         let next_kernel = work.iter().filter(|&&id| id > head).find(is_kernel);
-        let otherwise = next_kernel.filter(|_| chain.verdict != Verdict::Deadlock).map_or(
-            String::new(),
-            |&id| {
-                format!(
-                    " If it has, {} may be running instead.",
-                    self.kernel(self.graph.nodes[id].call)
-                )
-            },
-        );
+        let otherwise = match next_kernel {
+            Some(&id) if chain.verdict != HangKind::Deadlock => {
+                let kernel = self.kernel(self.graph.nodes[id].call);
+                format!(" If it has, {kernel} may be running instead.")
+            }
+            _ => String::new(),
+        };
         match node.role {
-            Role::HostFunction => {
+            NodeRole::HostFunction => {
                 doubts.push(format!(
                     "The log cannot show whether a host function has returned.{otherwise}"
                 ));
             }
-            Role::Kernel if chain.theory == Theory::Collectives => doubts.push(
+            NodeRole::Kernel if chain.theory == Theory::Collectives => doubts.push(
                 "The collective is singled out because it waits for other GPUs; any \
                  unfinished kernel may be the one that runs."
                     .into(),
             ),
-            Role::Kernel if self.run.kind(node.call) == CallKind::GraphLaunch => doubts.push(
+            NodeRole::Kernel if self.run.kind(node.call) == CallKind::GraphLaunch => doubts.push(
                 "The log does not look inside a graph: it may be at a kernel, a host \
                  function or a wait."
                     .into(),
@@ -365,7 +367,7 @@ impl hang::Diagnosis<'_> {
                 doubts
                     .push(format!("The log cannot show whether that wait has passed.{otherwise}"));
             }
-            Role::Value | Role::MetValue => doubts.push(format!(
+            NodeRole::Value | NodeRole::MetValue => doubts.push(format!(
                 "Writes by kernels, by the host and by other processes are not logged, nor \
                  is whether a wait for a value has passed.{otherwise}"
             )),
@@ -373,7 +375,7 @@ impl hang::Diagnosis<'_> {
         }
         let elsewhere = self.graph.streams.iter().filter(|(id, _)| Some(**id) != stream);
         let is_guess = self.is_guess(chain, head);
-        let matters = |id: &&NodeId| !is_guess || chain.awaited.binary_search(id).is_ok();
+        let matters = |id: &&WaitId| !is_guess || chain.awaited.binary_search(id).is_ok();
         let other =
             elsewhere.filter_map(|(_, work)| work.iter().filter(is_kernel).find(matters)).min();
         match other {
@@ -383,7 +385,7 @@ impl hang::Diagnosis<'_> {
                     "If the work in {stream} has ended, {other} may be running instead."
                 ));
             }
-            Some(&other) if node.role == Role::Value && !is_stuck[other] => {
+            Some(&other) if node.role == NodeRole::Value && !self.is_stopped[other] => {
                 let other = self.node(other);
                 doubts.push(format!(
                     "The value may yet come from {other}, if that is still running."

@@ -5,12 +5,13 @@ pub mod results;
 pub mod silence;
 mod wording;
 
-use wording::Step;
-pub use wording::{Hang, tell};
+use wording::ChainEntry;
+pub use wording::HangText;
+pub use {Failures as Trouble, HangText as Hang, describe as tell}; // CALLERS
 
 use super::crash::Crash;
 use super::{Column, Page, Section, Table};
-use crate::analysis::hang::{self, Fault, FaultKind, Stuck, status};
+use crate::analysis::hang::{self, Fault, FaultKind, HangKind, Stuck, status};
 use crate::plumbing::units;
 use crate::trace::{
     Call, CallId, CallKind, Frame, Id, RangeKind, Scope, Trace, short_function_name,
@@ -20,31 +21,63 @@ const MAX_CHAINS: usize = 2;
 const MAX_ROWS: usize = 12;
 const MAX_FRAMES: usize = 8;
 
-pub struct Trouble<'a> {
+/// `None` unless the run ended, or still is, in a stall or a hang outside CUDA.
+pub fn describe(trace: &Trace) -> Option<HangText> {
+    let Some(found) = hang::diagnose(trace) else { return silence::hang(trace.silence()?) };
+    let (first, stall) = (found.chains.first(), found.run.stall);
+    let in_mpi = trace.exchanges.iter().rfind(|call| call.is_open && call.is_on_host());
+    let (headline, fixes) = match (first, in_mpi) {
+        (None, Some(call)) => {
+            let site = call.stack.and_then(|stack| trace.stack_site(stack));
+            let site = site.map_or(String::new(), |site| format!(" at {site}"));
+            let headline = format!("{}{site} waits for other ranks.", call.function);
+            (headline, vec![advice::FOR_COLLECTIVES.into()])
+        }
+        _ => (found.headline(), found.fixes()),
+    };
+    Some(HangText {
+        stalled_for: stall.until.saturating_sub(stall.since),
+        verdict: first.map_or(HangKind::Unknown, |chain| chain.verdict),
+        headline,
+        fixes,
+        chains: found.chains.iter().map(|chain| found.entries(chain)).collect(),
+        streams: found.streams(),
+        doubts: found.doubts(),
+        causes: found.causes,
+        threads: found.threads,
+    })
+}
+
+/// What went wrong in a run: a hang, a crash, and calls that failed or were misused.
+pub struct Failures<'a> {
     trace: &'a Trace,
-    pub hang: Option<Hang>,
+    pub hang: Option<HangText>,
     pub faults: Vec<Fault>,
     pub crash: Option<Crash>,
     /// The call that returned the crash's error.
     pub fatal: Option<CallId>,
 }
 
-impl<'a> Trouble<'a> {
+impl<'a> Failures<'a> {
     pub fn new(trace: &'a Trace) -> Self {
         let crash = hang::crash::crash(trace);
-        let (fatal, crash) = crash.map(|it| (it.call, Crash::new(trace, &it))).unzip();
-        Self { trace, hang: tell(trace), faults: hang::faults(trace), crash, fatal }
+        let (fatal, crash) = crash.map(|crash| (crash.call, Crash::new(trace, &crash))).unzip();
+        Self { trace, hang: describe(trace), faults: hang::faults(trace), crash, fatal }
     }
 
     /// What a run that hung or crashed has in place of a verdict on its time, unless the user has
     /// chosen a part before that.
     pub fn verdict(&self, scope: &Scope) -> Option<String> {
-        let sentence =
-            self.crash.as_ref().map(|it| &it.summary).or(self.hang.as_ref().map(|it| &it.headline));
-        sentence.filter(|_| scope.filter.range.is_none() && scope.filter.to.is_none()).cloned()
+        let sentence = self
+            .crash
+            .as_ref()
+            .map(|crash| &crash.summary)
+            .or(self.hang.as_ref().map(|hang| &hang.headline));
+        let is_part_chosen = scope.filter.range.is_some() || scope.filter.to.is_some();
+        if is_part_chosen { None } else { sentence.cloned() }
     }
 
-    fn hang_text(&self, hang: &Hang, page: &mut Page) {
+    fn hang_text(&self, hang: &HangText, page: &mut Page) {
         let causes = Vec::from_iter(hang.causes.iter().map(|cause| cause.name())).join(", ");
         let stalled = format!("No progress for {}", units::duration(hang.stalled_for));
         page.heading(&if causes.is_empty() { stalled } else { format!("{stalled}: {causes}") });
@@ -64,7 +97,7 @@ impl<'a> Trouble<'a> {
         for stuck in hang.threads.iter().take(MAX_ROWS) {
             self.thread_text(stuck, page);
         }
-        left_out(page, hang.threads.len(), MAX_ROWS);
+        page.more_in_json(MAX_ROWS, hang.threads.len());
         if !hang.streams.is_empty() {
             page.heading("Unfinished work");
             let mut table = Table::new([
@@ -79,7 +112,7 @@ impl<'a> Trouble<'a> {
                 table.row([&stream, &row.unfinished.to_string(), &oldest, &row.waits_for]);
             }
             page.table(&table);
-            left_out(page, hang.streams.len(), MAX_ROWS);
+            page.more_in_json(MAX_ROWS, hang.streams.len());
         }
         if !hang.doubts.is_empty() {
             page.heading("Not known");
@@ -91,15 +124,19 @@ impl<'a> Trouble<'a> {
         self.trace.call_site(call).map_or(what.into(), |site| format!("{what} ({site})"))
     }
 
-    fn chain_text(&self, chain: &[Step], page: &mut Page) {
-        for (index, step) in chain.iter().enumerate() {
-            let what = self.at(&step.what, step.call);
-            let mark = if step.is_inferred { " [inferred]" } else { "" };
-            let text = match step.same_as {
+    fn chain_text(&self, chain: &[ChainEntry], page: &mut Page) {
+        for (index, entry) in chain.iter().enumerate() {
+            let what = self.at(&entry.what, entry.call);
+            let mark = if entry.is_inferred { " [inferred]" } else { "" };
+            let text = match entry.same_as {
                 Some(earlier) => {
-                    format!("{} step {}, which closes the circle{mark}", step.relation, earlier + 1)
+                    format!(
+                        "{} step {}, which closes the circle{mark}",
+                        entry.relation,
+                        earlier + 1
+                    )
                 }
-                None => format!("{} {what}{mark}", step.relation),
+                None => format!("{} {what}{mark}", entry.relation),
             };
             page.hanging(&format!("{:2}  ", index + 1), text.trim_start());
         }
@@ -130,7 +167,7 @@ impl<'a> Trouble<'a> {
             }
         }
         let (frames, is_sampled) = self.frames(stuck.call);
-        for (index, frame) in telling(frames).into_iter().enumerate() {
+        for (index, frame) in shown_frames(frames).into_iter().enumerate() {
             page.hanging(
                 if index == 0 { "  stack  " } else { "         " },
                 &trace.frame_label(frame),
@@ -144,16 +181,17 @@ impl<'a> Trouble<'a> {
     /// A call's frames, and whether they are an earlier launch's: only some launches get a stack.
     fn frames(&self, id: CallId) -> (&[Frame], bool) {
         let (trace, call) = (self.trace, &self.trace.calls[id]);
-        let activity = |call: &Call| (call.thread, call.api, call.stream, call.arguments);
-        let earlier =
-            trace.calls.iter().take(id.index()).rev().filter(|it| activity(it) == activity(call));
-        let sampled = || {
-            earlier.take_while(|_| trace.api(id).kind == CallKind::Launch).find_map(|it| it.stack)
-        };
-        match call.stack.or_else(sampled) {
-            Some(stack) => (&trace.stacks[stack].frames, call.stack.is_none()),
-            None => (&[], false),
+        if let Some(stack) = call.stack {
+            return (&trace.stacks[stack].frames, false);
         }
+        if trace.api(id).kind != CallKind::Launch {
+            return (&[], false);
+        }
+        let activity = |call: &Call| (call.thread, call.api, call.stream, call.arguments);
+        let earlier = trace.calls.iter().take(id.index()).rev();
+        let sampled =
+            earlier.filter(|other| activity(other) == activity(call)).find_map(|other| other.stack);
+        sampled.map_or((&[], false), |stack| (&trace.stacks[stack].frames, true))
     }
 
     /// The NVTX ranges around a call, outermost first.
@@ -170,7 +208,7 @@ impl<'a> Trouble<'a> {
 }
 
 /// The user's frames, after the library function that the user called.
-fn telling(frames: &[Frame]) -> Vec<&Frame> {
+fn shown_frames(frames: &[Frame]) -> Vec<&Frame> {
     let Some(first) = frames.iter().position(|frame| frame.is_user) else {
         return frames.iter().filter(|frame| frame.function.is_some()).take(MAX_FRAMES).collect();
     };
@@ -207,29 +245,25 @@ pub fn mistake(trace: &Trace, fault: &Fault) -> String {
         }
     };
     let [owner, user] = [owner, user].map(|context| &trace.contexts[context]);
-    let [owner, user] = [owner, user].map(|it| match owner.device == user.device {
-        true => format!("context {}", it.number),
-        false => format!("GPU {}", trace.devices[it.device].number),
+    let [owner, user] = [owner, user].map(|context| match owner.device == user.device {
+        true => format!("context {}", context.number),
+        false => format!("GPU {}", trace.devices[context.device].number),
     });
-    let outcome = returned.map_or("CUDA accepted it".into(), |it| format!("it {it}"));
+    let outcome = returned.map_or("CUDA accepted it".into(), |returned| format!("it {returned}"));
     format!("used {thing} of {owner} from {user}; {outcome}")
 }
 
-pub(super) fn left_out(page: &mut Page, total: usize, shown: usize) {
-    if total > shown {
-        page.line(&format!("… and {} more (see --json)", total - shown));
-    }
-}
-
-impl Section for Trouble<'_> {
+impl Section for Failures<'_> {
     fn text(&self, page: &mut Page) {
         self.crash.iter().for_each(|crash| crash.text(page));
         self.hang.iter().for_each(|hang| self.hang_text(hang, page));
-        self.trace.silence().inspect(|it| silence::text(it, page));
+        if let Some(silence) = self.trace.silence() {
+            silence::text(silence, page);
+        }
         // An allocator tries the same call twice before it gives up.
         let activity = |call| (self.trace.call_site(call), self.trace.arguments_of(call));
         let is_fatal = |call| self.fatal.is_some_and(|fatal| activity(fatal) == activity(call));
-        let faults = Vec::from_iter(self.faults.iter().filter(|it| !is_fatal(it.call)));
+        let faults = Vec::from_iter(self.faults.iter().filter(|fault| !is_fatal(fault.call)));
         if !faults.is_empty() {
             page.heading("CUDA errors and misuse");
         }
@@ -246,6 +280,6 @@ impl Section for Trouble<'_> {
             };
             page.hanging("- ", &format!("At {when}, {call} {}.{more}", mistake(self.trace, fault)));
         }
-        left_out(page, faults.len(), MAX_ROWS);
+        page.more_in_json(MAX_ROWS, faults.len());
     }
 }

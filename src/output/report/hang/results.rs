@@ -2,8 +2,8 @@
 
 use indexmap::IndexMap;
 
-use super::wording::{self, Step, StreamBacklog};
-use super::{Trouble, mistake};
+use super::wording::{self, ChainEntry, StreamBacklog};
+use super::{Failures, mistake};
 use crate::analysis::cause::Cause;
 use crate::analysis::hang::{self, Stuck};
 use crate::output::report::each;
@@ -11,8 +11,8 @@ use crate::trace::{CallId, Frame, Ns, Trace};
 
 results! {
     /// Why a run stopped making progress.
-    pub struct Hang(trouble: &Trouble, hang: &wording::Hang)
-    with trace = trouble.trace;
+    pub struct Hang(failures: &Failures, hang: &wording::HangText)
+    with trace = failures.trace;
     {
         verdict: &'static str = hang.verdict.name(),
         /// What made the waits endless, where that is known.
@@ -22,14 +22,14 @@ results! {
         /// What to change, or to look at next.
         pub fixes: Vec<String> = hang.fixes.clone(),
         stalled_ns: Ns = hang.stalled_for,
-        open_calls: Vec<OpenCall> = hang.threads.iter().flat_map(|it| open_calls(trouble, it)).collect(),
-        chains: Vec<Vec<Waiter>> = each(&hang.chains, |chain| each(chain, |it| Waiter::new(trace, it))),
+        open_calls: Vec<OpenCall> = hang.threads.iter().flat_map(|stuck| open_calls(failures, stuck)).collect(),
+        chains: Vec<Vec<Waiter>> = each(&hang.chains, |chain| each(chain, |entry| Waiter::new(trace, entry))),
         streams: Vec<Unfinished> = each(&hang.streams, |row| Unfinished::new(trace, row)),
         not_known: Vec<String> = hang.doubts.clone(),
     }
 
-    struct OpenCall(trouble: &Trouble, stuck: &Stuck, id: CallId)
-    with (trace, (frames, is_sampled)) = (trouble.trace, trouble.frames(stuck.call));
+    struct OpenCall(failures: &Failures, stuck: &Stuck, id: CallId)
+    with (trace, (frames, is_sampled)) = (failures.trace, failures.frames(stuck.call));
     with thread = &trace.threads[trace.calls[id].thread];
     {
         name: String = trace.api(id).name.clone(),
@@ -40,7 +40,7 @@ results! {
         waited_ns: Ns = stuck.waited - (trace.calls[id].start - trace.calls[stuck.call].start),
         arguments: IndexMap<&'static str, String> = IndexMap::from_iter(wording::arguments(trace, id)),
         r#where: Option<String> = trace.call_site(stuck.call),
-        ranges: Vec<String> = each(trouble.ranges(stuck.call), String::from),
+        ranges: Vec<String> = each(failures.ranges(stuck.call), String::from),
         stack: Vec<StackFrame> = each(frames, |frame| StackFrame::new(trace, frame)),
         stack_is_inferred: bool = is_sampled,
     }
@@ -56,11 +56,11 @@ results! {
         is_user: bool = frame.is_user,
     }
 
-    struct Waiter(trace: &Trace, step: &Step) {
-        relation: &'static str = step.relation,
-        what: String = step.what.clone(),
-        r#where: Option<String> = trace.call_site(step.call),
-        is_inferred: bool = step.is_inferred,
+    struct Waiter(trace: &Trace, entry: &ChainEntry) {
+        relation: &'static str = entry.relation,
+        what: String = entry.what.clone(),
+        r#where: Option<String> = trace.call_site(entry.call),
+        is_inferred: bool = entry.is_inferred,
     }
 
     struct Unfinished(trace: &Trace, row: &StreamBacklog) {
@@ -85,8 +85,8 @@ results! {
 }
 
 /// The driver's twin of a runtime call adds nothing; a load inside some other call does.
-fn open_calls(trouble: &Trouble, stuck: &Stuck) -> Vec<OpenCall> {
-    let kind = |call| trouble.trace.api(call).kind;
+fn open_calls(failures: &Failures, stuck: &Stuck) -> Vec<OpenCall> {
+    let kind = |call| failures.trace.api(call).kind;
     let inner = stuck.inner.iter().filter(|&&call| kind(call) != kind(stuck.call));
-    each([&stuck.call].into_iter().chain(inner), |&call| OpenCall::new(trouble, stuck, call))
+    each([&stuck.call].into_iter().chain(inner), |&call| OpenCall::new(failures, stuck, call))
 }

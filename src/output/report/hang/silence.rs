@@ -2,14 +2,15 @@
 
 use indexmap::IndexMap;
 
-use super::Hang;
-use crate::analysis::hang::Verdict;
+use super::wording::HangText;
+use crate::analysis::hang::HangKind;
 use crate::output::report::{Page, Section, each};
 use crate::plumbing::units::{capitalised, count, duration};
 use crate::trace::{Awaiting, Ns, Silence, ThreadDump};
 
 const MOST_FRAMES: usize = 12;
 const LIBRARY_FRAMES: usize = 3;
+const OTHERS_IN_HEADLINE: usize = 2;
 
 pub fn verb(waits_for: Awaiting) -> &'static str {
     match waits_for {
@@ -32,7 +33,7 @@ fn predicate(thread: &ThreadDump) -> String {
     thread.site.as_ref().map_or(verb.into(), |site| format!("{verb} at {site}"))
 }
 
-/// The groups of threads that stand alike: the one that fed the GPU, then those that wait for
+/// Threads grouped by their wait and stack: the one that fed the GPU, then those that wait for
 /// locks, then the program's own.
 fn groups(silence: &Silence) -> Vec<Vec<&ThreadDump>> {
     let mut groups = IndexMap::<_, Vec<_>>::new();
@@ -47,10 +48,14 @@ fn groups(silence: &Silence) -> Vec<Vec<&ThreadDump>> {
     groups
 }
 
-pub fn hang(silence: &Silence) -> Option<Hang> {
+pub fn hang(silence: &Silence) -> Option<HangText> {
+    if !silence.is_hang {
+        return None;
+    }
     let groups = groups(silence);
-    let (feeder, others) = groups.split_first().filter(|_| silence.is_hang)?;
-    let locked = others.iter().take(2).filter(|group| group[0].waits_for <= Awaiting::Lock);
+    let (feeder, others) = groups.split_first()?;
+    let locked =
+        others.iter().take(OTHERS_IN_HEADLINE).filter(|group| group[0].waits_for <= Awaiting::Lock);
     let also = locked.map(|group| {
         let who = match group[0] {
             thread if thread.pid == feeder[0].pid => format!("thread {}", thread.tid),
@@ -58,7 +63,7 @@ pub fn hang(silence: &Silence) -> Option<Hang> {
         };
         format!(", and {who} {}", predicate(group[0]))
     });
-    let waiting = |kind| silence.threads.iter().filter(|it| it.waits_for == kind).count();
+    let waiting = |kind| silence.threads.iter().filter(|thread| thread.waits_for == kind).count();
     let fix = match (waiting(Awaiting::InheritedLock), waiting(Awaiting::Lock)) {
         (1.., _) => {
             "A lock that one thread holds during a fork stays locked in the child for good. Start \
@@ -71,9 +76,9 @@ pub fn hang(silence: &Silence) -> Option<Hang> {
         (_, 1) => "Find the thread below that holds this lock, or that ended without releasing it.",
         _ => "Find the thread or process below that should wake it, or that has ended.",
     };
-    Some(Hang {
+    Some(HangText {
         stalled_for: silence.duration,
-        verdict: Verdict::OutsideCuda,
+        verdict: HangKind::OutsideCuda,
         headline: format!(
             "The program hangs outside CUDA: the thread that fed the GPU {}{}.",
             predicate(feeder[0]),

@@ -4,38 +4,39 @@ use rustc_hash::FxHashSet;
 
 use crate::analysis::cause::Cause;
 use crate::analysis::hang::chain::WaitPath;
-use crate::analysis::hang::graph::{NodeId, Role, WaitKind};
+use crate::analysis::hang::graph::{NodeRole, WaitId, WaitKind};
 use crate::analysis::hang::stuck::{Awaited, Stuck};
-use crate::analysis::hang::values::Comparison;
-use crate::analysis::hang::{self, Verdict};
+use crate::analysis::hang::values::WaitCondition;
+use crate::analysis::hang::{HangDiagnosis, HangKind};
 use crate::plumbing::units;
 use crate::trace::{CallId, CallKind, Memory, Ns, StreamId, Trace, short_function_name};
 
-/// Of a long chain, only its ends are told.
-const STEPS_AT_EACH_END: usize = 8;
+/// Of a long chain, only the ends are shown.
+const ENTRIES_AT_EACH_END: usize = 8;
 
-pub struct Hang {
+/// A diagnosis in words.
+pub struct HangText {
     pub stalled_for: Ns,
-    pub verdict: Verdict,
+    pub verdict: HangKind,
     pub headline: String,
     pub causes: Vec<Cause>,
     pub fixes: Vec<String>,
     pub threads: Vec<Stuck>,
     /// Each leads from a stuck thread to where its wait ends, or comes round again.
-    pub chains: Vec<Vec<Step>>,
+    pub chains: Vec<Vec<ChainEntry>>,
     pub streams: Vec<StreamBacklog>,
     /// What the diagnosis could not see.
     pub doubts: Vec<String>,
 }
 
-pub struct Step {
-    /// How the step before depends on this one: `waits for`. Empty for the first.
+pub struct ChainEntry {
+    /// How the entry before depends on this one: `waits for`. Empty for the first.
     pub relation: &'static str,
     pub what: String,
     pub call: CallId,
     /// The relation follows from how the driver is known to behave, not from a call's arguments.
     pub is_inferred: bool,
-    /// The index of an earlier step that this one comes back to.
+    /// The index of an earlier entry that this one comes back to.
     pub same_as: Option<usize>,
 }
 
@@ -47,33 +48,6 @@ pub struct StreamBacklog {
     pub oldest: CallId,
     pub what: String,
     pub waits_for: String,
-}
-
-/// `None` unless the run ended, or still is, in a stall or a hang outside CUDA.
-pub fn tell(trace: &Trace) -> Option<Hang> {
-    let Some(found) = hang::diagnose(trace) else { return super::silence::hang(trace.silence()?) };
-    let (first, stall) = (found.chains.first(), found.run.stall);
-    let in_mpi =
-        trace.exchanges.iter().rfind(|it| it.is_open && it.is_on_host() && first.is_none());
-    let in_mpi = in_mpi.map(|call| {
-        let site = call.stack.and_then(|it| trace.stack_site(it)).map(|it| format!(" at {it}"));
-        format!("{}{} waits for other ranks.", call.function, site.unwrap_or_default())
-    });
-    let fixes = match in_mpi {
-        Some(_) => vec![super::advice::FOR_COLLECTIVES.into()],
-        None => found.fixes(&found.causes, first),
-    };
-    Some(Hang {
-        stalled_for: stall.until.saturating_sub(stall.since),
-        verdict: first.map_or(Verdict::Unknown, |chain| chain.verdict),
-        headline: in_mpi.unwrap_or_else(|| found.headline(first)),
-        fixes,
-        chains: found.chains.iter().map(|chain| found.steps(chain)).collect(),
-        streams: found.streams(&found.is_stopped, first.and_then(|chain| chain.head)),
-        doubts: found.doubts(&found.chains, &found.is_stopped),
-        causes: found.causes,
-        threads: found.threads,
-    })
 }
 
 /// What was logged of a call's arguments, as names and values.
@@ -96,7 +70,7 @@ pub fn arguments(trace: &Trace, id: CallId) -> Vec<(&'static str, String)> {
     all.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
 }
 
-impl hang::Diagnosis<'_> {
+impl HangDiagnosis<'_> {
     pub fn name(&self, call: CallId) -> &str {
         &self.run.trace.api(call).name
     }
@@ -127,11 +101,11 @@ impl hang::Diagnosis<'_> {
                 _ => "a memory value".into(),
             };
         };
-        match Comparison::of(arguments.flags) {
-            Comparison::AtLeast => format!("*{address:#x} >= {value}"),
-            Comparison::Equal => format!("*{address:#x} == {value}"),
-            Comparison::And => format!("*{address:#x} & {value:#x}"),
-            Comparison::Nor => format!("~(*{address:#x} | {value:#x})"),
+        match WaitCondition::of(arguments.flags) {
+            WaitCondition::AtLeast => format!("*{address:#x} >= {value}"),
+            WaitCondition::Equal => format!("*{address:#x} == {value}"),
+            WaitCondition::And => format!("*{address:#x} & {value:#x}"),
+            WaitCondition::Nor => format!("~(*{address:#x} | {value:#x})"),
         }
     }
 
@@ -164,14 +138,14 @@ impl hang::Diagnosis<'_> {
         }
     }
 
-    pub fn node(&self, id: NodeId) -> String {
+    pub fn node(&self, id: WaitId) -> String {
         let node = &self.graph.nodes[id];
         match node.role {
-            Role::Load => format!("the lazy load of {}", self.kernel(node.call)),
-            Role::Queue => {
+            NodeRole::Load => format!("the lazy load of {}", self.kernel(node.call)),
+            NodeRole::Queue => {
                 format!("the hardware queue that it shares with {}", self.stream(node.call))
             }
-            Role::Thread(index) => {
+            NodeRole::Thread(index) => {
                 let (trace, stuck) = (self.run.trace, &self.threads[index]);
                 let thread = trace.thread_label(trace.calls[node.call].thread);
                 format!(
@@ -195,9 +169,9 @@ impl hang::Diagnosis<'_> {
         }
     }
 
-    pub fn steps(&self, chain: &WaitPath) -> Vec<Step> {
+    pub fn entries(&self, chain: &WaitPath) -> Vec<ChainEntry> {
         let mut from = self.graph.threads[chain.thread];
-        let mut steps = vec![(("", false), from)];
+        let mut entries = vec![(("", false), from)];
         let mut seen = FxHashSet::default();
         for (index, &(link, to)) in chain.hops.iter().enumerate() {
             let next = chain.hops.get(index + 1).and_then(|hop| hop.0);
@@ -209,31 +183,32 @@ impl hang::Diagnosis<'_> {
             if is_passed_through {
                 continue;
             }
-            let drains = matches!(self.graph.nodes[from].role, Role::Load | Role::Queue);
+            let drains = matches!(self.graph.nodes[from].role, NodeRole::Load | NodeRole::Queue);
             let relation = self.relation(from, if drains { Some(WaitKind::Drain) } else { link });
-            steps.push((relation, to));
+            entries.push((relation, to));
             if !seen.insert(to) {
                 break;
             }
             from = to;
         }
-        if steps.len() > 2 * STEPS_AT_EACH_END {
-            steps.drain(STEPS_AT_EACH_END..steps.len() - STEPS_AT_EACH_END);
-            steps[STEPS_AT_EACH_END].0 = ("after more steps like these, needs", false);
+        if entries.len() > 2 * ENTRIES_AT_EACH_END {
+            entries.drain(ENTRIES_AT_EACH_END..entries.len() - ENTRIES_AT_EACH_END);
+            entries[ENTRIES_AT_EACH_END].0 = ("after more steps like these, needs", false);
         }
-        let worded = steps.iter().enumerate().map(|(index, &((relation, is_inferred), id))| Step {
-            relation,
-            what: self.node(id),
-            call: self.graph.nodes[id].call,
-            is_inferred,
-            same_as: steps[..index].iter().position(|earlier| earlier.1 == id),
-        });
+        let worded =
+            entries.iter().enumerate().map(|(index, &((relation, is_inferred), id))| ChainEntry {
+                relation,
+                what: self.node(id),
+                call: self.graph.nodes[id].call,
+                is_inferred,
+                same_as: entries[..index].iter().position(|earlier| earlier.1 == id),
+            });
         worded.collect()
     }
 
-    fn relation(&self, from: NodeId, link: Option<WaitKind>) -> (&'static str, bool) {
-        let hold = match self.graph.nodes[from].role {
-            Role::Thread(index) => Some(self.threads[index].hold),
+    fn relation(&self, from: WaitId, link: Option<WaitKind>) -> (&'static str, bool) {
+        let waits_for = match self.graph.nodes[from].role {
+            NodeRole::Thread(index) => Some(self.threads[index].waits_for),
             _ => None,
         };
         match link {
@@ -244,23 +219,26 @@ impl hang::Diagnosis<'_> {
             Some(WaitKind::Load | WaitKind::Queue) => ("is held up by", true),
             Some(WaitKind::Drain) => ("waits for", true),
             Some(WaitKind::Lock) => ("is kept out of the driver by", true),
-            Some(WaitKind::Awaited) if hold == Some(Awaited::Queue) => {
+            Some(WaitKind::Awaited) if waits_for == Some(Awaited::Queue) => {
                 ("finds the launch queue full up to", true)
             }
             Some(WaitKind::Awaited) => {
-                let is_documented =
-                    matches!(hold, Some(Awaited::Wait | Awaited::Own(_) | Awaited::CopyThenWait));
+                let is_documented = matches!(
+                    waits_for,
+                    Some(Awaited::Wait | Awaited::Own(_) | Awaited::CopyThenWait)
+                );
                 ("waits for", !is_documented)
             }
         }
     }
 
-    pub fn streams(&self, stuck: &[bool], head: Option<NodeId>) -> Vec<StreamBacklog> {
-        let nodes = &self.graph.nodes;
-        let is_work = |id: NodeId| self.run.kind(nodes[id].call) != CallKind::EventRecord;
+    pub fn streams(&self) -> Vec<StreamBacklog> {
+        let (nodes, stuck) = (&self.graph.nodes, &self.is_stopped);
+        let head = self.chains.first().and_then(|chain| chain.head);
+        let is_work = |id: WaitId| self.run.kind(nodes[id].call) != CallKind::EventRecord;
         let streams = self.graph.streams.iter().filter_map(|(&stream, work)| {
             let stopped = work.iter().position(|&id| stuck[id]);
-            let unconfirmed = || work.iter().position(|&id| nodes[id].role == Role::Kernel);
+            let unconfirmed = || work.iter().position(|&id| nodes[id].role == NodeRole::Kernel);
             let rest = &work[stopped.or_else(unconfirmed)?..];
             let oldest = &nodes[rest[0]];
             let obstacle =
@@ -271,18 +249,20 @@ impl hang::Diagnosis<'_> {
                     format!("the legacy barrier: {}", self.node(to))
                 }
                 (Some(&(_, to)), _) => self.node(to),
-                (None, Role::HostFunction) => "the callback to return, unless it has".into(),
-                (None, Role::Kernel) if self.graph.unended.contains(&rest[0]) => {
+                (None, NodeRole::HostFunction) => "the callback to return, unless it has".into(),
+                (None, NodeRole::Kernel) if self.graph.unended.contains(&rest[0]) => {
                     "nothing: it is running".into()
                 }
-                (None, Role::Kernel) if head == Some(rest[0]) => {
+                (None, NodeRole::Kernel) if head == Some(rest[0]) => {
                     "nothing: it is taken to be running".into()
                 }
-                (None, Role::Kernel) => "nothing, or room on the GPU; it may have finished".into(),
+                (None, NodeRole::Kernel) => {
+                    "nothing, or room on the GPU; it may have finished".into()
+                }
                 (None, role) => {
                     let source = match oldest.writers().next() {
                         Some(writer) => format!("which {} may bring", self.node(writer)),
-                        None if role == Role::MetValue => {
+                        None if role == NodeRole::MetValue => {
                             "which a finished write did not bring".into()
                         }
                         None => "which no logged call writes".into(),
@@ -308,9 +288,9 @@ impl hang::Diagnosis<'_> {
     }
 
     /// Why a call waits although the program did not ask it to.
-    pub fn surprise(&self, stuck: &Stuck) -> Option<String> {
+    pub fn implicit_wait(&self, stuck: &Stuck) -> Option<String> {
         let call = self.open_call(stuck);
-        Some(match stuck.hold.surprise()? {
+        Some(match stuck.waits_for.implicit_wait()? {
             Cause::ModuleLoad => format!("{call} loads GPU code, which waits for all earlier work"),
             Cause::AllocFree => format!("{call} waits for all earlier work on its GPU"),
             Cause::Reconfiguration if self.run.kind(stuck.call) == CallKind::Launch => format!(

@@ -2,15 +2,14 @@
 
 use rustc_hash::FxHashMap;
 
-use super::build::PossibleWaits;
 use super::hardware::{Contention, Hardware};
-use super::latency::{Class, Latencies, Samples};
-use super::lookup::{Lookup, is_ordered};
-use super::{Dependency, Edge, Graph, NodeId};
-use crate::analysis::rulebook::{Machine, Rulebook};
-use crate::trace::{
-    ContextId, Direction, Id, IdVec, Interval, Ns, OpId, Recorder, Scope, Trace, Work,
-};
+use super::latency::{Latencies, LatencyClass, LatencySamples};
+use super::state::PossibleWaits;
+use crate::analysis::graph::lookup::{Lookup, is_ordered};
+use crate::analysis::graph::{Dependency, Edge, Graph, NodeId};
+use crate::analysis::rulebook::Machine;
+use crate::plumbing::ratio::Ratio;
+use crate::trace::{ContextId, Direction, Id, IdVec, Interval, Ns, OpId, Recorder, Scope, Work};
 
 type PossibleWaitsByOp = FxHashMap<OpId, PossibleWaits>;
 
@@ -23,7 +22,7 @@ pub fn settle(
     let trace = graph.trace;
     let ops = || trace.ops.entries().filter(|(_, op)| is_ordered(trace, op));
     let (mut hardware, mut samples, mut elsewhere) =
-        (Hardware::new(graph), Samples::new(), Samples::new());
+        (Hardware::new(graph), LatencySamples::new(), LatencySamples::new());
     let mut contended = Vec::new();
     for (id, op) in ops() {
         let (node, contention) = (graph.op_node(id), hardware.admit(graph, id));
@@ -40,7 +39,9 @@ pub fn settle(
             None => {
                 let samples =
                     if scope.span.touches(op.interval()) { &mut samples } else { &mut elsewhere };
-                Class::of(graph, id, edge).inspect(|&class| samples.add(class, op.start - ready));
+                if let Some(class) = LatencyClass::of(graph, id, edge) {
+                    samples.add(class, op.start - ready);
+                }
             }
         }
     }
@@ -58,7 +59,8 @@ pub fn settle(
         });
         let crosses_link = matches!(trace.work(id), Work::Copy(copy)
             if matches!(copy.direction, Direction::HostToDevice | Direction::DeviceToHost));
-        let copy_ahead = crosses_link.then(|| last_copy[trace.device_of(id)].replace(id)).flatten();
+        let copy_ahead =
+            if crosses_link { last_copy[trace.device_of(id)].replace(id) } else { None };
         let contention = contended.next_if(|&(other, _)| other == id).map(|(_, found)| found);
         let measured = |graph: &Graph, from: NodeId| Some(op.start - graph.end(from));
         match (contention, late) {
@@ -85,7 +87,8 @@ pub fn settle(
                 let trigger = possible
                     .trigger
                     .and_then(|(kernel, wait)| Some((triggered(graph, id, kernel, late)?, wait)));
-                let recorded = drain.filter(|edge| !edge.is_inferred).or(trigger.map(|it| it.0));
+                let recorded =
+                    drain.filter(|edge| !edge.is_inferred).or(trigger.map(|(edge, _)| edge));
                 let channel = || match op.channel {
                     Some(_) => shared_channel(graph, id, ahead?, late),
                     None => unrecorded_channel(graph, id, copy_ahead?, late),
@@ -109,8 +112,8 @@ fn last_source(graph: &Graph, node: NodeId) -> Option<(Ns, Edge)> {
     graph.edges(node).map(|(_, edge)| (graph.end(edge.from), edge)).max_by_key(|(end, _)| *end)
 }
 
-/// Such an operation is still on its way from the host when the other ends, so its start says nothing
-/// of the time between two that are queued.
+/// Such an operation is still on its way from the host when the other ends, so its start says
+/// nothing of the time between two that are queued.
 fn was_just_submitted(graph: &Graph, node: NodeId, last: Edge, ready: Ns) -> bool {
     let is_recent = |edge: Edge| graph.end(edge.from) > ready - Machine::BETWEEN_ENGINES;
     last.kind != Dependency::Submit
@@ -119,12 +122,17 @@ fn was_just_submitted(graph: &Graph, node: NodeId, last: Edge, ready: Ns) -> boo
 
 /// Hardware is to blame only if it was taken for the whole wait.
 fn explains(graph: &Graph, contention: &Contention, ready: Ns, op: OpId) -> bool {
+    /// It may have been free at first, for less time than an operation needs to start, or for a
+    /// small share of the wait.
+    const BRIEFLY: Ns = Machine::PROMPT_START / 2;
+    const SMALL_SHARE: Ratio = Ratio::percent(10);
     let start = graph.trace.ops[op].start;
     let has_waited = match graph.end(contention.holder) {
         free if free <= start => free > ready,
         _ => start - ready > Machine::PROMPT_START,
     };
-    has_waited && contention.since <= ready + (Machine::PROMPT_START / 2).max((start - ready) / 10)
+    let free_for = contention.since.saturating_sub(ready);
+    has_waited && (free_for <= BRIEFLY || !SMALL_SHARE.is_exceeded(free_for, start - ready))
 }
 
 /// Gives the time for which the operation was ready, if its start was too late for a latency.
@@ -134,7 +142,7 @@ fn set_lags(graph: &mut Graph, latencies: &Latencies, op: OpId) -> Option<Interv
     for id in graph.shape.edges(node) {
         let edge = graph.edge(id);
         let (latency, slack) =
-            (latencies.of(Class::of(graph, op, edge)), start - graph.end(edge.from));
+            (latencies.of(LatencyClass::of(graph, op, edge)), start - graph.end(edge.from));
         is_late &= latency.is_stall(slack);
         graph.plan.lags.set(id.index(), latency.lag(slack, edge.kind == Dependency::Submit));
     }
@@ -171,18 +179,6 @@ fn follows_earlier_call(graph: &Graph, id: OpId, ahead: OpId, late: Interval) ->
         && other.call < op.call
         && other.end > late.start
         && (0..=Machine::PROMPT_START).contains(&(op.start - other.end))
-}
-
-pub fn oversubscribed(trace: &Trace, scope: &Scope, rules: &Rulebook) -> IdVec<ContextId, bool> {
-    let mut is_used = IdVec::from(vec![false; trace.streams.len()]);
-    let mut counts = IdVec::<ContextId, usize>::from(vec![0; trace.contexts.len()]);
-    for (_, op) in scope.ops(trace).filter(|(_, op)| is_ordered(trace, op)) {
-        if !std::mem::replace(&mut is_used[op.stream], true) {
-            counts[trace.streams[op.stream].context] += 1;
-        }
-    }
-    let queues = |id: ContextId| rules.settings[trace.contexts[id].process].hardware_queues;
-    counts.entries().map(|(id, &count)| count > queues(id)).collect()
 }
 
 /// Where both directions share an engine that takes copies in the order of their calls, an upload

@@ -1,12 +1,20 @@
 //! What each operation needs of the GPU, and where the recording shows it waiting for that.
 
-use super::pool::{Claim, FILLING, FORGOTTEN, Pool, WHOLE};
-use super::{Dependency, Graph, NodeId};
+use crate::analysis::graph::pool::{Claim, FILLING, FORGOTTEN, Pool, WHOLE};
+use crate::analysis::graph::{Dependency, Graph, NodeId};
 use crate::analysis::rulebook::Machine;
 use crate::trace::{Device, DeviceId, Direction, Id, IdVec, Kernel, Ns, OpId, Trace, Work, WorkId};
 
-/// Per device: the SMs, the upload engine and the download engine.
+/// Each device's pools.
+const SMS: u8 = 0;
+const UPLOADS: u8 = 1;
+const DOWNLOADS: u8 = 2;
 const POOLS: usize = 3;
+/// A kernel with this share of the SMs can delay others, even those that the pool has room for.
+const CROWDING: u8 = WHOLE / 2;
+/// A copy engine may take this part of a large copy's time to turn to another stream's.
+const CHANGE_OVER_DIVISOR: Ns = 8;
+
 /// Follows the recorded operations, by start, through the pools that a replay uses.
 pub struct Hardware {
     pub claims: Vec<Claim>,
@@ -49,16 +57,16 @@ impl Hardware {
         let device = trace.device_of(id);
         let (unit, share) = self.demand(trace, device, op.work);
         let pool = POOLS * device.index() + usize::from(unit);
-        let crowded = self.crowding[device.index()].filter(|_| unit == 0);
-        let crowded =
-            crowded.filter(|&(last, _)| trace.ops[last].end + Machine::PROMPT_START >= op.start);
+        let crowded = self.crowding[device.index()].filter(|&(last, _)| {
+            unit == SMS && trace.ops[last].end + Machine::PROMPT_START >= op.start
+        });
         let mut contention = crowded.map(|(last, since)| Contention {
             holder: graph.op_node(last),
             kind: Dependency::Multiprocessors,
             since,
             is_pooled: false,
         });
-        if unit == 0 && share >= WHOLE / 2 {
+        if unit == SMS && share >= CROWDING {
             let longer = crowded.map(|(last, _)| last).filter(|&last| trace.ops[last].end > op.end);
             let since = crowded.map_or(op.start, |(_, since)| since);
             self.crowding[device.index()] = Some((longer.unwrap_or(id), since));
@@ -72,16 +80,16 @@ impl Hardware {
             room = found;
             op.start
         });
-        // A copy engine may take long to turn from one stream's large copy to another's.
-        let change_over = |holder| match graph.op(holder).filter(|_| unit != 0) {
-            Some(copy) => (trace.ops[copy].duration() / 8).clamp(Machine::PROMPT_START, FORGOTTEN),
-            None => Machine::PROMPT_START,
+        let change_over = |holder| match graph.op(holder) {
+            Some(copy) if unit != SMS => (trace.ops[copy].duration() / CHANGE_OVER_DIVISOR)
+                .clamp(Machine::PROMPT_START, FORGOTTEN),
+            _ => Machine::PROMPT_START,
         };
         match room.filter(|&(free, holder)| op.start - free <= change_over(holder)) {
             Some((free, holder)) => {
                 claim.handover = (op.start - free).clamp(i32::MIN.into(), Machine::HANDOVER) as i32;
                 let kind =
-                    if unit == 0 { Dependency::Multiprocessors } else { Dependency::CopyEngine };
+                    if unit == SMS { Dependency::Multiprocessors } else { Dependency::CopyEngine };
                 let since = self.full_since[pool];
                 contention = Some(Contention { holder, kind, since, is_pooled: true });
             }
@@ -105,31 +113,32 @@ impl Hardware {
 /// Which of its device's pools the work needs, and what share of it.
 fn demand(trace: &Trace, device: &Device, work: &Work) -> (u8, u8) {
     let within_gpu =
-        |bytes: Option<u64>| (0, if bytes >= Some(Machine::BULK) { FILLING } else { 0 });
+        |bytes: Option<u64>| (SMS, if bytes >= Some(Machine::BULK) { FILLING } else { 0 });
     match work {
         // It holds a few SMs, mostly while it waits for its peers.
-        Work::Kernel(kernel) if trace.is_collective(kernel.name) => (0, 0),
-        Work::Kernel(kernel) => (0, kernel_share(device, kernel)),
+        Work::Kernel(kernel) if trace.is_collective(kernel.name) => (SMS, 0),
+        Work::Kernel(kernel) => (SMS, kernel_share(device, kernel)),
         Work::Copy(copy) => match copy.direction {
-            Direction::HostToDevice => (1, WHOLE),
+            Direction::HostToDevice => (UPLOADS, WHOLE),
             Direction::DeviceToHost => {
-                (if Machine::has_one_copy_engine(device) { 1 } else { 2 }, WHOLE)
+                (if Machine::has_one_copy_engine(device) { UPLOADS } else { DOWNLOADS }, WHOLE)
             }
             Direction::DeviceToDevice => within_gpu(copy.bytes),
-            _ => (1, 0),
+            _ => (UPLOADS, 0),
         },
         Work::Memset { bytes, .. } => within_gpu(Some(*bytes)),
-        Work::Graph { .. } => (0, 1),
+        Work::Graph { .. } => (SMS, 1),
     }
 }
 
 /// The kernel's blocks over the blocks that the GPU can hold. Limits that the trace lacks are
 /// those of a current data-centre GPU.
 fn kernel_share(device: &Device, kernel: &Kernel) -> u8 {
+    const WARP: f64 = 32.0;
     let volume = |[x, y, z]: [u32; 3]| f64::from(x) * f64::from(y) * f64::from(z);
     let limit =
         |known: Option<u32>, usual: u32| f64::from(known.filter(|&n| n > 0).unwrap_or(usual));
-    let threads = (volume(kernel.block) / 32.0).ceil() * 32.0;
+    let threads = (volume(kernel.block) / WARP).ceil() * WARP;
     let shared = f64::from(kernel.static_shared_bytes) + f64::from(kernel.dynamic_shared_bytes);
     let per_sm = limit(device.blocks_per_sm, 32)
         .min(limit(device.threads_per_sm, 2048) / threads)

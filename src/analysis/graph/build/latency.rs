@@ -1,6 +1,6 @@
 //! How long an operation takes to start once nothing holds it back, learnt from the trace.
 
-use super::{Dependency, Edge, Graph, Node};
+use crate::analysis::graph::{Dependency, Edge, Graph, Node};
 use crate::analysis::rulebook::Machine;
 use crate::trace::{Direction, MICROSECOND, Ns, OpId, Work};
 
@@ -8,12 +8,12 @@ use crate::trace::{Direction, MICROSECOND, Ns, OpId, Work};
 const STALL: Ns = 12 * MICROSECOND;
 const KEPT_LATENCIES: usize = 1 << 14;
 const ENGINES: usize = 4;
-const ROUTES: usize = 4;
+const CROSSINGS: usize = 4;
 
-/// Edges that share a latency: the same route between the same two engines.
+/// Edges that share a latency: the same kind of edge between the same two engines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Class {
-    route: Route,
+pub struct LatencyClass {
+    crossing: Crossing,
     from: Engine,
     to: Engine,
 }
@@ -28,14 +28,14 @@ enum Engine {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Route {
+enum Crossing {
     FromHost,
     InStream,
     InGraph,
     AcrossStreams,
 }
 
-impl Class {
+impl LatencyClass {
     /// `None` for the edge from a call that blocks on its operation, which has no latency.
     pub fn of(graph: &Graph, op: OpId, edge: Edge) -> Option<Self> {
         let engine = |op: OpId| match graph.trace.work(op) {
@@ -44,48 +44,50 @@ impl Class {
             Work::Memset { .. } => Engine::Memset,
             _ => Engine::Compute,
         };
-        let route = match (edge.kind, graph.node(edge.from)) {
-            (Dependency::Submit, Node::Call(_)) => Route::FromHost,
+        let crossing = match (edge.kind, graph.node(edge.from)) {
+            (Dependency::Submit, Node::Call(_)) => Crossing::FromHost,
             (Dependency::Submit, _) => return None,
-            (Dependency::Stream, Node::Op(_)) => Route::InStream,
-            (Dependency::Graph, _) => Route::InGraph,
-            _ => Route::AcrossStreams,
+            (Dependency::Stream, Node::Op(_)) => Crossing::InStream,
+            (Dependency::Graph, _) => Crossing::InGraph,
+            _ => Crossing::AcrossStreams,
         };
         Some(Self {
-            route,
+            crossing,
             from: graph.last_op(edge.from).map_or(Engine::Compute, engine),
             to: engine(op),
         })
     }
 
     fn index(self) -> usize {
-        (self.route as usize * ENGINES + self.from as usize) * ENGINES + self.to as usize
+        (self.crossing as usize * ENGINES + self.from as usize) * ENGINES + self.to as usize
     }
 
     /// For a class that the trace has no example of.
     fn usual(self) -> Ns {
         let copies = |engine| matches!(engine, Engine::Upload | Engine::Download);
-        match self.route {
-            Route::FromHost => 0,
+        match self.crossing {
+            Crossing::FromHost => 0,
             _ if self.from != self.to && (copies(self.from) || copies(self.to)) => {
                 Machine::BETWEEN_ENGINES
             }
-            Route::InGraph => Machine::BETWEEN_NODES,
-            Route::InStream => Machine::BETWEEN_KERNELS,
-            Route::AcrossStreams => Machine::BETWEEN_STREAMS,
+            Crossing::InGraph => Machine::BETWEEN_NODES,
+            Crossing::InStream => Machine::BETWEEN_KERNELS,
+            Crossing::AcrossStreams => Machine::BETWEEN_STREAMS,
         }
     }
 }
 
-pub struct Samples(Vec<(usize, Vec<Ns>)>);
+/// By class, how many latencies were seen, and a sample of them.
+pub struct LatencySamples(Vec<(usize, Vec<Ns>)>);
 
-impl Samples {
+impl LatencySamples {
     pub fn new() -> Self {
-        Self(vec![Default::default(); ROUTES * ENGINES * ENGINES])
+        Self(vec![Default::default(); CROSSINGS * ENGINES * ENGINES])
     }
 
-    pub fn add(&mut self, class: Class, latency: Ns) {
-        if latency.abs() > Machine::PROMPT_START || (latency < 0 && class.route != Route::FromHost)
+    pub fn add(&mut self, class: LatencyClass, latency: Ns) {
+        if latency.abs() > Machine::PROMPT_START
+            || (latency < 0 && class.crossing != Crossing::FromHost)
         {
             return;
         }
@@ -95,7 +97,11 @@ impl Samples {
         let slot = (*seen as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
         match kept.len() {
             ..KEPT_LATENCIES => kept.push(latency),
-            _ => drop(kept.get_mut(slot as usize % *seen).map(|old| *old = latency)),
+            _ => {
+                if let Some(old) = kept.get_mut(slot as usize % *seen) {
+                    *old = latency;
+                }
+            }
         }
     }
 
@@ -106,19 +112,19 @@ impl Samples {
             let median = crate::plumbing::quantile::median(kept.iter().copied())?;
             kept.retain(|latency| (latency - median).abs() <= STALL);
             // The mean, since latencies add up along a path.
-            Some(Latency { usual: kept.iter().sum::<Ns>() / kept.len() as Ns, median })
+            Some(UsualLatency { usual: kept.iter().sum::<Ns>() / kept.len() as Ns, median })
         };
         Latencies(self.0.into_iter().zip(elsewhere.0).map(learn).collect())
     }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Latency {
+pub struct UsualLatency {
     pub usual: Ns,
     median: Ns,
 }
 
-impl Latency {
+impl UsualLatency {
     pub fn is_stall(self, slack: Ns) -> bool {
         slack > self.median + STALL
     }
@@ -131,11 +137,14 @@ impl Latency {
     }
 }
 
-pub struct Latencies(Vec<Option<Latency>>);
+pub struct Latencies(Vec<Option<UsualLatency>>);
 
 impl Latencies {
-    pub fn of(&self, class: Option<Class>) -> Latency {
-        let unseen = |class: Class| Latency { usual: class.usual(), median: class.usual() };
-        class.map_or_else(Latency::default, |class| self.0[class.index()].unwrap_or(unseen(class)))
+    pub fn of(&self, class: Option<LatencyClass>) -> UsualLatency {
+        let unseen =
+            |class: LatencyClass| UsualLatency { usual: class.usual(), median: class.usual() };
+        class.map_or_else(UsualLatency::default, |class| {
+            self.0[class.index()].unwrap_or(unseen(class))
+        })
     }
 }

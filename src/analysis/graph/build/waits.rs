@@ -1,12 +1,14 @@
 //! Calls that wait for the GPU by their nature: synchronization and blocking copies.
 
-use super::build::Builder;
-use super::lookup::NEARBY;
-use super::{Dependency, Edge, Node, NodeId};
+use super::state::GraphBuilder;
+use crate::analysis::graph::{Dependency, Edge, NEARBY, Node, NodeId};
 use crate::analysis::rulebook::Machine;
-use crate::trace::{CallId, CallKind, Direction, Interval, Memory, OpId, StreamKind, Work};
+use crate::trace::{CallId, CallKind, Direction, Interval, Memory, Ns, OpId, StreamKind, Work};
 
-impl Builder<'_> {
+/// A call that submits work and takes this long has not merely been slow to return.
+const CLEARLY_WAITING: Ns = 2 * Machine::PROMPT_RETURN;
+
+impl GraphBuilder<'_> {
     pub fn add_wait(&mut self, id: CallId, node: NodeId) {
         let call = self.trace.calls[id];
         let (awaited, is_certain) = self.awaited(id);
@@ -20,7 +22,7 @@ impl Builder<'_> {
                 is_contradicted = true;
             }
         }
-        if let Some(entry) = self.take_opaque_entry(id) {
+        if let Some(entry) = self.take_unrecorded_entry(id) {
             self.graph.gated.insert(node, entry);
         }
         if (!is_certain || is_contradicted) && call.end - released > Machine::SKEW {
@@ -39,7 +41,8 @@ impl Builder<'_> {
         let (trace, call) = (self.trace, self.trace.calls[id]);
         let (nodes, is_certain) = match trace.api(id).kind {
             CallKind::DeviceSync => {
-                let is_named = call.arguments.is_some_and(|a| trace.arguments[a].context.is_some());
+                let is_named =
+                    call.arguments.is_some_and(|id| trace.arguments[id].context.is_some());
                 let frontier = self.context_of(id).and_then(|context| self.frontier(context));
                 (Vec::from_iter(frontier), is_named || trace.contexts.len() == 1)
             }
@@ -51,13 +54,15 @@ impl Builder<'_> {
             _ => {
                 let stream = call.stream.or(self.threads[call.thread].stream);
                 let is_legacy =
-                    stream.is_some_and(|it| trace.streams[it].kind == StreamKind::Legacy);
-                let ahead = stream.iter().flat_map(|&it| self.barrier.ahead_of(it)).take(NEARBY);
+                    stream.is_some_and(|stream| trace.streams[stream].kind == StreamKind::Legacy);
+                let ahead =
+                    stream.iter().flat_map(|&stream| self.legacy.ahead_of(stream)).take(NEARBY);
                 let during = call.start..=call.end;
                 let barrier = ahead.filter_map(|&other| self.streams[other].tail);
                 let barrier =
-                    barrier.filter(|&it| is_legacy || during.contains(&self.graph.end(it)));
-                let tails = stream.and_then(|it| self.streams[it].tail).into_iter().chain(barrier);
+                    barrier.filter(|&tail| is_legacy || during.contains(&self.graph.end(tail)));
+                let tails =
+                    stream.and_then(|stream| self.streams[stream].tail).into_iter().chain(barrier);
                 (tails.collect(), call.stream.is_some())
             }
         };
@@ -65,17 +70,12 @@ impl Builder<'_> {
         (nodes.into_iter().map(edge).collect(), is_certain)
     }
 
-    /// The operation that ended last in the window, of those submitted before the call.
-    pub fn last_to_end(&self, id: CallId, window: Interval) -> Option<NodeId> {
-        let mut ended = self.lookup.ended_in(self.trace.process_of(id), window);
-        let op = ended.find(|&op| self.trace.ops[op].call.is_none_or(|call| call < id))?;
-        Some(self.graph.op_node(op))
-    }
-
-    fn take_opaque_entry(&mut self, id: CallId) -> Option<CallId> {
+    fn take_unrecorded_entry(&mut self, id: CallId) -> Option<CallId> {
         match (self.trace.api(id).kind, self.trace.calls[id].stream) {
-            (CallKind::StreamSync, Some(stream)) => self.streams[stream].opaque_entry.take(),
-            _ => self.context_of(id).and_then(|context| self.contexts[context].opaque_entry.take()),
+            (CallKind::StreamSync, Some(stream)) => self.streams[stream].unrecorded_entry.take(),
+            _ => self
+                .context_of(id)
+                .and_then(|context| self.contexts[context].unrecorded_entry.take()),
         }
     }
 
@@ -90,7 +90,7 @@ impl Builder<'_> {
         };
         match (self.trace.api(id).kind, self.trace.work(first)) {
             (CallKind::Launch | CallKind::GraphLaunch, _) => {
-                has_ended && self.slow.launches_block(self.trace.process_of(id))
+                has_ended && self.launches_block[self.trace.process_of(id)]
             }
             (_, Work::Copy(copy)) if copy.to == Memory::Pageable => has_ended,
             (_, Work::Copy(copy)) if copy.from == Memory::Pageable => {
@@ -101,7 +101,7 @@ impl Builder<'_> {
             // Anything else must show it: short work often ends before its call returns.
             _ => {
                 op.end <= call.end
-                    && op.end - call.start > 2 * Machine::PROMPT_RETURN
+                    && op.end - call.start > CLEARLY_WAITING
                     && call.end - op.end < Machine::PROMPT_RETURN
             }
         }
@@ -112,7 +112,8 @@ impl Builder<'_> {
         let submit = self.graph.add_node(Node::Submit(id), op.start.clamp(call.start, call.end));
         let done = self.enqueue_all(id, first, submit);
         let ahead = self.graph.edges(self.graph.op_node(first));
-        let ahead = ahead.filter(|(_, edge)| edge.kind != Dependency::Submit).map(|(_, e)| e.from);
+        let ahead =
+            ahead.filter(|(_, edge)| edge.kind != Dependency::Submit).map(|(_, edge)| edge.from);
         let ahead = ahead.max_by_key(|&node| self.graph.end(node));
         self.enter(submit, call.thread, call.start);
         match ahead {
@@ -138,7 +139,7 @@ impl Builder<'_> {
     /// A pageable upload that returns before its copy starts may still have waited for its stream.
     pub fn add_staging_wait(&mut self, id: CallId, node: NodeId, op: OpId) -> bool {
         let (call, stream) = (self.trace.calls[id], self.trace.ops[op].stream);
-        let Some(tail) = self.streams[stream].tail.filter(|_| self.is_staged(op)) else {
+        let (Some(tail), true) = (self.streams[stream].tail, self.is_staged(op)) else {
             return false;
         };
         let end = self.graph.end(tail);

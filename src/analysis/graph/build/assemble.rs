@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
-use super::lengths::Lengths;
-use super::{Contents, Edge, Extra, Graph, Node, NodeId, Outline, Plan, Shape, UNBOUND};
+use crate::analysis::graph::lengths::Lengths;
+use crate::analysis::graph::{
+    Contents, Dependency, Edge, ExtraNode, Graph, Node, NodeId, Plan, Shape, SharedFacts, UNBOUND,
+};
 use crate::trace::{Ns, Trace};
 
 impl<'t> Graph<'t> {
@@ -11,7 +13,7 @@ impl<'t> Graph<'t> {
     pub(super) fn unconnected(
         trace: &'t Trace,
         contents: Arc<Contents>,
-        outline: &Outline<'t>,
+        shared: &SharedFacts<'t>,
     ) -> Self {
         let count = trace.ops.len() + trace.calls.len();
         let mut shape = Shape::default();
@@ -23,7 +25,7 @@ impl<'t> Graph<'t> {
         }
         Self {
             trace,
-            rules: Arc::new(outline.rules.for_extract(trace, &contents.calls)),
+            rules: Arc::new(shared.rules.for_extract(trace, &contents.calls)),
             contents,
             shape,
             plan,
@@ -31,8 +33,8 @@ impl<'t> Graph<'t> {
             loading_launches: Default::default(),
             serving_copies: Default::default(),
             gated: Default::default(),
-            oversubscribed: outline.oversubscribed.clone(),
-            usual: outline.usual.clone(),
+            oversubscribed: shared.oversubscribed.clone(),
+            usual: shared.usual.clone(),
             first_op: vec![None; trace.calls.len()].into(),
             arrivals: Vec::new(),
             marks: Vec::new(),
@@ -45,7 +47,7 @@ impl<'t> Graph<'t> {
     }
 
     pub(super) fn add_node(&mut self, node: Node, end: Ns) -> NodeId {
-        self.extras.push(Extra { node, end, last_op: None });
+        self.extras.push(ExtraNode { node, end, last_op: None });
         self.shape.first_edge.push(0);
         self.shape.edge_count.push(0);
         self.plan.durations.push(Some(0));
@@ -64,8 +66,18 @@ impl<'t> Graph<'t> {
         id
     }
 
+    pub(super) fn add_join(&mut self, members: impl IntoIterator<Item = NodeId>) -> NodeId {
+        let member = |from| Edge::recorded(from, Dependency::Member);
+        self.add_junction(Node::Join, &Vec::from_iter(members.into_iter().map(member)))
+    }
+
     /// An edge without a lag only explains: the replay finds that wait by itself.
-    pub(super) fn connect(&mut self, node: NodeId, edge: Edge, lag: Option<Ns>) {
+    pub(in crate::analysis::graph) fn connect(
+        &mut self,
+        node: NodeId,
+        edge: Edge,
+        lag: Option<Ns>,
+    ) {
         let (first, count) =
             (self.shape.first_edge[node.index()], self.shape.edge_count[node.index()]);
         if count == UNBOUND {
@@ -84,7 +96,12 @@ impl<'t> Graph<'t> {
     }
 
     /// Adds an edge that is the node's binding one.
-    pub(super) fn bind_to(&mut self, node: NodeId, edge: Edge, lag: Option<Ns>) {
+    pub(in crate::analysis::graph) fn bind_to(
+        &mut self,
+        node: NodeId,
+        edge: Edge,
+        lag: Option<Ns>,
+    ) {
         self.connect(node, edge, lag);
         self.binding[node.index()] = self.shape.edge_count[node.index()] - 1;
     }

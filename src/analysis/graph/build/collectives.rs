@@ -1,13 +1,13 @@
 //! Collective kernels, which look busy while they wait for the same kernel on other GPUs.
 
-use super::{Dependency, Edge, Graph, Node, UNBOUND};
+use crate::analysis::graph::{Dependency, Edge, Graph, Node, UNBOUND};
 use crate::analysis::rulebook::Machine;
 use crate::trace::{IdVec, OpId, Work, WorkId};
 
 /// Takes the wait for the last peer out of each collective's duration, and makes it an edge.
 pub fn join_peers(graph: &mut Graph) {
     let trace = graph.trace;
-    if trace.devices.len() < 2 {
+    if trace.devices.len() <= 1 {
         return;
     }
     let name = |work: &Work| match work {
@@ -24,8 +24,9 @@ pub fn join_peers(graph: &mut Graph) {
     for op in collectives {
         let belongs = peers.first().is_some_and(|&first| {
             let (earliest, this) = (&trace.ops[first], &trace.ops[op]);
-            let slack = Machine::PROMPT_RETURN + earliest.duration().min(this.duration()) / 10;
-            name(first) == name(op) && this.start < earliest.end && this.end - earliest.end < slack
+            name(first) == name(op)
+                && this.start < earliest.end
+                && this.end - earliest.end < Machine::PROMPT_RETURN
         });
         if !belongs || peers.iter().any(|&peer| trace.device_of(peer) == trace.device_of(op)) {
             join(graph, &std::mem::take(&mut peers));
@@ -36,7 +37,7 @@ pub fn join_peers(graph: &mut Graph) {
 }
 
 fn join(graph: &mut Graph, peers: &[OpId]) {
-    if peers.len() < 2 {
+    if peers.len() <= 1 {
         return;
     }
     let arrive = |&op: &OpId| {
