@@ -5,17 +5,23 @@
 
 use rustc_hash::FxHashMap;
 
-use super::candidate::{MIN_ROUNDS, count_within};
+use super::counting::{MIN_ROUNDS, MOSTLY, NEARLY_ALL, count_within};
 use super::sequence::{Sequence, submitted};
 use crate::analysis::libraries::names::{FileName, Meaning};
 use crate::analysis::libraries::signs::{Reader, Sign, Signs};
+use crate::plumbing::ratio::Ratio;
 use crate::trace::*;
 
 /// A shorter sample may be placed on the wrong side of a call.
-const LONG_STAY: Ns = 3 * MILLISECOND;
+const LONG_SAMPLE: Ns = 3 * MILLISECOND;
 /// The tracer takes the stacks of each kernel's first launches, so about this many rounds are seen
 /// in full however long the loop is.
 const WELL_SEEN: usize = 64;
+/// A line of the loop shows in at least one of so many well seen rounds.
+const ROUNDS_PER_SIGHTING: usize = 4;
+/// A line that comes once in a round may still seem to come twice this often, where samples are
+/// off.
+const SEEMINGLY_TWICE: Ratio = Ratio::percent(25);
 /// What these do is part of a step or of start-up. Their own loops are not the program's.
 const ROUTINES: [Sign; 5] =
     [Sign::Compiler, Sign::Tuner, Sign::Checkpoint, Sign::Loader, Sign::Import];
@@ -46,7 +52,7 @@ impl Lines {
         let mut before = vec![&[][..]; trace.threads.len()];
         let (mut next, mut position) = (sequence.items.iter().peekable(), 0);
         for (time, thread, stack, is_sure) in sightings(trace, sequence.process) {
-            while next.next_if(|it| submitted(trace, it.op) < time).is_some() {
+            while next.next_if(|item| submitted(trace, item.op) < time).is_some() {
                 position += 1;
             }
             let (path, before) = (&lines.paths[stack].0[..], &mut before[thread.index()]);
@@ -78,15 +84,17 @@ impl Lines {
                 seen = seen.with(signs);
                 // An installed package may hold the loop, as a trainer does. A framework does not.
                 let is_installed =
-                    frame.file.is_some_and(|it| FileName::Package.is_in(&trace.texts[it]));
+                    frame.file.is_some_and(|file| FileName::Package.is_in(&trace.texts[file]));
                 let is_wanted =
                     frame.is_python == has_python && (frame.is_user || has_python && is_installed);
                 if is_wanted
                     && !signs.has(Sign::Framework)
-                    && !ROUTINES.iter().any(|&it| seen.has(it))
+                    && !ROUTINES.iter().any(|&sign| seen.has(sign))
                 {
-                    let frame =
-                        Frame { offset: frame.offset.filter(|_| frame.line.is_none()), ..*frame };
+                    let frame = Frame {
+                        offset: if frame.line.is_none() { frame.offset } else { None },
+                        ..*frame
+                    };
                     let (caller, depth) = (path.last().copied(), path.len());
                     path.push(*ids.entry((caller, frame)).or_insert_with(|| {
                         let is_in_model = seen.has(Sign::Model);
@@ -112,7 +120,7 @@ impl Lines {
     /// The lines whose entries are all known, so that they can mark rounds. Outermost first.
     pub fn complete(&self) -> Vec<&Line> {
         let mut lines = Vec::from_iter(self.all.iter().filter(|line| {
-            line.entries.len() >= MIN_ROUNDS && 10 * line.sure >= 9 * line.entries.len()
+            line.entries.len() >= MIN_ROUNDS && NEARLY_ALL.is_reached(line.sure, line.entries.len())
         }));
         lines.sort_by_key(|line| (line.entries.len(), line.entries[0], line.depth));
         lines.dedup_by_key(|line| (line.entries.len(), line.entries[0]));
@@ -122,24 +130,32 @@ impl Lines {
 
     /// The first line of the loop whose rounds lie between `marks`, or of a loop inside it.
     pub fn loop_of(&self, marks: &[usize]) -> Option<&Line> {
-        self.body_of(marks).first().map(|it| it.0)
+        self.body_of(marks).first().map(|&(line, _)| line)
     }
 
     /// The lines that come round in that loop, in order, and whether each does so once in a round.
     /// Its function is the outermost that has such a line.
     pub fn body_of(&self, marks: &[usize]) -> Vec<(&Line, bool)> {
-        let least = (marks.len().min(WELL_SEEN) / 4).max(1);
-        let recurring = self.all.iter().filter(|it| it.entries.len() > least).filter_map(|line| {
-            let rounds = line.entries.iter().map(|&at| marks.partition_point(|&mark| mark <= at));
-            let rounds = Vec::from_iter(rounds.filter(|&round| 0 < round && round < marks.len()));
-            // How often two entries in a row fall into the same round, and into neighbouring ones.
-            let [same, next] =
-                [0, 1].map(|step| rounds.windows(2).filter(|it| it[1] - it[0] == step).count());
-            (same + next >= least).then_some((line, next >= least && 4 * same <= next))
-        });
+        let least = (marks.len().min(WELL_SEEN) / ROUNDS_PER_SIGHTING).max(1);
+        let recurring =
+            self.all.iter().filter(|line| line.entries.len() > least).filter_map(|line| {
+                let rounds =
+                    line.entries.iter().map(|&at| marks.partition_point(|&mark| mark <= at));
+                let rounds =
+                    Vec::from_iter(rounds.filter(|&round| 0 < round && round < marks.len()));
+                // How often two entries in a row fall into the same round, and into neighbouring
+                // ones.
+                let [same, next] = [0, 1]
+                    .map(|step| rounds.windows(2).filter(|pair| pair[1] - pair[0] == step).count());
+                let is_once = next >= least && !SEEMINGLY_TWICE.is_exceeded(same, next);
+                (same + next >= least).then_some((line, is_once))
+            });
         let mut body = Vec::from_iter(recurring);
-        let found = body.iter().filter(|it| it.1).map(|it| it.0).min_by_key(|line| line.depth);
-        body.retain(|it| found.is_some_and(|found| it.0.is_beside(found)));
+        let found = body
+            .iter()
+            .filter_map(|&(line, is_once)| is_once.then_some(line))
+            .min_by_key(|line| line.depth);
+        body.retain(|(line, _)| found.is_some_and(|found| line.is_beside(found)));
         body.sort_by_key(|(line, _)| (line.frame.line, line.frame.offset));
         body
     }
@@ -154,8 +170,8 @@ impl Lines {
     pub fn is_in_one_call(&self, line: &Line, during: std::ops::Range<usize>) -> bool {
         let parts = || self.callers(line).filter(|caller| caller.is_in_model);
         let has_others =
-            |it: &Line| self.all.iter().filter(|other| other.is_beside(it)).count() > 1;
-        parts().any(has_others) && parts().all(|it| count_within(&it.entries, &during) == 0)
+            |line: &Line| self.all.iter().filter(|other| other.is_beside(line)).count() > 1;
+        parts().any(has_others) && parts().all(|line| count_within(&line.entries, &during) == 0)
     }
 
     /// A model's own lines come round with each call of it, but the loop is where it is called.
@@ -164,21 +180,29 @@ impl Lines {
         outer.unwrap_or(line).frame
     }
 
-    /// The innermost of the user's lines under which most of these stacks lie, or the first line that
-    /// comes round in the function that it calls.
+    /// The innermost of the user's lines under which most of these stacks lie, or the first line
+    /// that comes round in the function that it calls.
     pub fn around(&self, stacks: impl Iterator<Item = StackId>) -> Option<Frame> {
-        let (mut counts, mut total) = (vec![0; self.all.len()], 0);
-        for (path, _) in stacks.map(|stack| &self.paths[stack]).filter(|it| !it.0.is_empty()) {
+        let (mut counts, mut total) = (vec![0_usize; self.all.len()], 0);
+        for (path, _) in stacks.map(|stack| &self.paths[stack]).filter(|(path, _)| !path.is_empty())
+        {
             path.iter().for_each(|&node| counts[node] += 1);
             total += 1;
         }
-        let own =
-            || self.all.iter().enumerate().filter(|(_, it)| it.frame.is_user && !it.is_in_model);
-        let (id, common) =
-            own().filter(|it| 3 * counts[it.0] > 2 * total).max_by_key(|it| it.1.depth)?;
+        let own = || {
+            self.all.iter().enumerate().filter(|(_, line)| line.frame.is_user && !line.is_in_model)
+        };
+        let (id, common) = own()
+            .filter(|&(id, _)| MOSTLY.is_exceeded(counts[id], total))
+            .max_by_key(|(_, line)| line.depth)?;
         let called =
-            own().filter(|(_, it)| it.caller == Some(id) && it.entries.len() >= MIN_ROUNDS);
-        Some(called.map(|it| it.1.frame).min_by_key(|it| it.line).unwrap_or(common.frame))
+            own().filter(|(_, line)| line.caller == Some(id) && line.entries.len() >= MIN_ROUNDS);
+        Some(
+            called
+                .map(|(_, line)| line.frame)
+                .min_by_key(|frame| frame.line)
+                .unwrap_or(common.frame),
+        )
     }
 
     /// The entries into a line, whoever calls its function. A loop's own heading is seldom in a
@@ -191,11 +215,12 @@ impl Lines {
     ) -> Option<(Frame, Vec<usize>)> {
         const LONGEST_HEADING: u32 = 20;
         let in_file = |line: &&Line| {
-            line.frame.file.is_some_and(|it| file_name(&trace.texts[it]) == file_name(file))
+            line.frame.file.is_some_and(|own| file_name(&trace.texts[own]) == file_name(file))
         };
         let entries_of = |number| {
-            let lines = self.all.iter().filter(in_file).filter(|it| it.frame.line == Some(number));
-            let mut entries = Vec::from_iter(lines.clone().flat_map(|it| &it.entries).copied());
+            let lines =
+                self.all.iter().filter(in_file).filter(|line| line.frame.line == Some(number));
+            let mut entries = Vec::from_iter(lines.clone().flat_map(|line| &line.entries).copied());
             entries.sort_unstable();
             Some((lines.clone().next()?.frame, entries))
         };
@@ -218,12 +243,13 @@ fn sightings(trace: &Trace, process: ProcessId) -> Vec<(Ns, ThreadId, StackId, b
     for call in trace.calls.iter().filter(is_own) {
         let since = returned[call.thread.index()].replace(call.end).unwrap_or(call.start);
         let pause = Interval::new(since, call.start);
-        if pause.duration() >= LONG_STAY {
+        if pause.duration() >= LONG_SAMPLE {
             // A sample may last through several pauses, if none caught the calls between them.
             seen.extend(trace.samples_during(call.thread, pause).iter().filter_map(|sample| {
-                let stay = sample.interval().intersection(pause);
-                let stack = sample.stack.filter(|_| stay.duration() >= LONG_STAY)?;
-                Some((stay.start.midpoint(stay.end), call.thread, stack, false))
+                let sampled = sample.interval().intersection(pause);
+                let sighting =
+                    (sampled.start.midpoint(sampled.end), call.thread, sample.stack?, false);
+                (sampled.duration() >= LONG_SAMPLE).then_some(sighting)
             }));
         }
         let is_sure = trace.apis[call.api].kind != CallKind::Launch;

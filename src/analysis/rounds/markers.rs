@@ -6,8 +6,8 @@ use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
 use self::Marker::*;
-use super::candidate::MIN_ROUNDS;
-use super::sequence::{Sequence, Wait};
+use super::counting::MIN_ROUNDS;
+use super::sequence::{HostWait, Sequence};
 use crate::trace::{StreamId, WorkId};
 
 /// Markers that are equally frequent mostly mark the same loop, so a few of them are enough.
@@ -21,7 +21,7 @@ enum Marker {
     Symbol(u32),
     /// A symbol after another of its thread.
     Pair(u32, u32),
-    AfterWait(Wait, u32),
+    AfterWait(HostWait, u32),
     Shape(WorkId),
     InStream(StreamId, u32),
 }
@@ -41,45 +41,43 @@ pub fn find(sequence: &Sequence) -> Vec<Vec<usize>> {
     }
     let mut by_marker = FxHashMap::<Marker, Vec<&[usize]>>::default();
     for (&(symbol, previous, wait, work, stream), positions) in &groups {
-        let always =
-            [Symbol(symbol), Pair(previous, symbol), Shape(work), InStream(stream, symbol)];
-        for marker in
-            always.into_iter().chain((wait != Wait::None).then_some(AfterWait(wait, symbol)))
-        {
-            by_marker.entry(marker).or_default().push(positions);
+        let mut add = |marker| by_marker.entry(marker).or_default().push(positions);
+        [Symbol(symbol), Pair(previous, symbol), Shape(work), InStream(stream, symbol)]
+            .into_iter()
+            .for_each(&mut add);
+        if wait != HostWait::None {
+            add(AfterWait(wait, symbol));
         }
     }
-    let tallies = by_marker.iter().filter_map(|(&marker, groups)| {
-        let count = Some(groups.iter().map(|it| it.len()).sum()).filter(|&it| it >= MIN_ROUNDS)?;
-        let first = groups.iter().map(|it| it[0]).min()?;
-        Some((
-            Tally { count, first, last: groups.iter().map(|it| it[it.len() - 1]).max()? },
-            marker,
-        ))
+    let counted = by_marker.iter().filter_map(|(&marker, groups)| {
+        let count = groups.iter().map(|group| group.len()).sum();
+        let first = groups.iter().map(|group| group[0]).min()?;
+        let last = groups.iter().map(|group| group[group.len() - 1]).max()?;
+        (count >= MIN_ROUNDS).then_some((Occurrences { count, first, last }, marker))
     });
     let mut found =
-        Vec::from_iter(choose(tallies.collect()).iter().map(|it| by_marker[it].concat()));
+        Vec::from_iter(choose(counted.collect()).iter().map(|marker| by_marker[marker].concat()));
     found.par_iter_mut().for_each(|positions| positions.sort());
     found
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Tally {
+struct Occurrences {
     count: usize,
     first: usize,
     last: usize,
 }
 
-fn choose(mut all: Vec<(Tally, Marker)>) -> Vec<Marker> {
+fn choose(mut all: Vec<(Occurrences, Marker)>) -> Vec<Marker> {
     all.sort();
-    all.dedup_by_key(|&mut (tally, _)| tally);
+    all.dedup_by_key(|&mut (occurrences, _)| occurrences);
     let mut chosen = Vec::new();
     for peers in all.chunk_by_mut(|a, b| a.0.count == b.0.count) {
-        peers.sort_by_key(|&(it, marker)| {
-            (Reverse((it.last - it.first).ilog2()), !matches!(marker, Symbol(_)), it.first)
+        peers.sort_by_key(|&(seen, marker)| {
+            (Reverse((seen.last - seen.first).ilog2()), !matches!(marker, Symbol(_)), seen.first)
         });
         let tried = peers.iter().take(PER_COUNT).enumerate();
-        chosen.extend(tried.map(|(rank, it)| (rank, Reverse(peers.len()), it.1)));
+        chosen.extend(tried.map(|(rank, &(_, marker))| (rank, Reverse(peers.len()), marker)));
     }
     // A count that many markers share is more likely that of a loop.
     chosen.sort();

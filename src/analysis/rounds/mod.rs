@@ -1,11 +1,18 @@
 //! What repeats in a program: steps, requests or nothing. Every command takes its answer from here.
 //! docs/model.md explains the rules.
+//!
+//! `sequence` lists a process's submissions. `markers`, `lines` and `annotations` propose positions
+//! that might come once in each round of a loop, and `candidate` measures the loop between them.
+//! `choice` picks one, `steady` trims its warm-up, and `steps` puts these together.
 
+mod annotated;
 mod annotations;
 mod candidate;
 mod choice;
+mod counting;
 mod lines;
 mod markers;
+mod nest;
 mod requests;
 mod sequence;
 mod steady;
@@ -15,8 +22,10 @@ mod tests;
 
 pub use annotations::is_named;
 use anyhow::Result;
+pub use nest::as_line;
 pub use requests::Requests;
-pub use steps::{Boundary, Steps, as_line};
+pub use sequence::Boundary;
+pub use steps::{Source, Steps};
 
 use crate::trace::{Filter, Interval, Scope, Trace};
 
@@ -28,21 +37,6 @@ pub struct Rounds {
     /// At most one of the two is set.
     pub steps: Option<Steps>,
     pub requests: Option<Requests>,
-}
-
-/// What shows where the steps begin, from the strongest evidence to the weakest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "lowercase")]
-pub enum Source {
-    /// `--step` names them.
-    Flag,
-    /// The program marks them with a range.
-    Annotation,
-    /// The lines of one function come round once in each.
-    Stacks,
-    /// The order of the GPU's operations repeats.
-    Records,
 }
 
 impl Rounds {

@@ -7,14 +7,23 @@ use indexmap::IndexSet;
 use rayon::prelude::*;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
-use super::Boundary;
+use super::counting::NEARLY_ALL;
 use crate::analysis::libraries::names::{KernelName, Meaning};
+use crate::plumbing::ratio::Ratio;
 use crate::trace::*;
 
 /// A smaller upload holds parameters, not a piece of input.
 const LEAST_INPUT_BYTES: u64 = 4096;
 /// Each costs a pass over the trace, and more are mostly ranks or workers that run the same loop.
 const MOST_PROCESSES: usize = 16;
+
+/// The moment at which the GPU had finished the work of so many steps.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Boundary {
+    pub time: Ns,
+    /// The operation that ended then; `None` where no work precedes the first step.
+    pub op: Option<OpId>,
+}
 
 /// A kernel, a copy, a memset or a whole graph.
 #[derive(Clone, Copy)]
@@ -29,11 +38,11 @@ pub struct Submission {
     pub symbol: u32,
     pub thread: Option<ThreadId>,
     /// What the host waited for since the submission before.
-    pub wait: Wait,
+    pub wait: HostWait,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Wait {
+pub enum HostWait {
     #[default]
     None,
     Stream,
@@ -42,7 +51,7 @@ pub enum Wait {
 
 /// What a symbol stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
+pub enum OpKind {
     Kernel,
     /// A matrix product or a convolution. A library picks its kernel anew for each shape, so all
     /// have one symbol.
@@ -53,7 +62,7 @@ pub enum Role {
     Other,
 }
 
-impl Role {
+impl OpKind {
     pub fn computes(self) -> bool {
         matches!(self, Self::Kernel | Self::Product | Self::Graph)
     }
@@ -65,7 +74,7 @@ pub struct Sequence<'a> {
     pub process: ProcessId,
     pub items: Vec<Submission>,
     /// By symbol.
-    pub roles: Vec<Role>,
+    pub kinds: Vec<OpKind>,
     /// Where the work that precedes the first submission ended.
     opening: Boundary,
 }
@@ -96,7 +105,8 @@ impl<'a> Sequence<'a> {
     fn new(trace: &'a Trace, process: ProcessId, ops: &[OpId], waits: &[CallId]) -> Self {
         let mut order = Vec::from_iter(ops.iter().map(|&op| (trace.ops[op].call, op)));
         // Work that was queued before the recording began has no place among the calls.
-        if 2 * order.iter().filter(|(call, _)| call.is_some()).count() > order.len() {
+        let with_call = order.iter().filter(|(call, _)| call.is_some()).count();
+        if Ratio::HALF.is_exceeded(with_call, order.len()) {
             order.retain(|(call, _)| call.is_some());
             order.par_sort_unstable();
         }
@@ -110,37 +120,37 @@ impl<'a> Sequence<'a> {
         let mut keys = IndexSet::<_, FxBuildHasher>::default();
         let mut intern = |key| keys.insert_full(key).0 as u32;
         let of_work: IdVec<WorkId, u32> =
-            trace.works.iter().map(|it| intern(key(trace, it))).collect();
+            trace.works.iter().map(|work| intern(key(trace, work))).collect();
         let symbol_of = |op: OpId| of_work[trace.ops[op].work];
         let mut waits = waits.iter().peekable();
         let mut has_waited = FxHashSet::default();
         let (mut items, mut latest) = (Vec::with_capacity(order.len()), first);
         for group in order.chunk_by(|a, b| a.0.is_some() && a.0 == b.0) {
             let (call, nodes) = (group[0].0, group.iter().map(|&(_, op)| op));
-            let mut wait = Wait::None;
+            let mut wait = HostWait::None;
             while let Some(&earlier) = waits.next_if(|&&earlier| Some(earlier) < call) {
                 match trace.api(earlier).kind {
-                    CallKind::DeviceSync => wait = Wait::Device,
+                    CallKind::DeviceSync => wait = HostWait::Device,
                     _ => _ = has_waited.insert(trace.calls[earlier].thread),
                 }
             }
             let thread = call.map(|call| trace.calls[call].thread);
             if thread.is_some_and(|thread| has_waited.remove(&thread)) {
-                wait = wait.max(Wait::Stream);
+                wait = wait.max(HostWait::Stream);
             }
             let op = nodes.clone().max_by_key(end).unwrap_or(first);
             latest = std::cmp::max_by_key(op, latest, end);
             let duration = nodes.clone().map(|op| trace.ops[op].duration()).sum();
-            let symbol = if call.is_some_and(|it| trace.api(it).kind == CallKind::GraphLaunch) {
+            let symbol = if call.is_some_and(|call| trace.api(call).kind == CallKind::GraphLaunch) {
                 // A sum, because the branches of a graph run in any order.
                 let hashes = nodes.map(|op| FxBuildHasher.hash_one((symbol_of(op), 1)));
-                intern((Role::Graph, hashes.fold(0, u64::wrapping_add)))
+                intern((OpKind::Graph, hashes.fold(0, u64::wrapping_add)))
             } else {
                 symbol_of(op)
             };
             items.push(Submission { op, latest, duration, symbol, thread, wait });
         }
-        Self { trace, process, items, roles: keys.iter().map(|key| key.0).collect(), opening }
+        Self { trace, process, items, kinds: keys.iter().map(|key| key.0).collect(), opening }
     }
 
     /// The thread that submits most, alone, unless it submits nearly everything anyway.
@@ -150,14 +160,14 @@ impl<'a> Sequence<'a> {
             *counts.entry(thread).or_default() += 1;
         }
         let (count, busiest) = counts.into_iter().map(|(thread, count)| (count, thread)).max()?;
-        (10 * count < 9 * self.items.len()).then(|| {
+        (!NEARLY_ALL.is_reached(count, self.items.len())).then(|| {
             let own = self.items.iter().filter(|item| item.thread == Some(busiest));
-            Self { items: own.copied().collect(), roles: self.roles.clone(), ..*self }
+            Self { items: own.copied().collect(), kinds: self.kinds.clone(), ..*self }
         })
     }
 
-    pub fn role(&self, item: &Submission) -> Role {
-        self.roles[item.symbol as usize]
+    pub fn kind(&self, item: &Submission) -> OpKind {
+        self.kinds[item.symbol as usize]
     }
 
     /// The position of the first submission at `time` or later.
@@ -179,16 +189,14 @@ impl<'a> Sequence<'a> {
 
     /// The stacks of these submissions, as far as they have one.
     pub fn stacks(&self, positions: Positions<usize>) -> impl Iterator<Item = StackId> {
-        self.items[positions]
-            .iter()
-            .take_while(|_| !self.trace.stacks.is_empty())
-            .filter_map(|it| self.trace.calls[self.trace.ops[it.op].call?].stack)
+        let items = if self.trace.stacks.is_empty() { &[] } else { &self.items[positions] };
+        items.iter().filter_map(|item| self.trace.calls[self.trace.ops[item.op].call?].stack)
     }
 
     /// How many of these submissions compute, and for how long.
     pub fn computing(&self, positions: Positions<usize>) -> (usize, Ns) {
-        let items = self.items[positions].iter().filter(|item| self.role(item).computes());
-        items.fold((0, 0), |(count, time), it| (count + 1, time + it.duration))
+        let items = self.items[positions].iter().filter(|item| self.kind(item).computes());
+        items.fold((0, 0), |(count, time), item| (count + 1, time + item.duration))
     }
 }
 
@@ -198,18 +206,22 @@ pub fn submitted(trace: &Trace, op: OpId) -> Ns {
 }
 
 /// Work has the same symbol if it has the same key.
-fn key(trace: &Trace, work: &Work) -> (Role, u64) {
+fn key(trace: &Trace, work: &Work) -> (OpKind, u64) {
     match *work {
-        Work::Kernel(it) if KernelName::Product.is_in(&trace.texts[it.name]) => (Role::Product, 0),
-        Work::Kernel(it) => (Role::Kernel, it.name.index() as u64),
+        Work::Kernel(kernel) if KernelName::Product.is_in(&trace.texts[kernel.name]) => {
+            (OpKind::Product, 0)
+        }
+        Work::Kernel(kernel) => (OpKind::Kernel, kernel.name.index() as u64),
         Work::Copy(copy) => match copy.direction {
-            Direction::HostToDevice if copy.bytes.is_none_or(|it| it >= LEAST_INPUT_BYTES) => {
-                (Role::Upload, 0)
+            Direction::HostToDevice
+                if copy.bytes.is_none_or(|bytes| bytes >= LEAST_INPUT_BYTES) =>
+            {
+                (OpKind::Upload, 0)
             }
-            Direction::DeviceToHost => (Role::Download, 0),
-            direction => (Role::Other, direction as u64),
+            Direction::DeviceToHost => (OpKind::Download, 0),
+            direction => (OpKind::Other, direction as u64),
         },
-        Work::Memset { .. } => (Role::Other, u64::MAX),
-        Work::Graph { id } => (Role::Graph, id.into()),
+        Work::Memset { .. } => (OpKind::Other, u64::MAX),
+        Work::Graph { id } => (OpKind::Graph, id.into()),
     }
 }

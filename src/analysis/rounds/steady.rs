@@ -2,18 +2,26 @@
 
 use std::ops::Range;
 
-use super::sequence::{Sequence, Submission, Wait, submitted};
+use super::sequence::{HostWait, Sequence, Submission, submitted};
 use crate::plumbing::quantile::quantile;
+use crate::plumbing::ratio::Ratio;
 use crate::trace::{CallKind, Interval, Ns, Scope, Trace};
 
 /// Frameworks load, compile and capture during the first steps, one stage in each.
 const SETTLING: usize = 4;
 /// A warm-up runs the program's kernels briefly: it has at most this share of the GPU's work.
 const WARM_UP_SHARE: f64 = 0.25;
+/// A warm-up lies within the first part of the steps, of so many.
+const WARM_UP_DIVISOR: usize = 3;
+/// A step with up to this much of the usual number of submissions has no extra work.
+const PLAIN_LENGTH: Ratio = Ratio::percent(110);
+/// A slow step stands out from those that are over the usual time by under this share of its
+/// excess.
+const FAR_LESS: Ratio = Ratio::HALF;
 
 /// The cuts of a loop without its warm-up, and without last steps that are set apart.
 pub fn steps<'a>(sequence: &Sequence, cuts: &'a [usize]) -> &'a [usize] {
-    let steps = Timings::new(sequence, cuts);
+    let steps = LoopSteps::new(sequence, cuts);
     let (before_timed, after_timed) = steps.benchmark_waits();
     let start = steps.settled(before_timed).max(before_timed);
     let end = [after_timed, steps.odd_ending(start, before_timed > 0)].into_iter().flatten().min();
@@ -21,7 +29,7 @@ pub fn steps<'a>(sequence: &Sequence, cuts: &'a [usize]) -> &'a [usize] {
 }
 
 /// What is known of each step of a loop.
-struct Timings<'a> {
+struct LoopSteps<'a> {
     sequence: &'a Sequence<'a>,
     cuts: &'a [usize],
     count: usize,
@@ -31,13 +39,13 @@ struct Timings<'a> {
     usual_length: usize,
 }
 
-impl<'a> Timings<'a> {
+impl<'a> LoopSteps<'a> {
     fn new(sequence: &'a Sequence, cuts: &'a [usize]) -> Self {
         /// Above the median, since streams that overlap finish several steps at once.
         const USUAL_PERCENT: usize = 70;
         let steps = || cuts.windows(2).map(|step| step[0]..step[1]);
         let times = Vec::from_iter(steps().map(|step| sequence.time(step)));
-        let mut seen = vec![false; sequence.roles.len()];
+        let mut seen = vec![false; sequence.kinds.len()];
         let has_new_kernel = Vec::from_iter(steps().map(|step| {
             let symbols = sequence.items[step].iter().map(|item| item.symbol as usize);
             symbols.filter(|&symbol| !std::mem::replace(&mut seen[symbol], true)).count() > 0
@@ -51,41 +59,47 @@ impl<'a> Timings<'a> {
         &self.sequence.items[self.cuts[step]..self.cuts[step + 1]]
     }
 
-    /// Where the last few steps begin.
+    /// Where the last few steps begin: a tenth of them, or two, but at most a quarter.
     fn late(&self) -> usize {
-        self.count - (self.count / 10).max(2).min(self.count / 4)
+        let (tenth, quarter) = (self.count / 10, self.count / 4);
+        self.count - tenth.max(2).min(quarter)
     }
 
-    /// Whether the host makes a step slow, and by twice as much as any of the others. The first and
-    /// last steps of a pipeline are slow too, but not because the host is.
+    /// Whether a step takes half as long again as usual, is mostly the host's time, and stands out
+    /// from the others. A pipeline's first and last steps are slow too, but not because the host
+    /// is.
     fn stands_out(&self, step: usize, others: Range<usize>) -> bool {
         let (trace, excess) = (self.sequence.trace, self.times[step] - self.usual_time);
         let Some(last) = self.items(step).last().map(|item| &trace.ops[item.op]) else {
             return false;
         };
         let submitted = last.call.map_or(last.start, |call| trace.calls[call].end.min(last.start));
-        excess > self.usual_time / 2
-            && 2 * (submitted - self.sequence.boundary(self.cuts[step]).time) > self.times[step]
-            && self.times[others].iter().all(|&other| 2 * (other - self.usual_time) < excess)
+        let host_time = submitted - self.sequence.boundary(self.cuts[step]).time;
+        let is_far_less = |&other: &Ns| !FAR_LESS.is_reached(other - self.usual_time, excess);
+        Ratio::HALF.is_exceeded(excess, self.usual_time)
+            && Ratio::HALF.is_exceeded(host_time, self.times[step])
+            && self.times[others].iter().all(is_far_less)
     }
 
     /// A benchmark waits for the device once before the steps that it times, and once after them.
     /// A wait that comes with more work, as a checkpoint's does, is something else.
     fn benchmark_waits(&self) -> (usize, Option<usize>) {
         let (early, late) = (self.count / 2, self.late());
-        let is_plain = |step: usize| 10 * self.items(step).len() <= 11 * self.usual_length;
-        let wait_in = |step: usize| self.items(step).iter().position(|it| it.wait == Wait::Device);
+        let is_plain =
+            |step: usize| !PLAIN_LENGTH.is_exceeded(self.items(step).len(), self.usual_length);
+        let wait_in =
+            |step: usize| self.items(step).iter().position(|item| item.wait == HostWait::Device);
         let plain =
             (0..self.count).filter(|&step| is_plain(step) && (step <= 1 || is_plain(step - 1)));
         let waits = Vec::from_iter(plain.filter_map(|step| Some((step, wait_in(step)?))));
-        let is_habit = waits.iter().any(|&(step, _)| early < step && step < late)
-            || 2 * waits.len() > self.count;
-        if is_habit {
+        let waits_throughout = waits.iter().any(|&(step, _)| early < step && step < late)
+            || Ratio::HALF.is_exceeded(waits.len(), self.count);
+        if waits_throughout {
             return (0, None);
         }
         let before = waits.iter().rfind(|&&(step, _)| step <= early);
         let after = waits.iter().find(|&&(step, _)| step >= late && step > early);
-        (before.map_or(0, |&(step, at)| step + usize::from(at > 0)), after.map(|it| it.0))
+        (before.map_or(0, |&(step, at)| step + usize::from(at > 0)), after.map(|&(step, _)| step))
     }
 
     /// The step after the last early one that is slow in a way that no later step is.
@@ -94,7 +108,7 @@ impl<'a> Timings<'a> {
         // The span begins with the first launch, and so lacks the host's work before that.
         let is_cut_off = self.cuts.first() == Some(&0)
             && count > SETTLING
-            && times[1..].iter().all(|&it| 2 * times[0] < it);
+            && times[1..].iter().all(|&time| !Ratio::HALF.is_reached(times[0], time));
         let is_cold = |&step: &usize| match step {
             0 => is_cut_off || self.stands_out(0, 0..0),
             _ => {
@@ -102,7 +116,7 @@ impl<'a> Timings<'a> {
                     && self.stands_out(step, step + 1..count)
             }
         };
-        (0..count / 3).rfind(is_cold).map_or(0, |step| step + 1)
+        (0..count / WARM_UP_DIVISOR).rfind(is_cold).map_or(0, |step| step + 1)
     }
 
     /// A late step that is slow for its new kernels, as when a short last batch is compiled for.
@@ -114,13 +128,14 @@ impl<'a> Timings<'a> {
         last_few.filter(is_suspect).find(|&step| self.stands_out(step, start..step))
     }
 
-    /// A checkpoint's time ends with the next step, so one after the last step is not measured. The
-    /// steps since the checkpoint before are left out with it, to keep the mean true.
+    /// How many steps to keep. A checkpoint's time falls into the step after it, so one that
+    /// follows the last step is in none. The mean would be too low, unless the steps since the
+    /// checkpoint before are left out too.
     fn whole_periods(&self) -> usize {
         let extra = |step: usize| self.items(step).get(self.usual_length..).unwrap_or_default();
         let comes_again = |&step: &usize| {
             let after = self.sequence.items[self.cuts[self.count]..].iter().take(extra(step).len());
-            extra(step).iter().map(|it| it.symbol).eq(after.map(|it| it.symbol))
+            extra(step).iter().map(|item| item.symbol).eq(after.map(|item| item.symbol))
         };
         let is_costly =
             |&step: &usize| self.stands_out(step, 0..0) || self.stands_out(step + 1, 0..0);
@@ -137,13 +152,17 @@ pub fn main_work(trace: &Trace, scope: &Scope) -> Interval {
     const LONG_PAUSE_DIVISOR: Ns = 4;
     let (hull, work) = (scope.span.hull(), || scope.ops(trace));
     let mut allowance = WARM_UP_SHARE * work().map(|(_, op)| op.duration() as f64).sum::<f64>();
+    if scope.filter.range.is_some() {
+        return hull;
+    }
     let bulk = work().find(|(_, op)| {
         allowance -= op.duration() as f64;
         allowance < 0.0
     });
-    let Some((bulk, _)) = bulk.filter(|_| scope.filter.range.is_none()) else { return hull };
+    let Some((bulk, _)) = bulk else { return hull };
     let (mut start, mut free_since, mut has_prepared) = (hull.start, hull.start, false);
-    for (id, call) in trace.calls.entries().take_while(|(_, it)| it.start <= submitted(trace, bulk))
+    for (id, call) in
+        trace.calls.entries().take_while(|(_, call)| call.start <= submitted(trace, bulk))
     {
         let kind = trace.apis[call.api].kind;
         has_prepared |=

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::{FEWEST, Request};
+use super::served::{FEWEST, Request};
 use crate::plumbing::quantile::median;
+use crate::plumbing::ratio::Ratio;
 use crate::trace::*;
 
 /// A thread that sleeps until work arrives is away for longer than this.
@@ -24,21 +25,24 @@ fn outer_calls<'t>(trace: &'t Trace, scope: &'t Scope) -> impl Iterator<Item = &
 }
 
 fn works(trace: &Trace, call: &Call) -> bool {
-    trace.apis[call.api].kind.submits() || asks(trace, call)
+    trace.apis[call.api].kind.submits() || asks_for_result(trace, call)
 }
 
-pub fn asks(trace: &Trace, call: &Call) -> bool {
+pub fn asks_for_result(trace: &Trace, call: &Call) -> bool {
     let kind = trace.apis[call.api].kind;
     kind.awaits_work() || kind.is_query()
 }
 
 /// What tells a call from the others of its request.
-type Mark = (ApiId, Option<(Option<TextId>, Option<u32>)>);
+type CallKey = (ApiId, Option<(Option<TextId>, Option<u32>)>);
 
-fn mark(trace: &Trace, call: &Call) -> Mark {
+fn key(trace: &Trace, call: &Call) -> CallKey {
     // Only some launches have a stack.
-    let stack = call.stack.filter(|_| trace.apis[call.api].kind != CallKind::Launch);
-    (call.api, stack.and_then(|id| trace.stacks[id].user_frame()).map(|it| (it.file, it.line)))
+    let stack = if trace.apis[call.api].kind == CallKind::Launch { None } else { call.stack };
+    (
+        call.api,
+        stack.and_then(|id| trace.stacks[id].user_frame()).map(|frame| (frame.file, frame.line)),
+    )
 }
 
 /// The pauses between one wait and one submission.
@@ -51,12 +55,12 @@ struct Pauses {
 
 /// The pairs of calls between which requests end, each with the least pause that counts. Most
 /// long pauses lie between one pair; another kind of request may begin or end with other calls.
-fn dividers(trace: &Trace, scope: &Scope) -> BTreeMap<(Mark, Mark), Ns> {
+fn request_ends(trace: &Trace, scope: &Scope) -> BTreeMap<(CallKey, CallKey), Ns> {
     let mut ends = IdVec::<ThreadId, Option<[&Call; 2]>>::from(vec![None; trace.threads.len()]);
-    let mut dividers = BTreeMap::<_, Pauses>::new();
+    let mut request_ends = BTreeMap::<_, Pauses>::new();
     let mut weigh = |before: &Call, after: &Call, pause: Ns| {
-        if asks(trace, before) && !asks(trace, after) {
-            let pauses = dividers.entry((mark(trace, before), mark(trace, after))).or_default();
+        if asks_for_result(trace, before) && !asks_for_result(trace, after) {
+            let pauses = request_ends.entry((key(trace, before), key(trace, after))).or_default();
             let is_long = pause >= SHORTEST_WAIT;
             pauses.weight += if is_long { pause.min(MOST_WEIGHT) } else { 0 };
             (pauses.long, pauses.all) = (pauses.long + usize::from(is_long), pauses.all + 1);
@@ -69,18 +73,26 @@ fn dividers(trace: &Trace, scope: &Scope) -> BTreeMap<(Mark, Mark), Ns> {
     }
     // A thread may be made for a single request.
     ends.iter().flatten().for_each(|[first, last]| weigh(last, first, MOST_WEIGHT));
-    let best = dividers.iter().max_by_key(|(_, pauses)| pauses.weight);
-    let Some((&(closer, opener), &best)) = best.filter(|(_, it)| it.long >= FEWEST / 2) else {
+    let best = request_ends.iter().max_by_key(|(_, pauses)| pauses.weight);
+    let Some((&(last_call, first_call), &best)) =
+        best.filter(|(_, pauses)| Ratio::HALF.is_reached(pauses.long, FEWEST))
+    else {
         return BTreeMap::new();
     };
-    let is_alike =
-        |pauses: &Pauses| 2 * pauses.weight / pauses.all as Ns >= best.weight / best.all as Ns;
-    let divides = |((before, after), pauses): &((Mark, Mark), Pauses)| {
-        (*before == closer || *after == opener) && is_alike(pauses)
+    let mean = |pauses: &Pauses| pauses.weight / pauses.all as Ns;
+    let is_alike = |pauses: &Pauses| Ratio::HALF.is_reached(mean(pauses), mean(&best));
+    let ends_request = |((before, after), pauses): &((CallKey, CallKey), Pauses)| {
+        (*before == last_call || *after == first_call) && is_alike(pauses)
     };
     // A request may have a loop of its own, with the same pauses.
-    let least = |pauses: Pauses| if 2 * pauses.long < pauses.all { SHORTEST_WAIT } else { 0 };
-    dividers.into_iter().filter(divides).map(|(pair, pauses)| (pair, least(pauses))).collect()
+    let least = |pauses: Pauses| {
+        if Ratio::HALF.is_reached(pauses.long, pauses.all) { 0 } else { SHORTEST_WAIT }
+    };
+    request_ends
+        .into_iter()
+        .filter(ends_request)
+        .map(|(pair, pauses)| (pair, least(pauses)))
+        .collect()
 }
 
 /// A thread's calls so far.
@@ -95,7 +107,10 @@ struct Burst<'t> {
 }
 
 pub fn find(trace: &Trace, scope: &Scope) -> Vec<Request> {
-    let dividers = dividers(trace, scope);
+    let request_ends = request_ends(trace, scope);
+    if request_ends.is_empty() {
+        return Vec::new();
+    }
     let new = Burst {
         start: None,
         last_working: None,
@@ -104,17 +119,20 @@ pub fn find(trace: &Trace, scope: &Scope) -> Vec<Request> {
     };
     let mut open = IdVec::<ThreadId, Burst>::from(vec![new; trace.threads.len()]);
     let mut found = Vec::new();
-    for call in outer_calls(trace, scope).take_while(|_| !dividers.is_empty()) {
-        let (burst, own) = (&mut open[call.thread], mark(trace, call));
+    for call in outer_calls(trace, scope) {
+        let (burst, own) = (&mut open[call.thread], key(trace, call));
         let pause = Interval::new(std::mem::replace(&mut burst.last_end, call.end), call.start);
-        burst.pause = std::cmp::max_by_key(burst.pause, pause, |it| it.duration());
+        burst.pause = std::cmp::max_by_key(burst.pause, pause, |pause| pause.duration());
         if !works(trace, call) {
             continue;
         }
         let (pause, last) = (std::mem::take(&mut burst.pause), burst.last_working.replace(call));
-        let least = match last.filter(|_| burst.start.is_some()) {
-            Some(last) => dividers.get(&(mark(trace, last), own)),
-            None => dividers.iter().find(|((_, opener), _)| *opener == own).map(|(_, least)| least),
+        let least = match (last, burst.start) {
+            (Some(last), Some(_)) => request_ends.get(&(key(trace, last), own)),
+            _ => request_ends
+                .iter()
+                .find(|((_, first_call), _)| *first_call == own)
+                .map(|(_, least)| least),
         };
         if least.is_some_and(|&least| pause.duration() >= least) {
             let asleep = waiting_in(trace, call.thread, pause).unwrap_or(pause);
@@ -122,7 +140,8 @@ pub fn find(trace: &Trace, scope: &Scope) -> Vec<Request> {
             found.extend(begun.map(|start| (call.thread, Interval::new(start, asleep.start))));
         }
     }
-    let closes = |last: &&Call| dividers.keys().any(|(closer, _)| *closer == mark(trace, last));
+    let closes =
+        |last: &&Call| request_ends.keys().any(|(last_call, _)| *last_call == key(trace, last));
     found.extend(open.iter().filter_map(|burst| {
         let last = burst.last_working.filter(closes)?;
         Some((last.thread, Interval::new(burst.start?, last.end)))
@@ -133,16 +152,20 @@ pub fn find(trace: &Trace, scope: &Scope) -> Vec<Request> {
 /// What a thread does before it first blocks and after it last does is part of a request. A sample
 /// can be some milliseconds off, so an end of the pause that is that close is taken for the wait's.
 fn waiting_in(trace: &Trace, thread: ThreadId, pause: Interval) -> Option<Interval> {
-    const BLUR: Ns = 4 * MILLISECOND;
-    let blocked = trace.samples_during(thread, pause).iter().filter(|it| it.state.is_blocked());
+    const SAMPLE_ERROR: Ns = 4 * MILLISECOND;
+    let blocked =
+        trace.samples_during(thread, pause).iter().filter(|sample| sample.state.is_blocked());
     let wait = blocked.map(Sample::interval).reduce(Interval::hull)?.intersection(pause);
-    let start = if wait.start - pause.start < BLUR { pause.start } else { wait.start };
-    Some(Interval::new(start, if pause.end - wait.end < BLUR { pause.end } else { wait.end }))
+    let start = if wait.start - pause.start < SAMPLE_ERROR { pause.start } else { wait.start };
+    Some(Interval::new(
+        start,
+        if pause.end - wait.end < SAMPLE_ERROR { pause.end } else { wait.end },
+    ))
 }
 
 fn without_warm_up(mut bursts: Vec<Request>) -> Vec<Request> {
     bursts.sort_by_key(|&(thread, time)| (time, thread));
-    let usual = median(bursts.iter().map(|it| it.1.duration())).unwrap_or(0);
-    let is_slow = |it: &&Request| it.1.duration() > WARMING_UP * usual;
-    bursts.split_off(bursts.iter().take(bursts.len() / 10).take_while(is_slow).count())
+    let usual = median(bursts.iter().map(|(_, time)| time.duration())).unwrap_or(0);
+    let is_slow = |(_, time): &&Request| time.duration() > WARMING_UP * usual;
+    bursts.split_off(bursts.iter().take_while(is_slow).count())
 }

@@ -1,14 +1,30 @@
 //! Tells a server that is idle from a loop that is starved, by what its threads wait for.
 
-use super::bursts::{SHORTEST_WAIT, asks, working_calls};
-use super::timer::{SHORTEST_TIMER, Timer};
-use super::{FEWEST, Gap, Requests};
+use super::bursts::{SHORTEST_WAIT, asks_for_result, working_calls};
+use super::served::{FEWEST, Idle, Requests};
+use super::timer::{BatchTimer, SHORTEST_TIMER};
 use crate::analysis::libraries::signs::{Sign, Signs};
+use crate::analysis::rounds::counting::NEARLY_ALL;
 use crate::plumbing::quantile::quantile;
+use crate::plumbing::ratio::Ratio;
 use crate::trace::*;
 
 /// So many gaps, spread over the run, are looked into.
 const EXAMINED: usize = 256;
+/// A loaded server still waits before a quarter of its requests, so this percentile of gaps is
+/// long.
+const WAITING_PERCENT: usize = 75;
+/// Requests come at random, so their gaps spread over this much of the median. A loop keeps one
+/// pace.
+const IRREGULAR: Ratio = Ratio::percent(80);
+/// Threads that share out one piece of work wake within this share of their wait.
+const TOGETHER: Ratio = Ratio::percent(10);
+/// Requests have this share of their threads' launches, and this share of them asks for a result.
+const COMPLETE: Ratio = Ratio::percent(80);
+/// With less of the program's launches, serving is a sideline, such as a status page.
+const LEAST_OF_PROGRAM: Ratio = Ratio::percent(20);
+/// A request was waited for if its thread was blocked within this time before it.
+const JUST_BEFORE: Ns = 2 * SHORTEST_TIMER;
 
 /// `None` unless the candidates are requests.
 pub fn judge(
@@ -19,16 +35,17 @@ pub fn judge(
 ) -> Option<Requests> {
     let all = Vec::from_iter(requests.gaps());
     let gaps = Vec::from_iter(all.iter().copied().step_by(all.len() / EXAMINED + 1));
-    let length = |percent| quantile(gaps.iter().map(|it| it.1.duration()), percent).unwrap_or(0);
-    let has_own_threads = 2 * all.len() < requests.all.len();
-    if requests.all.len() < FEWEST || !has_own_threads && length(75) < SHORTEST_WAIT {
+    let length =
+        |percent| quantile(gaps.iter().map(|(_, gap)| gap.duration()), percent).unwrap_or(0);
+    // A server may start a thread for each request, which leaves few gaps.
+    let has_own_threads = !Ratio::HALF.is_reached(all.len(), requests.all.len());
+    if requests.all.len() < FEWEST || !has_own_threads && length(WAITING_PERCENT) < SHORTEST_WAIT {
         return None;
     }
-    // Requests come at random, where a loop keeps one pace.
-    let is_irregular = 5 * (length(90) - length(10)) >= 4 * length(50);
-    let listens = signs.iter().any(|it| it.has(Sign::Server));
-    let seen = Seen::during(trace, signs, &gaps);
-    let mostly = |time: Ns| 2 * time > seen.all;
+    let is_irregular = IRREGULAR.is_reached(length(90) - length(10), length(50));
+    let listens = signs.iter().any(|signs| signs.has(Sign::Server));
+    let seen = IdleTimes::during(trace, signs, &gaps);
+    let mostly = |time: Ns| Ratio::HALF.is_exceeded(time, seen.all);
     // A client waits on a socket too, for an answer; and an event loop waits for anything.
     let waits_outside = mostly(seen.on_socket)
         && (listens || is_irregular && !mostly(seen.in_event_loop))
@@ -48,8 +65,8 @@ pub fn judge(
         return is_pool.then_some(requests);
     }
     let requests = without_warm_up(trace, scope, requests)?;
-    let gaps = Vec::from_iter(gaps.into_iter().filter(|it| it.1.start >= requests.hull.start));
-    let Some(timer) = Timer::find(trace, signs, &gaps) else {
+    let gaps = Vec::from_iter(gaps.into_iter().filter(|(_, gap)| gap.start >= requests.hull.start));
+    let Some(timer) = BatchTimer::find(trace, signs, &gaps) else {
         return Some(Requests { come_from_outside, ..requests });
     };
     let mut ends = vec![Ns::MIN; trace.threads.len()];
@@ -63,30 +80,31 @@ pub fn judge(
 
 /// A server may run its model a few times before it waits for the first request.
 fn without_warm_up(trace: &Trace, scope: &Scope, requests: Requests) -> Option<Requests> {
-    let was_awaited = |&(thread, time): &Gap| {
-        let before = Interval::new(time.start - 2 * SHORTEST_TIMER, time.start);
+    let was_awaited = |&(thread, time): &Idle| {
+        let before = Interval::new(time.start - JUST_BEFORE, time.start);
         trace.time_in_state(thread, before, ThreadState::is_blocked) > 0
     };
-    let first = requests.all.iter().take(requests.all.len() / 2).position(was_awaited).unwrap_or(0);
+    let first_half = &requests.all[..requests.all.len() / 2];
+    let first = first_half.iter().position(was_awaited).unwrap_or(0);
     Requests::new(trace, scope, requests.all[first..].to_vec(), requests.annotation)
 }
 
 /// Threads that wait on one queue are woken in the order in which they came back to it. Others may
 /// be loops that each load their own input, unless the program marks each piece of work.
 fn are_served_side_by_side(requests: &Requests) -> bool {
-    let mut gaps = Vec::from_iter(requests.gaps().map(|it| it.1));
+    let mut gaps = Vec::from_iter(requests.gaps().map(|(_, gap)| gap));
     gaps.sort_unstable();
-    let side_by_side = Vec::from_iter(gaps.windows(2).filter(|it| it[1].start < it[0].end));
-    let in_order = side_by_side.iter().filter(|it| it[0].end <= it[1].end).count();
-    let shares_a_queue = 10 * in_order >= 9 * side_by_side.len();
-    // Threads that share out one piece of work wake together.
+    let side_by_side = Vec::from_iter(gaps.windows(2).filter(|pair| pair[1].start < pair[0].end));
+    let in_order = side_by_side.iter().filter(|pair| pair[0].end <= pair[1].end).count();
+    let shares_a_queue = NEARLY_ALL.is_reached(in_order, side_by_side.len());
+
     let apart = side_by_side
         .iter()
-        .filter(|it| 10 * (it[1].end - it[0].end).abs() > it[1].duration())
+        .filter(|pair| TOGETHER.is_exceeded((pair[1].end - pair[0].end).abs(), pair[1].duration()))
         .count();
     side_by_side.len() >= FEWEST
         && (shares_a_queue || requests.annotation.is_some())
-        && 2 * apart > side_by_side.len()
+        && Ratio::HALF.is_exceeded(apart, side_by_side.len())
 }
 
 /// What the stacks of the requests' calls give away. `None` unless each asks for its result, and
@@ -100,7 +118,7 @@ fn callers_if_whole(
     let (mut inside, mut own, mut all, mut asked, mut seen) = (0, 0, 0, 0, Signs::default());
     for call in working_calls(trace, scope) {
         let is_serving = requests.at(call.thread, call.start).is_some();
-        if let Some(stack) = call.stack.filter(|_| is_serving) {
+        if is_serving && let Some(stack) = call.stack {
             seen = seen.with(signs[stack]);
         }
         if matches!(trace.apis[call.api].kind, CallKind::Launch | CallKind::GraphLaunch) {
@@ -108,16 +126,18 @@ fn callers_if_whole(
             own += usize::from(is_beside && requests.serves(call.thread));
             (inside, all) = (inside + usize::from(is_serving), all + 1);
         } else {
-            asked += usize::from(is_serving && asks(trace, call));
+            asked += usize::from(is_serving && asks_for_result(trace, call));
         }
     }
-    let is_whole = inside > 0 && 5 * inside >= 4 * own && 5 * asked >= 4 * requests.all.len();
-    (is_whole && 5 * inside >= all).then_some(seen)
+    let is_whole = inside > 0
+        && COMPLETE.is_reached(inside, own)
+        && COMPLETE.is_reached(asked, requests.all.len());
+    (is_whole && LEAST_OF_PROGRAM.is_reached(inside, all)).then_some(seen)
 }
 
 /// What samples show of the time between requests.
 #[derive(Default)]
-struct Seen {
+struct IdleTimes {
     all: Ns,
     sampled: Ns,
     on_socket: Ns,
@@ -130,8 +150,8 @@ struct Seen {
     supplied: Ns,
 }
 
-impl Seen {
-    fn during(trace: &Trace, signs: &IdVec<StackId, Signs>, gaps: &[Gap]) -> Self {
+impl IdleTimes {
+    fn during(trace: &Trace, signs: &IdVec<StackId, Signs>, gaps: &[Idle]) -> Self {
         let mut seen = Self::default();
         let others = trace.samples.chunk_by(|a, b| a.thread == b.thread).map(|own| own[0].thread);
         let others = Vec::from_iter(others.filter(|&id| gaps.iter().all(|gap| gap.0 != id)));
@@ -142,7 +162,7 @@ impl Seen {
                 let has = |sign| sample.stack.is_some_and(|id| signs[id].has(sign));
                 let is_python = sample
                     .stack
-                    .is_some_and(|id| trace.stacks[id].frames.iter().any(|it| it.is_python));
+                    .is_some_and(|id| trace.stacks[id].frames.iter().any(|frame| frame.is_python));
                 seen.sampled += time;
                 // PyTorch's profiler does not tell a function that runs from one that waits.
                 if has(Sign::Loader)
@@ -159,7 +179,7 @@ impl Seen {
                     seen.in_epoll += if has(Sign::EventLoop) && !is_python { time } else { 0 };
                 }
             }
-            let running = |&id| trace.time_in_state(id, gap, |it| it == ThreadState::Running);
+            let running = |&id| trace.time_in_state(id, gap, |state| state == ThreadState::Running);
             seen.supplied += others.iter().map(running).max().unwrap_or(0);
         }
         seen.supplied = seen.supplied.min(seen.on_lock);
