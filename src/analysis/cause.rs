@@ -3,7 +3,12 @@
 use std::fmt;
 use std::str::FromStr;
 
-/// Gives another macro each cause with its file in rules/ and its name. Where several causes fit,
+use super::reason::Reason;
+
+/// A name that is more like a cause's than this, in thousandths, is taken for a misspelling.
+const MISSPELT: i32 = 750;
+
+/// Gives another macro each cause with its file in causes/ and its name. Where several causes fit,
 /// the earlier wins.
 macro_rules! with_causes {
     ($then:ident) => {
@@ -84,13 +89,10 @@ impl FromStr for Cause {
         let likeness = |cause: &Self| (strsim::jaro_winkler(text, cause.name()) * 1000.0) as i32;
         match Self::ALL.into_iter().max_by_key(likeness) {
             Some(cause) if cause.name() == text => Ok(cause),
-            _ if crate::analysis::reason::Reason::ALL
-                .iter()
-                .any(|reason| reason.name() == text) =>
-            {
+            _ if Reason::ALL.iter().any(|reason| reason.name() == text) => {
                 Err(format!("{text} is no cause but a reason for one; name host-work"))
             }
-            Some(cause) if likeness(&cause) > 750 => {
+            Some(cause) if likeness(&cause) > MISSPELT => {
                 Err(format!("no cause is named {text:?}; did you mean {cause}?"))
             }
             _ => Err(format!("no cause is named {text:?}; `cuwhy explain` lists them")),

@@ -1,21 +1,18 @@
 //! Gives every nanosecond of a GPU's idle time one cause.
 
-use std::collections::BTreeMap;
-
-use rayon::prelude::*;
-
-use super::analysis::Analysis;
-use super::path::{CriticalPath, largest_first};
-use super::piece::Piece;
-use super::stream_gaps::StreamGaps;
+use super::overview::Attribution;
+use super::path::largest_causes;
+use super::piece::{Piece, TracePieces};
+use super::walk::{self, PathSegment};
 use crate::analysis::cause::{Cause, PerCause};
-use crate::analysis::evidence::loss::is_hold;
-use crate::analysis::graph::{Dependency, Leg, Node, NodeId, Record, is_ordered};
+use crate::analysis::graph::{Dependency, Graph, Leg, Node, NodeId, Record, is_ordered};
 use crate::analysis::stats::{self, Gap, Lane};
 use crate::trace::{DeviceId, Id, Interval, MILLISECOND, Ns, OpId};
 
-/// Faults follow each other sooner than this.
+/// Page faults follow each other sooner than this.
 const LONG_GAP: Ns = MILLISECOND;
+/// A wait takes over at most so many slices, so that a gap with many waits stays linear.
+const MOST_SLICES_AFTER_WAIT: usize = 256;
 
 /// Part of a gap on one GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,210 +22,150 @@ pub struct IdleSlice {
     pub cause: Cause,
 }
 
-/// A gap of a GPU, and the record whose path leads through it.
-type Opening = (DeviceId, Interval, Option<Record>);
+/// Parts of a gap with their causes, latest first.
+pub type GapSlices = Vec<(Interval, Cause)>;
 
-impl Analysis<'_> {
-    /// The idle time of the chosen GPUs, by device and time.
-    pub fn idle(&self) -> Vec<IdleSlice> {
-        let mut slices = self.fold_idle(Vec::new, |all, slice| all.push(slice)).concat();
-        slices.sort_by_key(|slice| (slice.device, slice.interval.start));
-        slices
+pub fn slices(attribution: &Attribution) -> Vec<IdleSlice> {
+    let mut slices = fold(attribution, Vec::new, |all, slice| all.push(slice)).concat();
+    slices.sort_by_key(|slice| (slice.device, slice.interval.start));
+    slices
+}
+
+pub fn by_cause(attribution: &Attribution) -> Vec<(Cause, Ns)> {
+    let by_piece = fold(attribution, PerCause::<Ns>::default, |totals, slice| {
+        totals[slice.cause as usize] += slice.interval.duration();
+    });
+    largest_causes(std::array::from_fn(|cause| by_piece.iter().map(|totals| totals[cause]).sum()))
+}
+
+/// One result for each piece.
+fn fold<T: Send>(attribution: &Attribution, new: fn() -> T, add: fn(&mut T, IdleSlice)) -> Vec<T> {
+    let (pieces, whole) = (&attribution.pieces, attribution.whole());
+    let mut gaps = vec![Vec::new(); pieces.cuts.pieces().len()];
+    for gap in stats::gaps(whole.trace, whole.scope, &whole.observed, false) {
+        let Lane::Device(device) = gap.lane else { continue };
+        let last = last_record(pieces, &gap);
+        gaps[owner_of_gap(pieces, last)].push((device, gap.time, last));
     }
-
-    /// Idle time by cause over the chosen GPUs, most first.
-    pub fn idle_by_cause(&self) -> Vec<(Cause, Ns)> {
-        let by_piece = self.fold_idle(PerCause::<Ns>::default, |totals, slice| {
-            totals[slice.cause as usize] += slice.interval.duration();
-        });
-        let total = |cause: Cause| (cause, by_piece.iter().map(|it| it[cause as usize]).sum());
-        largest_first(Cause::ALL.into_iter().map(total))
-    }
-
-    /// One result for each piece.
-    fn fold_idle<T: Send>(&self, new: fn() -> T, add: fn(&mut T, IdleSlice)) -> Vec<T> {
-        let mut openings = vec![Vec::<Opening>::new(); self.cuts.pieces().len()];
-        for gap in stats::gaps(self.trace(), self.scope(), &self.whole.observed, false) {
-            let (Lane::Device(device), closer) = (gap.lane, self.closer(&gap)) else { continue };
-            openings[self.owner_of_gap(closer)].push((device, gap.time, closer));
-        }
-        self.in_each_piece(|piece| {
-            let (mut result, mut slices) = (new(), Vec::new());
-            for &(device, time, closer) in &openings[piece.index()] {
-                piece.tile(closer, time, &mut slices);
-                slices.dedup_by(|earlier, later| {
-                    later.1 == earlier.1 && {
-                        later.0.start = earlier.0.start;
-                        true
-                    }
-                });
-                for (interval, cause) in slices.drain(..).rev() {
-                    add(&mut result, IdleSlice { device, interval, cause });
-                }
+    attribution.in_each_piece(|piece| {
+        let (mut result, mut slices) = (new(), Vec::new());
+        for &(device, time, last) in &gaps[piece.index()] {
+            divide_gap(piece, last, time, &mut slices);
+            for run in slices.chunk_by(|(_, later), (_, earlier)| later == earlier).rev() {
+                let ((latest, cause), (earliest, _)) = (run[0], run[run.len() - 1]);
+                let interval = Interval::new(earliest.start, latest.end);
+                add(&mut result, IdleSlice { device, interval, cause });
             }
-            result
-        })
-    }
-
-    /// The main cause of each gap. In a stream's gap, other streams may be busy.
-    pub fn gap_causes(&self, gaps: &[Gap]) -> Vec<Option<Cause>> {
-        let mut by_piece = BTreeMap::<_, Vec<_>>::new();
-        for (at, gap) in gaps.iter().enumerate() {
-            by_piece.entry(self.owner_of_gap(self.closer(gap))).or_default().push(at);
+            slices.clear();
         }
-        let found = self.ask_owners(by_piece, |piece, places| {
-            let of_streams =
-                places.iter().map(|&at| &gaps[at]).filter(|it| matches!(it.lane, Lane::Stream(_)));
-            let crowd = StreamGaps::new(piece, of_streams.filter_map(|it| it.before.zip(it.after)));
-            let cause =
-                |at: usize| (at, piece.gap_cause(&gaps[at], self.closer(&gaps[at]), &crowd));
-            places.into_par_iter().map(cause).collect::<Vec<_>>()
-        });
-        let mut causes = vec![None; gaps.len()];
-        found.into_iter().flatten().for_each(|(at, cause)| causes[at] = cause);
-        causes
-    }
+        result
+    })
+}
 
-    /// The operation that ends a gap, or else the record that ends the gap's stretch of the span.
-    fn closer(&self, gap: &Gap) -> Option<Record> {
-        let (trace, stretches) = (self.trace(), self.scope().span.intervals());
-        let stretch = stretches.partition_point(|stretch| stretch.end < gap.time.end);
-        // A long gap that a migration ends is owed to whatever the next real operation waited for.
-        let is_real = |op: OpId| is_ordered(trace, &trace.ops[op]);
-        let next = match gap.after.filter(|&op| !is_real(op) && gap.time.duration() > LONG_GAP) {
-            Some(migration) => (migration.index()..trace.ops.len())
-                .map(OpId::new)
-                .find(|&op| is_real(op) && trace.device_of(op) == trace.device_of(migration)),
-            None => gap.after,
-        };
-        let is_inside =
-            |&op: &OpId| stretches.get(stretch).is_some_and(|it| trace.ops[op].start <= it.end);
-        next.filter(is_inside).map(Record::Op).or(self.whole.outline.last_record(stretch))
-    }
+/// The record whose path leads through a gap: the operation that ends the gap, or else the record
+/// that ends its stretch of the span.
+pub fn last_record(pieces: &TracePieces, gap: &Gap) -> Option<Record> {
+    let (trace, stretches) = (pieces.whole.trace, pieces.whole.scope.span.intervals());
+    let stretch = stretches.partition_point(|stretch| stretch.end < gap.time.end);
+    // A long gap that a migration ends is owed to whatever the next real operation waited for.
+    let is_real = |op: OpId| is_ordered(trace, &trace.ops[op]);
+    let next = match gap.after {
+        Some(migration) if !is_real(migration) && gap.time.duration() > LONG_GAP => {
+            let mut later = (migration.index()..trace.ops.len()).map(OpId::new);
+            later.find(|&op| is_real(op) && trace.device_of(op) == trace.device_of(migration))
+        }
+        next => next,
+    };
+    let is_inside =
+        |&op: &OpId| stretches.get(stretch).is_some_and(|time| trace.ops[op].start <= time.end);
+    next.filter(is_inside).map(Record::Op).or(pieces.whole.outline.last_record(stretch))
+}
 
-    fn owner_of_gap(&self, closer: Option<Record>) -> usize {
-        closer.map_or(self.needed[0], |record| self.owner(record))
+/// The piece that explains a gap with this last record.
+pub fn owner_of_gap(pieces: &TracePieces, last: Option<Record>) -> usize {
+    last.map_or(pieces.needed[0], |record| pieces.owner(record))
+}
+
+pub fn divide_gap(piece: &Piece, last: Option<Record>, gap: Interval, slices: &mut GapSlices) {
+    let graph = &piece.case.graph;
+    match last.and_then(|record| graph.node_of(record)) {
+        Some(node) if graph.binding(node).is_some() => divide_path(piece, node, gap, slices),
+        // Only migrations depend on nothing.
+        Some(_) => slices.push((gap, Cause::UnifiedMemory)),
+        None => slices.push((gap, Cause::Unexplained)),
     }
 }
 
-impl Piece<'_> {
-    fn gap_cause(&self, gap: &Gap, closer: Option<Record>, crowd: &StreamGaps) -> Option<Cause> {
-        let (graph, mut time) = (&self.case.graph, gap.time);
-        let next = gap.after.filter(|_| matches!(gap.lane, Lane::Stream(_)));
-        let next = next.and_then(|op| graph.node_of(Record::Op(op)));
-        // A stream may rest for longer than a piece lasts. Its gap is then judged by its last part.
-        if next.is_some() && (time.start..time.end).contains(&graph.contents.complete_from) {
-            time.start = graph.contents.complete_from;
-        }
-        let in_full = || {
-            self.dominant_wait(next.map(|node| (node, time)).as_slice()).or_else(|| {
-                let mut slices = Vec::new();
-                self.tile(closer, time, &mut slices);
-                main_cause(&slices)
-            })
-        };
-        next.and_then(|node| crowd.glimpsed_cause(self, node, time)).or_else(in_full)
-    }
-
-    /// The main cause of stretches of a stream's gap, each with the node that ends its path.
-    pub fn cause_along(&self, stretches: &[(NodeId, Interval)]) -> Option<Cause> {
-        self.dominant_wait(stretches).or_else(|| {
-            let mut slices = Vec::new();
-            stretches.iter().for_each(|&(node, time)| self.explain_gap(node, time, &mut slices));
-            main_cause(&slices)
-        })
-    }
-
-    /// Unless a wait spans most of it, a stream's gap is explained like a GPU's.
-    fn dominant_wait(&self, stretches: &[(NodeId, Interval)]) -> Option<Cause> {
-        let mut path = CriticalPath::default();
-        stretches.iter().for_each(|&(node, time)| self.charge(node, time, &mut path));
-        let whole: Ns = stretches.iter().map(|(_, time)| time.duration()).sum();
-        let &(cause, time) = path.causes().first()?;
-        (cause.rule().holds.is_some() && 2 * time > whole).then_some(cause)
-    }
-
-    /// Tiles a gap with causes, latest first.
-    fn tile(&self, closer: Option<Record>, gap: Interval, slices: &mut Vec<(Interval, Cause)>) {
-        let graph = &self.case.graph;
-        match closer.and_then(|record| graph.node_of(record)) {
-            Some(node) if graph.binding(node).is_some() => self.explain_gap(node, gap, slices),
-            // Only migrations depend on nothing.
-            Some(_) => slices.push((gap, Cause::UnifiedMemory)),
-            None => slices.push((gap, Cause::Unexplained)),
-        }
-    }
-
-    fn explain_gap(&self, next: NodeId, gap: Interval, slices: &mut Vec<(Interval, Cause)>) {
-        let graph = &self.case.graph;
-        // Why work that runs elsewhere keeps this gap open.
-        let (mut behind, mut holder) = (Cause::Unexplained, None);
-        graph.walk(next, gap, |leg, time| {
-            // A call that holds a lock is at fault for holding it, as on the critical path.
-            let is_elsewhere = matches!(leg, Leg::Running(node) if graph.op(node).is_some() || holder == Some(node));
-            let own = self.own_loss(leg, time).filter(|_| !is_elsewhere);
-            let rest = match leg {
-                _ if is_elsewhere => behind,
-                Leg::Running(_) => Cause::LaunchBound,
-                Leg::Stalled(_) => Cause::Unexplained,
-                Leg::Beyond(node)
-                    if graph.node(node) != Node::Origin && time.end <= graph.start(node) =>
-                {
-                    Cause::Unexplained
-                }
-                Leg::Beyond(_) => Cause::HostWork,
-                Leg::Following(_, edge) => match graph.edge(edge).kind {
-                    Dependency::Pause | Dependency::Handoff => Cause::HostWork,
-                    _ => Cause::Dispatch,
-                },
+/// Unlike a critical path, a gap has no useful work in it, so the time that the walk gives to no
+/// cause needs one too.
+pub fn divide_path(piece: &Piece, last: NodeId, gap: Interval, slices: &mut GapSlices) {
+    let graph = &piece.case.graph;
+    // Why work on another GPU or in another stream keeps this gap open.
+    let mut last_wait = Cause::Unexplained;
+    walk::within_piece(
+        piece,
+        last,
+        gap,
+        |PathSegment { leg, time, own, enters, holds_lock, .. }| {
+            let (own, rest) = match leg {
+                _ if holds_lock => (None, Cause::DriverLock),
+                Leg::Running(node) if graph.op(node).is_some() => (None, last_wait),
+                _ => (own, ordinary_cause(graph, leg, time)),
             };
             let split = own.map_or(time.start, |loss| loss.interval.end);
-            let parts = [(Interval::new(split, time.end), rest)]
-                .into_iter()
-                .chain(own.map(|l| (l.interval, l.cause)));
-            slices.extend(parts.filter(|(part, _)| part.duration() > 0));
-            if let Leg::Following(node, id) = leg {
-                let (kind, label) = (graph.edge(id).kind, self.labels.edge(id));
-                holder = (label == Some(Cause::DriverLock)).then(|| graph.edge(id).from);
-                match (kind, label) {
-                    (_, Some(cause)) if is_hold(kind) => {
-                        behind = cause;
-                        if graph.op(node).is_none() {
-                            charge_to_wait(slices, graph.held(node, id), cause);
-                        }
-                    }
-                    (Dependency::HostWait, _) => behind = Cause::ExplicitSync,
-                    (Dependency::Peer | Dependency::Data | Dependency::Graph, _)
-                        if behind == Cause::Unexplained =>
-                    {
-                        behind = Cause::EventWait
-                    }
-                    _ => {}
-                }
+            if split < time.end {
+                slices.push((Interval::new(split, time.end), rest));
             }
-        });
-    }
+            slices.extend(own.map(|loss| (loss.interval, loss.cause)));
+            let Leg::Following(node, edge) = leg else { return };
+            match (enters, graph.edge(edge).kind) {
+                (Some(wait), _) => {
+                    last_wait = wait.saved.loss.cause;
+                    if graph.op(node).is_none() {
+                        charge_to_wait(slices, graph.held(node, edge), last_wait);
+                    }
+                }
+                (None, Dependency::HostWait) => last_wait = Cause::ExplicitSync,
+                (None, Dependency::Peer | Dependency::Data | Dependency::Graph)
+                    if last_wait == Cause::Unexplained =>
+                {
+                    last_wait = Cause::EventWait
+                }
+                _ => {}
+            }
+        },
+    );
 }
 
-fn main_cause(slices: &[(Interval, Cause)]) -> Option<Cause> {
-    let mut totals = PerCause::<Ns>::default();
-    slices.iter().for_each(|(time, cause)| totals[*cause as usize] += time.duration());
-    largest_first(Cause::ALL.into_iter().zip(totals)).first().map(|&(cause, _)| cause)
+/// Whose time a leg is where no rule has claimed it.
+fn ordinary_cause(graph: &Graph, leg: Leg, time: Interval) -> Cause {
+    match leg {
+        Leg::Running(_) => Cause::LaunchBound,
+        Leg::Stalled(_) => Cause::Unexplained,
+        Leg::Beyond(node) if graph.node(node) != Node::Origin && time.end <= graph.start(node) => {
+            Cause::Unexplained
+        }
+        Leg::Beyond(_) => Cause::HostWork,
+        Leg::Following(_, edge) => match graph.edge(edge).kind {
+            Dependency::Pause | Dependency::Handoff => Cause::HostWork,
+            _ => Cause::Dispatch,
+        },
+    }
 }
 
 /// Had the host not waited, it would have been ahead by the length of the wait. That much of its
 /// ordinary time after the wait is the wait's fault.
-fn charge_to_wait(slices: &mut Vec<(Interval, Cause)>, wait: Interval, cause: Cause) {
+fn charge_to_wait(slices: &mut GapSlices, wait: Interval, cause: Cause) {
     let until = wait.end + wait.duration();
-    let mut index = slices.len();
-    while index > 0 && slices[index - 1].0.start < until && slices.len() - index < 256 {
-        index -= 1;
+    for index in (0..slices.len()).rev().take(MOST_SLICES_AFTER_WAIT) {
         let (time, ordinary) = slices[index];
+        if time.start >= until {
+            return;
+        }
         if matches!(ordinary, Cause::HostWork | Cause::LaunchBound) {
             slices[index] = (Interval::new(time.start, time.end.min(until)), cause);
             if time.end > until {
-                slices.insert(index, (Interval::new(until, time.end), ordinary));
-                return;
+                return slices.insert(index, (Interval::new(until, time.end), ordinary));
             }
         }
     }

@@ -2,13 +2,16 @@
 
 use rustc_hash::FxHashMap;
 
-use super::analysis::Analysis;
+use super::blocker::awaited;
+use super::overview::Attribution;
 use super::piece::Piece;
 use crate::analysis::cause::Cause;
 use crate::analysis::evidence::loss::is_hold;
-use crate::analysis::graph::{Dependency, EdgeId, Node, NodeId, Record};
+use crate::analysis::graph::{Dependency, Node, NodeId, Record};
+use crate::plumbing::ratio::Ratio;
 use crate::trace::{CallId, IdVec, MICROSECOND, Ns, OpId};
 
+/// Ordinary calls take less than this.
 const NOTABLE_COST: Ns = 20 * MICROSECOND;
 
 #[derive(Clone, Copy, Debug)]
@@ -33,10 +36,11 @@ pub struct Links {
     pub costs: IdVec<CallId, Option<Cause>>,
 }
 
-impl Analysis<'_> {
-    pub fn links(&self) -> Links {
-        let (ops, calls) = (self.trace().ops.len(), self.trace().calls.len());
-        let mut links = Links {
+impl Links {
+    pub fn new(attribution: &Attribution) -> Self {
+        let trace = attribution.whole().trace;
+        let (ops, calls) = (trace.ops.len(), trace.calls.len());
+        let mut links = Self {
             ops: vec![None; ops].into(),
             calls: vec![None; calls].into(),
             submissions: FxHashMap::default(),
@@ -49,20 +53,20 @@ impl Analysis<'_> {
                 let (whole, cost) = match graph.node(node) {
                     Node::Op(op) => (Node::Op(graph.whole_op(op)), None),
                     Node::Call(call) => {
-                        (Node::Call(graph.whole_call(call)), piece.notable_cost(call))
+                        (Node::Call(graph.whole_call(call)), notable_cost(piece, call))
                     }
                     Node::Submit(call) => (Node::Submit(graph.whole_call(call)), None),
                     _ => return None,
                 };
-                Some((whole, piece.link(node), cost))
+                Some((whole, last_wait(piece, node), cost))
             }))
         };
-        self.for_each_piece(of_piece, |found| {
+        attribution.for_each_piece(of_piece, |found| {
             for (node, link, cost) in found {
                 match node {
                     Node::Op(op) => links.ops[op] = link,
                     Node::Call(call) => (links.calls[call], links.costs[call]) = (link, cost),
-                    Node::Submit(call) => links.submissions.extend(link.map(|it| (call, it))),
+                    Node::Submit(call) => links.submissions.extend(link.map(|link| (call, link))),
                     _ => {}
                 }
             }
@@ -71,53 +75,25 @@ impl Analysis<'_> {
     }
 }
 
-impl Piece<'_> {
-    fn notable_cost(&self, call: CallId) -> Option<Cause> {
-        let (cause, ns) = self.labels.cost(&self.case, self.case.graph.call_node(call))?;
-        (ns >= NOTABLE_COST && 2 * ns > self.case.trace.calls[call].duration()).then_some(cause)
-    }
+fn notable_cost(Piece { case, labels }: &Piece, call: CallId) -> Option<Cause> {
+    let (cause, cost) = labels.cost(case, case.graph.call_node(call))?;
+    let is_most = Ratio::HALF.is_exceeded(cost, case.trace.calls[call].duration());
+    (cost >= NOTABLE_COST && is_most).then_some(cause)
+}
 
-    fn link(&self, node: NodeId) -> Option<LastWait> {
-        let (from, edge) = self.follow(node)?;
-        let (found, graph) = (self.case.graph.edge(edge), &self.case.graph);
-        let cause =
-            self.labels.edge(edge).filter(|&cause| is_hold(found.kind) || cause == Cause::HostWork);
-        Some(LastWait {
-            from: match graph.op(from) {
-                Some(op) => Record::Op(graph.whole_op(op)),
-                None => Record::Call(graph.whole_call(graph.call(from)?)),
-            },
-            is_for_submission: matches!(graph.node(from), Node::Submit(_)),
-            kind: found.kind,
-            cause: self.labels.stall(node).or(cause),
-            is_inferred: found.is_inferred,
-        })
-    }
-
-    /// The operation or call at the far end of the node's binding edges, and the most telling of
-    /// the edges on the way there.
-    pub fn follow(&self, node: NodeId) -> Option<(NodeId, EdgeId)> {
-        let graph = &self.case.graph;
-        let mut telling = graph.binding(node)?;
-        let mut from = graph.edge(telling).from;
-        for _ in 0..64 {
-            let is_own_half = matches!(graph.node(from), Node::Submit(call) if graph.node(node) == Node::Call(call))
-                || matches!(graph.node(from), Node::Arrival(op) if graph.op(node) == Some(op));
-            if !is_own_half
-                && matches!(
-                    graph.node(from),
-                    Node::Op(_) | Node::Call(_) | Node::Submit(_) | Node::Arrival(_)
-                )
-            {
-                return Some((from, telling));
-            }
-            let next = graph.binding(from)?;
-            if is_own_half || (!is_hold(graph.edge(telling).kind) && is_hold(graph.edge(next).kind))
-            {
-                telling = next;
-            }
-            from = graph.edge(next).from;
-        }
-        None
-    }
+fn last_wait(Piece { case, labels }: &Piece, node: NodeId) -> Option<LastWait> {
+    let graph = &case.graph;
+    let (from, id) = awaited(graph, node)?;
+    let edge = graph.edge(id);
+    let cause = labels.edge(id).filter(|&cause| is_hold(edge.kind) || cause == Cause::HostWork);
+    Some(LastWait {
+        from: match graph.op(from) {
+            Some(op) => Record::Op(graph.whole_op(op)),
+            None => Record::Call(graph.whole_call(graph.call(from)?)),
+        },
+        is_for_submission: matches!(graph.node(from), Node::Submit(_)),
+        kind: edge.kind,
+        cause: labels.stall(node).or(cause),
+        is_inferred: edge.is_inferred,
+    })
 }

@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use super::analysis::Analysis;
+use super::overview::Attribution;
 use super::piece::Piece;
+use super::totals::LEAST_HOLDUP;
 use crate::analysis::cause::Cause;
-use crate::analysis::causes::labelling::{self, Naming};
+use crate::analysis::causes::labelling::{self, LabelBy};
+use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::labels::Labels;
 use crate::analysis::evidence::loss::Loss;
 use crate::analysis::graph::Dependency;
-use crate::trace::{CallId, Frame, Id, Interval, MICROSECOND, Ns, OpId};
-
-/// A shorter delay is not noticeable by itself.
-pub const LEAST_OCCURRENCE: Ns = 10 * MICROSECOND;
+use crate::trace::{CallId, Frame, Id, Interval, Ns, OpId};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Occurrence {
@@ -25,57 +24,41 @@ pub struct Occurrence {
     pub host_line: Option<Frame>,
 }
 
-impl Analysis<'_> {
-    /// For each cause, by time. They include those for which findings name another cause, because
-    /// its fix is the one that works.
-    pub fn occurrences(&self, causes: &[Cause]) -> Vec<Vec<Occurrence>> {
-        let mut by_piece = self.in_each_piece(|piece| {
-            let by_evidence = labelling::label(&piece.case, Naming::ByEvidence);
-            let of_cause = |&cause| {
-                distinct(
-                    [&piece.labels, &by_evidence].map(|it| piece.occurrences(it, cause)).concat(),
-                )
-            };
-            Vec::from_iter(causes.iter().map(of_cause))
-        });
-        let of_cause = |at: usize| {
-            let all = by_piece.iter_mut().flat_map(|it| std::mem::take(&mut it[at]));
-            let mut found = distinct(all.collect());
-            found.sort_unstable_by_key(|it| (it.interval, it.call, it.op));
-            found
+/// For each cause, by time. They include those for which findings name another cause, because
+/// its fix is the one that works.
+pub fn find(attribution: &Attribution, causes: &[Cause]) -> Vec<Vec<Occurrence>> {
+    let mut by_piece = attribution.in_each_piece(|Piece { case, labels }| {
+        let both = [labels, &labelling::label(case, LabelBy::Evidence)];
+        let of_cause = |&cause| distinct(both.map(|labels| labelled(case, labels, cause)).concat());
+        Vec::from_iter(causes.iter().map(of_cause))
+    });
+    let of_cause = |at: usize| {
+        let all = by_piece.iter_mut().flat_map(|by_cause| std::mem::take(&mut by_cause[at]));
+        let mut found = distinct(all.collect());
+        found.sort_unstable_by_key(|it| (it.interval, it.call, it.op));
+        found
+    };
+    (0..causes.len()).map(of_cause).collect()
+}
+
+pub fn blocking_async_calls(attribution: &Attribution) -> Vec<CallId> {
+    let apis = &attribution.whole().trace.apis;
+    let is_async = Vec::from_iter(apis.iter().map(|api| api.name.contains("Async")));
+    let by_piece = attribution.in_each_piece(|Piece { case, .. }| {
+        let (trace, graph) = (case.trace, &case.graph);
+        let has_waited = |call: CallId| {
+            graph.binding(graph.call_node(call)).is_some_and(|edge| {
+                matches!(graph.edge(edge).kind, Dependency::HostWait | Dependency::QueueFull)
+            })
         };
-        (0..causes.len()).map(of_cause).collect()
-    }
-
-    /// How often the cause held something up noticeably, on the critical path or off it.
-    pub fn holdups(&self, cause: Cause) -> usize {
-        self.survey().census.holdups[cause as usize]
-    }
-
-    /// Whether anything in the span is put down to the cause.
-    pub fn has_seen(&self, cause: Cause) -> bool {
-        self.survey().census.last_seen[cause as usize].is_some()
-    }
-
-    /// The calls named Async that waited for GPU work or staged pageable memory.
-    pub fn blocking_async_calls(&self) -> Vec<CallId> {
-        let is_async = Vec::from_iter(self.trace().apis.iter().map(|it| it.name.contains("Async")));
-        let by_piece = self.in_each_piece(|Piece { case, .. }| {
-            let (trace, graph) = (case.trace, &case.graph);
-            let has_waited = |call: CallId| {
-                graph.binding(graph.call_node(call)).is_some_and(|edge| {
-                    matches!(graph.edge(edge).kind, Dependency::HostWait | Dependency::QueueFull)
-                })
-            };
-            let calls = trace.calls.entries().filter(|(_, call)| is_async[call.api.index()]);
-            let chosen = calls.map(|(id, _)| id).filter(|&id| {
-                graph.owns(graph.call_node(id)) && case.scope.contains_call(trace, id)
-            });
-            let blocking = chosen.filter(|&id| has_waited(id) || case.copies_pageable(id));
-            Vec::from_iter(blocking.map(|id| graph.whole_call(id)))
-        });
-        by_piece.concat()
-    }
+        let calls = trace.calls.entries().filter(|(_, call)| is_async[call.api.index()]);
+        let chosen = calls
+            .map(|(id, _)| id)
+            .filter(|&id| graph.owns(graph.call_node(id)) && case.scope.contains_call(trace, id));
+        let blocking = chosen.filter(|&id| has_waited(id) || case.copies_pageable(id));
+        Vec::from_iter(blocking.map(|id| graph.whole_call(id)))
+    });
+    by_piece.concat()
 }
 
 /// Of those that begin together at one call and operation, the longest.
@@ -86,35 +69,33 @@ fn distinct(mut all: Vec<Occurrence>) -> Vec<Occurrence> {
     all
 }
 
-impl Piece<'_> {
-    fn occurrences(&self, labels: &Labels, cause: Cause) -> Vec<Occurrence> {
-        let (case, graph, mut found) = (&self.case, &self.case.graph, Vec::new());
-        labels.losses(case, cause, |loss: Loss| {
-            if loss.interval.duration() >= LEAST_OCCURRENCE {
-                let call = case.culprit_of(&loss);
-                found.push(Occurrence {
-                    interval: loss.interval,
-                    call: call.map(|it| graph.whole_call(it)),
-                    op: graph.op(loss.node).map(|it| graph.whole_op(it)),
-                    host_line: self.host_line(&loss, call),
-                });
-            }
-        });
-        found
-    }
-
-    fn host_line(&self, loss: &Loss, call: Option<CallId>) -> Option<Frame> {
-        if loss.cause != Cause::HostWork {
-            return None;
+fn labelled(case: &Case, labels: &Labels, cause: Cause) -> Vec<Occurrence> {
+    let (graph, mut found) = (&case.graph, Vec::new());
+    labels.losses(case, cause, |loss: Loss| {
+        if loss.interval.duration() >= LEAST_HOLDUP {
+            let call = case.culprit_of(&loss);
+            found.push(Occurrence {
+                interval: loss.interval,
+                call: call.map(|call| graph.whole_call(call)),
+                op: graph.op(loss.node).map(|op| graph.whole_op(op)),
+                host_line: host_line(case, &loss, call),
+            });
         }
-        let mut times = BTreeMap::<_, Ns>::new();
-        self.case.share_out(loss, loss.interval.duration(), |share| {
-            if !share.is_borrowed {
-                *times.entry(share.activity.site).or_default() += share.time;
-            }
-        });
-        let site = times.into_iter().max_by_key(|&(_, time)| time)?.0?;
-        let own = call.and_then(|call| self.case.site_of_call(call));
-        (own != Some(site)).then(|| *self.case.whole.sites.frame(site))
+    });
+    found
+}
+
+fn host_line(case: &Case, loss: &Loss, call: Option<CallId>) -> Option<Frame> {
+    if loss.cause != Cause::HostWork {
+        return None;
     }
+    let mut times = BTreeMap::<_, Ns>::new();
+    case.share_out(loss, loss.interval.duration(), |share| {
+        if !share.is_borrowed {
+            *times.entry(share.activity.site).or_default() += share.time;
+        }
+    });
+    let site = times.into_iter().max_by_key(|&(_, time)| time)?.0?;
+    let own = call.and_then(|call| case.site_of_call(call));
+    (own != Some(site)).then(|| *case.whole.sites.frame(site))
 }

@@ -1,14 +1,21 @@
-//! The critical path, and what its time is charged to.
+//! The critical path's time, summed by activity, by cause, by kernel and by line.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
-use super::census::Witness;
 use super::piece::Piece;
+use super::saved_loss::SavedLoss;
+use super::walk::PathSegment;
 use crate::analysis::cause::{Cause, PerCause};
-use crate::analysis::evidence::blame::{Blame, Share, Tally};
+use crate::analysis::evidence::background::SLICES;
+use crate::analysis::evidence::blame::{Blame, Share, Target};
+use crate::analysis::evidence::case::Case;
+use crate::analysis::evidence::host::{Sign, Signs};
 use crate::analysis::evidence::loss::{Loss, LossKind};
-use crate::analysis::graph::{Dependency, EdgeId, Leg, NodeId};
-use crate::trace::{Direction, Interval, Ns, Work, WorkId};
+use crate::analysis::graph::{Dependency, Leg};
+use crate::trace::{Direction, Interval, Ns, OpId, StackId, Work, WorkId};
 
 /// What the critical path was doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,6 +65,36 @@ impl Activity {
             Self::Teardown => ("teardown", "teardown after the last operation"),
         }
     }
+
+    fn of(case: &Case, leg: Leg, time: Interval) -> Self {
+        let (trace, graph) = (case.trace, &case.graph);
+        match leg {
+            Leg::Running(node) => graph.op(node).map_or(Self::Calls, |op| Self::of_op(case, op)),
+            Leg::Stalled(_) => Self::Stalls,
+            Leg::Following(_, edge) => match graph.edge(edge).kind {
+                Dependency::Pause | Dependency::Handoff => Self::HostCode,
+                _ => Self::Latency,
+            },
+            Leg::Beyond(_) => {
+                let is_last = case.whole.trace.ops.last().is_some_and(|op| op.end <= time.start);
+                if is_last && !trace.is_blind_during(time) {
+                    Self::Teardown
+                } else {
+                    Self::HostCode
+                }
+            }
+        }
+    }
+
+    fn of_op(case: &Case, op: OpId) -> Self {
+        match case.trace.work(op) {
+            _ if case.is_collective(op) => Self::Collectives,
+            Work::Kernel(_) | Work::Graph { .. } => Self::Kernels,
+            Work::Copy(copy) if copy.direction == Direction::HostToDevice => Self::Uploads,
+            Work::Copy(copy) if copy.direction == Direction::DeviceToHost => Self::Downloads,
+            _ => Self::OtherCopies,
+        }
+    }
 }
 
 /// The chain of work and waits that decided the span's length.
@@ -66,12 +103,19 @@ pub struct CriticalPath {
     by_activity: [Ns; Activity::ALL.len()],
     by_cause: PerCause<Ns>,
     pub by_work: FxHashMap<WorkId, Ns>,
-    pub by_blame: FxHashMap<Blame, Tally>,
+    pub by_blame: FxHashMap<Blame, BlamedTime>,
 }
+
+/// The lines and tasks of one cause on a path, the costliest first.
+pub type Blames<'p> = Vec<(Blame, &'p BlamedTime)>;
 
 impl CriticalPath {
     pub fn length(&self) -> Ns {
-        self.activities().iter().map(|(_, time)| time).sum()
+        self.by_activity.iter().sum()
+    }
+
+    pub fn time_in(&self, activity: Activity) -> Ns {
+        self.by_activity[activity as usize]
     }
 
     /// The path's time by activity, most first. It sums to the span.
@@ -85,159 +129,117 @@ impl CriticalPath {
 
     /// The time that the path spent on or behind each cause, most first.
     pub fn causes(&self) -> Vec<(Cause, Ns)> {
-        largest_first(Cause::ALL.into_iter().zip(self.by_cause))
+        largest_causes(self.by_cause)
+    }
+
+    /// The time that it spent in each kernel, copy and memset, most first.
+    pub fn works(&self) -> Vec<(WorkId, Ns)> {
+        largest_first(self.by_work.iter().map(|(&work, &time)| (work, time)))
+    }
+
+    pub fn blames(&self, cause: Cause, target: Target) -> Blames<'_> {
+        let own =
+            self.by_blame.iter().filter(|(blame, _)| blame.cause == cause && blame.is_at(target));
+        let mut blames = Vec::from_iter(own.map(|(blame, blamed)| (*blame, blamed)));
+        blames.sort_by_key(|(blame, blamed)| (-blamed.time, *blame));
+        blames
+    }
+
+    pub(super) fn add(&mut self, piece: &Piece, segment: PathSegment) {
+        let (case, PathSegment { leg, time, own, waited, .. }) = (&piece.case, &segment);
+        self.by_activity[Activity::of(case, *leg, *time) as usize] += time.duration();
+        segment.add_to(&mut self.by_cause);
+        let mut blame = |loss: Loss, save: &dyn Fn() -> SavedLoss, share: Share| {
+            let slices = case.whole.slice_at(time.start)..case.whole.slice_at(time.end) + 1;
+            let blamed = self.by_blame.entry(share.blame(loss.cause));
+            blamed.or_insert_with(|| BlamedTime::new(save())).add(loss, save, &share, slices);
+        };
+        let lost = own.map_or(0, |loss| loss.interval.duration());
+        if let Some(loss) = *own {
+            case.share_out(&loss, lost, |share| {
+                blame(loss, &|| SavedLoss::new(piece, loss), share)
+            });
+        }
+        if let Some((wait, time)) = *waited {
+            blame(wait.saved.loss, &|| wait.saved, Share { time, ..wait.share });
+        }
+        if let Leg::Running(node) = *leg
+            && lost < time.duration()
+            && let Some(op) = case.graph.op(node)
+        {
+            *self.by_work.entry(case.trace.ops[op].work).or_default() += time.duration();
+        }
     }
 }
 
+/// The time that one cause has at one line or task of a path.
+#[derive(Clone, Debug)]
+pub struct BlamedTime {
+    pub time: Ns,
+    /// The same, without the work that ran while it held the path back.
+    pub own: Ns,
+    pub worst: SavedLoss,
+    pub by_stack: FxHashMap<StackId, Ns>,
+    /// The time in which each set of signs was seen.
+    by_signs: FxHashMap<Signs, Ns>,
+    /// The time whose line is taken from a neighbouring call's stack.
+    pub borrowed: Ns,
+    /// Its time in each slice of the steady state.
+    pub by_slice: [Ns; SLICES],
+    worst_share: Ns,
+}
+
+impl BlamedTime {
+    fn new(worst: SavedLoss) -> Self {
+        let (by_stack, by_signs, by_slice) = Default::default();
+        Self { time: 0, own: 0, worst, by_stack, by_signs, borrowed: 0, by_slice, worst_share: 0 }
+    }
+
+    pub fn time_with(&self, sign: Sign) -> Ns {
+        self.by_signs.iter().filter(|(signs, _)| signs.has(sign)).map(|(_, time)| time).sum()
+    }
+
+    /// The share is spread evenly over the `slices` that it lasts through.
+    fn add(
+        &mut self,
+        loss: Loss,
+        save: &dyn Fn() -> SavedLoss,
+        share: &Share,
+        slices: Range<usize>,
+    ) {
+        self.time += share.time;
+        self.own += if matches!(loss.kind, LossKind::Held(_)) { 0 } else { share.time };
+        let size =
+            if loss.cause == Cause::HostWork { share.time } else { loss.interval.duration() };
+        if size >= self.worst_share {
+            (self.worst, self.worst_share) = (save(), size);
+        }
+        if let Some(stack) = share.activity.stack {
+            *self.by_stack.entry(stack).or_default() += share.time;
+        }
+        if share.activity.signs != Signs::default() {
+            *self.by_signs.entry(share.activity.signs).or_default() += share.time;
+        }
+        self.borrowed += if share.is_borrowed { share.time } else { 0 };
+        let each = share.time / slices.len() as Ns;
+        self.by_slice[slices].iter_mut().for_each(|time| *time += each);
+    }
+}
+
+/// Leaves out those without time.
 pub fn largest_first<K: Ord + Copy>(times: impl Iterator<Item = (K, Ns)>) -> Vec<(K, Ns)> {
     let mut times = Vec::from_iter(times.filter(|&(_, time)| time > 0));
     times.sort_by_key(|&(key, time)| (-time, key));
     times
 }
 
-/// A wait that holds a path back. It may last beyond the piece that it was found in.
-pub struct Hold {
-    witness: Witness,
-    share: Share,
+/// Sums the times of equal keys first.
+pub fn largest_sums<K: Ord + Copy>(times: impl IntoIterator<Item = (K, Ns)>) -> Vec<(K, Ns)> {
+    let mut sums = BTreeMap::new();
+    times.into_iter().for_each(|(key, time)| *sums.entry(key).or_default() += time);
+    largest_first(sums.into_iter())
 }
 
-impl Piece<'_> {
-    /// Adds the path that ends with `last`, as far as this piece knows it.
-    pub fn charge(&self, last: NodeId, window: Interval, path: &mut CriticalPath) {
-        let mut holds = Vec::new();
-        self.case
-            .graph
-            .walk(last, window, |leg, time| self.charge_leg(leg, time, &mut holds, path));
-    }
-
-    /// Work that ran while a wait held the path back is charged to the innermost such wait.
-    pub fn charge_leg(
-        &self,
-        leg: Leg,
-        time: Interval,
-        holds: &mut Vec<Hold>,
-        path: &mut CriticalPath,
-    ) {
-        let (case, graph) = (&self.case, &self.case.graph);
-        path.by_activity[self.activity(leg, time) as usize] += time.duration();
-        let mut add = |loss: Loss, witness: &dyn Fn() -> Witness, share: Share| {
-            let slices = case.whole.slice_at(time.start)..case.whole.slice_at(time.end) + 1;
-            let tally = path.by_blame.entry(share.blame(loss.cause));
-            tally.or_insert_with(|| Tally::new(witness())).add(loss, witness, &share, slices);
-            path.by_cause[loss.cause as usize] += share.time;
-        };
-        while holds.pop_if(|hold| hold.witness.loss.interval.start >= time.end).is_some() {}
-        // A call that holds a lock is at fault for holding it, not for its own duration.
-        let holds_lock = holds.last().is_some_and(|it| it.witness.loss.cause == Cause::DriverLock);
-        let own = self.own_loss(leg, time).filter(|_| !holds_lock);
-        let lost = own.map_or(0, |loss| loss.interval.duration());
-        if let Some(loss) = own.filter(|_| lost > 0) {
-            case.share_out(&loss, lost, |share| add(loss, &|| self.witness(loss), share));
-        }
-        match leg {
-            Leg::Running(node) if lost < time.duration() => {
-                if let Some(&Hold { witness, share }) = holds.last() {
-                    let held = witness.loss.interval.intersection(time).duration();
-                    add(
-                        witness.loss,
-                        &|| witness,
-                        Share { time: held.min(time.duration() - lost), ..share },
-                    );
-                }
-                if let Some(op) = graph.op(node) {
-                    *path.by_work.entry(case.trace.ops[op].work).or_default() += time.duration();
-                }
-            }
-            Leg::Following(node, edge) if self.labels.holds(edge, graph.edge(edge).kind) => {
-                if let Some(cause) = self.labels.edge(edge) {
-                    let (kind, interval) = (LossKind::Held(edge), self.held_on_path(node, edge));
-                    let witness = self.witness(Loss { cause, node, kind, interval });
-                    // Only a pause has more than one share.
-                    case.share_out(&witness.loss, 0, |share| holds.push(Hold { witness, share }));
-                }
-            }
-            _ => {}
-        }
-    }
-
-    /// A path leaves the host at the last of a run of launches that a full queue paced, and that
-    /// one stands for them all.
-    fn held_on_path(&self, mut node: NodeId, edge: EdgeId) -> Interval {
-        const UNPACED_IN_A_ROW: usize = 64;
-        let graph = &self.case.graph;
-        let (mut held, mut unpaced) = (graph.held(node, edge), 0);
-        while graph.edge(edge).kind == Dependency::QueueFull && unpaced < UNPACED_IN_A_ROW {
-            let Some((_, before)) = graph.edges(node).find(|(_, e)| e.kind == Dependency::Pause)
-            else {
-                break;
-            };
-            node = before.from;
-            match graph.binding(node).map(|id| (id, graph.edge(id).kind)) {
-                Some((id, Dependency::QueueFull)) => {
-                    (held.start, unpaced) = (graph.held(node, id).start, 0)
-                }
-                Some((_, Dependency::Pause)) => unpaced += 1,
-                _ => break,
-            }
-        }
-        held
-    }
-
-    /// The part of a leg that is itself some cause's.
-    pub fn own_loss(&self, leg: Leg, time: Interval) -> Option<Loss> {
-        let (case, labels) = (&self.case, &self.labels);
-        let (node, kind, cause, most) = match leg {
-            Leg::Running(node) => {
-                let (cause, cost) = labels.cost(case, node)?;
-                (node, LossKind::Cost, cause, cost)
-            }
-            Leg::Stalled(node) => (node, LossKind::Stall, labels.stall(node)?, Ns::MAX),
-            Leg::Following(node, edge) => {
-                let is_pause =
-                    matches!(case.graph.edge(edge).kind, Dependency::Pause | Dependency::Handoff);
-                let most = if is_pause { labels.pause(case, edge) } else { Ns::MAX };
-                (node, LossKind::Gap(edge), labels.edge(edge)?, most)
-            }
-            Leg::Beyond(_) => return None,
-        };
-        Some(Loss {
-            cause,
-            node,
-            kind,
-            interval: Interval::new(time.start, time.start + time.duration().min(most)),
-        })
-    }
-
-    fn activity(&self, leg: Leg, time: Interval) -> Activity {
-        let (trace, graph) = (self.case.trace, &self.case.graph);
-        match leg {
-            Leg::Running(node) => match graph.op(node).map(|op| trace.work(op)) {
-                Some(_) if graph.op(node).is_some_and(|op| self.case.is_collective(op)) => {
-                    Activity::Collectives
-                }
-                Some(Work::Kernel(_) | Work::Graph { .. }) => Activity::Kernels,
-                Some(Work::Copy(copy)) if copy.direction == Direction::HostToDevice => {
-                    Activity::Uploads
-                }
-                Some(Work::Copy(copy)) if copy.direction == Direction::DeviceToHost => {
-                    Activity::Downloads
-                }
-                Some(_) => Activity::OtherCopies,
-                None => Activity::Calls,
-            },
-            Leg::Stalled(_) => Activity::Stalls,
-            Leg::Following(_, edge) => match graph.edge(edge).kind {
-                Dependency::Pause | Dependency::Handoff => Activity::HostCode,
-                _ => Activity::Latency,
-            },
-            Leg::Beyond(_) => {
-                let is_last =
-                    self.case.whole.trace.ops.last().is_some_and(|op| op.end <= time.start);
-                match is_last && !trace.is_blind_during(time) {
-                    true => Activity::Teardown,
-                    false => Activity::HostCode,
-                }
-            }
-        }
-    }
+pub fn largest_causes(times: PerCause<Ns>) -> Vec<(Cause, Ns)> {
+    largest_first(Cause::ALL.into_iter().zip(times))
 }

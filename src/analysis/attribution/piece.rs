@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use rayon::prelude::*;
 
-use super::analysis::Analysis;
-use crate::analysis::causes::labelling::{self, Naming};
+use crate::analysis::causes::labelling::{self, LabelBy};
 use crate::analysis::evidence::background::Background;
 use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::labels::Labels;
-use crate::analysis::graph::Contents;
+use crate::analysis::graph::{Contents, Cuts, Record};
 use crate::plumbing::progress::Task;
 use crate::trace::Trace;
 
@@ -23,9 +22,9 @@ pub struct Piece<'t> {
 
 impl<'t> Piece<'t> {
     /// `trace` has just the contents' records.
-    pub fn new(trace: &'t Trace, contents: &Arc<Contents>, whole: &Arc<Background<'t>>) -> Self {
+    fn new(trace: &'t Trace, contents: &Arc<Contents>, whole: &Arc<Background<'t>>) -> Self {
         let case = Case::new(trace, contents.clone(), whole.clone());
-        Self { labels: labelling::label(&case, Naming::ByFix), case }
+        Self { labels: labelling::label(&case, LabelBy::Fix), case }
     }
 
     /// Its place among the pieces.
@@ -34,7 +33,41 @@ impl<'t> Piece<'t> {
     }
 }
 
-impl Analysis<'_> {
+/// A trace as it is cut into pieces.
+pub struct TracePieces<'t> {
+    pub whole: Arc<Background<'t>>,
+    pub cuts: Cuts,
+    /// The pieces that the span needs, in order. There is at least one.
+    pub needed: Vec<usize>,
+    /// A trace of one piece keeps that.
+    pub only: Option<Piece<'t>>,
+}
+
+impl<'t> TracePieces<'t> {
+    pub fn new(whole: Background<'t>) -> Self {
+        let whole = Arc::new(whole);
+        let (outline, cuts) = (&whole.outline, Cuts::new(&whole.outline));
+        let touching = cuts.pieces().iter().filter(|piece| piece.touches_span);
+        let last_records = (0..outline.stretches.len()).filter_map(|at| outline.last_record(at));
+        let mut needed = Vec::from_iter(touching.map(|piece| piece.index));
+        needed.extend(last_records.map(|record| cuts.owner(outline, record)));
+        if needed.is_empty() {
+            needed.push(0);
+        }
+        needed.sort_unstable();
+        needed.dedup();
+        let only = match cuts.pieces() {
+            [contents] => Some(Piece::new(whole.trace, contents, &whole)),
+            _ => None,
+        };
+        Self { whole, cuts, needed, only }
+    }
+
+    /// The place of the piece that a record belongs to.
+    pub fn owner(&self, record: Record) -> usize {
+        self.cuts.owner(&self.whole.outline, record)
+    }
+
     pub fn in_piece<T>(&self, index: usize, visit: impl FnOnce(&Piece) -> T) -> T {
         match &self.only {
             Some(only) => visit(only),
@@ -55,30 +88,29 @@ impl Analysis<'_> {
         for batch in order.chunks(rayon::current_num_threads()) {
             let contents = Vec::from_iter(batch.iter().map(|&index| &self.cuts.pieces()[index]));
             let traces: Vec<_> = contents.par_iter().map(|it| self.extract(it)).collect();
-            let built =
-                traces.par_iter().zip(contents).map(|it| Piece::new(it.0, it.1, &self.whole));
-            visit(&built.collect::<Vec<_>>());
+            let build = |(trace, contents)| Piece::new(trace, contents, &self.whole);
+            visit(&traces.par_iter().zip(contents).map(build).collect::<Vec<_>>());
             bar.advance(batch.len() as u64);
         }
     }
 
-    /// Asks each piece about the things that it has, and builds no other.
+    /// Asks each of these pieces its own question, and builds no other.
     pub fn ask_owners<Q: Send, A: Send>(
         &self,
         by_piece: BTreeMap<usize, Q>,
         ask: impl Fn(&Piece, Q) -> A + Sync,
     ) -> Vec<A> {
-        let (order, mut questions) =
-            (Vec::from_iter(by_piece.keys().copied()), by_piece.into_values());
-        let mut answers = Vec::new();
+        let order = Vec::from_iter(by_piece.keys().copied());
+        let (mut questions, mut answers) = (by_piece.into_values(), Vec::new());
         self.in_batches(&order, |pieces| {
             let own = Vec::from_iter(questions.by_ref().take(pieces.len()));
-            answers.par_extend(pieces.par_iter().zip(own).map(|(piece, it)| ask(piece, it)));
+            let pairs = pieces.par_iter().zip(own);
+            answers.par_extend(pairs.map(|(piece, question)| ask(piece, question)));
         });
         answers
     }
 
     fn extract(&self, contents: &Contents) -> Trace {
-        self.trace().extract(&contents.calls, &contents.ops)
+        self.whole.trace.extract(&contents.calls, &contents.ops)
     }
 }

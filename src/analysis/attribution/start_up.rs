@@ -1,12 +1,9 @@
 //! Where the time before the steady state went.
 
-use std::collections::BTreeMap;
-
-use super::analysis::Analysis;
-use super::path::largest_first;
-use super::piece::Piece;
+use super::path::{CriticalPath, largest_sums};
 use crate::analysis::cause::Cause;
-use crate::analysis::evidence::host::{HostActivity, Sign};
+use crate::analysis::evidence::case::Case;
+use crate::analysis::evidence::host::Sign;
 use crate::analysis::evidence::loss::Pause;
 use crate::analysis::reason::Reason;
 use crate::trace::{CallKind, Interval, Ns};
@@ -45,78 +42,57 @@ impl StartUpCost {
     }
 }
 
-impl Analysis<'_> {
-    /// Most first.
-    pub fn start_up(&self) -> Vec<(StartUpCost, Ns)> {
-        let path = &self.survey().paths.start_up;
-        let mut times = BTreeMap::from_iter(self.survey().preparations.iter().copied());
-        let mut add = |cost, time| *times.entry(cost).or_default() += time;
-        let mut rest: Ns = path.length();
-        for (blame, tally) in &path.by_blame {
-            let importing = tally.time_with(Sign::Import).min(tally.own);
-            add(StartUpCost::Importing, importing);
-            let cost = match blame.cause {
-                Cause::HostWork => StartUpCost::Host(blame.task.reason),
-                Cause::ModuleLoad => StartUpCost::LoadingKernels,
-                Cause::AllocFree => StartUpCost::Allocating,
-                Cause::PageableCopy => StartUpCost::Copying,
-                Cause::Profiler => StartUpCost::Tracing,
-                _ => StartUpCost::FirstSteps,
-            };
-            add(cost, tally.own - importing);
-            rest -= tally.own;
-        }
-        add(StartUpCost::FirstSteps, rest);
-        largest_first(times.into_iter())
+/// Adds the path from the span's start to the steady state to the `times` before the span. Most
+/// first.
+pub fn costs(mut times: Vec<(StartUpCost, Ns)>, path: &CriticalPath) -> Vec<(StartUpCost, Ns)> {
+    let mut rest = path.length();
+    for (blame, blamed) in &path.by_blame {
+        let importing = blamed.time_with(Sign::Import).min(blamed.own);
+        let cost = match blame.cause {
+            Cause::HostWork => StartUpCost::Host(blame.task.reason),
+            Cause::ModuleLoad => StartUpCost::LoadingKernels,
+            Cause::AllocFree => StartUpCost::Allocating,
+            Cause::PageableCopy => StartUpCost::Copying,
+            Cause::Profiler => StartUpCost::Tracing,
+            _ => StartUpCost::FirstSteps,
+        };
+        times.extend([(StartUpCost::Importing, importing), (cost, blamed.own - importing)]);
+        rest -= blamed.own;
     }
+    times.push((StartUpCost::FirstSteps, rest));
+    largest_sums(times)
 }
 
-impl Piece<'_> {
-    /// What came before the span, unless the user chose its start. This is the piece where it starts.
-    pub fn preparations(&self) -> Vec<(StartUpCost, Ns)> {
-        let (mut times, filter) = (BTreeMap::<StartUpCost, Ns>::new(), &self.case.scope.filter);
-        if filter.range.is_none() && filter.from.is_none() {
-            self.before_span(|cost, time| *times.entry(cost).or_default() += time);
-        }
-        times.into_iter().collect()
+/// What the thread that started CUDA did before the span, unless the user chose its start. The
+/// case is of the piece in which the span starts.
+pub fn before_span(case: &Case) -> Vec<(StartUpCost, Ns)> {
+    let (trace, scope, mut times) = (case.whole.trace, case.scope, Vec::new());
+    if scope.filter.range.is_some() || scope.filter.from.is_some() {
+        return times;
     }
-
-    /// Follows the thread that started CUDA.
-    fn before_span(&self, mut add: impl FnMut(StartUpCost, Ns)) {
-        let (trace, scope) = (self.case.whole.trace, self.case.scope);
-        let until = scope.span.hull().start;
-        let is_chosen = |thread| scope.contains_process(trace.threads[thread].process);
-        let early = trace.calls.iter().take_while(|call| call.start < until);
-        let mut calls = early.filter(|call| !call.is_nested && is_chosen(call.thread)).peekable();
-        let Some(&first) = calls.peek() else { return };
-        let (thread, mut now) = (first.thread, first.start);
-        if let Some(started) = trace.recording.as_ref().and_then(|recording| recording.started) {
-            add(StartUpCost::BeforeCuda, now - started);
-        }
-        for call in calls.filter(|call| call.thread == thread).map(Some).chain([None]) {
-            let interval = Interval::new(now, call.map_or(until, |call| call.start));
-            self.case.whole.host.divide(
-                &self.case.graph,
-                &Pause { thread, interval },
-                |activity: HostActivity, time| {
-                    let is_import = activity.signs.has(Sign::Import);
-                    add(
-                        if is_import {
-                            StartUpCost::Importing
-                        } else {
-                            StartUpCost::Host(activity.task.reason)
-                        },
-                        time,
-                    );
-                },
-            );
-            let Some(call) = call else { break };
-            let cost = match trace.apis[call.api].kind {
-                CallKind::Load | CallKind::KernelLookup => StartUpCost::LoadingKernels,
-                _ => StartUpCost::StartingCuda,
-            };
-            now = call.end.min(until);
-            add(cost, now - call.start);
-        }
+    let until = scope.span.hull().start;
+    let is_chosen = |thread| scope.contains_process(trace.threads[thread].process);
+    let early = trace.calls.iter().take_while(|call| call.start < until);
+    let mut calls = early.filter(|call| !call.is_nested && is_chosen(call.thread)).peekable();
+    let Some(&first) = calls.peek() else { return times };
+    let (thread, mut now) = (first.thread, first.start);
+    if let Some(started) = trace.recording.as_ref().and_then(|recording| recording.started) {
+        times.push((StartUpCost::BeforeCuda, now - started));
     }
+    for call in calls.filter(|call| call.thread == thread).map(Some).chain([None]) {
+        let interval = Interval::new(now, call.map_or(until, |call| call.start));
+        case.whole.host.divide(&case.graph, &Pause { thread, interval }, |activity, time| {
+            let is_import = activity.signs.has(Sign::Import);
+            let other = StartUpCost::Host(activity.task.reason);
+            times.push((if is_import { StartUpCost::Importing } else { other }, time));
+        });
+        let Some(call) = call else { break };
+        let cost = match trace.apis[call.api].kind {
+            CallKind::Load | CallKind::KernelLookup => StartUpCost::LoadingKernels,
+            _ => StartUpCost::StartingCuda,
+        };
+        now = call.end.min(until);
+        times.push((cost, now - call.start));
+    }
+    times
 }

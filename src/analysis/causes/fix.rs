@@ -1,74 +1,21 @@
 //! The edits that fixes are made of.
 
-use crate::analysis::attribution::piece::Piece;
+use rustc_hash::FxHashSet;
+
 use crate::analysis::cause::Cause;
 use crate::analysis::evidence::blame::Target;
 use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::labels::Labels;
 use crate::analysis::evidence::loss::{Loss, LossKind, is_hold};
 use crate::analysis::graph::{Dependency, EdgeId, Node, NodeId, Plan};
-use crate::analysis::prediction::gain::Edit;
 use crate::analysis::rulebook::Machine;
 use crate::trace::Ns;
 
-/// A run to replay.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Variant {
-    Recorded,
-    /// As the model alone would have it.
-    WithoutStalls,
-    Fixed(Vec<Edit>),
-    /// Also without the tracer, which cost each call so much.
-    Untraced(Vec<Edit>, Ns),
-}
+/// A cause, and where it is removed.
+pub type GraphEdit = (Cause, Target);
 
-impl Variant {
-    pub fn fixed(edits: &[Edit]) -> Self {
-        Self::Fixed(in_order(edits))
-    }
-
-    pub fn untraced(edits: &[Edit], cost: Option<Ns>) -> Self {
-        Self::Untraced(in_order(edits), cost.unwrap_or(0))
-    }
-}
-
-fn in_order(edits: &[Edit]) -> Vec<Edit> {
-    let mut edits = edits.to_vec();
-    edits.sort_unstable();
-    edits.dedup_by(|next, kept| next == kept || *kept == (next.0, Target::Everywhere));
-    edits
-}
-
-impl Piece<'_> {
-    pub fn plan(&self, variant: &Variant) -> Plan {
-        let graph = &self.case.graph;
-        match variant {
-            Variant::Recorded => graph.plan.clone(),
-            Variant::WithoutStalls => {
-                let mut plan = graph.plan.clone();
-                for (node, _) in self.labels.stalls() {
-                    plan.advance(&graph.shape, node, graph.stall(node));
-                }
-                plan
-            }
-            Variant::Fixed(edits) => self.fixed(edits),
-            Variant::Untraced(edits, cost) => self.without_tracer(self.fixed(edits), *cost),
-        }
-    }
-
-    fn fixed(&self, edits: &[Edit]) -> Plan {
-        let (case, labels, graph) = (&self.case, &self.labels, &self.case.graph);
-        // Requests arrive when they did, unless the fix is to the time between them.
-        let moves_arrivals = edits.contains(&(Cause::HostWork, Target::Once));
-        let mut plan = if moves_arrivals { graph.plan.clone() } else { graph.plan_to_fix() };
-        for &(cause, target) in edits.iter().filter(|it| labels.present[it.0 as usize]) {
-            if let Some(edit) = cause.rule().edit {
-                edit(&Fix { case, labels, cause, target }, &mut plan);
-                graph.keep_teardown(&mut plan);
-            }
-        }
-        plan
-    }
+pub fn edits(causes: &[Cause], target: Target) -> Vec<GraphEdit> {
+    causes.iter().map(|&cause| (cause, target)).collect()
 }
 
 /// One cause, removed at a target.
@@ -104,9 +51,10 @@ impl Fix<'_> {
         let stalls = self.labels.stalls();
         stalls
             .filter(|&(node, cause)| cause == self.cause && self.covers(node, LossKind::Stall))
-            .map(|s| s.0)
+            .map(|(node, _)| node)
     }
 
+    /// Whether the fix reaches this loss of the node.
     pub fn covers(&self, node: NodeId, kind: LossKind) -> bool {
         let case = self.case;
         match self.target {
@@ -117,7 +65,7 @@ impl Fix<'_> {
                 let (steady, end) = (case.whole.rounds.steady, case.graph.end(node));
                 match (&case.whole.rounds.requests, case.graph.node(node)) {
                     (Some(requests), Node::Mark(thread)) => {
-                        requests.at(thread, end).is_some_and(|it| it.start == end)
+                        requests.at(thread, end).is_some_and(|request| request.start == end)
                     }
                     (Some(_), _) => false,
                     (None, _) => end <= steady.start || end > steady.end,
@@ -189,7 +137,7 @@ impl Fix<'_> {
     /// Turns calls that waited for their own operations into ordinary asynchronous ones.
     pub fn stop_blocking(&self, plan: &mut Plan) {
         let graph = &self.case.graph;
-        let mut moved = rustc_hash::FxHashSet::default();
+        let mut moved = FxHashSet::default();
         for (node, edge) in self.edges() {
             plan.cut(edge);
             let halves = graph.edges(node).find(|(_, edge)| edge.kind == Dependency::SameCall);
@@ -209,8 +157,11 @@ impl Fix<'_> {
                 own.filter(|op| graph.serving_copies.contains(op)).map(|op| graph.op_node(op)),
             );
         }
+        if moved.is_empty() {
+            return;
+        }
         // An asynchronous copy goes into the stream that it serves, so it leaves the legacy one.
-        for node in graph.shape.nodes().take_while(|_| !moved.is_empty()) {
+        for node in graph.shape.nodes() {
             for (id, edge) in graph.edges(node) {
                 let (to, from) = (moved.contains(&node), moved.contains(&edge.from));
                 if matches!(

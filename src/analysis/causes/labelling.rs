@@ -1,4 +1,4 @@
-//! Puts every wait, pause, cost and stall in the span before the rules.
+//! Shows every wait, pause, cost and stall in the span to the rules, and notes which claims it.
 
 use rustc_hash::FxHashMap;
 
@@ -37,29 +37,29 @@ impl<Test: Copy> RuleList<Test> {
 
 /// Which cause gets a loss that several could claim.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Naming {
+pub enum LabelBy {
     /// The one whose fix works.
-    ByFix,
+    Fix,
     /// The first that has evidence, whatever the call or the pause is part of.
-    ByEvidence,
+    Evidence,
 }
 
-impl Naming {
+impl LabelBy {
     fn yields(self, case: &Case, cause: Cause, call: Option<CallId>) -> bool {
-        self == Self::ByFix && call.is_some_and(|call| (cause.rule().yields)(case, call))
+        self == Self::Fix && call.is_some_and(|call| (cause.rule().yields)(case, call))
     }
 }
 
 struct Labeller<'a, 't> {
     case: &'a Case<'t>,
-    naming: Naming,
+    by: LabelBy,
     labels: Labels,
     holds: RuleList<fn(&Case, &WaitEdge) -> bool>,
     slow_calls: RuleList<fn(&Case, &SlowCall) -> Option<Ns>>,
     pauses: RuleList<fn(&Case, &Pause) -> Option<Ns>>,
 }
 
-pub fn label(case: &Case, naming: Naming) -> Labels {
+pub fn label(case: &Case, by: LabelBy) -> Labels {
     let (graph, shape) = (&case.graph, &case.graph.shape);
     let labels = Labels {
         edges: vec![None; shape.edge_count()],
@@ -72,7 +72,7 @@ pub fn label(case: &Case, naming: Naming) -> Labels {
     };
     let mut labeller = Labeller {
         case,
-        naming,
+        by,
         labels,
         holds: RuleList::new(|rule| rule.holds),
         slow_calls: RuleList::new(|rule| rule.slow_call),
@@ -83,14 +83,16 @@ pub fn label(case: &Case, naming: Naming) -> Labels {
     let stalls = RuleList::new(|rule| rule.stall);
     for &node in graph.stalls.keys() {
         let interval = graph.stalled(node);
-        if let Some(op) = graph.op(node).filter(|_| case.scope.clip(interval) > 0) {
+        if let Some(op) = graph.op(node)
+            && case.scope.clip(interval) > 0
+        {
             let claim = stalls.ask(|test| test(case, &Delay { node, op, interval }).then_some(()));
             labels.stalls.insert(node, claim.map_or(Cause::Unexplained, |(cause, _)| cause));
         }
     }
     for (cause, stretched) in RuleList::new(|rule| rule.stretched).0 {
         for (op, extra) in stretched(case) {
-            if naming.yields(case, cause, case.trace.ops[op].call) {
+            if by.yields(case, cause, case.trace.ops[op].call) {
                 continue;
             }
             // An earlier cause may own the operation's time, and this one's fix still applies.
@@ -167,14 +169,16 @@ impl Labeller<'_, '_> {
                         call,
                         kind: call.map(|call| case.trace.api(call).kind),
                     };
-                    let yields = |cause| self.naming.yields(case, cause, call);
+                    let yields = |cause| self.by.yields(case, cause, call);
                     let claim =
                         self.holds.ask_unless(yields, |test| test(case, &hold).then_some(()));
                     claim.map(|(cause, _)| cause)
                 }
                 _ => None,
             };
-            wait = wait.or(label.filter(|_| edge.kind == Dependency::HostWait));
+            if edge.kind == Dependency::HostWait {
+                wait = wait.or(label);
+            }
             self.labels.edges[id.index()] = label;
         }
         let whole = if is_episode { Some(Cause::HostWork) } else { wait };
@@ -183,19 +187,15 @@ impl Labeller<'_, '_> {
                 self.cost(node, call, wait)
             }
             (_, Some(cause)) => {
-                self.labels.set_cost(
-                    case,
-                    node,
-                    cause,
-                    case.whole.observed.length_within(graph.interval(node)),
-                );
+                let observed = case.whole.observed.length_within(graph.interval(node));
+                self.labels.set_cost(case, node, cause, observed);
             }
             _ => {}
         }
     }
 
     fn is_in_episode(&self, thread: ThreadId, time: Ns) -> bool {
-        self.naming == Naming::ByFix && self.case.whole.host.episode_at(thread, time).is_some()
+        self.by == LabelBy::Fix && self.case.whole.host.episode_at(thread, time).is_some()
     }
 
     fn pause(&mut self, node: NodeId, id: EdgeId) -> Option<Cause> {
@@ -205,7 +205,7 @@ impl Labeller<'_, '_> {
         if inside == 0 || !case.scope.contains_process(case.trace.threads[thread].process) {
             return None;
         }
-        if self.naming == Naming::ByFix && interval.start >= case.whole.last_submission {
+        if self.by == LabelBy::Fix && interval.start >= case.whole.last_submission {
             return None;
         }
         let (cause, time) = match interval.duration() {
@@ -214,7 +214,7 @@ impl Labeller<'_, '_> {
                 (graph.call(node).map_or(Cause::LaunchBound, |call| ordinary(case, call)), inside)
             }
             _ => match self.pauses.ask(|test| test(case, &pause))? {
-                (Cause::LaunchBound, time) if self.naming == Naming::ByEvidence => {
+                (Cause::LaunchBound, time) if self.by == LabelBy::Evidence => {
                     (Cause::HostWork, time)
                 }
                 claim => claim,
@@ -233,18 +233,13 @@ impl Labeller<'_, '_> {
         let excess = interval.duration() - graph.usual[case.trace.calls[call].api];
         let is_suspect = excess > LEAST_EXCESS || matches!(kind, Allocate | Free | Load);
         let slow = SlowCall { node, call, kind, interval, excess };
-        let yields = |cause| self.naming.yields(case, cause, Some(call));
-        let claim = is_suspect
-            .then(|| self.slow_calls.ask_unless(yields, |test| test(case, &slow)))
-            .flatten();
+        let yields = |cause| self.by.yields(case, cause, Some(call));
+        let ask = || self.slow_calls.ask_unless(yields, |test| test(case, &slow));
+        let claim = if is_suspect { ask() } else { None };
         let plain =
             wait.unwrap_or(if kind.is_wait() { Cause::WakeUp } else { ordinary(case, call) });
         let (cause, cost) = claim.unwrap_or((plain, interval.duration()));
-        self.labels.set_cost(
-            case,
-            node,
-            cause,
-            cost.min(case.whole.observed.length_within(interval)),
-        );
+        let observed = case.whole.observed.length_within(interval);
+        self.labels.set_cost(case, node, cause, cost.min(observed));
     }
 }

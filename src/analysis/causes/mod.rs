@@ -2,6 +2,7 @@
 
 pub mod fix;
 pub mod labelling;
+mod prelude;
 pub mod reasons;
 pub mod rule;
 
@@ -33,22 +34,6 @@ pub mod small_readback;
 pub mod unexplained;
 pub mod unified_memory;
 pub mod wake_up;
-
-/// What rules are written with.
-mod prelude {
-    pub(super) use crate::analysis::cause::Cause;
-    pub(super) use crate::analysis::causes::fix::Fix;
-    pub(super) use crate::analysis::causes::rule::*;
-    pub(super) use crate::analysis::evidence::background::Background;
-    pub(super) use crate::analysis::evidence::blame::Target;
-    pub(super) use crate::analysis::evidence::case::Case;
-    pub(super) use crate::analysis::evidence::host::Sign;
-    pub(super) use crate::analysis::evidence::loss::*;
-    pub(super) use crate::analysis::graph::{Dependency, Node, NodeId, Plan};
-    pub(super) use crate::analysis::rulebook::{Machine, settings};
-    pub(super) use crate::capture::spool::trial::Change;
-    pub(super) use crate::trace::*;
-}
 
 use self::rule::{Explanation, Remedy, Rule};
 use crate::analysis::cause::{Cause, with_causes};

@@ -1,9 +1,16 @@
 //! Ranks the fixes, and draws the verdict.
+//!
+//! `ranking` chooses the `candidates` to replay, with the help of `joining` and `splitting`. Each
+//! that is left becomes a `finding`, with a `part` for each cause. `diagnosis` puts all together.
 
+pub mod candidates;
 pub mod diagnosis;
+pub mod finding;
+pub mod joining;
 pub mod part;
 pub mod ranking;
 pub mod slow_steps;
 pub mod splitting;
 pub mod tail;
 pub mod verdict;
+pub mod whatif;

@@ -1,15 +1,19 @@
 //! The one conclusion that a report opens with.
 
-use super::diagnosis::Finding;
-use crate::analysis::attribution::analysis::Analysis;
-use crate::analysis::attribution::path::{Activity, CriticalPath, largest_first};
+use std::collections::BTreeMap;
+
+use super::finding::Finding;
+use crate::analysis::attribution::path::{Activity, CriticalPath};
+use crate::analysis::attribution::totals::LossTotals;
 use crate::analysis::cause::Cause;
+use crate::analysis::evidence::background::Background;
 use crate::analysis::evidence::blame::Target;
 use crate::analysis::evidence::loss::LossKind;
-use crate::analysis::prediction::gain::{Gain, Meter};
+use crate::analysis::prediction::gain::{Gain, GainBaseline};
 use crate::analysis::rulebook::Machine;
 use crate::analysis::stats;
-use crate::trace::{ApiId, Direction, Id, Interval, IntervalSet, Ns, Work, WorkId};
+use crate::plumbing::ratio::Ratio;
+use crate::trace::{ApiId, Direction, Id, IntervalSet, Ns, Trace, Work, WorkId};
 
 /// A gain under so many percent is no reason to change a program.
 pub const WORTH_FIXING: Ns = 5;
@@ -17,7 +21,24 @@ pub const WORTH_FIXING: Ns = 5;
 const SMALL_COPY: u64 = 64 << 10;
 /// Memsets, device copies and gaps compute nothing. From this part of the time on they are worth
 /// changing, although no replay says what the change would gain.
-const WORTH_NAMING: Ns = 8;
+const WORTH_NAMING: Ratio = Ratio::new(1, 8);
+/// With this much of the time unrecorded, unexplained or missed by the replay, a report cannot say
+/// that nothing is worth fixing.
+const TOO_UNCERTAIN: Ratio = Ratio::percent(10);
+/// A fix of so many percent matters even where most of the time is unexplained.
+const OUTWEIGHS_UNEXPLAINED: Ns = 50;
+/// An activity with this share of the path describes the program by itself.
+const DOMINANT: Ratio = Ratio::percent(75);
+/// A GPU with less idle time than this is called busy. The report's sentence has this figure.
+const HARDLY_IDLE: Ratio = Ratio::percent(10);
+/// Collectives, or turns on a copy engine, limit a program from this share of its path on.
+const LIMITING: Ratio = Ratio::new(1, 3);
+/// With this share of the copies' time in one direction, the other hardly counts.
+const ONE_DIRECTION: Ratio = Ratio::percent(80);
+/// A GPU with less of the busiest one's work than this is no partner of it.
+const PARTNER: Ratio = Ratio::percent(25);
+/// Labels are slow to make, and the chief kernel has one of the costliest launch shapes.
+const MOST_LABELLED: usize = 256;
 
 /// Times are those of the steps' critical path where there are steps, of the slowest requests' where
 /// there are requests, and else of the span's.
@@ -87,174 +108,182 @@ pub struct EngineLimit {
     pub is_only_engine: bool,
 }
 
-/// `findings` are ranked. `bound` says what limits a program that has nothing to fix.
-pub fn of(
-    findings: &[Finding],
-    is_server: bool,
-    path: &CriticalPath,
-    bound: impl FnOnce() -> Verdict,
-) -> Verdict {
-    let counts = |it: &&Finding| it.has_fix() && (is_server || !it.gain.is_once);
-    let Some(best) = findings.first().filter(counts) else { return bound() };
-    // Call sites of one fault are one story, where the host's tasks are each their own.
-    let is_one_of_many = |it: &&Finding| {
-        it.causes == best.causes
-            && !it.gain.is_once
-            && it.reason().is_none()
-            && it.target != Target::Everywhere
-            && it.causes != [Cause::LaunchBound]
-    };
-    let sites =
-        if is_one_of_many(&best) { findings.iter().filter(is_one_of_many).count() } else { 0 };
-    let gain = best.everywhere.filter(|_| sites > 1).unwrap_or(best.gain);
-    // Where most of the time is unexplained and the best fix leaves most of it, that time is the news.
-    let is_outweighed = 2 * path.lost(Cause::Unexplained) > path.length() && !gain.is_at_least(50);
-    if gain.is_at_least(WORTH_FIXING) && !is_outweighed {
-        Verdict::Fix { gain, sites }
-    } else {
-        bound()
+impl EngineLimit {
+    pub fn find(trace: &Trace, findings: &[Finding], path: &CriticalPath) -> Option<Self> {
+        let mut named = findings.iter().flat_map(|finding| &finding.causes);
+        let is_named = named.any(|cause| matches!(cause, Cause::CopyEngine | Cause::OneStream));
+        let is_only_engine = trace.devices.iter().all(Machine::has_one_copy_engine);
+        let time = path.lost(Cause::CopyEngine);
+        (LIMITING.is_exceeded(time, path.length()) && !is_named)
+            .then_some(Self { time, is_only_engine })
     }
 }
 
-impl Analysis<'_> {
-    pub fn bound(&self, path: &CriticalPath, meter: &Meter) -> Verdict {
-        let (trace, span) = (self.trace(), path.length());
-        let window = self.rounds().steady;
-        match (self.scope().within(window).blind_ns(trace), path.lost(Cause::Unexplained)) {
-            (blind, _) if blind > self.scope().clip(window) / 10 => return Verdict::Blind(blind),
-            (_, time) if time >= span / 10 => {
-                let function = self.slow_function(path);
-                return Verdict::Unexplained { time, function };
-            }
-            _ if meter.misfit_ns() >= meter.baseline.steady_ns / 10 => {
-                return Verdict::Misfit(
-                    meter.misfit_ns() as f64 / meter.baseline.steady_ns.max(1) as f64,
-                );
-            }
-            _ => {}
-        }
-        let Some(&(by, time)) = path.activities().first() else { return Verdict::NoPath };
-        let idle = || {
-            let gaps = stats::gaps(trace, self.scope(), &self.whole.observed, false);
-            gaps.map(|gap| gap.time.intersection(window).duration()).sum::<Ns>()
-        };
-        let chief = || {
-            let mut by_label = std::collections::BTreeMap::<String, (Ns, WorkId)>::new();
-            let works = largest_first(path.by_work.iter().map(|(&work, &time)| (work, time)));
-            for (work, time) in works.into_iter().take(256) {
-                by_label.entry(trace.work_label(&trace.works[work])).or_insert((0, work)).0 += time;
-            }
-            by_label.into_values().max_by_key(|(time, _)| *time).map(|(_, work)| work)
-        };
-        let named = (self.bound_by_transfers(path))
-            .or_else(|| self.bound_by_turns(path, window))
-            .or_else(|| self.bound_within_gpu(path));
-        named.unwrap_or_else(|| {
-            let detail = match by {
-                _ if self.rounds().requests.is_none()
-                    && 4 * time < 3 * span
-                    && idle() < span / 10 =>
-                {
-                    Detail::GpuIsBusy
-                }
-                Activity::Kernels => chief().map_or(Detail::None, Detail::ChiefKernel),
-                _ => Detail::None,
-            };
-            Verdict::Bound { by, time, detail, fills_gpu: path.lost(Cause::GpuFull) >= span / 2 }
+impl Verdict {
+    /// `findings` are ranked.
+    pub fn new(findings: &[Finding], path: &CriticalPath, baseline: &GainBaseline) -> Self {
+        let (whole, totals) = (baseline.replays.whole(), &baseline.replays.overview().totals);
+        let found = best_fix(whole, findings, path).or_else(|| uncertainty(baseline, path));
+        found.unwrap_or_else(|| {
+            let Some(&(by, time)) = path.activities().first() else { return Self::NoPath };
+            (bound_by_transfers(whole, path))
+                .or_else(|| bound_by_turns(whole, path))
+                .or_else(|| bound_within_gpu(whole.trace, totals, path))
+                .unwrap_or_else(|| bound_by_activity(whole, path, by, time))
         })
     }
+}
 
-    /// The function whose calls take most of the path's unexplained time.
-    fn slow_function(&self, path: &CriticalPath) -> Option<ApiId> {
-        let (_, costliest) = *path.tallies(Cause::Unexplained, Target::Everywhere).first()?;
-        let slowest =
-            costliest.worst.api.filter(|_| costliest.worst.loss.kind == LossKind::Cost)?;
-        let time = self.survey().census.unexplained.get(&slowest)?;
-        (2 * time > path.lost(Cause::Unexplained)).then_some(slowest)
+fn best_fix(whole: &Background, findings: &[Finding], path: &CriticalPath) -> Option<Verdict> {
+    let best = findings.first()?;
+    if !best.has_fix() || best.gain.is_once && whole.rounds.requests.is_none() {
+        return None;
     }
+    // The call sites of one fault add up to one verdict, but the host's tasks do not.
+    let is_one_of_many = |finding: &&Finding| {
+        finding.causes == best.causes
+            && !finding.gain.is_once
+            && finding.reason().is_none()
+            && finding.target != Target::Everywhere
+            && finding.causes != [Cause::LaunchBound]
+    };
+    let sites =
+        if is_one_of_many(&best) { findings.iter().filter(is_one_of_many).count() } else { 0 };
+    let gain = if sites > 1 { best.everywhere.unwrap_or(best.gain) } else { best.gain };
+    let is_mostly_unexplained =
+        Ratio::HALF.is_exceeded(path.lost(Cause::Unexplained), path.length());
+    let least = if is_mostly_unexplained { OUTWEIGHS_UNEXPLAINED } else { WORTH_FIXING };
+    gain.is_at_least(least).then_some(Verdict::Fix { gain, sites })
+}
 
-    /// GPUs that hand their results on keep the critical path busy, while each is mostly idle.
-    fn bound_by_turns(&self, path: &CriticalPath, window: Interval) -> Option<Verdict> {
-        let (trace, scope) = (self.trace(), self.scope().within(window));
-        // A server's GPUs are idle for lack of requests.
-        if trace.devices.len() < 2 || self.rounds().requests.is_some() {
-            return None;
-        }
-        let (mut each, mut any) =
-            (vec![IntervalSet::default(); trace.devices.len()], IntervalSet::default());
-        for (id, op) in scope.ops(trace) {
-            each[trace.device_of(id).index()].push(op.interval());
-            any.push(op.interval());
-        }
-        let length = |set: &IntervalSet| set.intersect(&scope.span).length();
-        let (each, any) = (Vec::from_iter(each.iter().map(length)), length(&any));
-        // A GPU with under a quarter of the busiest one's work is no partner of it.
-        let most = each.iter().copied().max()?;
-        let gpus = each.iter().filter(|&&busy| 4 * busy >= most).count();
-        let together = each.iter().sum::<Ns>() - any;
-        (gpus > 1 && 2 * any > path.length() && together < any / WORTH_NAMING)
-            .then_some(Verdict::Turns { gpus, together })
+/// Why the trace cannot say what limits the program.
+fn uncertainty(baseline: &GainBaseline, path: &CriticalPath) -> Option<Verdict> {
+    let Background { trace, scope, rounds, .. } = baseline.replays.whole();
+    let blind = scope.within(rounds.steady).blind_ns(trace);
+    let (unexplained, replayed) = (path.lost(Cause::Unexplained), baseline.unfixed.steady_ns);
+    if TOO_UNCERTAIN.is_exceeded(blind, scope.clip(rounds.steady)) {
+        Some(Verdict::Blind(blind))
+    } else if TOO_UNCERTAIN.is_reached(unexplained, path.length()) {
+        let function = slow_function(&baseline.replays.overview().totals, path);
+        Some(Verdict::Unexplained { time: unexplained, function })
+    } else if TOO_UNCERTAIN.is_reached(baseline.misfit_ns(), replayed) {
+        Some(Verdict::Misfit(baseline.misfit_ns() as f64 / replayed.max(1) as f64))
+    } else {
+        None
     }
+}
 
-    /// Time on the GPU that goes into no kernel.
-    fn bound_within_gpu(&self, path: &CriticalPath) -> Option<Verdict> {
-        let (trace, activities) = (self.trace(), path.activities());
-        let time_in = |activity| activities.iter().find(|it| it.0 == activity).map_or(0, |it| it.1);
-        let (copying, gaps) = (time_in(Activity::OtherCopies), path.lost(Cause::Dispatch));
-        let on_host = time_in(Activity::HostCode) + time_in(Activity::Calls);
-        if copying.max(gaps) < (path.length() / WORTH_NAMING).max(on_host) {
-            return None;
-        }
-        if copying > gaps {
-            let stays_on_gpus = |work: WorkId| match &trace.works[work] {
-                Work::Copy(copy) => {
-                    !matches!(copy.direction, Direction::HostToDevice | Direction::DeviceToHost)
-                }
-                work => matches!(work, Work::Memset { .. }),
-            };
-            let works = largest_first(path.by_work.iter().map(|(&work, &time)| (work, time)));
-            let (most, _) = works.into_iter().find(|&(work, _)| stays_on_gpus(work))?;
-            return Some(Verdict::DeviceCopies { time: copying, most });
-        }
-        let census = &self.survey().census;
-        let are_around_copies = 2 * census.gaps_around_copies_ns > census.gaps_ns;
-        Some(Verdict::Gaps { time: gaps, are_around_copies })
+/// The function whose calls take most of the path's unexplained time.
+fn slow_function(totals: &LossTotals, path: &CriticalPath) -> Option<ApiId> {
+    let (_, costliest) = *path.blames(Cause::Unexplained, Target::Everywhere).first()?;
+    if costliest.worst.loss.kind != LossKind::Cost {
+        return None;
     }
+    let slowest = costliest.worst.api?;
+    let time = *totals.unexplained.get(&slowest)?;
+    Ratio::HALF.is_exceeded(time, path.lost(Cause::Unexplained)).then_some(slowest)
+}
 
-    /// Moving data is no fault of the order of things, but it is what to change.
-    fn bound_by_transfers(&self, path: &CriticalPath) -> Option<Verdict> {
-        let (trace, span, activities) = (self.trace(), path.length(), path.activities());
-        let crosses_link =
-            |(it, _): &&(Activity, Ns)| matches!(it, Activity::Uploads | Activity::Downloads);
-        let time: Ns = activities.iter().filter(crosses_link).map(|(_, time)| time).sum();
-        let exchanging = activities.iter().find(|(it, _)| *it == Activity::Collectives);
-        if let Some(&(_, own)) = exchanging.filter(|(_, own)| 3 * own >= span && *own > time) {
-            return Some(Verdict::Communication(own));
+/// Moving data is no fault of the order of things, but it is what to change.
+fn bound_by_transfers(
+    Background { trace, scope, .. }: &Background,
+    path: &CriticalPath,
+) -> Option<Verdict> {
+    let [up, down, exchanging] =
+        [Activity::Uploads, Activity::Downloads, Activity::Collectives].map(|it| path.time_in(it));
+    let time = up + down;
+    if LIMITING.is_reached(exchanging, path.length()) && exchanging > time {
+        return Some(Verdict::Communication(exchanging));
+    }
+    if !Ratio::HALF.is_reached(time, path.length()) {
+        return None;
+    }
+    let (most, direction) = if up >= down {
+        (Activity::Uploads, Direction::HostToDevice)
+    } else {
+        (Activity::Downloads, Direction::DeviceToHost)
+    };
+    let (mut count, mut bytes, mut busy) = (0, 0_u64, 0);
+    for (id, op) in scope.ops(trace) {
+        let copy = trace.transfer(id).filter(|copy| copy.direction == direction);
+        if let Some(size) = copy.and_then(|copy| copy.bytes) {
+            (count, bytes, busy) = (count + 1, bytes.saturating_add(size), busy + op.duration());
         }
-        let &(most, own) = activities.iter().find(crosses_link).filter(|_| 2 * time >= span)?;
-        let direction = if most == Activity::Uploads {
-            Direction::HostToDevice
-        } else {
-            Direction::DeviceToHost
+    }
+    let rate = (bytes > 0 && busy > 0).then(|| bytes as f64 * 1e9 / busy as f64);
+    let is_alone = ONE_DIRECTION.is_reached(up.max(down), time);
+    Some(Verdict::Link { time, most, is_alone, rate, are_small: bytes < count * SMALL_COPY })
+}
+
+/// GPUs that hand their results on keep the critical path busy, while each is mostly idle.
+fn bound_by_turns(whole: &Background, path: &CriticalPath) -> Option<Verdict> {
+    let (trace, scope) = (whole.trace, whole.scope.within(whole.rounds.steady));
+    // A server's GPUs are idle for lack of requests.
+    if trace.devices.len() <= 1 || whole.rounds.requests.is_some() {
+        return None;
+    }
+    let mut each = vec![IntervalSet::default(); trace.devices.len()];
+    let mut any = IntervalSet::default();
+    for (id, op) in scope.ops(trace) {
+        each[trace.device_of(id).index()].push(op.interval());
+        any.push(op.interval());
+    }
+    let length = |set: &IntervalSet| set.intersect(&scope.span).length();
+    let (each, any) = (Vec::from_iter(each.iter().map(length)), length(&any));
+    let most = each.iter().copied().max()?;
+    let gpus = each.iter().filter(|&&busy| PARTNER.is_reached(busy, most)).count();
+    let together = each.iter().sum::<Ns>() - any;
+    let is_mostly_busy = Ratio::HALF.is_exceeded(any, path.length());
+    (gpus > 1 && is_mostly_busy && !WORTH_NAMING.is_reached(together, any))
+        .then_some(Verdict::Turns { gpus, together })
+}
+
+/// Time on the GPU that goes into no kernel.
+fn bound_within_gpu(trace: &Trace, totals: &LossTotals, path: &CriticalPath) -> Option<Verdict> {
+    let (copying, gaps) = (path.time_in(Activity::OtherCopies), path.lost(Cause::Dispatch));
+    let on_host = path.time_in(Activity::HostCode) + path.time_in(Activity::Calls);
+    let most = copying.max(gaps);
+    if most < on_host || !WORTH_NAMING.is_reached(most, path.length()) {
+        return None;
+    }
+    if copying > gaps {
+        let stays_on_gpus = |work: WorkId| match &trace.works[work] {
+            Work::Copy(copy) => {
+                !matches!(copy.direction, Direction::HostToDevice | Direction::DeviceToHost)
+            }
+            work => matches!(work, Work::Memset { .. }),
         };
-        let copies = self.scope().ops(trace).filter_map(|(id, op)| {
-            let copy = trace.transfer(id).filter(|copy| copy.direction == direction)?;
-            Some((copy.bytes?, op.duration()))
-        });
-        let (count, bytes, busy) = copies
-            .fold((0, 0_u64, 0), |(count, all, busy), (bytes, time)| {
-                (count + 1, all.saturating_add(bytes), busy + time)
-            });
-        let rate = (bytes > 0 && busy > 0).then(|| bytes as f64 * 1e9 / busy as f64);
-        let (is_alone, are_small) = (5 * own >= 4 * time, bytes < count * SMALL_COPY);
-        Some(Verdict::Link { time, most, is_alone, rate, are_small })
+        let (most, _) = path.works().into_iter().find(|&(work, _)| stays_on_gpus(work))?;
+        return Some(Verdict::DeviceCopies { time: copying, most });
     }
+    let are_around_copies = Ratio::HALF.is_exceeded(totals.gaps_around_copies_ns, totals.gaps_ns);
+    Some(Verdict::Gaps { time: gaps, are_around_copies })
+}
 
-    pub fn limit(&self, findings: &[Finding], path: &CriticalPath) -> Option<EngineLimit> {
-        let (time, mut named) =
-            (path.lost(Cause::CopyEngine), findings.iter().flat_map(|it| &it.causes));
-        let is_named = named.any(|cause| matches!(cause, Cause::CopyEngine | Cause::OneStream));
-        let is_only_engine = self.trace().devices.iter().all(Machine::has_one_copy_engine);
-        (time > path.length() / 3 && !is_named).then_some(EngineLimit { time, is_only_engine })
+/// The path spends most `time` in the activity `by`.
+fn bound_by_activity(whole: &Background, path: &CriticalPath, by: Activity, time: Ns) -> Verdict {
+    let (Background { trace, scope, rounds, .. }, length) = (whole, path.length());
+    let idle = || {
+        let gaps = stats::gaps(trace, scope, &whole.observed, false);
+        gaps.map(|gap| gap.time.intersection(rounds.steady).duration()).sum::<Ns>()
+    };
+    let is_mixed = rounds.requests.is_none() && !DOMINANT.is_reached(time, length);
+    let detail = if is_mixed && !HARDLY_IDLE.is_reached(idle(), length) {
+        Detail::GpuIsBusy
+    } else if by == Activity::Kernels {
+        chief_kernel(trace, path).map_or(Detail::None, Detail::ChiefKernel)
+    } else {
+        Detail::None
+    };
+    let fills_gpu = Ratio::HALF.is_reached(path.lost(Cause::GpuFull), length);
+    Verdict::Bound { by, time, detail, fills_gpu }
+}
+
+/// Kernels of one name count together.
+fn chief_kernel(trace: &Trace, path: &CriticalPath) -> Option<WorkId> {
+    let mut by_label = BTreeMap::<String, (Ns, WorkId)>::new();
+    for (work, time) in path.works().into_iter().take(MOST_LABELLED) {
+        by_label.entry(trace.work_label(&trace.works[work])).or_insert((0, work)).0 += time;
     }
+    by_label.into_values().max_by_key(|&(time, _)| time).map(|(_, work)| work)
 }

@@ -23,14 +23,19 @@ pub fn replay_requests(graph: &Graph, plan: &Plan, settled: &[(NodeId, Settled)]
 fn overtake(graph: &Graph, plan: &mut Plan, schedule: &Schedule) -> bool {
     let trace = graph.trace;
     let source = |node, kinds: &[Dependency]| {
-        graph.edges(node).find(|(_, edge)| kinds.contains(&edge.kind)).map(|(id, it)| (id, it.from))
+        graph
+            .edges(node)
+            .find(|(_, edge)| kinds.contains(&edge.kind))
+            .map(|(id, edge)| (id, edge.from))
     };
     // When the node's thread was ready to make its call: as recorded, and in the replay.
     let called = |node: NodeId| {
         let call = graph.call(node)?;
         let first = source(graph.call_node(call), &[Dependency::SameCall]);
-        let (edge, before) =
-            source(first.map_or(graph.call_node(call), |it| it.1), &[Dependency::Pause])?;
+        let (edge, before) = source(
+            first.map_or(graph.call_node(call), |(_, submit)| submit),
+            &[Dependency::Pause],
+        )?;
         let replayed = schedule.end(before) + graph.plan.lag(edge)?;
         Some((trace.calls[call].thread, graph.end(before) + graph.plan.lag(edge)?, replayed))
     };
@@ -41,11 +46,16 @@ fn overtake(graph: &Graph, plan: &mut Plan, schedule: &Schedule) -> bool {
             continue;
         };
         let is_overtaken = |other: &NodeId| {
-            called(*other).is_some_and(|it| it.0 != thread && it.1 <= recorded && it.2 > replayed)
+            called(*other).is_some_and(|(its_thread, its_recorded, its_replayed)| {
+                its_thread != thread && its_recorded <= recorded && its_replayed > replayed
+            })
         };
-        let Some(offset) = plan.lag(edge).filter(|_| is_overtaken(&ahead)) else { continue };
+        if !is_overtaken(&ahead) {
+            continue;
+        }
+        let Some(offset) = plan.lag(edge) else { continue };
         let mut earlier = std::iter::successors(Some(ahead), |&op| {
-            source(op, &[Dependency::Stream]).map(|it| it.1)
+            source(op, &[Dependency::Stream]).map(|(_, before)| before)
         });
         plan.cut(edge);
         if let Some(ahead) = earlier.find(|op| !is_overtaken(op)) {

@@ -1,9 +1,9 @@
-//! Answers questions about fixes in as few passes as it can.
+//! Replays the scenarios that a caller asks for, in as few passes as it can.
 //!
 //! Which fix is worth a replay depends on how others turned out, and each round of questions would
-//! cost a long trace a pass. So the questions are rehearsed first, with answers guessed from one
-//! piece. One pass then answers all that were asked. No guess reaches a result: the rehearsal is
-//! repeated until it needs none.
+//! cost a long trace a pass. So the caller gets a dry run first, with answers guessed from one
+//! piece. One pass then answers all that it asked. No guess reaches a result: the caller is run
+//! again until it needs none.
 
 use std::collections::BTreeSet;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -11,170 +11,203 @@ use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use rayon::prelude::*;
 use rustc_hash::FxHashMap;
 
-use super::gain::Edit;
-use super::pace::{Gauge, Loads, Outcome};
-use super::relay::{Runner, Seam};
-use crate::analysis::attribution::analysis::Analysis;
-use crate::analysis::attribution::census::Functions;
-use crate::analysis::attribution::piece::Piece;
-use crate::analysis::causes::fix::Variant;
+use super::pass::{self, PartialReplay, PreparedPiece};
+use super::probes::{Probes, ReplayedTimes};
+use super::scenario::Scenario;
+use super::untraced::tracing_cost;
+use crate::analysis::attribution::functions::LossesByFunction;
+use crate::analysis::attribution::overview::{Attribution, Overview};
+use crate::analysis::causes::fix::GraphEdit;
+use crate::analysis::evidence::background::Background;
 use crate::trace::Ns;
 
-/// What passes have found.
+/// What has been worked out for one trace so far.
 #[derive(Default)]
-pub struct Answers {
-    gauge: OnceLock<Gauge>,
-    outcomes: Mutex<FxHashMap<Variant, Outcome>>,
-    functions: Mutex<FxHashMap<Edit, Functions>>,
+pub struct ReplayCache {
+    probes: OnceLock<Probes>,
+    tracing_ns: OnceLock<Option<Ns>>,
+    times: Mutex<FxHashMap<Scenario, ReplayedTimes>>,
+    functions: Mutex<FxHashMap<GraphEdit, LossesByFunction>>,
 }
 
+impl ReplayCache {
+    pub fn probes(&self, attribution: &Attribution) -> &Probes {
+        self.probes.get_or_init(|| Probes::new(&attribution.pieces))
+    }
+
+    fn times(&self, scenario: &Scenario) -> Option<ReplayedTimes> {
+        lock(&self.times).get(scenario).copied()
+    }
+}
+
+/// What the next pass has to work out.
 #[derive(Default)]
-struct Questions {
-    variants: BTreeSet<Variant>,
-    functions: BTreeSet<Edit>,
+struct Backlog {
+    scenarios: BTreeSet<Scenario>,
+    functions: BTreeSet<GraphEdit>,
 }
 
 pub struct Replays<'a> {
-    pub analysis: &'a Analysis<'a>,
+    pub attribution: &'a Attribution<'a>,
+    cache: &'a ReplayCache,
+    probes: &'a Probes,
     /// `None` for a trace of one piece, which answers at once.
-    rehearsal: Option<Rehearsal<'a>>,
+    dry_run: Option<DryRun<'a>>,
 }
 
-struct Rehearsal<'a> {
-    piece: &'a Piece<'a>,
-    seam: (Seam, Loads),
-    /// What the piece takes in each variant.
-    samples: Mutex<FxHashMap<Variant, Ns>>,
-    open: Mutex<Questions>,
+struct DryRun<'a> {
+    /// From the middle of the steady state.
+    sample: PreparedPiece<'a>,
+    /// What that piece takes in each scenario.
+    sample_ns: Mutex<FxHashMap<Scenario, Ns>>,
+    backlog: Mutex<Backlog>,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-impl Analysis<'_> {
-    pub fn gauge(&self) -> &Gauge {
-        self.answers.gauge.get_or_init(|| Gauge::new(self))
-    }
-
+impl Replays<'_> {
     /// `work` may be run several times.
-    pub fn with_replays<T>(&self, work: impl Fn(&Replays) -> T) -> T {
-        if self.only.is_some() {
-            return work(&Replays { analysis: self, rehearsal: None });
+    pub fn run<T>(
+        attribution: &Attribution,
+        cache: &ReplayCache,
+        work: impl Fn(&Replays) -> T,
+    ) -> T {
+        let (_, probes) = rayon::join(|| attribution.overview(), || cache.probes(attribution));
+        let pieces = &attribution.pieces;
+        if pieces.only.is_some() {
+            return work(&Replays { attribution, cache, probes, dry_run: None });
         }
-        let (_, gauge) = rayon::join(|| self.survey(), || self.gauge());
-        let steady = self.rounds().steady;
-        let [first, last] = [steady.start, steady.end].map(|time| self.cuts.owner_at(time));
-        let middle = self.needed.partition_point(|&it| it < first.midpoint(last));
-        self.in_piece(self.needed[middle.min(self.needed.len() - 1)], |piece| {
-            let seam = (Seam::new(self, piece, None), gauge.loads(&piece.case.graph));
-            let (samples, open) = Default::default();
-            let replays = Replays {
-                analysis: self,
-                rehearsal: Some(Rehearsal { piece, seam, samples, open }),
-            };
+        let steady = pieces.whole.rounds.steady;
+        let [first, last] = [steady.start, steady.end].map(|time| pieces.cuts.owner_at(time));
+        let middle = pieces.needed.partition_point(|&index| index < first.midpoint(last));
+        pieces.in_piece(pieces.needed[middle.min(pieces.needed.len() - 1)], |piece| {
+            let sample = PreparedPiece::new(attribution, probes, piece, None);
+            let (sample_ns, backlog) = Default::default();
+            let dry_run = Some(DryRun { sample, sample_ns, backlog });
+            let replays = Replays { attribution, cache, probes, dry_run };
             loop {
                 let result = work(&replays);
-                match replays.rehearsal.as_ref().filter(|_| replays.has_guessed()) {
-                    Some(rehearsal) => self.answer(std::mem::take(&mut lock(&rehearsal.open))),
-                    None => return result,
+                match &replays.dry_run {
+                    Some(dry_run) if replays.has_guessed() => {
+                        replays.work_out(std::mem::take(&mut lock(&dry_run.backlog)))
+                    }
+                    _ => return result,
                 }
             }
         })
     }
 
-    fn answer(&self, Questions { mut variants, functions }: Questions) {
-        let (gauge, known) =
-            (self.gauge(), lock(&self.answers.outcomes).get(&Variant::Recorded).copied());
-        variants.extend((known.is_none() && !variants.is_empty()).then_some(Variant::Recorded));
-        let mut runners = Vec::from_iter(variants.iter().map(|it| Runner::new(it, gauge)));
-        let mut counts = Vec::from_iter(functions.into_iter().map(|it| (it, Functions::default())));
-        self.relay(&mut runners, |pieces| {
-            counts.par_iter_mut().for_each(|(edit, all)| {
-                pieces.iter().for_each(|piece| all.add(piece.functions(*edit)));
-            });
-        });
-        lock(&self.answers.functions).extend(counts);
-        // The recorded variant sorts first.
-        let unfixed = known.or_else(|| Some(gauge.outcome(&runners.first()?.readings, None)));
-        let outcomes =
-            Vec::from_iter(runners.iter().map(|it| gauge.outcome(&it.readings, unfixed)));
-        lock(&self.answers.outcomes).extend(variants.iter().cloned().zip(outcomes));
+    pub fn whole(&self) -> &Background<'_> {
+        self.attribution.whole()
     }
-}
 
-impl Replays<'_> {
+    pub fn overview(&self) -> &Overview {
+        self.attribution.overview()
+    }
+
+    /// What the tracer added to each call of the steps, where that was measured.
+    pub fn tracing_ns(&self) -> Option<Ns> {
+        *self.cache.tracing_ns.get_or_init(|| tracing_cost(self.whole()))
+    }
+
     /// Whether the result of this round will be thrown away, so that none need be made.
     pub fn has_guessed(&self) -> bool {
-        let is_open = |open: &Questions| !(open.variants.is_empty() && open.functions.is_empty());
-        self.rehearsal.as_ref().is_some_and(|it| is_open(&lock(&it.open)))
-    }
-
-    /// With these causes removed.
-    pub fn outcome(&self, edits: &[Edit]) -> Outcome {
-        self.outcomes(&[Variant::fixed(edits)])[0]
-    }
-
-    pub fn outcomes(&self, variants: &[Variant]) -> Vec<Outcome> {
-        let known = |variant: &Variant| lock(&self.analysis.answers.outcomes).get(variant).copied();
-        let missing =
-            BTreeSet::from_iter(variants.iter().filter(|it| known(it).is_none()).cloned());
-        match &self.rehearsal {
-            Some(rehearsal) => lock(&rehearsal.open).variants.extend(missing),
-            None if missing.is_empty() => {}
-            None => self.analysis.answer(Questions { variants: missing, ..Questions::default() }),
-        }
-        let guess = |variant| self.rehearsal.as_ref().map(|it| it.guess(self.analysis, variant));
-        variants.par_iter().map(|it| known(it).or_else(|| guess(it)).unwrap_or_default()).collect()
-    }
-
-    /// What the cause loses at the target.
-    pub fn functions(&self, edit: Edit) -> Functions {
-        let known = lock(&self.analysis.answers.functions).get(&edit).cloned();
-        known.unwrap_or_else(|| match &self.rehearsal {
-            Some(rehearsal) => {
-                lock(&rehearsal.open).functions.insert(edit);
-                Functions::default()
-            }
-            None => self.analysis.in_piece(0, |piece| piece.functions(edit)),
+        self.dry_run.as_ref().is_some_and(|dry_run| {
+            let backlog = lock(&dry_run.backlog);
+            !(backlog.scenarios.is_empty() && backlog.functions.is_empty())
         })
     }
 
+    /// With these fixes made.
+    pub fn fixed(&self, edits: &[GraphEdit]) -> ReplayedTimes {
+        self.one(Scenario::fixed(edits))
+    }
+
+    pub fn one(&self, scenario: Scenario) -> ReplayedTimes {
+        self.all(&[scenario])[0]
+    }
+
+    pub fn all(&self, scenarios: &[Scenario]) -> Vec<ReplayedTimes> {
+        let missing = scenarios.iter().filter(|scenario| self.cache.times(scenario).is_none());
+        let missing = BTreeSet::from_iter(missing.cloned());
+        match &self.dry_run {
+            Some(dry_run) => lock(&dry_run.backlog).scenarios.extend(missing),
+            None if missing.is_empty() => {}
+            None => self.work_out(Backlog { scenarios: missing, ..Backlog::default() }),
+        }
+        let guess = |scenario| Some(self.guess(self.dry_run.as_ref()?, scenario));
+        let times = |scenario| self.cache.times(scenario).or_else(|| guess(scenario));
+        scenarios.par_iter().map(|scenario| times(scenario).unwrap_or_default()).collect()
+    }
+
+    /// What the cause loses at the target.
+    pub fn functions(&self, edit: GraphEdit) -> LossesByFunction {
+        if let Some(known) = lock(&self.cache.functions).get(&edit) {
+            return known.clone();
+        }
+        let mut losses = LossesByFunction::default();
+        match &self.dry_run {
+            Some(dry_run) => _ = lock(&dry_run.backlog).functions.insert(edit),
+            None => self.attribution.pieces.in_piece(0, |piece| losses.add(piece, edit)),
+        }
+        losses
+    }
+
     /// Has the next pass count that, in case it is wanted once the guesses are replaced.
-    pub fn anticipate_functions(&self, edit: Edit) {
+    pub fn anticipate_functions(&self, edit: GraphEdit) {
         if self.has_guessed() {
             self.functions(edit);
         }
     }
-}
 
-impl Rehearsal<'_> {
-    /// The run is taken to gain the same share as the piece.
-    fn guess(&self, analysis: &Analysis, variant: &Variant) -> Outcome {
-        let [own, unfixed] = [variant, &Variant::Recorded].map(|it| self.sample(analysis, it));
-        let scaled = |time: Ns| (time as f64 * own.max(1) as f64 / unfixed.max(1) as f64) as Ns;
-        let known = lock(&analysis.answers.outcomes).get(&Variant::Recorded).copied();
-        let (scope, rounds) = (analysis.scope(), analysis.rounds());
-        let Outcome { span_ns, steady_ns } = known.unwrap_or_else(|| Outcome {
-            span_ns: scope.span_ns(),
-            steady_ns: rounds
-                .requests
-                .as_ref()
-                .map_or(scope.clip(rounds.steady), |it| it.percentile(99)),
+    fn work_out(&self, Backlog { mut scenarios, functions }: Backlog) {
+        let (probes, known) = (self.probes, self.cache.times(&Scenario::Recorded));
+        if known.is_none() && !scenarios.is_empty() {
+            scenarios.insert(Scenario::Recorded);
+        }
+        let mut replays =
+            Vec::from_iter(scenarios.iter().map(|scenario| PartialReplay::new(scenario, probes)));
+        let mut counts =
+            Vec::from_iter(functions.into_iter().map(|edit| (edit, LossesByFunction::default())));
+        pass::run(self.attribution, probes, &mut replays, |batch| {
+            counts.par_iter_mut().for_each(|(edit, losses)| {
+                batch.iter().for_each(|piece| losses.add(piece, *edit));
+            });
         });
-        let is_server = rounds.requests.is_some();
-        let gain = if is_server { 0 } else { steady_ns - scaled(steady_ns) };
-        Outcome { span_ns: span_ns - gain, steady_ns: scaled(steady_ns) }
+        lock(&self.cache.functions).extend(counts);
+        // The recorded scenario sorts first.
+        let unfixed = known.or_else(|| Some(probes.times(&replays.first()?.readings, None)));
+        let times = replays.iter().map(|replay| probes.times(&replay.readings, unfixed));
+        lock(&self.cache.times).extend(scenarios.iter().cloned().zip(times));
     }
 
-    fn sample(&self, analysis: &Analysis, variant: &Variant) -> Ns {
-        let known = lock(&self.samples).get(variant).copied();
-        known.unwrap_or_else(|| {
-            let mut runner = Runner::new(variant, analysis.gauge());
-            let schedule = runner.run(analysis, self.piece, &self.seam);
-            let time = analysis.gauge().sample(self.piece, &schedule, &runner.readings);
-            lock(&self.samples).insert(variant.clone(), time);
-            time
-        })
+    /// The run is taken to gain the same share as the sample.
+    fn guess(&self, dry_run: &DryRun, scenario: &Scenario) -> ReplayedTimes {
+        let [own, unfixed] = [scenario, &Scenario::Recorded].map(|it| self.sample_ns(dry_run, it));
+        let Background { scope, rounds, .. } = self.whole();
+        let recorded = || ReplayedTimes {
+            span_ns: scope.span_ns(),
+            steady_ns: match &rounds.requests {
+                Some(requests) => requests.percentile(99),
+                None => scope.clip(rounds.steady),
+            },
+        };
+        let before = self.cache.times(&Scenario::Recorded).unwrap_or_else(recorded);
+        let steady_ns = (before.steady_ns as f64 * own.max(1) as f64 / unfixed.max(1) as f64) as Ns;
+        let gain = if rounds.requests.is_some() { 0 } else { before.steady_ns - steady_ns };
+        ReplayedTimes { span_ns: before.span_ns - gain, steady_ns }
+    }
+
+    fn sample_ns(&self, DryRun { sample, sample_ns, .. }: &DryRun, scenario: &Scenario) -> Ns {
+        if let Some(&known) = lock(sample_ns).get(scenario) {
+            return known;
+        }
+        let mut replay = PartialReplay::new(scenario, self.probes);
+        let schedule = replay.advance(sample);
+        let time = self.probes.piece_ns(&sample.piece.case, &schedule, &replay.readings);
+        lock(sample_ns).insert(scenario.clone(), time);
+        time
     }
 }

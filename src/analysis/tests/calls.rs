@@ -1,7 +1,7 @@
 //! Advice must fit the calls that lose the time.
 
 use super::verdicts::{diagnose, leading};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::trace::sketch::Sketch;
 use crate::trace::{MICROSECOND as US, MILLISECOND as MS, Memory, Ns, Scope, Work};

@@ -1,6 +1,6 @@
 //! Healthy programs with damaged records, and crowded or cut traces.
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::stats::{self, Usage};
 use crate::trace::sketch::Sketch;
@@ -107,7 +107,7 @@ fn a_gpu_that_rests_throughout_a_window_has_causes_for_that() {
 }
 
 #[test]
-fn glimpses_of_a_long_gap_find_the_cause_that_all_of_it_has() {
+fn samples_of_a_long_gap_find_the_cause_that_all_of_it_has() {
     for (kernel, pause, cause) in [(200, 2, Cause::ExplicitSync), (5, 400, Cause::HostWork)] {
         let mut sketch = Sketch::new();
         for round in 0..450 {

@@ -1,6 +1,6 @@
 //! What the host was doing, for the evidence that no small recording has.
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::reason::Reason;

@@ -1,7 +1,7 @@
 //! CUDA's rarer rules of order, where one GPU cannot record them. The recorded ones are in
 //! tests/cli/ordering.rs.
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::trace::sketch::Sketch;
 use crate::trace::{MICROSECOND as US, MILLISECOND as MS, *};

@@ -4,7 +4,7 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::programs::{Statement, programs, simulate_with_queue, trace};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::trace::{Cutting, Filter, MICROSECOND, Ns, Scope, Trace};
 
@@ -31,7 +31,8 @@ fn cut(trace: &Trace, cutting: Cutting) -> Scope {
 /// short may break otherwise, since each learns its own latencies.
 fn figures(analysis: &Analysis) -> Vec<Ns> {
     let spans = FIXES.map(|causes| analysis.span_without(causes));
-    let (path, idle) = (analysis.survey().paths.span.length(), analysis.idle_by_cause());
+    let (path, idle) =
+        (analysis.attribution.overview().paths.span.length(), analysis.idle_by_cause());
     let idle_for = |cause| idle.iter().find(|it| it.0 == cause).map_or(0, |it| it.1);
     spans.into_iter().chain([path]).chain(Cause::ALL.map(idle_for)).collect()
 }
@@ -42,7 +43,7 @@ fn error_of_cutting(program: &[Statement], pieces: usize) -> f64 {
     let scopes = [Cutting::NEVER, Cutting { margin: MARGIN, ..Cutting::into_about(pieces) }]
         .map(|it| cut(&trace, it));
     let [whole, in_pieces] = scopes.each_ref().map(|scope| Analysis::new(&trace, scope));
-    assert!(in_pieces.cuts.pieces().len() > 2);
+    assert!(in_pieces.attribution.pieces.cuts.pieces().len() > 2);
     let errors = figures(&whole).into_iter().zip(figures(&in_pieces)).map(|(a, b)| (a - b).abs());
     errors.max().unwrap() as f64 / scopes[0].span_ns() as f64
 }

@@ -4,11 +4,9 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::programs::{Statement, programs, simulate, trace};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
-use crate::analysis::causes::fix::Variant;
-use crate::analysis::evidence::blame::Target;
-use crate::analysis::prediction::gain::edits;
+use crate::analysis::prediction::scenario::Scenario;
 use crate::analysis::replay::replay;
 use crate::trace::{IntervalSet, MICROSECOND, Ns, Scope, Trace};
 
@@ -41,7 +39,7 @@ proptest! {
         let slices = Vec::from_iter(analysis.idle().iter().map(|slice| slice.interval));
         prop_assert_eq!(slices.iter().map(|slice| slice.duration()).sum::<Ns>(), idle.length());
         prop_assert_eq!(IntervalSet::from_iter(slices), idle);
-        let path = analysis.survey().paths.span.activities();
+        let path = analysis.attribution.overview().paths.span.activities();
         prop_assert_eq!(path.iter().map(|(_, time)| time).sum::<Ns>(), scope.span_ns());
     }
 
@@ -50,7 +48,7 @@ proptest! {
         let trace = recorded(&program);
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
-        prop_assert!(analysis.only.as_ref().unwrap().case.graph.stalls.is_empty());
+        prop_assert!(analysis.attribution.pieces.only.as_ref().unwrap().case.graph.stalls.is_empty());
         let error = (analysis.span_without(&[]) - scope.span_ns()).abs();
         prop_assert!(error <= scope.span_ns() / 50 + 10 * MICROSECOND, "{error} of {}", scope.span_ns());
     }
@@ -61,8 +59,8 @@ proptest! {
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);
         let causes = Vec::from_iter(Cause::ALL.into_iter().filter(|&cause| chosen >> cause as u32 & 1 == 1));
-        let piece = analysis.only.as_ref().unwrap();
-        let (shape, plan) = (&piece.case.graph.shape, piece.plan(&Variant::fixed(&edits(&causes, Target::Everywhere))));
+        let piece = analysis.attribution.pieces.only.as_ref().unwrap();
+        let (shape, plan) = (&piece.case.graph.shape, Scenario::without(&causes).plan(piece));
         let schedule = replay(shape, &plan, &[]);
         let start = |node| schedule.end(node) - plan.duration(node);
         for node in shape.nodes() {

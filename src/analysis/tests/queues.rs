@@ -1,6 +1,6 @@
 //! The hardware's queues and the launch queue, where a trace does not record them.
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::trace::sketch::Sketch;
 use crate::trace::{MICROSECOND as US, MILLISECOND as MS, Memory, Ns, Scope};

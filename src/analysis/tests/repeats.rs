@@ -1,8 +1,8 @@
 //! Repeated copies, each beside a twin that only looks like one.
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
-use crate::analysis::findings::diagnosis::Finding;
+use crate::analysis::findings::finding::Finding;
 use crate::trace::sketch::Sketch;
 use crate::trace::{Arguments, MICROSECOND as US, MILLISECOND as MS, Memory, Ns, Scope, Trace};
 

@@ -3,10 +3,12 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
+use crate::analysis::evidence::blame::Target;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::verdict::Verdict;
+use crate::analysis::prediction::gain::GainBaseline;
 use crate::analysis::reason::Reason;
 use crate::analysis::rounds::{self, Source};
 use crate::plumbing::units::share;
@@ -280,12 +282,12 @@ fn a_replay_that_misses_by_more_than_the_gain_promises_nothing() {
     let trace = loading(ThreadState::Running, &INLINE);
     let scope = Scope::whole(&trace);
     let analysis = Analysis::new(&trace, &scope);
-    let edits = [(Cause::HostWork, crate::analysis::evidence::blame::Target::Everywhere)];
+    let edits = [(Cause::HostWork, Target::Everywhere)];
     let gain_with_recorded = |percent: Ns| {
         analysis.with_replays(|replays| {
-            let mut meter = crate::analysis::prediction::gain::Meter::new(replays);
-            meter.recorded_ns = meter.recorded_ns * percent / 100;
-            meter.gain_of(&edits, replays.outcome(&edits)).shown_ns
+            let mut baseline = GainBaseline::new(replays);
+            baseline.recorded_ns = baseline.recorded_ns * percent / 100;
+            baseline.gain_of(&edits, replays.fixed(&edits)).shown_ns
         })
     };
     assert!(gain_with_recorded(120) > 3 * MS);

@@ -1,6 +1,6 @@
 //! Made-up servers, each with a slow tail and without it, and loops that only look like servers.
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::reason::Reason;

@@ -1,6 +1,6 @@
 //! What one GPU under Linux cannot record.
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::trace::sketch::Sketch;

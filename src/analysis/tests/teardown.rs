@@ -1,6 +1,6 @@
 //! What the host does after the last operation is no gain.
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::attribution::path::Activity;
 use crate::analysis::cause::Cause;
 use crate::trace::sketch::Sketch;

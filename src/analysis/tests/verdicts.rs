@@ -1,6 +1,6 @@
 //! Traces that invite a confident wrong answer, beside look-alikes for which that answer is right.
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::trace::sketch::Sketch;

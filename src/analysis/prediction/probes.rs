@@ -1,8 +1,8 @@
-//! How long a replayed run and its steps take.
+//! Reads off a replay how long the run and its steps take.
 
-use crate::analysis::attribution::analysis::Analysis;
-use crate::analysis::attribution::piece::Piece;
+use crate::analysis::attribution::piece::TracePieces;
 use crate::analysis::evidence::background::Background;
+use crate::analysis::evidence::case::Case;
 use crate::analysis::graph::{Dependency, Graph, Moment, NodeId, Plan, Record, is_ordered};
 use crate::analysis::replay::{Floor, Load, Schedule};
 use crate::analysis::rounds::Boundary;
@@ -11,30 +11,30 @@ use crate::trace::{CallId, Id, Interval, IntervalSet, Ns, OpId, ThreadId};
 
 /// What a replay gives.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Outcome {
+pub struct ReplayedTimes {
     pub span_ns: Ns,
     /// All steps together; the p99 of requests; the span less its start-up where there is no loop.
     pub steady_ns: Ns,
 }
 
 /// The place of a time among a replay's readings.
-type Probe = usize;
+type ProbeId = usize;
 
 /// Knows which times to read off the replay of each piece, and what they add up to.
-pub struct Gauge {
+pub struct Probes {
     /// For each piece, the records whose ends are read.
-    probes: Vec<Vec<(Probe, Record)>>,
+    by_piece: Vec<Vec<(ProbeId, Record)>>,
     /// What each probe shows in the recording. That stands for a piece that is not replayed.
     recorded: Vec<Ns>,
     /// The start and the ends of each stretch of the span, with their offsets.
-    stretches: Vec<Vec<(Probe, Ns)>>,
+    stretches: Vec<Vec<(ProbeId, Ns)>>,
     /// The ends of the steady state, as each stream's last operation before them: a fix may change
     /// which stream finishes a step.
-    ends: Option<[Vec<Probe>; 2]>,
+    ends: Option<[Vec<ProbeId>; 2]>,
     /// Without a loop: the call with which start-up ends, if there is any. Its start is read.
-    first_call: Option<(Probe, CallId)>,
+    first_call: Option<(ProbeId, CallId)>,
     /// The start and the end of each request, and its last operation, without which it is not answered.
-    requests: Vec<[Probe; 3]>,
+    requests: Vec<[ProbeId; 3]>,
     /// Of the span and of the steps.
     floors: [Option<Floor>; 2],
     devices: usize,
@@ -48,15 +48,15 @@ pub struct Readings {
 }
 
 /// A piece's part in each floor.
-pub type Loads = [Option<Load>; 2];
+pub type FloorLoads = [Option<Load>; 2];
 
-impl Gauge {
-    pub fn new(analysis: &Analysis) -> Self {
-        let whole @ Background { trace, scope, rounds, outline, .. } = &*analysis.whole;
-        let (mut probes, mut recorded) =
-            (vec![Vec::new(); analysis.cuts.pieces().len()], Vec::new());
+impl Probes {
+    pub fn new(pieces: &TracePieces) -> Self {
+        let whole @ Background { trace, scope, rounds, outline, .. } = &*pieces.whole;
+        let (mut by_piece, mut recorded) =
+            (vec![Vec::new(); pieces.cuts.pieces().len()], Vec::new());
         let mut probe = |record: Record| {
-            probes[analysis.owner(record)].push((recorded.len(), record));
+            by_piece[pieces.owner(record)].push((recorded.len(), record));
             recorded.push(outline.end(record) - outline.origin);
             recorded.len() - 1
         };
@@ -79,10 +79,11 @@ impl Gauge {
             (recorded.len() - 1, call)
         });
         let of_span = Floor::new(trace, (*scope).clone());
-        let of_steps = ends.as_ref().and(of_span.as_ref());
-        let of_steps = of_steps.and_then(|_| Floor::new(trace, scope.within(rounds.steady)));
+        let needs_floor = ends.is_some() && of_span.is_some();
+        let of_steps =
+            if needs_floor { Floor::new(trace, scope.within(rounds.steady)) } else { None };
         let (floors, devices) = ([of_span, of_steps], trace.devices.len());
-        Self { probes, recorded, stretches, ends, first_call, requests, floors, devices }
+        Self { by_piece, recorded, stretches, ends, first_call, requests, floors, devices }
     }
 
     /// Those before any piece is replayed.
@@ -95,22 +96,23 @@ impl Gauge {
         self.stretches.first().map_or(0, |moments| readings.times[moments[0].0])
     }
 
-    pub fn loads(&self, graph: &Graph) -> Loads {
+    pub fn loads(&self, graph: &Graph) -> FloorLoads {
         self.floors.each_ref().map(|floor| Some(floor.as_ref()?.load(graph)))
     }
 
     pub fn read(
         &self,
-        (piece, loads): (&Piece, &Loads),
-        (plan, schedule): (&Plan, &Schedule),
+        graph: &Graph,
+        loads: &FloorLoads,
+        plan: &Plan,
+        schedule: &Schedule,
         readings: &mut Readings,
     ) {
-        let graph = &piece.case.graph;
-        for &(probe, record) in &self.probes[piece.index()] {
+        for &(probe, record) in &self.by_piece[graph.contents.index] {
             readings.times[probe] = schedule.end(graph.node_of(record).expect("it is its own"));
         }
         if let Some((probe, call)) = self.first_call
-            && let Some(node) = graph.node_of(Record::Call(call)).filter(|&it| graph.owns(it))
+            && let Some(node) = graph.node_of(Record::Call(call)).filter(|&node| graph.owns(node))
         {
             let node = first_half(graph, node);
             readings.times[probe] = schedule.end(node) - plan.duration(node);
@@ -121,52 +123,57 @@ impl Gauge {
     }
 
     /// A fix that only moves work out of the steps gains nothing, so the time outside them is held
-    /// to that of `unfixed`, the outcome with nothing fixed.
-    pub fn outcome(
+    /// to that of `unfixed`, the replay with nothing fixed.
+    pub fn times(
         &self,
         Readings { times, busy_ns }: &Readings,
-        unfixed: Option<Outcome>,
-    ) -> Outcome {
+        unfixed: Option<ReplayedTimes>,
+    ) -> ReplayedTimes {
         let span = IntervalSet::from_iter(self.stretches.iter().map(|moments| {
-            let at = |&(probe, offset): &(Probe, Ns)| times[probe] + offset;
+            let at = |&(probe, offset): &(ProbeId, Ns)| times[probe] + offset;
             Interval::new(at(&moments[0]), moments.iter().map(at).fold(Ns::MIN, Ns::max))
         }));
-        let floor = |at: usize| self.floors[at].as_ref().map_or(0, |it| it.under(&busy_ns[at]));
+        let floor =
+            |at: usize| self.floors[at].as_ref().map_or(0, |floor| floor.under(&busy_ns[at]));
         let span_ns = span.length().max(floor(0));
         let steady_ns = match (&self.ends, self.first_call) {
             (Some(ends), _) => {
-                let [start, end] = ends.each_ref().map(|it| it.iter().map(|&it| times[it]).max());
+                let [start, end] =
+                    ends.each_ref().map(|probes| probes.iter().map(|&probe| times[probe]).max());
                 let steps = Interval::new(
                     start.unwrap_or(span.hull().start),
                     end.unwrap_or(span.hull().end),
                 );
-                let least = unfixed.map_or(0, |it| span.length() - (it.span_ns - it.steady_ns));
+                let least = unfixed
+                    .map_or(0, |unfixed| span.length() - (unfixed.span_ns - unfixed.steady_ns));
                 span.length_within(steps).max(least).max(floor(1))
             }
             (None, Some((probe, _))) => span.length() - span.length_before(times[probe]),
             (None, None) => span_ns,
         };
-        Outcome { span_ns, steady_ns: p99(&self.requests, times).unwrap_or(steady_ns) }
+        ReplayedTimes { span_ns, steady_ns: p99(&self.requests, times).unwrap_or(steady_ns) }
     }
 
     /// The time that one piece takes by itself, or the p99 of its requests.
-    pub fn sample(&self, piece: &Piece, schedule: &Schedule, readings: &Readings) -> Ns {
-        let (graph, outline) = (&piece.case.graph, &piece.case.whole.outline);
-        let is_own =
-            |probe: &Probe| graph.contents.own.contains(&(self.recorded[*probe] + outline.origin));
-        let requests =
-            Vec::from_iter(self.requests.iter().copied().filter(|it| it[..2].iter().all(is_own)));
+    pub fn piece_ns(&self, case: &Case, schedule: &Schedule, readings: &Readings) -> Ns {
+        let (graph, outline) = (&case.graph, &case.whole.outline);
+        let is_own = |probe: &ProbeId| {
+            graph.contents.own.contains(&(self.recorded[*probe] + outline.origin))
+        };
+        let requests = Vec::from_iter(
+            self.requests.iter().copied().filter(|probes| probes[..2].iter().all(is_own)),
+        );
         p99(&requests, &readings.times).unwrap_or_else(|| {
             let ops = graph.trace.ops.ids().map(|op| graph.op_node(op));
-            let (own, others): (Vec<_>, Vec<_>) = ops.partition(|&it| graph.owns(it));
-            let earlier = others.into_iter().filter(|&it| graph.is_earlier(it));
-            let start = earlier.map(|it| schedule.end(it)).max().unwrap_or(0);
-            own.into_iter().map(|it| schedule.end(it) - start).max().unwrap_or(0)
+            let (own, others): (Vec<_>, Vec<_>) = ops.partition(|&node| graph.owns(node));
+            let earlier = others.into_iter().filter(|&node| graph.is_earlier(node));
+            let start = earlier.map(|node| schedule.end(node)).max().unwrap_or(0);
+            own.into_iter().map(|node| schedule.end(node) - start).max().unwrap_or(0)
         })
     }
 }
 
-fn p99(requests: &[[Probe; 3]], times: &[Ns]) -> Option<Ns> {
+fn p99(requests: &[[ProbeId; 3]], times: &[Ns]) -> Option<Ns> {
     quantile(requests.iter().map(|&[start, end, op]| times[end].max(times[op]) - times[start]), 99)
 }
 
@@ -176,6 +183,9 @@ fn finishers(
     bound: Boundary,
     since: Ns,
 ) -> Vec<OpId> {
+    if bound.op.is_none() {
+        return Vec::new();
+    }
     let mut last = vec![None; trace.streams.len()];
     let begun = trace.ops.entries().take_while(|(_, op)| op.start <= bound.time);
     for (id, op) in begun.filter(|(_, op)| (since..=bound.time).contains(&op.end)) {
@@ -183,15 +193,17 @@ fn finishers(
             last[op.stream.index()] = Some(id);
         }
     }
-    last.into_iter().flatten().chain(bound.op).filter(|_| bound.op.is_some()).collect()
+    last.into_iter().flatten().chain(bound.op).collect()
 }
 
 /// The steady state's first call, where nothing repeats and something comes before it.
 fn first_call(Background { trace, scope, rounds, .. }: &Background) -> Option<CallId> {
-    (!rounds.repeats() && rounds.steady.start > scope.span.hull().start).then_some(())?;
+    if rounds.repeats() || rounds.steady.start <= scope.span.hull().start {
+        return None;
+    }
     let first = trace.calls.len() - trace.calls_from(rounds.steady.start).len();
     let mut later = trace.calls.entries_in(first..trace.calls.len());
-    later.find(|&(id, call)| !call.is_nested && scope.contains_call(trace, id)).map(|it| it.0)
+    later.find(|&(id, call)| !call.is_nested && scope.contains_call(trace, id)).map(|(id, _)| id)
 }
 
 /// The node with which a call begins.
@@ -203,7 +215,7 @@ fn first_half(graph: &Graph, call: NodeId) -> NodeId {
 fn last_op(whole: &Background, &(thread, time): &(ThreadId, Interval)) -> Option<OpId> {
     let trace = whole.trace;
     let [first, end] =
-        [time.start, time.end].map(|at| trace.calls.partition_point(|it| it.start < at));
+        [time.start, time.end].map(|at| trace.calls.partition_point(|call| call.start < at));
     let own = trace.calls.entries_in(first..end).rev().filter(|(_, call)| call.thread == thread);
     own.filter_map(|(id, _)| whole.outline.submitted(id)).find(|&op| trace.ops[op].end <= time.end)
 }
