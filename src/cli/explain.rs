@@ -1,7 +1,6 @@
 //! `cuwhy explain`.
 
 use std::process::ExitCode;
-use std::str::FromStr;
 
 use anyhow::Result;
 
@@ -19,20 +18,25 @@ Examples:
 pub struct Args {
     /// A cause, as findings name it, or one of the host's reasons
     #[arg(value_parser = cause_or_reason)]
-    cause: Option<Topic>,
+    cause: Option<Explained>,
     #[command(flatten)]
     format: Format,
 }
 
-fn cause_or_reason(name: &str) -> Result<Topic, <Cause as FromStr>::Err> {
-    let is_reason = Reason::ALL.iter().any(|reason| reason.name() == name);
-    let cause = || if is_reason { Ok(Cause::HostWork) } else { name.parse() };
-    Topic::all().find(|it| it.name() == name).map_or_else(|| cause().map(Topic::OnOneRank), Ok)
+fn cause_or_reason(name: &str) -> Result<Explained, String> {
+    let topic = match Topic::all().find(|topic| topic.name == name) {
+        Some(topic) => topic,
+        None if Reason::ALL.iter().any(|reason| reason.name() == name) => {
+            Topic::of(Cause::HostWork)
+        }
+        None => Topic::of(name.parse()?),
+    };
+    Ok(Explained::new(topic))
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    match args.cause {
-        Some(cause) => args.format.print(&[&Explained::new(cause)], || Explained::new(cause))?,
+    match &args.cause {
+        Some(explained) => args.format.print(&[explained], || explained)?,
         None => args.format.print(&[&CauseList::new()], CauseList::new)?,
     }
     Ok(ExitCode::SUCCESS)

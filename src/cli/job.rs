@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail, ensure};
 use super::output;
 use crate::analysis::ranks::{self, Job, MERGED_FORMAT, REPORT_FORMAT, Summary};
 use crate::formats::{self, Capture, Source};
-use crate::output::report::ranks::JobReport;
+use crate::output::report::{self, ranks::JobReport};
 use crate::plumbing::progress::Task;
 use crate::{Filter, Trace, trace};
 
@@ -18,7 +18,7 @@ use crate::{Filter, Trace, trace};
 const MAX_TRACES_AT_ONCE: usize = 8;
 
 /// A trace's name and summary.
-pub type Outcome = Result<(String, Summary)>;
+pub type Summarised = Result<(String, Summary)>;
 
 /// What a command's arguments hold.
 pub enum Given {
@@ -49,7 +49,7 @@ pub fn read(arguments: &[PathBuf], filter: &Filter) -> Result<Given> {
 }
 
 impl Merged {
-    pub fn new(outcomes: impl IntoIterator<Item = Outcome>) -> Result<Self> {
+    pub fn new(outcomes: impl IntoIterator<Item = Summarised>) -> Result<Self> {
         let (mut summaries, mut unreadable) = (Vec::new(), Vec::new());
         for outcome in outcomes {
             match outcome {
@@ -83,27 +83,31 @@ pub fn ranks_in(trace: &trace::Trace, filter: &Filter) -> Vec<(Option<u32>, Vec<
         return Vec::new();
     }
     let has_numbers = trace.processes.iter().any(|it| it.rank.is_some());
-    let submitters =
-        trace.ops.iter().take_while(|_| has_numbers).map(|op| trace.context_of(op.stream).process);
-    let callers = trace.exchanges.iter().map(|it| trace.threads[it.thread].process);
+    let callers = trace.exchanges.iter().map(|call| trace.threads[call.thread].process);
     let members = trace.memberships.iter().filter(|it| it.size != Some(1)).map(|it| it.process);
+    let mut processes = BTreeSet::from_iter(callers.chain(members));
+    if has_numbers {
+        processes.extend(trace.ops.iter().map(|op| trace.context_of(op.stream).process));
+    }
     let mut ranks = BTreeMap::<_, Vec<_>>::new();
-    for process in BTreeSet::from_iter(submitters.chain(callers).chain(members)) {
+    for process in processes {
         let &trace::Process { rank, pid, .. } = &trace.processes[process];
         if rank.is_some() == has_numbers {
             ranks.entry((rank, rank.unwrap_or(pid))).or_default().push(pid);
         }
     }
-    let is_job = ranks.len() > 1;
-    ranks.into_iter().filter(|_| is_job).map(|((rank, _), pids)| (rank, pids)).collect()
+    if ranks.len() == 1 {
+        return Vec::new();
+    }
+    ranks.into_iter().map(|((rank, _), pids)| (rank, pids)).collect()
 }
 
 /// One summary for each rank in it.
-pub fn summarise_trace(trace: &Trace, filter: &Filter) -> Vec<Outcome> {
+pub fn summarise_trace(trace: &Trace, filter: &Filter) -> Vec<Summarised> {
     let name = trace.0.name.display().to_string();
     let summary = |filter: &Filter| -> Result<Summary> {
-        let report = trace.scope(filter).with_context(|| name.clone())?.report();
-        Ok(serde_json::from_value(serde_json::to_value(report)?)?)
+        let scope = trace.scope(filter).with_context(|| name.clone())?;
+        report::ranks::summarise(&trace.0, &scope.chosen)
     };
     let ranks = ranks_in(&trace.0.trace, filter);
     if ranks.is_empty() {
@@ -120,7 +124,9 @@ pub fn summarise_trace(trace: &Trace, filter: &Filter) -> Vec<Outcome> {
 
 /// Tools leave a merged file beside the files of its ranks.
 fn drop_merged_copies(summaries: &mut Vec<(String, Summary)>) {
-    let identity = |it: &Summary| Some((it.capture.pid?, it.capture.zero_ns?, it.span_ns));
+    let identity = |Summary { capture, span_ns, .. }: &Summary| {
+        Some((capture.pid?, capture.zero_ns?, *span_ns))
+    };
     let own = summaries.iter().filter(|(_, summary)| !summary.capture.shares_file);
     let own = BTreeSet::from_iter(own.filter_map(|(_, summary)| identity(summary)));
     summaries.retain(|(_, summary)| {
@@ -173,14 +179,14 @@ fn without_own_output(mut sources: Vec<Source>) -> Vec<Source> {
 }
 
 /// On threads of its own: in a work-stealing pool, a waiting worker would open one more trace.
-fn summarise_all(sources: &[Source], filter: &Filter) -> Vec<Outcome> {
+fn summarise_all(sources: &[Source], filter: &Filter) -> Vec<Summarised> {
     let bar = Task::new("Analysing", sources.len() as u64);
     let outcomes = Vec::from_iter(sources.iter().map(|_| OnceLock::new()));
     let next = AtomicUsize::new(0);
     let work = || {
-        let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-        for place in places.take_while(|&place| place < sources.len()) {
-            outcomes[place].get_or_init(|| summarise(&sources[place], filter));
+        let indices = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
+        for at in indices.take_while(|&at| at < sources.len()) {
+            outcomes[at].get_or_init(|| summarise(&sources[at], filter));
             bar.advance(1);
         }
     };
@@ -192,7 +198,7 @@ fn summarise_all(sources: &[Source], filter: &Filter) -> Vec<Outcome> {
     outcomes.into_iter().filter_map(OnceLock::into_inner).flatten().collect()
 }
 
-fn summarise(source: &Source, filter: &Filter) -> Vec<Outcome> {
+fn summarise(source: &Source, filter: &Filter) -> Vec<Summarised> {
     if ranks::has_format(source, REPORT_FORMAT) {
         return vec![read_summary(source, filter)];
     }
@@ -202,7 +208,7 @@ fn summarise(source: &Source, filter: &Filter) -> Vec<Outcome> {
     }
 }
 
-fn read_summary(source: &Source, filter: &Filter) -> Outcome {
+fn read_summary(source: &Source, filter: &Filter) -> Summarised {
     let (summary, name) = (Summary::read(source)?, source.name.display());
     let none = Filter { cutting: filter.cutting, ..Filter::default() };
     let its_own = Filter { range: summary.range.clone(), ..none.clone() };
@@ -213,11 +219,14 @@ fn read_summary(source: &Source, filter: &Filter) -> Outcome {
     Ok((name.to_string(), summary))
 }
 
-fn summarise_captures(captures: Vec<Capture>, filter: &Filter) -> Vec<Outcome> {
+fn summarise_captures(captures: Vec<Capture>, filter: &Filter) -> Vec<Summarised> {
     let shares_file = captures.len() > 1;
     let summaries =
         captures.into_iter().flat_map(|capture| summarise_trace(&Trace(capture), filter));
     let mut summaries = Vec::from_iter(summaries);
-    summaries.iter_mut().flatten().for_each(|(_, it)| it.capture.shares_file = shares_file);
+    summaries
+        .iter_mut()
+        .flatten()
+        .for_each(|(_, summary)| summary.capture.shares_file = shares_file);
     summaries
 }

@@ -4,22 +4,36 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::excess::{Excess, excesses};
-use super::meetings::Seat;
-use super::web::{Cut, PerVisit, Web};
-use super::{MIN_LAG_DEVIATIONS, MIN_LAG_SHARE, median};
+use super::graph::{JobGraph, Saving};
+use super::matching::{Participant, PerEntry};
+use super::stats::{LEAST_DELAY, OUTLIER, median, median_and_deviation, sum};
 use crate::analysis::cause::Cause;
-use crate::analysis::ledger::Burden;
+use crate::analysis::ledger::Cost;
 use crate::analysis::reason::Reason;
+use crate::plumbing::ratio::Ratio;
 use crate::trace::Ns;
 
+/// Half of `LEAST_DELAY`. If a replay gains less, the rank's extra time hides behind other work.
+const LEAST_GAIN: Ratio = Ratio::new(1, 40);
 /// Some rank is always last, so a changing one must cost more unless it has a plain fault.
-const MIN_ROTATING_SHARE: f64 = 0.2;
+const LEAST_ROTATING_DELAY: Ratio = Ratio::percent(20);
+/// Two ranks that are late now and then are two stragglers, unless they are the whole job.
+const LEAST_ROTATING_RANKS: usize = 3;
+/// A rank takes its turn at being late if it loses this share of what the worst one does.
+const LEAST_TURN: Ratio = Ratio::new(1, 4);
+/// Own times differ by less than this share from jitter alone.
+const JITTER: Ratio = Ratio::percent(5);
+/// A rank is late every time if this share of its calls have at least `NEAR_MEAN` of its mean excess.
+const NEARLY_ALWAYS: Ratio = Ratio::new(2, 3);
+const NEAR_MEAN: Ratio = Ratio::new(1, 3);
+/// A cost is named if it makes up this share of the excess.
+const LEAST_NAMED: Ratio = Ratio::percent(20);
 /// These hold up work that has been submitted.
 const ON_THE_GPU: [Cause; 4] =
     [Cause::LateStart, Cause::OtherContext, Cause::UnifiedMemory, Cause::Dispatch];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum StragglerKind {
     SlowHost,
     SlowGpu,
     MoreWork,
@@ -27,7 +41,7 @@ pub enum Kind {
     LateStart,
 }
 
-impl Kind {
+impl StragglerKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::SlowHost => "slow-host",
@@ -38,11 +52,12 @@ impl Kind {
     }
 }
 
+/// Why a rank is late.
 #[derive(Clone, Debug)]
-pub struct Why {
-    pub kind: Kind,
+pub struct Slowness {
+    pub kind: StragglerKind,
     /// What it has more of than its peers, the most first.
-    pub burdens: Vec<Burden>,
+    pub costs: Vec<Cost>,
 }
 
 #[derive(Clone, Debug)]
@@ -50,17 +65,18 @@ pub struct Straggler {
     pub rank: usize,
     /// In all, over the median peer.
     pub excess_ns: Ns,
-    pub meetings: usize,
+    pub collectives: usize,
     pub times_last: usize,
     /// The mean wait of the others, where they wait for it.
     pub late_by_ns: Ns,
-    pub why: Why,
+    pub why: Slowness,
 }
 
+/// The rank that is late changes from step to step.
 #[derive(Clone, Debug)]
 pub struct Rotation {
     pub ranks: usize,
-    pub why: Why,
+    pub why: Slowness,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -71,178 +87,195 @@ pub struct Delays {
     pub gain_ns: Ns,
 }
 
-struct Inquiry<'a> {
-    web: &'a Web<'a>,
-    excesses: PerVisit<Excess>,
+struct StragglerFinder<'a> {
+    graph: &'a JobGraph<'a>,
+    excesses: PerEntry<Excess>,
+    ranks: usize,
+    span_ns: Ns,
 }
 
-pub fn delays(web: &Web) -> Delays {
-    let inquiry = Inquiry { web, excesses: excesses(web) };
-    let (span, ranks) = (web.span_ns() as f64, 0..web.members.ledgers.len());
-    let nets =
-        Vec::from_iter(ranks.clone().map(|rank| sum(inquiry.summed(rank).map(|(_, it)| it.ns))));
-    let middle = median(nets.iter().copied());
-    let deviation = median(nets.iter().map(|net| (net - middle).abs())) as f64;
-    let blamed = inquiry.waiting_for_each();
-    let all_waiting = sum(blamed.iter().copied());
-    let stands_out = |&rank: &usize| {
-        let over = (nets[rank] - middle.max(0)) as f64;
-        over >= MIN_LAG_SHARE * span
-            && (over > MIN_LAG_DEVIATIONS * deviation || 2 * blamed[rank] > all_waiting)
-    };
-    let mut suspects = BTreeSet::from_iter(ranks.clone().filter(stands_out));
+pub fn delays(graph: &JobGraph) -> Delays {
+    let (ranks, span_ns) = (graph.members.ledgers.len(), graph.span_ns());
+    let finder = StragglerFinder { graph, excesses: excesses(graph), ranks, span_ns };
+    let totals = Vec::from_iter((0..ranks).map(|rank| total(finder.summed(rank))));
+    let (waiting, taking_turns) = (finder.waiting_for_each(), finder.taking_turns());
 
-    let sporadic = ranks.clone().filter(|&rank| !inquiry.is_habitual(rank));
-    let bursts =
-        Vec::from_iter(sporadic.map(|rank| (rank, sum(inquiry.late(rank).map(|(_, it)| it.ns)))));
-    let largest = bursts.iter().map(|&(_, ns)| ns).max().unwrap_or(0);
-    let mut taking_turns =
-        BTreeSet::from_iter(bursts.iter().filter(|&&(_, ns)| 4 * ns > largest).map(|it| it.0));
-    if taking_turns.len() < ranks.len().min(3) {
-        taking_turns.clear();
+    let mut slow = &finder.outliers(&totals, &waiting) - &taking_turns;
+    let mut gain_ns = finder.gain(&slow);
+    // The replay misses a gain where others wait for the rank in calls that are not matched.
+    let awaited = sum(slow.iter().map(|&rank| waiting[rank])) / ranks as Ns;
+    if !LEAST_GAIN.is_reached(gain_ns, span_ns) && !LEAST_DELAY.is_reached(awaited, span_ns) {
+        (slow, gain_ns) = Default::default();
     }
-    suspects.retain(|rank| !taking_turns.contains(rank));
-
-    let mut gain_ns = inquiry.gain(&suspects);
-    // Nobody waits for a rank whose extra time is hidden.
-    let awaited = sum(suspects.iter().map(|&rank| blamed[rank])) / ranks.len() as Ns;
-    if (gain_ns.max(awaited / 2) as f64) < MIN_LAG_SHARE * span / 2.0 {
-        (suspects, gain_ns) = Default::default();
-    }
-    let with_turns = inquiry.gain(&(&suspects | &taking_turns));
-    let why = inquiry.why(taking_turns.iter().copied());
-    let reason = why.burdens.first().and_then(|it| it.detail.as_deref());
-    let has_fault = Reason::ALL.iter().any(|it| it.is_fault() && Some(it.name()) == reason);
-    let least = span * if has_fault { MIN_LAG_SHARE } else { MIN_ROTATING_SHARE };
-    // Ranks that share a GPU delay each other by turns.
-    let is_sharing = why.kind == Kind::SlowGpu && !why.burdens.is_empty();
-    let rotation = ((with_turns - gain_ns) as f64 > least && !is_sharing).then(|| {
-        gain_ns = with_turns;
-        Rotation { ranks: taking_turns.len(), why }
-    });
     let mut stragglers =
-        Vec::from_iter(suspects.iter().map(|&rank| inquiry.straggler(rank, nets[rank])));
-    stragglers.sort_by_key(|it| Reverse(it.excess_ns));
+        Vec::from_iter(slow.iter().map(|&rank| finder.straggler(rank, totals[rank])));
+    stragglers.sort_by_key(|straggler| Reverse(straggler.excess_ns));
+
+    let with_turns = finder.gain(&(&slow | &taking_turns));
+    let rotation = finder.rotation(&taking_turns, with_turns - gain_ns);
+    let gain_ns = if rotation.is_some() { with_turns } else { gain_ns };
     Delays { stragglers, rotation, gain_ns }
 }
 
-pub fn sum(times: impl Iterator<Item = Ns>) -> Ns {
-    times.map(i128::from).sum::<i128>().clamp(-1 << 60, 1 << 60) as Ns
+fn total(excesses: impl Iterator<Item = (Participant, Excess)>) -> Ns {
+    sum(excesses.map(|(_, excess)| excess.ns))
 }
 
-impl Inquiry<'_> {
-    fn summed(&self, rank: usize) -> impl Iterator<Item = (Seat, Excess)> {
-        let visits = (0..).zip(&self.web.members.ledgers[rank].visits).zip(&self.excesses[rank]);
-        let all = visits.map(move |((visit, it), &excess)| {
-            (Seat { rank, visit, request: it.calls[0].0 }, excess)
+impl StragglerFinder<'_> {
+    fn summed(&self, rank: usize) -> impl Iterator<Item = (Participant, Excess)> {
+        let entries = (0..).zip(&self.graph.members.ledgers[rank].entries);
+        let calls = entries.map(move |(at, entry)| Participant {
+            rank,
+            entry: at,
+            signature: entry.calls[0].signature,
         });
-        all.filter(|(_, excess)| excess.is_summed)
+        calls.map(|call| (call, self.excesses[call])).filter(|(_, excess)| excess.is_summed)
     }
 
-    /// The ways that took a twentieth longer than the peer's, or more.
-    fn late(&self, rank: usize) -> impl Iterator<Item = (Seat, Excess)> {
-        let usual = |it: &Excess| it.peer.map_or(0, |peer| self.web.members.visit(peer).own_ns);
-        self.summed(rank).filter(move |(_, it)| 20 * it.ns > usual(it))
-    }
-
-    /// Whether the call that it is latest for is one that it is nearly always late for.
-    fn is_habitual(&self, rank: usize) -> bool {
-        let mut by_request = BTreeMap::<u32, Vec<Ns>>::new();
-        self.summed(rank)
-            .for_each(|(seat, it)| by_request.entry(seat.request).or_default().push(it.ns.max(0)));
-        let worst = by_request.into_values().max_by_key(|all| sum(all.iter().copied()));
-        worst.is_some_and(|all| {
-            let mean = sum(all.iter().copied()) / all.len() as Ns;
-            mean > 0 && 3 * all.iter().filter(|&&ns| 3 * ns > mean).count() > 2 * all.len()
+    fn late(&self, rank: usize) -> impl Iterator<Item = (Participant, Excess)> {
+        self.summed(rank).filter(|(_, excess)| {
+            let usual = excess.peer.map_or(0, |peer| self.graph.members.entry(peer).own_ns);
+            JITTER.is_exceeded(excess.ns, usual)
         })
     }
 
-    /// The time that others waited at the meetings to which each rank came last.
+    /// The time that others waited at the collectives to which each rank came last.
     fn waiting_for_each(&self) -> Vec<Ns> {
-        let mut waited = vec![0; self.web.members.ledgers.len()];
-        for arrivals in self.web.counted().map(|it| &it.arrivals) {
-            let last = &mut waited[arrivals[arrivals.len() - 1].seat.rank];
-            *last = sum(arrivals.iter().map(|it| self.web.wait(it.seat)).chain([*last]));
+        let mut waited = vec![0; self.ranks];
+        for timed in self.graph.steady() {
+            let last = &mut waited[timed.last().rank];
+            *last = sum(timed.calls().map(|call| self.graph.waits[call]).chain([*last]));
         }
         waited
     }
 
+    /// The ranks whose total excess stands out. Among few ranks deviations say little, so one for
+    /// which the others do most of their waiting stands out too.
+    fn outliers(&self, totals: &[Ns], waiting: &[Ns]) -> BTreeSet<usize> {
+        let (middle, deviation) = median_and_deviation(totals);
+        let all_waiting = sum(waiting.iter().copied());
+        let stands_out = |&rank: &usize| {
+            let over = totals[rank] - middle.max(0);
+            LEAST_DELAY.is_reached(over, self.span_ns)
+                && (OUTLIER.is_exceeded(over, deviation)
+                    || Ratio::HALF.is_exceeded(waiting[rank], all_waiting))
+        };
+        (0..self.ranks).filter(stands_out).collect()
+    }
+
+    /// The ranks that are each late now and then, if there are enough of them.
+    fn taking_turns(&self) -> BTreeSet<usize> {
+        let sporadic = (0..self.ranks).filter(|&rank| !self.is_always_late(rank));
+        let lost = Vec::from_iter(sporadic.map(|rank| (rank, total(self.late(rank)))));
+        let worst = lost.iter().map(|&(_, ns)| ns).max().unwrap_or(0);
+        let notable = lost.iter().filter(|&&(_, ns)| LEAST_TURN.is_exceeded(ns, worst));
+        let ranks = BTreeSet::from_iter(notable.map(|&(rank, _)| rank));
+        if ranks.len() >= LEAST_ROTATING_RANKS.min(self.ranks) { ranks } else { BTreeSet::new() }
+    }
+
+    /// Whether it is nearly always late for the call before which it loses most.
+    fn is_always_late(&self, rank: usize) -> bool {
+        let mut by_signature = BTreeMap::<u32, Vec<Ns>>::new();
+        for (call, excess) in self.summed(rank) {
+            by_signature.entry(call.signature).or_default().push(excess.ns.max(0));
+        }
+        let worst = by_signature.into_values().max_by_key(|all| sum(all.iter().copied()));
+        worst.is_some_and(|all| {
+            let mean = sum(all.iter().copied()) / all.len() as Ns;
+            let late = all.iter().filter(|&&ns| NEAR_MEAN.is_exceeded(ns, mean));
+            mean > 0 && NEARLY_ALWAYS.is_exceeded(late.count(), all.len())
+        })
+    }
+
+    fn rotation(&self, ranks: &BTreeSet<usize>, gain_ns: Ns) -> Option<Rotation> {
+        let why = self.why(ranks.iter().copied());
+        let reason = why.costs.first().and_then(|cost| cost.detail.as_deref());
+        let has_fault = Reason::ALL.iter().any(|it| it.is_fault() && Some(it.name()) == reason);
+        let least = if has_fault { LEAST_DELAY } else { LEAST_ROTATING_DELAY };
+        // Ranks that share a GPU delay each other by turns.
+        let is_sharing = why.kind == StragglerKind::SlowGpu && !why.costs.is_empty();
+        (least.is_exceeded(gain_ns, self.span_ns) && !is_sharing)
+            .then_some(Rotation { ranks: ranks.len(), why })
+    }
+
+    /// What the steady state would gain if these ranks were as fast as their peers.
     fn gain(&self, ranks: &BTreeSet<usize>) -> Ns {
         if ranks.is_empty() {
             return 0;
         }
-        let own = |seat: Seat| match ranks.contains(&seat.rank) {
-            true => self.excesses[seat.rank][seat.visit as usize].ns.max(0),
-            false => 0,
+        let own = |call: Participant| {
+            if ranks.contains(&call.rank) { self.excesses[call].ns.max(0) } else { 0 }
         };
-        // Those who waited for it in calls that meet no known peer wait that much less.
-        let mut cuts = self.web.members.per_visit(0);
-        for arrivals in self.web.counted().map(|it| &it.arrivals) {
-            let most = arrivals.iter().map(|it| own(it.seat)).max().unwrap_or(0);
-            for seat in arrivals.iter().map(|it| it.seat) {
-                let idle = self.web.members.visit(seat).idle_ns;
-                cuts[seat.rank][seat.visit as usize] = own(seat) + idle.min(most - own(seat));
+        // Those who waited for them in calls that are not matched wait that much less.
+        let mut saved = self.graph.members.per_entry(0);
+        for timed in self.graph.steady() {
+            let most = timed.calls().map(own).max().unwrap_or(0);
+            for call in timed.calls() {
+                let idle = self.graph.members.entry(call).idle_ns;
+                saved[call] = own(call) + idle.min(most - own(call));
             }
         }
-        self.web.replay(|seat| Cut { way: cuts[seat.rank][seat.visit as usize], transfer: 0 })
+        self.graph.replay(|call| Saving { own: saved[call], transfer: 0 })
     }
 
     fn straggler(&self, rank: usize, excess_ns: Ns) -> Straggler {
-        let own = self
-            .web
-            .counted()
-            .map(|it| &it.arrivals)
-            .filter(|all| all.iter().any(|it| it.seat.rank == rank));
-        let last = own.clone().filter(|all| all[all.len() - 1].seat.rank == rank);
-        let waits = Vec::from_iter(
-            last.map(|all| median(all[..all.len() - 1].iter().map(|it| self.web.wait(it.seat)))),
-        );
+        let own = self.graph.steady().filter(|timed| timed.calls().any(|call| call.rank == rank));
+        let came_last = own.clone().filter(|timed| timed.last().rank == rank);
+        let waits = Vec::from_iter(came_last.map(|timed| {
+            let others = timed.calls().take(timed.arrivals.len() - 1);
+            median(others.map(|call| self.graph.waits[call]))
+        }));
         Straggler {
             rank,
             excess_ns,
-            meetings: own.count(),
+            collectives: own.count(),
             times_last: waits.len(),
             late_by_ns: sum(waits.iter().copied()) / waits.len().max(1) as Ns,
             why: self.why([rank].into_iter()),
         }
     }
 
-    fn why(&self, ranks: impl Iterator<Item = usize>) -> Why {
-        let members = self.web.members;
-        let [mut all, mut seen, mut same_work, mut other_work] = [0_i128; 4];
-        let mut more = BTreeMap::<&Burden, i128>::new();
-        for (seat, excess) in ranks.flat_map(|rank| self.late(rank)) {
+    /// Compares each late entry of these ranks with its peer's.
+    fn why(&self, ranks: impl Iterator<Item = usize>) -> Slowness {
+        use StragglerKind::*;
+        let members = self.graph.members;
+        // The excess; the part of it inside the trace; and the parts in the same and in other kernels.
+        let [mut all, mut traced, mut same_work, mut other_work] = [0; 4];
+        let add = |total: &mut Ns, ns: Ns| *total = sum([*total, ns]);
+        let mut more = BTreeMap::<&Cost, Ns>::new();
+        for (call, excess) in ranks.flat_map(|rank| self.late(rank)) {
             let Some(peer) = excess.peer else { continue };
-            let [own, other] = [seat, peer].map(|it| members.visit(it));
-            all += i128::from(excess.ns);
-            seen += i128::from((own.own_ns - own.idle_ns) - (other.own_ns - other.idle_ns));
-            *(if own.work == other.work { &mut same_work } else { &mut other_work }) +=
-                i128::from(own.work_ns - other.work_ns);
-            for (seat, visit, sign) in [(seat, own, 1), (peer, other, -1)] {
-                for &(burden, ns) in &visit.burdens {
-                    *more
-                        .entry(&members.ledgers[seat.rank].burdens[burden as usize])
-                        .or_default() += sign * i128::from(ns);
+            let [own, other] = [call, peer].map(|call| members.entry(call));
+            add(&mut all, excess.ns);
+            add(&mut traced, own.active_ns() - other.active_ns());
+            let work = if own.work == other.work { &mut same_work } else { &mut other_work };
+            add(work, own.work_ns - other.work_ns);
+            for (rank, entry, sign) in [(call.rank, own, 1), (peer.rank, other, -1)] {
+                for part in &entry.costs {
+                    let cost = &members.ledgers[rank].costs[part.index as usize];
+                    add(more.entry(cost).or_default(), sign * part.ns);
                 }
             }
         }
-        let kind = match (2 * seen < all, 2 * (same_work + other_work) > all) {
-            (true, _) => Kind::LateStart,
-            (_, true) if same_work > other_work => Kind::SlowGpu,
-            (_, true) => Kind::MoreWork,
-            _ => Kind::SlowHost,
+        let kind = if !Ratio::HALF.is_reached(traced, all) {
+            LateStart
+        } else if !Ratio::HALF.is_exceeded(same_work + other_work, all) {
+            SlowHost
+        } else if same_work > other_work {
+            SlowGpu
+        } else {
+            MoreWork
         };
-        let fits = |burden: &Burden| match kind {
-            Kind::SlowHost => burden.cause.is_some(),
-            Kind::MoreWork => burden.cause.is_none(),
-            Kind::SlowGpu | Kind::LateStart => false,
+        let fits = |cost: &Cost| match kind {
+            SlowHost => cost.cause.is_some(),
+            MoreWork => cost.cause.is_none(),
+            SlowGpu | LateStart => false,
         };
-        let mut more =
-            Vec::from_iter(more.into_iter().filter(|&(burden, ns)| fits(burden) && 5 * ns > all));
-        more.sort_by_key(|&(_, ns)| Reverse(ns));
-        let cause = more.first().and_then(|(burden, _)| burden.cause.as_deref());
-        let kind =
-            if ON_THE_GPU.iter().any(|it| Some(it.name()) == cause) { Kind::SlowGpu } else { kind };
-        Why { kind, burdens: more.into_iter().map(|(burden, _)| burden.clone()).collect() }
+        more.retain(|cost, ns| fits(cost) && LEAST_NAMED.is_exceeded(*ns, all));
+        let mut costs = Vec::from_iter(more.keys().copied().cloned());
+        costs.sort_by_key(|cost| Reverse(more[cost]));
+        let cause = costs.first().and_then(|cost| cost.cause.as_deref());
+        let is_on_gpu = ON_THE_GPU.iter().any(|it| Some(it.name()) == cause);
+        Slowness { kind: if is_on_gpu { SlowGpu } else { kind }, costs }
     }
 }

@@ -1,10 +1,13 @@
-//! The part of `report --json` that is merged across ranks.
+//! What is merged of each rank. It is built from a trace, or read from the output of
+//! `report --json`, whose keys its fields are named after.
+//!
+//! Causes are kept by name: a summary may come from a release that has others than `Cause`.
 
 use anyhow::{Context, Result, ensure};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::analysis::ledger::Ledger;
-use crate::formats::Source;
+use crate::analysis::ledger::{self, Ledger};
+use crate::formats::{Capture, Source};
 use crate::trace::Ns;
 
 /// The `format` field of one trace's report, and of the report on several.
@@ -16,78 +19,89 @@ pub const VERSION: u32 = 1;
 pub struct Summary {
     /// The file name of the trace that it was made from.
     pub trace: Option<String>,
-    pub origin: Origin,
+    pub origin: RankOrigin,
     #[serde(default)]
-    pub capture: Capture,
+    pub capture: Provenance,
     pub range: Option<String>,
     pub start_ns: Option<Ns>,
     pub span_ns: Ns,
-    pub devices: Vec<Device>,
+    pub devices: Vec<GpuTimes>,
     #[serde(default)]
-    pub findings: Vec<Finding>,
-    pub hang: Option<Trouble>,
-    pub crash: Option<Trouble>,
-    pub quality: Quality,
+    pub findings: Vec<RankFinding>,
+    pub hang: Option<HangOrCrash>,
+    pub crash: Option<HangOrCrash>,
+    pub quality: Completeness,
     #[serde(default, deserialize_with = "ledger")]
     pub ledger: Option<Ledger>,
 }
 
 fn ledger<'de, D: Deserializer<'de>>(field: D) -> Result<Option<Ledger>, D::Error> {
     let text = Option::<String>::deserialize(field)?;
-    text.map(|it| Ledger::decode(&it).map_err(serde::de::Error::custom)).transpose()
+    text.map(|text| ledger::decode(&text).map_err(serde::de::Error::custom)).transpose()
 }
 
 /// A rank's own account of its hang or its crash.
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Trouble {
+pub struct HangOrCrash {
     pub summary: String,
     pub causes: Vec<String>,
     pub stalled_ns: Ns,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct Origin {
+pub struct RankOrigin {
     pub rank: Option<u32>,
 }
 
-/// What tells the windows of one process from the ranks of a job.
-#[derive(Clone, Debug, Default, Deserialize)]
-pub struct Capture {
+// What tells the windows of one process from the ranks of a job.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+pub struct Provenance {
     pub pid: Option<u32>,
-    /// The trace's time 0 on the wall clock.
+    // The trace's time 0 on the wall clock.
     pub zero_ns: Option<Ns>,
     /// It is one of several traces in a file.
     #[serde(skip)]
     pub shares_file: bool,
 }
 
+impl Provenance {
+    pub fn of(Capture { trace, began, .. }: &Capture) -> Self {
+        Self {
+            pid: trace.processes.first().map(|process| process.pid).filter(|&pid| pid != 0),
+            zero_ns: began.or(trace.recording.as_ref().and_then(|recording| recording.zero)),
+            shares_file: false,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct Device {
+pub struct GpuTimes {
     pub busy_ns: Ns,
     pub idle_ns: Ns,
     pub collective_only_ns: Ns,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct Finding {
+pub struct RankFinding {
     pub causes: Vec<String>,
     pub gain_ns: Ns,
     pub site: Option<String>,
     #[serde(default)]
-    pub parts: Vec<Part>,
+    pub parts: Vec<RankFix>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Part {
+pub struct RankFix {
     pub cause: String,
     pub reason: Option<String>,
     pub fix: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-pub struct Quality {
+pub struct Completeness {
     pub complete: bool,
     #[serde(default)]
     pub counters: std::collections::BTreeMap<String, u64>,
@@ -105,24 +119,27 @@ impl Summary {
             let Versioned { version } = serde_json::from_str(text)?;
             ensure!(version <= VERSION, "a newer cuwhy wrote it (version {version})");
             let summary: Self = serde_json::from_str(text)?;
-            ensure!(
-                summary.times().all(|ns| (0..1 << 62).contains(&ns)),
-                "it holds impossible times"
-            );
+            // Two times must add up without overflow.
+            let is_possible = |ns: Ns| (0..=Ns::MAX / 2).contains(&ns);
+            ensure!(summary.times().all(is_possible), "it holds impossible times");
             Ok(summary)
         };
         read().with_context(|| format!("cannot read the summary {}", source.name.display()))
     }
 
+    pub fn has_gpu_records(&self) -> bool {
+        !self.devices.is_empty()
+    }
+
     /// A figure's mean over the rank's GPUs.
-    pub fn per_gpu(&self, figure: impl Fn(&Device) -> Ns) -> Ns {
+    pub fn per_gpu(&self, figure: impl Fn(&GpuTimes) -> Ns) -> Ns {
         let total: i128 = self.devices.iter().map(|gpu| i128::from(figure(gpu))).sum();
         (total / self.devices.len().max(1) as i128) as Ns
     }
 
     /// The time spent in collective kernels alone, or in MPI.
     pub fn communication_ns(&self) -> Ns {
-        let in_mpi = self.ledger.as_ref().map_or(0, |it| it.mpi_ns);
+        let in_mpi = self.ledger.as_ref().map_or(0, |ledger| ledger.mpi_ns);
         self.per_gpu(|gpu| gpu.collective_only_ns).max(in_mpi)
     }
 

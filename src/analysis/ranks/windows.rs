@@ -3,7 +3,8 @@
 
 use std::collections::BTreeMap;
 
-use super::{Rank, Summary};
+use super::rank::Rank;
+use super::summary::Summary;
 use crate::trace::{Interval, Ns, SECOND};
 
 /// The ranks of one job are alive at the same time. By their clocks they may still be this far
@@ -11,19 +12,19 @@ use crate::trace::{Interval, Ns, SECOND};
 const APART_IN_ONE_RUN: Ns = 10 * SECOND;
 
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Counts {
+pub struct WindowCounts {
     pub workers: usize,
     /// Of all runs together.
     pub windows: usize,
     pub runs: usize,
 }
 
-/// The places of a worker's files, the earliest first.
-type Files = Vec<usize>;
+/// The positions of a worker's files, the earliest first.
+type WorkerFiles = Vec<usize>;
 
 /// Sets `worker` and `window`. No two runs share a number of either.
-pub fn assign(ranks: &mut [Rank]) -> Counts {
-    let mut counts = Counts::default();
+pub fn assign(ranks: &mut [Rank]) -> WindowCounts {
+    let mut counts = WindowCounts::default();
     for workers in runs(ranks, workers(ranks)) {
         let began = |ranks: &[Rank], at: usize| ranks[at].summary.began_ns();
         let fullest = workers.iter().max_by_key(|files| files.len()).map_or(&[][..], Vec::as_slice);
@@ -31,10 +32,12 @@ pub fn assign(ranks: &mut [Rank]) -> Counts {
         for files in &workers {
             for (window, &at) in files.iter().enumerate() {
                 // Hosts' clocks may disagree, so time decides only where a file is missing.
-                let timed = starts.as_ref().filter(|_| files.len() < fullest.len());
-                let nearest = timed.zip(began(ranks, at)).and_then(|(starts, own)| {
-                    (0..starts.len()).min_by_key(|&window| starts[window].abs_diff(own))
-                });
+                let nearest = match (&starts, began(ranks, at)) {
+                    (Some(starts), Some(own)) if files.len() < fullest.len() => {
+                        (0..starts.len()).min_by_key(|&window| starts[window].abs_diff(own))
+                    }
+                    _ => None,
+                };
                 ranks[at].worker = counts.workers;
                 ranks[at].window = counts.windows + nearest.unwrap_or(window);
             }
@@ -48,18 +51,19 @@ pub fn assign(ranks: &mut [Rank]) -> Counts {
 
 /// Groups the workers that were alive together. Rank numbers say more than clocks do: with them,
 /// a later run is a later window of the same workers.
-fn runs(ranks: &[Rank], workers: Vec<Files>) -> Vec<Vec<Files>> {
-    let life = |files: &Files| {
+fn runs(ranks: &[Rank], workers: Vec<WorkerFiles>) -> Vec<Vec<WorkerFiles>> {
+    let life = |files: &WorkerFiles| {
         let (first, last) = (&ranks[*files.first()?], &ranks[*files.last()?].summary);
-        let start = first.summary.capture.zero_ns.filter(|_| first.number().is_none())?;
+        let start = first.summary.capture.zero_ns?;
         Some(Interval::new(start, last.began_ns()?.saturating_add(last.span_ns)))
     };
-    let Some(lives) = workers.iter().map(life).collect::<Option<Vec<_>>>() else {
-        return vec![workers];
+    let lives = match workers.iter().map(life).collect::<Option<Vec<_>>>() {
+        Some(lives) if ranks.iter().all(|rank| rank.number().is_none()) => lives,
+        _ => return vec![workers],
     };
     let mut by_start = Vec::from_iter(lives.into_iter().zip(workers));
     by_start.sort();
-    let (mut runs, mut run_end) = (Vec::<Vec<Files>>::new(), Ns::MIN);
+    let (mut runs, mut run_end) = (Vec::<Vec<WorkerFiles>>::new(), Ns::MIN);
     for (life, files) in by_start {
         match runs.last_mut() {
             Some(run) if life.start <= run_end.saturating_add(APART_IN_ONE_RUN) => run.push(files),
@@ -70,7 +74,7 @@ fn runs(ranks: &[Rank], workers: Vec<Files>) -> Vec<Vec<Files>> {
     runs
 }
 
-fn workers(ranks: &[Rank]) -> Vec<Files> {
+fn workers(ranks: &[Rank]) -> Vec<WorkerFiles> {
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     enum Identity {
         Rank(u32),

@@ -10,7 +10,7 @@ use super::Args;
 use crate::Check;
 use crate::capture::supervisor::{self, Naming};
 use crate::cli::check::Gate;
-use crate::cli::job::{self, Merged, Outcome};
+use crate::cli::job::{self, Merged, Summarised};
 use crate::cli::output::note;
 use crate::formats::spool::headers::ProcessHeader;
 use crate::formats::spool::{self, Supervision};
@@ -28,7 +28,7 @@ pub fn summaries(
     supervision: &Supervision,
     file: &Path,
     filter: &Filter,
-) -> Vec<Outcome> {
+) -> Vec<Summarised> {
     let of_rank = |headers: &Vec<ProcessHeader>| match spool::read_processes(headers, supervision) {
         Ok(trace) => summarise(&named(trace, file), filter),
         Err(error) => vec![Err(error)],
@@ -40,7 +40,7 @@ pub fn named(trace: Trace, file: &Path) -> crate::Trace {
     crate::Trace(Capture { name: file.into(), ..trace.into() })
 }
 
-fn summarise(trace: &crate::Trace, filter: &Filter) -> Vec<Outcome> {
+fn summarise(trace: &crate::Trace, filter: &Filter) -> Vec<Summarised> {
     job::summarise_trace(trace, &scope_of(&trace.0.trace, filter).filter)
 }
 

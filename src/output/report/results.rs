@@ -9,9 +9,9 @@ macro_rules! results {
         $(with $pattern:pat = $binding:expr;)*
         { $($(#[$note:meta])* $shown:vis $field:ident: $type:ty = $value:expr),* $(,)? }
     )*) => {$(
-        $(#[$about])*
         #[derive(Clone, Debug, serde::Serialize)]
         #[cfg_attr(test, derive(schemars::JsonSchema))]
+        $(#[$about])*
         #[non_exhaustive]
         $visible struct $name $(<$life>)? { $($(#[$note])* $shown $field: $type),* }
 

@@ -30,6 +30,19 @@ struct Commands {
     r#try: trials::Trials,
 }
 
+#[derive(schemars::JsonSchema)]
+#[schemars(rename = "Topic", untagged)]
+#[expect(dead_code, reason = "only its schema is made")]
+pub enum TopicName {
+    OnOneRank(crate::Cause),
+    OfJob(JobTopicName),
+}
+
+#[derive(schemars::JsonSchema)]
+#[schemars(rename = "CauseOfJob", extend("enum" = explanation::Topic::OF_JOBS.map(|it| it.name)))]
+#[expect(dead_code, reason = "only its schema is made")]
+pub struct JobTopicName(String);
+
 /// What a reader may rely on, by path: each field's types, that it is always there, and its values.
 fn promises(root: &Value, schema: &Value, path: &str, all: &mut BTreeSet<String>) {
     let list = |key: &str| schema[key].as_array().into_iter().flatten();

@@ -18,6 +18,8 @@ use super::work::{TopWork, WorkTables};
 use super::{DataQuality, Headline, Page, Quality, Section, UsageTables, each, verdict};
 use crate::analysis::attribution::analysis::Analysis;
 use crate::analysis::findings::diagnosis::Diagnosis;
+use crate::analysis::ledger;
+use crate::analysis::ranks::summary::Provenance;
 use crate::analysis::ranks::{REPORT_FORMAT, VERSION};
 use crate::analysis::stats::{self, HostIndex, Usage};
 use crate::formats::Capture;
@@ -168,15 +170,15 @@ results! {
         unmodelled_ns: Ns = diagnosis.unmodelled_ns,
         not_checked: Vec<NotChecked> = each(&diagnosis.not_checked, NotChecked::new),
         startup_ns: Ns = scope.startup_ns(trace),
-        // Folders would mean nothing on another machine.
-        trace: Option<String> = capture.name.file_name().map(|name| name.to_string_lossy().into()),
-        capture: Provenance = Provenance::new(capture),
+        trace: Option<String> = super::ranks::trace_name(capture),
+        capture: Provenance = Provenance::of(capture),
         /// Where the trace holds several ranks: what `report` says of several traces.
         #[serde(skip_serializing_if = "Option::is_none")]
         pub(crate) job: Option<super::ranks::Ranks> = None,
         /// The rank's collectives, for `cuwhy report` to merge with those of others. It is opaque.
         #[serde(skip_serializing_if = "Option::is_none")]
-        ledger: Option<String> = full.analysis.ledger(capture.began, trouble.fatal).map(|it| it.encode()),
+        ledger: Option<String> =
+            ledger::build(full.analysis, Provenance::of(capture).zero_ns, trouble.fatal).map(ledger::encode),
     }
 
     struct Origin(origin: &trace::Origin) {
@@ -186,11 +188,6 @@ results! {
         driver_version: Option<String> = origin.driver_version.clone(),
         cuda_version: Option<String> = origin.cuda_version.clone(),
         rank: Option<u32> = origin.rank,
-    }
-
-    struct Provenance(capture: &Capture) {
-        pid: Option<u32> = capture.trace.processes.first().map(|it| it.pid).filter(|&pid| pid != 0),
-        zero_ns: Option<Ns> = capture.began.or(capture.trace.recording.as_ref().and_then(|it| it.zero)),
     }
 }
 

@@ -1,14 +1,16 @@
 //! Jobs whose collectives cannot be matched.
 
-use crate::analysis::ranks::summary::{Capture, Device, Origin};
+use crate::analysis::ranks::summary::{GpuTimes, Provenance, RankOrigin};
 use crate::analysis::ranks::*;
+use crate::trace::Ns;
 
 /// Each rank's span, busy time and time in collectives.
 fn stragglers(ranks: &[(Ns, Ns, Ns)]) -> Vec<(u32, Measure, Ns)> {
     let job =
         Job::new((0..).zip(ranks).map(|(number, &(span_ns, busy_ns, collective_only_ns))| {
-            let devices = vec![Device { busy_ns, idle_ns: span_ns - busy_ns, collective_only_ns }];
-            let origin = Origin { rank: Some(number) };
+            let devices =
+                vec![GpuTimes { busy_ns, idle_ns: span_ns - busy_ns, collective_only_ns }];
+            let origin = RankOrigin { rank: Some(number) };
             (String::new(), Summary { origin, span_ns, devices, ..Summary::default() })
         }));
     job.stragglers()
@@ -30,10 +32,10 @@ fn the_straggler_is_the_rank_that_the_others_wait_for() {
 fn windows(files: &[(Option<u32>, u32, Ns, Ns)]) -> (usize, usize, Vec<usize>) {
     let job = Job::new(files.iter().enumerate().map(|(at, &(rank, pid, zero_ns, span_ns))| {
         let summary = Summary {
-            origin: Origin { rank },
-            capture: Capture { pid: Some(pid), zero_ns: Some(zero_ns), shares_file: false },
+            origin: RankOrigin { rank },
+            capture: Provenance { pid: Some(pid), zero_ns: Some(zero_ns), shares_file: false },
             span_ns,
-            devices: vec![Device::default()],
+            devices: vec![GpuTimes::default()],
             ..Summary::default()
         };
         (at.to_string(), summary)

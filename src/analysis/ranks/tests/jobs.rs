@@ -2,9 +2,9 @@
 
 use crate::analysis::ranks::{Job, Summary};
 use crate::formats::Capture;
+use crate::output::report::ranks::summarise;
 use crate::trace::sketch::Sketch;
-use crate::trace::{Ending, Exchange, Interval, MICROSECOND, Ns, Recording, Stall};
-use crate::{Filter, Trace};
+use crate::trace::{Ending, Exchange, Interval, MICROSECOND, Ns, Recording, Scope, Stall};
 
 const GAP: Ns = 5 * MICROSECOND;
 
@@ -13,7 +13,7 @@ pub enum Act {
     Host(Ns),
     /// The kernel's name, and its duration.
     Kernel(&'static str, Ns),
-    Meet(Meet),
+    Comm(Comm),
     /// Waits for the GPU.
     Sync,
     /// The rank goes no further.
@@ -21,7 +21,7 @@ pub enum Act {
 }
 
 #[derive(Clone, Debug)]
-pub struct Meet {
+pub struct Comm {
     pub function: &'static str,
     pub communicator: u64,
     pub members: Vec<u32>,
@@ -31,9 +31,9 @@ pub struct Meet {
     pub transfer: Ns,
 }
 
-pub fn all_reduce(communicator: u64, members: impl IntoIterator<Item = u32>, transfer: Ns) -> Meet {
+pub fn all_reduce(communicator: u64, members: impl IntoIterator<Item = u32>, transfer: Ns) -> Comm {
     let members = members.into_iter().collect();
-    Meet {
+    Comm {
         function: "ncclAllReduce",
         communicator,
         members,
@@ -72,29 +72,29 @@ fn run(programs: &[Vec<Act>]) -> Vec<Runner> {
                     Act::Kernel(_, ns) => {
                         (it.gpu, kernel) = (start + ns, Some(Interval::new(start, start + ns)))
                     }
-                    Act::Meet(_) => it.arrival = Some(start),
+                    Act::Comm(_) => it.arrival = Some(start),
                     Act::Host(_) => {}
                 }
                 it.log.push((Interval::new(begun + 100, it.host), kernel));
                 it.next += 1;
             }
         }
-        let meeting = |rank: usize| match &programs[rank][runners[rank].next.checked_sub(1)?] {
-            Act::Meet(meet) => Some((meet, runners[rank].arrival?)),
+        let collective = |rank: usize| match &programs[rank][runners[rank].next.checked_sub(1)?] {
+            Act::Comm(comm) => Some((comm, runners[rank].arrival?)),
             _ => None,
         };
         let complete = (0..programs.len()).find_map(|rank| {
-            let (meet, _) = meeting(rank)?;
-            let ranks = meet.peer.map_or(meet.members.clone(), |peer| vec![rank as u32, peer]);
-            let is_partner = |it: &Meet| {
-                it.communicator == meet.communicator
+            let (comm, _) = collective(rank)?;
+            let ranks = comm.peer.map_or(comm.members.clone(), |peer| vec![rank as u32, peer]);
+            let is_partner = |it: &Comm| {
+                it.communicator == comm.communicator
                     && it.peer.is_none_or(|peer| ranks.contains(&peer))
             };
             let arrivals = ranks
                 .iter()
-                .map(|&it| meeting(it as usize).filter(|it| is_partner(it.0)).map(|it| it.1));
+                .map(|&it| collective(it as usize).filter(|it| is_partner(it.0)).map(|it| it.1));
             let last = arrivals.collect::<Option<Vec<_>>>()?.into_iter().max()?;
-            Some((ranks, last + meet.transfer))
+            Some((ranks, last + comm.transfer))
         });
         let Some((ranks, end)) = complete else { return runners };
         for rank in ranks {
@@ -125,27 +125,27 @@ pub fn summaries(programs: &[Vec<Act>], clocks: &[Clock]) -> Vec<(String, Summar
             match act {
                 Act::Kernel(name, _) => sketch.kernel(name, 7, range(call), range(kernel.unwrap())),
                 Act::Sync => _ = sketch.call_on("cudaDeviceSynchronize", range(call), None, None),
-                Act::Meet(meet) => {
+                Act::Comm(comm) => {
                     kernel.inspect(|&it| {
                         sketch.kernel("ncclDevKernel_Generic", 7, range(call), range(it))
                     });
                     let count = counts
-                        .entry((meet.communicator, meet.peer.map(|it| (it, meet.function))))
+                        .entry((comm.communicator, comm.peer.map(|it| (it, comm.function))))
                         .or_default();
                     let time = Interval::new(local(call.start) - 10, local(call.end) + 10);
                     sketch.builder.exchange(Exchange {
-                        communicator: Some(meet.communicator),
+                        communicator: Some(comm.communicator),
                         sequence: Some(std::mem::replace(count, *count + 1)),
-                        member: meet
+                        member: comm
                             .members
                             .iter()
                             .position(|&it| it as usize == rank)
                             .map(|it| it as u32),
-                        size: Some(meet.members.len() as u32),
-                        peer: meet.peer,
-                        bytes: Some(meet.bytes),
-                        datatype: Some(meet.datatype.into()),
-                        ..Exchange::new(time, sketch.thread, meet.function.into())
+                        size: Some(comm.members.len() as u32),
+                        peer: comm.peer,
+                        bytes: Some(comm.bytes),
+                        datatype: Some(comm.datatype.into()),
+                        ..Exchange::new(time, sketch.thread, comm.function.into())
                     });
                 }
                 Act::Host(_) | Act::Stop => {}
@@ -165,8 +165,8 @@ pub fn summaries(programs: &[Vec<Act>], clocks: &[Clock]) -> Vec<(String, Summar
             zero: Some((1 << 60) + offset),
             ..Recording::default()
         });
-        let report = Trace(Capture::from(trace)).scope(&Filter::default()).unwrap().report();
-        (rank.to_string(), serde_json::from_value(serde_json::to_value(report).unwrap()).unwrap())
+        let scope = Scope::whole(&trace);
+        (rank.to_string(), summarise(&Capture::from(trace), &scope).unwrap())
     };
     runners.iter().enumerate().map(summary).collect()
 }

@@ -3,20 +3,24 @@
 use std::collections::BTreeSet;
 
 use super::escaped;
-use crate::analysis::ledger::State;
+use crate::analysis::ledger::{Signature, State};
+use crate::analysis::ranks::Job;
 use crate::analysis::ranks::excess::excesses;
-use crate::analysis::ranks::meetings::Seat;
-use crate::analysis::ranks::verdict::{Verdict, members};
-use crate::analysis::ranks::web::{Gathering, Web};
+use crate::analysis::ranks::graph::{Arrival, JobGraph, TimedCollective};
+use crate::analysis::ranks::matching::Participant;
 use crate::output::report::ranks::JobReport;
+use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{count, duration};
-use crate::trace::{Interval, Ns};
+use crate::trace::{Interval, MICROSECOND, Ns};
 
 const MOST_ROWS: usize = 48;
-const MOST_VISITS: usize = 12_000;
-/// Before a hang or a mismatch.
-const LAST_MEETINGS: usize = 12;
+const MOST_BARS: usize = 12_000;
+/// Before a hang.
+const LAST_COLLECTIVES: usize = 12;
 const STEPS_IN_VIEW: f64 = 4.0;
+/// Shorter waits, as a share of the own time and the collective, get no arrow.
+const WORTH_AN_ARROW: Ratio = Ratio::percent(10);
+/// In pixels.
 const ROW: usize = 34;
 const AXIS: usize = 22;
 
@@ -43,7 +47,7 @@ impl Canvas {
 
     /// Collectives lie under the rank's own work, which they may overlap.
     fn bar(&mut self, rank: usize, class: &str, time: Interval, title: &str) {
-        let Some(top) = self.y(rank).filter(|_| time.duration() > 0) else { return };
+        let (Some(top), 1..) = (self.y(rank), time.duration()) else { return };
         let (y, height) =
             if matches!(class, "own" | "extra") { (top + 4, 9) } else { (top + 14, 15) };
         let (x, title) = (self.x(time.start), escaped(title));
@@ -65,9 +69,9 @@ impl Canvas {
         let least = (self.time.duration() as f64 / (8.0 * screens)).max(1.0);
         let power = 10_f64.powf(least.log10().floor());
         let spacing = [1.0, 2.0, 5.0, 10.0]
-            .map(|it| it * power)
+            .map(|factor| factor * power)
             .into_iter()
-            .find(|&it| it >= least)
+            .find(|&spacing| spacing >= least)
             .unwrap_or(least);
         let tick = |since: Ns| {
             let (x, label) = (self.x(self.time.start + since), duration(since));
@@ -80,81 +84,82 @@ impl Canvas {
 }
 
 pub fn draw(report: &JobReport) -> String {
-    let verdict = report.job.verdict().filter(|it| !it.places.is_empty());
-    let picture = verdict.and_then(|it| draw_window(report, it));
-    picture.unwrap_or("<p>These traces have no collectives that could be matched. <code>cuwhy view</code> on one of them shows its timeline.</p>".into())
+    draw_worst_window(report).unwrap_or("<p>These traces have no collectives that could be matched. <code>cuwhy view</code> on one of them shows its timeline.</p>".into())
 }
 
-fn draw_window(report: &JobReport, verdict: &Verdict) -> Option<String> {
-    let (_, members) = members(&report.job.ranks, report.job.member(verdict, 0).window);
-    let meetings = members.meetings();
-    let web = Web::new(&members, &meetings);
-    let late = verdict.pace.iter().flat_map(|it| &it.delays.stragglers).map(|it| it.rank);
-    let blamed = BTreeSet::from_iter(
-        late.chain(verdict.discord.iter().flat_map(|it| &it.culprits).map(|it| it.rank))
-            .take(MOST_ROWS / 2),
-    );
+/// The stragglers and the culprits, as far as they leave rows for others.
+fn blamed(job: &Job) -> BTreeSet<usize> {
+    let stragglers = job.timing().into_iter().flat_map(|timing| &timing.delays.stragglers);
+    let culprits = job.desync().into_iter().flat_map(|desync| &desync.culprits);
+    stragglers.map(|it| it.rank).chain(culprits.map(|it| it.rank)).take(MOST_ROWS / 2).collect()
+}
+
+/// The call that a rank of a hung job never left: when it began, and its title.
+fn open_call(graph: &JobGraph, rank: usize) -> Option<(usize, Ns, String)> {
+    let ledger = graph.members.ledgers[rank];
+    let ended = ledger.entries.iter().rposition(|entry| entry.is_timed()).map_or(0, |at| at + 1);
+    let open = ledger.entries[ended..].iter().find(|entry| entry.state == State::Open)?;
+    Some((rank, open.start + graph.offsets[rank], title(ledger.signatures_of(open).next()?)))
+}
+
+fn title(call: &Signature) -> String {
+    format!("{} {}", call.function, call.site.as_deref().unwrap_or_default())
+}
+
+fn draw_worst_window(report: &JobReport) -> Option<String> {
+    let (job, members) = (report.job, report.job.members());
+    if members.ledgers.is_empty() {
+        return None;
+    }
+    let collectives = members.collectives();
+    let graph = JobGraph::new(&members, &collectives);
+    let (blamed, timing, is_hung) = (blamed(job), job.timing(), job.is_hung());
     let sample = (0..members.ledgers.len()).step_by(members.ledgers.len().div_ceil(MOST_ROWS));
     let rows = Vec::from_iter(BTreeSet::from_iter(sample.chain(blamed.iter().copied())));
-    let is_hung = report.job.is_hung();
-    let mut shown = Vec::from_iter(
-        web.meetings
-            .iter()
-            .filter(|it| it.counts || verdict.pace.is_none() && it.arrivals.len() > 1),
-    );
-    shown.drain(
-        ..shown.len().saturating_sub(if is_hung {
-            LAST_MEETINGS
-        } else {
-            MOST_VISITS / rows.len()
-        }),
-    );
-    let visits = shown.iter().flat_map(|it| &it.arrivals);
-    let mut time = visits
-        .map(|it| Interval::new(it.time, it.time + members.visit(it.seat).duration))
-        .reduce(Interval::hull)
-        .unwrap_or_default();
+
+    let is_shown =
+        |timed: &&TimedCollective| timed.is_steady || timing.is_none() && timed.arrivals.len() > 1;
+    let shown = Vec::from_iter(graph.collectives.iter().filter(is_shown));
+    let most = if is_hung { LAST_COLLECTIVES } else { MOST_BARS / rows.len() };
+    let shown = &shown[shown.len().saturating_sub(most)..];
     let mut open = Vec::new();
-    for &rank in rows.iter().filter(|_| is_hung) {
-        let ledger = members.ledgers[rank];
-        let ended = ledger.visits.iter().rposition(|it| it.is_timed()).map_or(0, |at| at + 1);
-        let first = ledger.visits[ended..].iter().find(|it| it.state == State::Open);
-        open.extend(first.map(|it| {
-            (rank, it.start + web.offsets[rank], &ledger.requests[it.calls[0].0 as usize])
-        }));
+    if is_hung {
+        open.extend(rows.iter().filter_map(|&rank| open_call(&graph, rank)));
     }
-    if let Some(entries) =
-        open.iter().map(|it| Interval::new(it.1, it.1 + 1000)).reduce(Interval::hull)
-    {
-        time = if shown.is_empty() { entries } else { time.hull(entries) };
+    let arrivals = shown.iter().flat_map(|timed| &timed.arrivals);
+    let ended =
+        arrivals.map(|it| Interval::new(it.time, it.time + members.entry(it.call).duration));
+    let begun = open.iter().map(|&(_, start, _)| Interval::new(start, start + MICROSECOND));
+    let mut time = ended.chain(begun).reduce(Interval::hull).filter(|it| it.duration() > 0)?;
+    if !open.is_empty() {
+        // Room for the calls that never end.
         time.end += time.duration() / 4;
     }
-    (time.duration() > 0).then_some(())?;
 
     let mut canvas = Canvas { time, rows, shapes: String::new(), arrows: String::new() };
-    let excesses = excesses(&web);
-    for gathering in shown {
-        draw_meeting(&mut canvas, &web, gathering, |seat| {
-            let is_blamed = blamed.contains(&seat.rank)
-                || verdict.pace.as_ref().is_some_and(|it| it.delays.rotation.is_some());
-            if is_blamed { excesses[seat.rank][seat.visit as usize].ns } else { 0 }
-        });
+    let excesses = excesses(&graph);
+    let rotates = timing.is_some_and(|timing| timing.delays.rotation.is_some());
+    let excess = |call: Participant| {
+        if rotates || blamed.contains(&call.rank) { excesses[call].ns } else { 0 }
+    };
+    for timed in shown {
+        draw_collective(&mut canvas, &graph, timed, excess);
     }
-    for &(rank, start, call) in &open {
-        let title = format!("{} {}", call.function, call.site.as_deref().unwrap_or_default());
+    for (rank, start, title) in open {
         canvas.bar(rank, "open", Interval::new(start, time.end), &title);
-        let culprit = blamed.first().filter(|_| !blamed.contains(&rank));
-        culprit.inspect(|&&culprit| canvas.arrow(culprit, rank, time.end - time.duration() / 10));
+        if let Some(&culprit) = blamed.first()
+            && !blamed.contains(&rank)
+        {
+            canvas.arrow(culprit, rank, time.end - time.duration() / 10);
+        }
     }
 
     let (name, noun) = (report.namer(), report.noun());
     let label = |&rank: &usize| {
         let class = if blamed.contains(&rank) { " class=blamed" } else { "" };
-        format!("<div{class}>{noun} {}</div>", escaped(&name(report.job.member(verdict, rank))))
+        format!("<div{class}>{noun} {}</div>", escaped(&name(job.member(rank))))
     };
-    let screens = verdict
-        .pace
-        .as_ref()
+    let screens = timing
         .map_or(1.0, |it| time.duration() as f64 / (STEPS_IN_VIEW * it.step_ns.max(1) as f64));
     let screens = screens.clamp(1.0, 500.0);
     let left_out = match members.ledgers.len() - canvas.rows.len() {
@@ -173,43 +178,32 @@ fn draw_window(report: &JobReport, verdict: &Verdict) -> Option<String> {
     ))
 }
 
-fn draw_meeting(
+fn draw_collective(
     canvas: &mut Canvas,
-    web: &Web,
-    gathering: &Gathering,
-    excess: impl Fn(Seat) -> Ns,
+    graph: &JobGraph,
+    timed: &TimedCollective,
+    excess: impl Fn(Participant) -> Ns,
 ) {
-    for it in &gathering.arrivals {
-        let (rank, visit, request) =
-            (it.seat.rank, web.members.visit(it.seat), web.members.request(it.seat));
-        let (ready, wait, extra) =
-            (it.time - visit.queued_ns(), web.wait(it.seat), excess(it.seat).min(visit.own_ns));
-        let burden =
-            visit.burdens.first().map(|&(at, _)| &web.members.ledgers[rank].burdens[at as usize]);
-        let words = burden.into_iter().flat_map(|it| [&it.cause, &it.detail, &it.site]).flatten();
-        let own = format!(
-            "{} on its way, led by: {}",
-            duration(visit.own_ns),
-            Vec::from_iter(words.cloned()).join(" ")
-        );
-        canvas.bar(rank, "own", Interval::new(ready - visit.own_ns, ready), &own);
-        canvas.bar(
-            rank,
-            "extra",
-            Interval::new(ready - extra, ready),
-            &format!("{} more than its peers: {own}", duration(extra)),
-        );
-        let call = format!("{} {}", request.function, request.site.as_deref().unwrap_or_default());
-        let title = format!(
-            "{call}: waits {}, then transfers for {}",
-            duration(wait),
-            duration(visit.duration - wait)
-        );
-        canvas.bar(rank, "waits", Interval::new(it.time, it.time + wait), &title);
-        canvas.bar(rank, "moves", Interval::new(it.time + wait, it.time + visit.duration), &title);
-        if 10 * wait > visit.own_ns + visit.duration {
-            let last = gathering.arrivals[it.reach - 1];
-            canvas.arrow(last.seat.rank, rank, last.time);
+    for &Arrival { call, time, arrived } in &timed.arrivals {
+        let (rank, entry, wait) = (call.rank, graph.members.entry(call), graph.waits[call]);
+        let (ready, extra) = (time - entry.queued_ns(), excess(call).min(entry.own_ns));
+        let costs = &graph.members.ledgers[rank].costs;
+        let largest = entry.costs.first().map(|part| &costs[part.index as usize]);
+        let words = largest.into_iter().flat_map(|cost| [&cost.cause, &cost.detail, &cost.site]);
+        let words = Vec::from_iter(words.flatten().cloned()).join(" ");
+        let own = format!("{} on its way, led by: {words}", duration(entry.own_ns));
+        canvas.bar(rank, "own", Interval::new(ready - entry.own_ns, ready), &own);
+        let more = format!("{} more than its peers: {own}", duration(extra));
+        canvas.bar(rank, "extra", Interval::new(ready - extra, ready), &more);
+
+        let name = title(graph.members.signature(call));
+        let [waits, moves] = [wait, entry.duration - wait].map(duration);
+        let title = format!("{name}: waits {waits}, then transfers for {moves}");
+        canvas.bar(rank, "waits", Interval::new(time, time + wait), &title);
+        canvas.bar(rank, "moves", Interval::new(time + wait, time + entry.duration), &title);
+        if WORTH_AN_ARROW.is_exceeded(wait, entry.own_ns + entry.duration) {
+            let last = timed.arrivals[arrived - 1];
+            canvas.arrow(last.call.rank, rank, last.time);
         }
     }
 }

@@ -1,13 +1,15 @@
 //! The report on several traces.
 
-mod discord;
-mod pace;
+mod desync;
 mod results;
+mod summarise;
+mod timing;
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 pub use self::results::{RankRow, Ranks};
+pub use self::summarise::{summarise, trace_name};
 use super::Column::{Left, Name, Prose, Right};
 use super::usage::unless_zero;
 use super::{Page, Section, Table, with_share};
@@ -56,24 +58,28 @@ impl JobReport<'_> {
     fn names<'r>(&self, ranks: impl IntoIterator<Item = &'r Rank>) -> String {
         let ranks = Vec::from_iter(ranks);
         if self.has_numbers() {
-            return listed(&Vec::from_iter(ranks.iter().filter_map(|it| it.number())));
+            return listed(&Vec::from_iter(ranks.iter().filter_map(|rank| rank.number())));
         }
         let names = Vec::from_iter(ranks.iter().copied().take(MOST_RUNS).map(self.namer()));
         format!("{}{}", names.join(", "), if ranks.len() > MOST_RUNS { ", …" } else { "" })
     }
 
+    /// The same for ranks that a desync or a timing names.
+    fn members(&self, ranks: &[usize]) -> String {
+        self.names(ranks.iter().map(|&rank| self.job.member(rank)))
+    }
+
     /// The sentences under the headline.
     pub fn verdict(&self) -> Vec<String> {
-        let verdict = self.job.verdict();
-        let told = verdict.and_then(|it| Some(self.discord(it, it.discord.as_ref()?)));
         let crashed =
             self.job.ranks.iter().find_map(|rank| Some((rank, rank.summary.crash.as_ref()?)));
-        let own = crashed.or(discord::first_hung(self.job)).map(|(rank, trouble)| {
+        if let Some(desync) = self.job.desync() {
+            self.desync(desync)
+        } else if let Some((rank, trouble)) = crashed.or(desync::first_hung(self.job)) {
             vec![format!("{}: {}", capitalised(&self.names([rank])), trouble.summary)]
-        });
-        told.or(own)
-            .or_else(|| Some(self.pace(verdict?, verdict?.pace.as_ref()?)))
-            .unwrap_or_default()
+        } else {
+            self.job.timing().map(|timing| self.timing(timing)).unwrap_or_default()
+        }
     }
 
     pub fn headline(&self) -> String {
@@ -86,33 +92,26 @@ impl JobReport<'_> {
             (_, true) => format!("{} in {windows} windows", units::count(workers, "rank")),
             (_, false) => format!("{} in {windows} windows", units::count(workers, "process")),
         };
-        let verdict = self.job.verdict();
-        let discord = verdict.and_then(|it| it.discord.as_ref());
-        let cause = discord.and_then(|it| it.kind.cause()).map(|cause| {
-            format!(
-                " · {}{}",
-                cause.name(),
-                if discord.is_some_and(|it| it.is_inferred) { " [inferred]" } else { "" }
-            )
+        let hangs = self.job.ranks.iter().filter_map(|rank| rank.summary.hang.as_ref());
+        let stalled = hangs.map(|hang| hang.stalled_ns).max();
+        let stalled = stalled.map(|ns| format!(" · no progress for {}", duration(ns)));
+        let cause = self.job.desync().and_then(|desync| {
+            let mark = if desync.is_inferred { " [inferred]" } else { "" };
+            Some(format!(" · {}{mark}", desync::topic(desync)?.name))
         });
-        let stalled =
-            self.job.ranks.iter().filter_map(|it| Some(it.summary.hang.as_ref()?.stalled_ns)).max();
-        if let Some(stalled) = stalled
-            .map(|ns| format!(" · no progress for {}", duration(ns)))
-            .or(cause.as_ref().map(|_| String::new()))
-        {
-            return format!("{count}{stalled}{}", cause.unwrap_or_default());
+        if stalled.is_some() || cause.is_some() {
+            return format!("{count}{}{}", stalled.unwrap_or_default(), cause.unwrap_or_default());
         }
-        let pace = verdict.and_then(|it| it.pace.as_ref());
-        let stragglers = match (self.job.stragglers().len(), pace) {
-            (0, Some(pace)) if pace.delays.rotation.is_some() => "a changing straggler".into(),
-            (0, Some(pace)) if pace.slow_link.is_some() => "a slow link".into(),
+        let timing = self.job.timing();
+        let stragglers = match (self.job.stragglers().len(), timing) {
+            (0, Some(timing)) if timing.delays.rotation.is_some() => "a changing straggler".into(),
+            (0, Some(timing)) if timing.slow_link.is_some() => "a slow link".into(),
             (0, _) => "no straggler".into(),
             (count, _) => units::count(count, "straggler"),
         };
-        if let Some(pace) = pace {
-            let unit = if pace.has_steps { " a step" } else { "" };
-            return format!("{count} · {}{unit} · {stragglers}", duration(pace.step_ns));
+        if let Some(timing) = timing {
+            let unit = if timing.has_steps { " a step" } else { "" };
+            return format!("{count} · {}{unit} · {stragglers}", duration(timing.step_ns));
         }
         let spans = self.job.measured().map(|summary| summary.span_ns);
         let Some((shortest, longest)) = spans.clone().min().zip(spans.max()) else {
@@ -125,19 +124,13 @@ impl JobReport<'_> {
 
     /// The other ranks' own findings then mostly show their waiting.
     fn has_awaited(&self) -> bool {
-        let pace = self.job.verdict().and_then(|it| it.pace.as_ref());
-        pace.is_some_and(|it| it.delays.gain_ns > 0)
+        self.job.timing().is_some_and(|timing| timing.delays.gain_ns > 0)
     }
 
+    /// Those that the verdict has not named.
     fn stragglers(&self, page: &mut Page) {
         let (mut stragglers, name) = (self.job.stragglers(), self.namer());
-        let told = self
-            .job
-            .verdict()
-            .map(|it| &it.places[..])
-            .unwrap_or_default()
-            .first()
-            .map(|&at| self.job.ranks[at].window);
+        let told = self.job.worst().map(|worst| worst.window);
         stragglers
             .retain(|(rank, lag)| lag.measure != Measure::Arrival || Some(rank.window) != told);
         let top = self.top.unwrap_or(DEFAULT_OTHERS);
@@ -155,8 +148,7 @@ impl JobReport<'_> {
             };
             let first = rank.summary.findings.first().filter(|finding| finding.gain_ns > 0);
             let finding = first.map_or(String::new(), |finding| {
-                let site =
-                    finding.site.as_ref().map_or(String::new(), |site| format!(" at {site}"));
+                let site = at(&finding.site);
                 let (causes, gain) = (finding.causes.join(" + "), duration(finding.gain_ns));
                 format!(" Its first finding is {causes}{site}, worth {gain}.")
             });
@@ -205,8 +197,8 @@ impl JobReport<'_> {
         let mut table =
             Table::new([Prose(noun)].into_iter().chain(figures).chain([Prose("first finding")]));
         for (_, rank) in shown {
-            let (summary, finding) =
-                (&rank.summary, rank.summary.findings.first().filter(|_| !self.has_awaited()));
+            let summary = &rank.summary;
+            let finding = if self.has_awaited() { None } else { summary.findings.first() };
             let observed = summary.per_gpu(|gpu| gpu.busy_ns + gpu.idle_ns);
             let collectives = summary.communication_ns();
             let trouble = rank.trouble().map(|trouble| format!("({trouble})"));
@@ -244,14 +236,14 @@ impl JobReport<'_> {
         ] {
             let troubled = self.job.ranks.iter().filter(|rank| rank.trouble() == Some(trouble));
             let count = BTreeSet::from_iter(troubled.map(|rank| rank.worker)).len();
-            warnings.extend(
-                (count > 0 && (trouble != "hung" || count < self.job.workers))
-                    .then(|| format!("{words}: {}.", units::count(count, self.noun()))),
-            );
+            // The headline says that all of them hung.
+            if count > 0 && (trouble != "hung" || count < self.job.workers) {
+                warnings.push(format!("{words}: {}.", units::count(count, self.noun())));
+            }
         }
         for counter in [crate::trace::Counter::UnknownMpi, crate::trace::Counter::UnseenMpi] {
             let mut qualities = self.job.ranks.iter().map(|rank| &rank.summary.quality);
-            if qualities.any(|it| it.counters.contains_key(counter.name())) {
+            if qualities.any(|quality| quality.counters.contains_key(counter.name())) {
                 warnings.push(counter.sentence().into());
             }
         }
@@ -285,11 +277,13 @@ impl Section for JobReport<'_> {
         }
         self.warnings().iter().for_each(|warning| page.paragraph(warning));
         // Advice on speed has no place under a hang.
-        if self.job.is_hung() || self.job.verdict().is_some_and(|it| it.discord.is_some()) {
+        if self.job.is_hung() || self.job.desync().is_some() {
             return self.whereabouts(page);
         }
         self.stragglers(page);
-        self.job.verdict().and_then(|it| it.pace.as_ref()).inspect(|pace| self.traffic(pace, page));
+        if let Some(timing) = self.job.timing() {
+            self.traffic(timing, page);
+        }
         if !self.has_awaited() {
             self.causes(page);
         }
@@ -307,8 +301,9 @@ fn run(first: u32, last: u32) -> String {
 
 fn listed(numbers: &[u32]) -> String {
     let numbers = Vec::from_iter(BTreeSet::from_iter(numbers.iter().copied()));
-    let runs =
-        Vec::from_iter(numbers.chunk_by(|a, b| b - a == 1).map(|it| run(it[0], it[it.len() - 1])));
+    let runs = Vec::from_iter(
+        numbers.chunk_by(|a, b| b - a == 1).map(|all| run(all[0], all[all.len() - 1])),
+    );
     match (&numbers[..], runs.len() > MOST_RUNS) {
         ([one], _) => format!("rank {one}"),
         ([one, other], _) => format!("ranks {one} and {other}"),

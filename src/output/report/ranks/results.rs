@@ -1,18 +1,16 @@
 //! A job's report as `--json` prints it.
 
-use super::{JobReport, discord};
-use crate::analysis::ranks::discord::Discord;
-use crate::analysis::ranks::stragglers::{self, Why};
-use crate::analysis::ranks::verdict::Verdict;
+use super::{JobReport, desync};
+use crate::analysis::ranks::desync::Desync;
+use crate::analysis::ranks::stragglers::{self, Slowness};
 use crate::analysis::ranks::{Job, MERGED_FORMAT, Measure, Rank, SharedCause, VERSION, traffic};
 use crate::output::report::each;
 use crate::trace::Ns;
 
 results! {
     pub struct Ranks(report: &JobReport)
-    with (job, verdict) = (report.job, report.job.verdict());
-    with pace = verdict.and_then(|it| it.pace.as_ref());
-    with discord = verdict.and_then(|it| Some((it, it.discord.as_ref()?)));
+    with (job, timing, desync) = (report.job, report.job.timing(), report.job.desync());
+    with stoppage = || Stoppage::new(report, desync);
     {
         format: &'static str = MERGED_FORMAT,
         version: u32 = VERSION,
@@ -21,22 +19,21 @@ results! {
         median_span_ns: Ns = job.median_span_ns(),
         verdict: String = report.verdict().join(" "),
         /// The whole steady state where nothing repeats. Absent unless collectives were matched.
-        step_ns: Option<Ns> = pace.map(|it| it.step_ns),
-        predicted_step_ns: Option<Ns> = pace.map(|it| it.predicted_step_ns()),
+        step_ns: Option<Ns> = timing.map(|it| it.step_ns),
+        predicted_step_ns: Option<Ns> = timing.map(|it| it.predicted_step_ns()),
         stragglers: Vec<Straggler> = each(job.stragglers(), |(rank, _)| Straggler::new(rank, job.delay_of(rank))),
         /// Present if the rank that is late changes from step to step.
-        rotating: Option<Rotating> = pace.and_then(|it| it.delays.rotation.as_ref()).map(Rotating::new),
-        slow_link: Option<SlowLink> = verdict.and_then(|it| Some(SlowLink::new(job, it, it.pace.as_ref()?.slow_link.as_ref()?))),
-        hang: Option<Stoppage> = job.is_hung().then(|| Stoppage::new(report, discord)),
+        rotating: Option<Rotating> = timing.and_then(|it| it.delays.rotation.as_ref()).map(Rotating::new),
+        slow_link: Option<SlowLink> = timing.and_then(|it| Some(SlowLink::new(job, it.slow_link.as_ref()?))),
+        hang: Option<Stoppage> = job.is_hung().then(stoppage),
         /// Present if ranks made different calls, whether or not the job hung.
-        mismatch: Option<Stoppage> = discord.filter(|it| it.1.kind.is_mismatch()).map(|it| Stoppage::new(report, Some(it))),
+        mismatch: Option<Stoppage> = desync.is_some_and(|it| it.kind.is_mismatch()).then(stoppage),
         /// Present if a rank died and left others waiting, in a job that did not hang.
-        death: Option<Stoppage> =
-            discord.filter(|it| !it.1.kind.is_mismatch() && !job.is_hung()).map(|it| Stoppage::new(report, Some(it))),
-        collectives: Vec<Traffic> = each(pace.iter().flat_map(|it| &it.traffic), Traffic::new),
+        death: Option<Stoppage> = desync.is_some_and(|it| !it.kind.is_mismatch() && !job.is_hung()).then(stoppage),
+        collectives: Vec<Traffic> = each(timing.iter().flat_map(|it| &it.traffic), Traffic::new),
         /// Collectives were matched by their order, or known only by their kernels' names.
-        inferred: bool = pace.is_some_and(|it| it.is_inferred) || discord.is_some_and(|it| it.1.is_inferred),
-        causes: Vec<JobCause> = each(job.causes(), |cause| JobCause::new(job, cause)),
+        inferred: bool = timing.is_some_and(|it| it.is_inferred) || desync.is_some_and(|it| it.is_inferred),
+        causes: Vec<SharedFinding> = each(job.causes(), |cause| SharedFinding::new(job, cause)),
         warnings: Vec<String> = report.warnings(),
         unreadable: Vec<String> = report.unreadable.into(),
         ranks: Vec<RankRow> = each(&job.ranks, RankRow::new),
@@ -54,7 +51,7 @@ results! {
         causes: Vec<String> = why.map(causes).or(finding.filter(|_| !has_more_work).map(|it| it.causes.clone())).unwrap_or_default(),
         reason: Option<String> = why.and_then(reason),
         site: Option<String> = why.map_or_else(|| finding.filter(|_| !has_more_work)?.site.clone(), site),
-        collectives: Option<usize> = delay.map(|it| it.meetings),
+        collectives: Option<usize> = delay.map(|it| it.collectives),
         times_last: Option<usize> = delay.map(|it| it.times_last),
         late_by_ns: Option<Ns> = delay.map(|it| it.late_by_ns),
     }
@@ -67,25 +64,25 @@ results! {
         site: Option<String> = site(&rotation.why),
     }
 
-    struct SlowLink(job: &Job, verdict: &Verdict, link: &traffic::SlowLink) {
-        ranks: Vec<u32> = numbers(job, verdict, &link.ranks),
+    struct SlowLink(job: &Job, link: &traffic::SlowLink) {
+        ranks: Vec<u32> = numbers(job, &link.ranks),
         call: String = link.function.clone(),
         transfer_ns: Ns = link.transfer_ns,
         usual_ns: Ns = link.usual_ns,
     }
 
-    struct Stoppage(report: &JobReport, found: Option<(&Verdict, &Discord)>) {
-        causes: Vec<String> = match found {
-            Some((_, it)) => each(it.kind.cause(), |cause| cause.name().into()),
-            None => discord::first_hung(report.job).map(|(_, it)| it.causes.clone()).unwrap_or_default(),
+    struct Stoppage(report: &JobReport, desync: Option<&Desync>) {
+        causes: Vec<String> = match desync {
+            Some(desync) => each(desync::topic(desync), |topic| topic.name.into()),
+            None => desync::first_hung(report.job).map(|(_, hang)| hang.causes.clone()).unwrap_or_default(),
         },
         summary: String = report.verdict().join(" "),
         /// The open collective, and how many came before it in its communicator.
-        call: Option<String> = found.map(|(_, it)| it.call.function.clone()),
-        sequence: Option<u64> = found.map(|(_, it)| it.sequence),
-        site: Option<String> = found.and_then(|(_, it)| it.call.site.clone()),
-        culprits: Vec<Culprit> = found.map(|(verdict, it)| culprits(report.job, verdict, it)).unwrap_or_default(),
-        waiting: Vec<u32> = found.map(|(verdict, it)| numbers(report.job, verdict, &it.waiting)).unwrap_or_default(),
+        call: Option<String> = desync.map(|it| it.call.function.clone()),
+        sequence: Option<u64> = desync.map(|it| it.sequence),
+        site: Option<String> = desync.and_then(|it| it.call.site.clone()),
+        culprits: Vec<Culprit> = desync.map(|it| culprits(report.job, it)).unwrap_or_default(),
+        waiting: Vec<u32> = desync.map(|it| numbers(report.job, &it.waiting)).unwrap_or_default(),
     }
 
     struct Culprit(rank: Option<u32>, site: Option<String>, call: Option<String>) {
@@ -96,18 +93,19 @@ results! {
     }
 
     /// One kind of collective, in the steady state of the mean member.
-    struct Traffic(it: &traffic::Traffic) {
-        call: String = it.function.clone(),
-        ranks: usize = it.members,
-        count: usize = it.count,
-        bytes: Option<u64> = it.bytes,
-        wait_ns: Ns = it.wait_ns,
-        transfer_ns: Ns = it.transfer_ns,
-        exposed_ns: Ns = it.exposed_ns,
-        bus_bytes_per_second: Option<f64> = it.bus_bandwidth,
+    struct Traffic(kind: &traffic::Traffic) {
+        call: String = kind.function.clone(),
+        ranks: usize = kind.members,
+        count: usize = kind.count,
+        bytes: Option<u64> = kind.bytes,
+        wait_ns: Ns = kind.wait_ns,
+        transfer_ns: Ns = kind.transfer_ns,
+        exposed_ns: Ns = kind.exposed_ns,
+        bus_bytes_per_second: Option<f64> = kind.bus_bandwidth,
     }
 
-    struct JobCause(job: &Job, cause: SharedCause) {
+    #[cfg_attr(test, schemars(rename = "JobCause"))]
+    struct SharedFinding(job: &Job, cause: SharedCause) {
         causes: Vec<String> = cause.causes,
         ranks: usize = cause.ranks,
         median_gain_ns: Ns = cause.median_gain_ns,
@@ -137,33 +135,35 @@ row! {
     }
 }
 
-fn causes(why: &Why) -> Vec<String> {
+fn causes(why: &Slowness) -> Vec<String> {
     let named =
-        indexmap::IndexSet::<_>::from_iter(why.burdens.iter().filter_map(|it| it.cause.clone()));
+        indexmap::IndexSet::<_>::from_iter(why.costs.iter().filter_map(|it| it.cause.clone()));
     if named.is_empty() { vec![why.kind.name().into()] } else { named.into_iter().collect() }
 }
 
-fn reason(why: &Why) -> Option<String> {
-    why.burdens.first().filter(|it| it.cause.is_some())?.detail.clone()
+fn reason(why: &Slowness) -> Option<String> {
+    why.costs.first().filter(|it| it.cause.is_some())?.detail.clone()
 }
 
-fn site(why: &Why) -> Option<String> {
-    why.burdens.first()?.site.clone()
+fn site(why: &Slowness) -> Option<String> {
+    why.costs.first()?.site.clone()
 }
 
-fn numbers(job: &Job, verdict: &Verdict, ranks: &[usize]) -> Vec<u32> {
-    ranks.iter().filter_map(|&rank| job.member(verdict, rank).number()).collect()
+fn numbers(job: &Job, ranks: &[usize]) -> Vec<u32> {
+    ranks.iter().filter_map(|&rank| job.member(rank).number()).collect()
 }
 
-fn culprits(job: &Job, verdict: &Verdict, discord: &Discord) -> Vec<Culprit> {
-    let seen = discord.culprits.iter().map(|it| {
-        let rank = job.member(verdict, it.rank);
-        let instead = it.call.as_ref().map(|call| (call.site.clone(), Some(call.function.clone())));
-        let fate =
-            rank.summary.ledger.as_ref().map(|it| (it.fate.site.clone(), it.fate.call.clone()));
-        let (site, call) = instead.or(fate).unwrap_or_default();
+fn culprits(job: &Job, desync: &Desync) -> Vec<Culprit> {
+    let seen = desync.culprits.iter().map(|culprit| {
+        let rank = job.member(culprit.rank);
+        let (site, call) =
+            match (&culprit.call, rank.summary.ledger.as_ref().map(|it| &it.final_state)) {
+                (Some(instead), _) => (instead.site.clone(), Some(instead.function.clone())),
+                (None, Some(state)) => (state.site.clone(), state.call.clone()),
+                (None, None) => (None, None),
+            };
         Culprit::new(rank.number(), site, call)
     });
-    seen.chain(job.unseen(discord).into_iter().map(|rank| Culprit::new(Some(rank), None, None)))
+    seen.chain(job.unseen(desync).into_iter().map(|rank| Culprit::new(Some(rank), None, None)))
         .collect()
 }

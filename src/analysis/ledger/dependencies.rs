@@ -8,74 +8,75 @@ use crate::analysis::graph::{Dependency, Graph, Node, NodeId};
 use crate::analysis::prediction::relay::Seam;
 use crate::trace::{Interval, Ns, OpId};
 
-struct Sources<'g> {
+struct InputFinder<'g> {
     graph: &'g Graph<'g>,
-    visits: FxHashMap<NodeId, u32>,
-    /// For each node, the latest visit that it depends on. The program's order decides that, not
-    /// the timing, so it is the same on a slow rank as on a fast one.
+    entries: FxHashMap<NodeId, u32>,
+    /// For each node that has been searched, the latest entry that it depends on. The program's
+    /// order decides that, not the timing, so it is the same on a slow rank as on a fast one.
     latest: Vec<Option<Option<u32>>>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Source {
+pub struct KernelInputs {
     /// The piece whose nodes these are.
     pub piece: usize,
-    /// The kernel itself, or what stands for it until its peers have come.
-    pub entry: Option<NodeId>,
-    pub feeder: Option<u32>,
-    /// The last of what it needed, apart from its turn in the stream.
-    pub input: Option<(Ns, NodeId)>,
+    /// The node at which the kernel starts to wait for its peers.
+    pub arrival: Option<NodeId>,
+    pub depends_on: Option<u32>,
+    /// The input that was ready last, apart from its turn in the stream.
+    pub last: Option<(Ns, NodeId)>,
     pub follows: Option<u32>,
 }
 
+/// Whether the program asked for this order. The other waits depend on timing.
 fn is_order(kind: Dependency) -> bool {
     use Dependency::*;
     !matches!(kind, QueueFull | Lock | Channel | CopyEngine | Multiprocessors | Peer)
 }
 
-impl<'g> Sources<'g> {
-    /// `visits` are by the whole trace's operations, and `settled` is what earlier pieces found.
+impl<'g> InputFinder<'g> {
+    /// `entries` are by the whole trace's operations, and `settled` is what earlier pieces found.
     pub fn new(
         graph: &'g Graph<'g>,
-        visits: &FxHashMap<OpId, u32>,
+        entries: &FxHashMap<OpId, u32>,
         settled: impl Iterator<Item = (NodeId, Option<Option<u32>>)>,
     ) -> Self {
-        let visit = |op| Some((graph.op_node(op), *visits.get(&graph.whole_op(op))?));
-        let visits = graph.trace.ops.ids().filter_map(visit).collect();
+        let entry = |op| Some((graph.op_node(op), *entries.get(&graph.whole_op(op))?));
+        let entries = graph.trace.ops.ids().filter_map(entry).collect();
         let mut latest = vec![None; graph.shape.node_count()];
-        settled.for_each(|(node, visit)| latest[node.index()] = visit);
-        Self { graph, visits, latest }
+        settled.for_each(|(node, entry)| latest[node.index()] = entry);
+        Self { graph, entries, latest }
     }
 
-    pub fn of(&mut self, op: OpId) -> Source {
+    pub fn of(&mut self, op: OpId) -> KernelInputs {
         let (graph, node) = (self.graph, self.graph.op_node(op));
         let arrival = graph
             .edges(node)
             .map(|(_, edge)| edge.from)
-            .find(|&it| graph.node(it) == Node::Arrival(op));
-        let mut source = Source {
+            .find(|&from| graph.node(from) == Node::Arrival(op));
+        let mut inputs = KernelInputs {
             piece: graph.contents.index,
-            entry: arrival.or(Some(node)),
-            ..Source::default()
+            arrival: arrival.or(Some(node)),
+            ..KernelInputs::default()
         };
-        let mut in_stream = source.entry;
+        let mut in_stream = inputs.arrival;
         while let Some(node) = in_stream.take() {
             for (_, edge) in graph.edges(node).filter(|(_, edge)| is_order(edge.kind)) {
-                match (edge.kind, graph.node(edge.from), self.visits.get(&edge.from)) {
-                    (Dependency::Stream, _, Some(&visit)) => source.follows = Some(visit),
+                match (edge.kind, graph.node(edge.from), self.entries.get(&edge.from)) {
+                    (Dependency::Stream, _, Some(&entry)) => inputs.follows = Some(entry),
                     (Dependency::Stream, Node::Gate(_), _)
-                        if edge.from < node || node == source.entry.unwrap_or(node) =>
+                        if edge.from < node || node == inputs.arrival.unwrap_or(node) =>
                     {
                         in_stream = Some(edge.from)
                     }
                     _ => {
-                        source.feeder = source.feeder.max(self.latest(edge.from));
-                        source.input = source.input.max(Some((graph.end(edge.from), edge.from)));
+                        inputs.depends_on = inputs.depends_on.max(self.latest(edge.from));
+                        inputs.last = inputs.last.max(Some((graph.end(edge.from), edge.from)));
                     }
                 }
             }
         }
-        source
+        inputs
     }
 
     pub fn latest(&mut self, root: NodeId) -> Option<u32> {
@@ -84,14 +85,14 @@ impl<'g> Sources<'g> {
             let earlier = self.graph.edges(node).filter(|(_, edge)| is_order(edge.kind));
             let earlier = earlier.map(|(_, edge)| edge.from);
             if is_back {
-                let latest = earlier.filter_map(|it| self.latest[it.index()].flatten()).max();
+                let latest = earlier.filter_map(|from| self.latest[from.index()].flatten()).max();
                 self.latest[node.index()] = Some(latest);
             } else if self.latest[node.index()].is_none() {
-                let visit = self.visits.get(&node).copied();
-                self.latest[node.index()] = Some(visit);
-                if visit.is_none() {
+                let entry = self.entries.get(&node).copied();
+                self.latest[node.index()] = Some(entry);
+                if entry.is_none() {
                     stack.push((node, true));
-                    stack.extend(earlier.map(|it| (it, false)));
+                    stack.extend(earlier.map(|from| (from, false)));
                 }
             }
         }
@@ -102,27 +103,28 @@ impl<'g> Sources<'g> {
 /// What a ledger needs of the graphs.
 #[derive(Default)]
 pub struct Dependencies {
-    /// By the visit that a kernel stands for.
-    pub sources: FxHashMap<u32, Source>,
+    /// By the kernel's entry.
+    pub inputs: FxHashMap<u32, KernelInputs>,
     /// When the host waited for the chosen streams.
     pub waits: Vec<Interval>,
 }
 
 impl Dependencies {
-    pub fn new(analysis: &Analysis, visits: &FxHashMap<OpId, u32>) -> Self {
+    pub fn new(analysis: &Analysis, entries: &FxHashMap<OpId, u32>) -> Self {
         let (mut found, mut handed, count) =
             (Self::default(), Vec::new(), analysis.cuts.pieces().len());
         analysis.in_batches(&Vec::from_iter(0..count), |pieces| {
             for piece in pieces {
                 let (graph, next) =
-                    (&piece.case.graph, Some(piece.index() + 1).filter(|&it| it < count));
+                    (&piece.case.graph, Some(piece.index() + 1).filter(|&next| next < count));
                 let seam = Seam::new(analysis, piece, next);
-                let mut sources = Sources::new(graph, visits, seam.receive(&handed));
+                let mut finder = InputFinder::new(graph, entries, seam.receive(&handed));
                 for op in graph.trace.ops.ids().filter(|&op| graph.owns(graph.op_node(op))) {
-                    let visit = visits.get(&graph.whole_op(op));
-                    found.sources.extend(visit.map(|&visit| (visit, sources.of(op))));
+                    if let Some(&entry) = entries.get(&graph.whole_op(op)) {
+                        found.inputs.insert(entry, finder.of(op));
+                    }
                 }
-                handed = seam.hand_on(|node| sources.latest(node));
+                handed = seam.hand_on(|node| finder.latest(node));
                 found
                     .waits
                     .extend(graph.shape.nodes().filter_map(|node| host_wait(&piece.case, node)));
@@ -134,7 +136,9 @@ impl Dependencies {
 
 fn host_wait(Case { trace, scope, graph, .. }: &Case, node: NodeId) -> Option<Interval> {
     let id = graph.binding(node)?;
-    matches!(graph.edge(id).kind, Dependency::HostWait | Dependency::QueueFull).then_some(())?;
+    if !matches!(graph.edge(id).kind, Dependency::HostWait | Dependency::QueueFull) {
+        return None;
+    }
     let op = &trace.ops[graph.last_op(graph.edge(id).from)?];
     (graph.owns(node) && scope.contains_stream(op.stream)).then(|| graph.held(node, id))
 }
