@@ -55,8 +55,8 @@ impl Trace {
         baseline: Option<&Self>,
     ) -> Result<Check, Error> {
         let (trace, scope) = (&self.0.trace, self.scope(&rules.0.filter())?.chosen);
-        let baseline = baseline.map(|it| it.as_baseline(rules)).transpose().map_err(Error)?;
-        let baseline = baseline.as_ref().map(|it| (&it.capture.trace, &it.chosen));
+        let baseline = baseline.map(|trace| trace.as_baseline(rules)).transpose().map_err(Error)?;
+        let baseline = baseline.as_ref().map(|scope| (&scope.capture.trace, &scope.chosen));
         let judgement = check::judge(trace, &scope, &rules.0, baseline, ruling::tell_difference);
         Ok(ruling::tell(trace, judgement))
     }
@@ -78,8 +78,8 @@ impl Scope<'_> {
     }
 
     pub(crate) fn report_with(&self, top: Option<usize>) -> Report {
-        summary::with_analysis(&self.capture.trace, &self.chosen, top, |it| {
-            Report::new(it, self.capture)
+        summary::with_analysis(&self.capture.trace, &self.chosen, top, |full| {
+            Report::new(full, self.capture)
         })
     }
 

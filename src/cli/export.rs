@@ -32,12 +32,12 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    source: Source,
+    source: ExportInput,
 }
 
 /// What `view` and `export` share.
 #[derive(Debug, clap::Args)]
-pub struct Source {
+pub struct ExportInput {
     /// Replace paths, command lines and the names of kernels, ranges and functions
     #[arg(long)]
     pub redact: bool,
@@ -51,7 +51,7 @@ pub struct Source {
     more: Vec<PathBuf>,
 }
 
-impl Source {
+impl ExportInput {
     pub fn paths(&self) -> Vec<PathBuf> {
         [&self.input.trace].into_iter().chain(&self.more).cloned().collect()
     }
@@ -103,28 +103,33 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn write_parquet(folder: &Path, source: &Source) -> Result<ExitCode> {
+fn write_parquet(folder: &Path, source: &ExportInput) -> Result<ExitCode> {
     let (files, unlisted) = job::expand(&source.paths());
     unlisted.into_iter().try_for_each(Err)?;
     let (bar, mut taken) = (Task::new("Exporting", files.len() as u64), BTreeSet::new());
     let mut written = Written::default();
     for file in &files {
-        for capture in formats::read(file).map_err(|it| args::explain(&file.name, it))? {
+        for capture in formats::read(file).map_err(|error| args::explain(&file.name, error))? {
             let (trace, scope) = source.prepare(capture.trace)?;
             let ranks = job::ranks_in(&trace, &Filter::default()).into_iter();
             let ranks = Vec::from_iter(ranks.filter_map(|(rank, pids)| Some((rank?, pids))));
-            let rank = trace.origin.rank.filter(|_| ranks.is_empty());
+            let rank = if ranks.is_empty() { trace.origin.rank } else { None };
             ensure!(
-                ranks.iter().map(|it| Some(it.0)).chain([rank]).all(|rank| taken.insert(rank)),
+                ranks
+                    .iter()
+                    .map(|(rank, _)| Some(*rank))
+                    .chain([rank])
+                    .all(|rank| taken.insert(rank)),
                 "{} has the same rank as an earlier trace, or both have none; export it into another folder",
                 capture.name.display()
             );
-            let zero = capture.began.or(trace.recording.as_ref().and_then(|it| it.zero));
+            let zero =
+                capture.began.or(trace.recording.as_ref().and_then(|recording| recording.zero));
             let end = Scope::whole(&trace).with_stall().span.hull().end;
             let time = zero.map(|zero| [zero, zero.saturating_add(end)]);
             let stamp = Stamp { time, is_redacted: source.redact };
             let target =
-                parquet::Target { folder, force: source.force, ranks: &ranks, rank, stamp };
+                parquet::ExportFolder { folder, force: source.force, ranks: &ranks, rank, stamp };
             written.files.extend(parquet::write(&target, &Subject::new(&trace, &scope))?);
             written.stamps.push(stamp);
         }

@@ -37,7 +37,7 @@ pub fn read(arguments: &[PathBuf], filter: &Filter) -> Result<Given> {
     let outcomes = match (&sources[..], &unlisted[..]) {
         ([source], []) if !ranks::has_format(source, REPORT_FORMAT) => {
             let captures =
-                formats::read(source).map_err(|it| super::args::explain(&source.name, it))?;
+                formats::read(source).map_err(|error| super::args::explain(&source.name, error))?;
             match <[_; 1]>::try_from(captures) {
                 Ok([capture]) => return Ok(Given::One(Box::new(Trace(capture)))),
                 Err(captures) => summarise_captures(captures, filter),

@@ -106,12 +106,14 @@ fn take(folder: &Path, length: Option<Ns>) -> Result<Trace> {
             Interval::new(now(&headers) - supervision.keep.unwrap_or(USUAL_WINDOW), now(&headers))
         }
     };
-    for it in running.iter().filter(|_| is_dormant) {
-        // It goes back to watching by itself, whatever becomes of this command.
-        let until =
-            ((window.end + 2 * SECOND - it.epoch()) as u64).max(it.count(header::RECORD_UNTIL));
-        it.order(header::RECORD_UNTIL, until)
-            .with_context(|| format!("cannot wake process {}", it.pid()))?;
+    if is_dormant {
+        for process in &running {
+            // It goes back to watching by itself, whatever becomes of this command.
+            let until = (window.end + 2 * SECOND - process.epoch()) as u64;
+            process
+                .order(header::RECORD_UNTIL, until.max(process.count(header::RECORD_UNTIL)))
+                .with_context(|| format!("cannot wake process {}", process.pid()))?;
+        }
     }
     let _bar = Task::new("Recording", None);
     let deadline = Instant::now() + Duration::from_nanos(length.unwrap_or(0) as u64) + PATIENCE;

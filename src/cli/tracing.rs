@@ -59,8 +59,9 @@ impl TracingArgs {
 }
 
 fn size(text: &str) -> Result<u64, String> {
-    let bytes =
-        parse_size::Config::new().with_binary().parse_size(text).ok().filter(|&it| it >= 4 << 20);
+    const LEAST: u64 = 4 << 20;
+    let bytes = parse_size::Config::new().with_binary().parse_size(text).ok();
+    let bytes = bytes.filter(|&bytes| bytes >= LEAST);
     bytes.ok_or_else(|| "expected a size of 4M or more, such as 500M or 10G".into())
 }
 

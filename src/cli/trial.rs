@@ -9,7 +9,8 @@ use anyhow::{Result, ensure};
 
 use super::args::Format;
 use super::output::note;
-use crate::tools::trial::{self, Choice, Request};
+use crate::output::report::trials::Trials;
+use crate::tools::trial::{self, Choice, TryOptions};
 
 const WARNING: &str = "`try` runs the program many times, with waits and barriers taken out. It may \
     then compute wrong values, and write them wherever it writes";
@@ -63,7 +64,8 @@ pub fn run(args: Args) -> Result<ExitCode> {
         ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was run");
     }
     let filter = crate::Filter { range, ..rounds.to_filter() };
-    let trials = trial::conduct(&Request { command, choices, filter, verify, runs, cupti }, note)?;
+    let options = TryOptions { command, choices, filter, verify, runs, cupti };
+    let trials = Trials::new(trial::run(&options, note)?);
     format.print(&[&trials], || &trials)?;
     Ok(ExitCode::SUCCESS)
 }

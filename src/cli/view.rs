@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 
 use super::args;
-use super::export::Source;
+use super::export::ExportInput;
 use super::job::{self, Given, Merged};
 use super::output::{self, OutputFile};
 use crate::output::export::{self, Subject, html};
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    source: Source,
+    source: ExportInput,
 }
 
 pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
@@ -66,14 +66,19 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-fn view_job(merged: &Merged, file: OutputFile, path: &Path, source: &Source) -> Result<ExitCode> {
+fn view_job(
+    merged: &Merged,
+    file: OutputFile,
+    path: &Path,
+    source: &ExportInput,
+) -> Result<ExitCode> {
     ensure!(!source.redact, "--redact takes one trace; `cuwhy export --redact` each rank's first");
     file.write(|out| export::job::write(out, &merged.report(None), &title(source)))?;
     output::note(&format!("wrote {}", path.display()));
     Ok(ExitCode::from(if merged.unreadable.is_empty() { 0 } else { 2 }))
 }
 
-fn title(source: &Source) -> String {
+fn title(source: &ExportInput) -> String {
     let path: &Path = &source.input.trace;
     match source.redact {
         true => "redacted trace".into(),

@@ -1,7 +1,7 @@
 //! `cuwhy watch`, the Python package's helper. It is no part of the public interface.
 //!
 //! It prints how to load the tracer, and then answers each line of its input. Every line is JSON,
-//! and an answer begins with the number of its request, since the package may have stopped waiting
+//! and an answer begins with the number of its question, since the package may have stopped waiting
 //! for an earlier one.
 
 use std::collections::BTreeMap;
@@ -33,7 +33,7 @@ struct Greeting {
 }
 
 /// Its number, and a block that has ended. Without one, a block is about to begin.
-type Request = (u64, Option<Block>);
+type Question = (u64, Option<Block>);
 
 /// The process, the start and the end in Unix time, and the file to write.
 type Block = (u32, Ns, Ns, PathBuf);
@@ -46,7 +46,7 @@ pub fn run() -> Result<ExitCode> {
     let (sampler, mut reaper) = (Sampler::start(folder.path()), Reaper::default());
     answer(0, Ok(greeting))?;
     for line in std::io::stdin().lock().lines().map_while(Result::ok) {
-        let (number, block): Request = serde_json::from_str(&line)?;
+        let (number, block): Question = serde_json::from_str(&line)?;
         let outcome = headers::read(folder.path()).and_then(|headers| {
             let saved = block.map_or(Ok(()), |block| save(&headers, block));
             reaper.reap(&headers, Ns::MAX, 0);

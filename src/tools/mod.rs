@@ -5,3 +5,4 @@ pub mod diff;
 pub mod doctor;
 #[cfg(target_os = "linux")]
 pub mod trial;
+pub mod trial_outcome;

@@ -98,13 +98,11 @@ pub fn delays(graph: &JobGraph) -> Delays {
     let (ranks, span_ns) = (graph.members.ledgers.len(), graph.span_ns());
     let finder = StragglerFinder { graph, excesses: excesses(graph), ranks, span_ns };
     let totals = Vec::from_iter((0..ranks).map(|rank| total(finder.summed(rank))));
-    let (waiting, taking_turns) = (finder.waiting_for_each(), finder.taking_turns());
+    let taking_turns = finder.taking_turns();
 
-    let mut slow = &finder.outliers(&totals, &waiting) - &taking_turns;
+    let mut slow = &finder.outliers(&totals) - &taking_turns;
     let mut gain_ns = finder.gain(&slow);
-    // The replay misses a gain where others wait for the rank in calls that are not matched.
-    let awaited = sum(slow.iter().map(|&rank| waiting[rank])) / ranks as Ns;
-    if !LEAST_GAIN.is_reached(gain_ns, span_ns) && !LEAST_DELAY.is_reached(awaited, span_ns) {
+    if !LEAST_GAIN.is_reached(gain_ns, span_ns) {
         (slow, gain_ns) = Default::default();
     }
     let mut stragglers =
@@ -151,7 +149,8 @@ impl StragglerFinder<'_> {
 
     /// The ranks whose total excess stands out. Among few ranks deviations say little, so one for
     /// which the others do most of their waiting stands out too.
-    fn outliers(&self, totals: &[Ns], waiting: &[Ns]) -> BTreeSet<usize> {
+    fn outliers(&self, totals: &[Ns]) -> BTreeSet<usize> {
+        let waiting = self.waiting_for_each();
         let (middle, deviation) = median_and_deviation(totals);
         let all_waiting = sum(waiting.iter().copied());
         let stands_out = |&rank: &usize| {

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use anyhow::Result;
 
-use super::Args;
+use super::args::Args;
 use crate::Check;
 use crate::capture::supervisor::{self, Naming};
 use crate::cli::check::Gate;
@@ -86,10 +86,17 @@ pub fn conclude(
         let (stored, text) = rayon::join(|| store::write(&trace.0.trace, &file, force), analyse);
         drop(bar);
         if let Some(text) = text {
-            rank.filter(|_| is_job).inspect(|rank| note(&format!("rank {rank}:")));
+            if let Some(rank) = rank
+                && is_job
+            {
+                note(&format!("rank {rank}:"));
+            }
             _ = stderr().write_all(&text);
         }
-        written = written.and(stored.inspect(|()| names.push(file.display().to_string())));
+        if stored.is_ok() {
+            names.push(file.display().to_string());
+        }
+        written = written.and(stored);
         checked = checked.and(gate.as_mut().map_or(Ok(()), |gate| gate.judge(&trace, &file)));
     }
     if is_job {
@@ -131,7 +138,8 @@ pub fn is_job(groups: &Groups) -> bool {
 
 /// A launcher inside the run, such as `torchrun`, gives its processes ranks of their own.
 pub fn by_rank(headers: Vec<ProcessHeader>) -> Groups {
-    let own = supervisor::rank().filter(|_| headers.iter().all(|it| it.rank().is_none()));
+    let has_launcher = headers.iter().any(|header| header.rank().is_some());
+    let own = if has_launcher { None } else { supervisor::rank() };
     let rank = |header: &ProcessHeader| header.rank().or(own);
     let users = headers.iter().filter(|header| header.works() && rank(header).is_some());
     let mut groups: BTreeMap<_, _> = users.map(|header| (rank(header), Vec::new())).collect();

@@ -8,9 +8,9 @@ use std::sync::{Mutex, OnceLock};
 
 use anyhow::{Context, Result};
 
-use super::conclude::{by_rank, conclude, page, summaries, text_of};
+use super::args::{Args, Then};
+use super::conclude::{by_rank, conclude, is_job, page, summaries, text_of};
 use super::status::StatusLine;
-use super::{Args, Then};
 use crate::analysis::attribution::analysis::Analysis;
 use crate::analysis::hang;
 use crate::capture::supervisor::{
@@ -200,8 +200,9 @@ impl<'a> Live<'a> {
         match event {
             Event::Stalled { headers, supervision } => {
                 let is_first = !self.has_saved_hang.swap(true, Ordering::Relaxed);
-                if let Some(Err(error)) = (self.args.keep.is_some() && is_first)
-                    .then(|| self.save_hang(headers, supervision))
+                if self.args.keep.is_some()
+                    && is_first
+                    && let Err(error) = self.save_hang(headers, supervision)
                 {
                     note(&format!("cannot save the last window: {error:#}"));
                 }
@@ -249,7 +250,7 @@ fn may_gpu_be_working(headers: &[ProcessHeader]) -> bool {
 
 fn tell_stall(headers: &[ProcessHeader], supervision: &Supervision) -> Result<()> {
     let groups = by_rank(headers.to_vec());
-    if super::conclude::is_job(&groups) {
+    if is_job(&groups) {
         let job =
             Merged::new(summaries(&groups, supervision, Path::new(""), &crate::Filter::default()))?;
         return Ok(report::write_text(&mut stderr(), page(), &[&job.report(None)])?);

@@ -1,163 +1,36 @@
 //! `cuwhy run`.
 
+mod args;
 mod conclude;
 mod live;
 mod status;
 
-use std::ffi::OsString;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, bail, ensure};
 
+pub use self::args::Args;
 use self::live::Live;
 use super::check::{Gate, RuleArgs};
 use super::output::note;
-use super::tracing::{TracingArgs, positive_seconds};
 use crate::capture::supervisor::{self, Naming, Spool};
-use crate::trace::Ns;
-
-const EXAMPLES: &str = "\
-Examples:
-  cuwhy run -- ./program arg
-  cuwhy run --steps 20 --then stop -- python train.py
-  cuwhy run --keep 30s --on-slow-step 3x -- python train.py
-  cuwhy run --hangs-only --hang-after 120 --kill-on-hang -- ./long-job
-  cuwhy run --range step --check --deny-blocking-async -- ./pipeline
-  mpirun -n 4 cuwhy run -o 'trace-{rank}.sqlite' -- ./solver
-
-The exit status is the program's, 128 + N if signal N killed it, or 124 if cuwhy ended a hang.";
-
-/// Record a program and its children, then print the report
-///
-/// The report goes to stderr. The program keeps its input, output, signals and exit status.
-#[derive(Debug, clap::Args)]
-#[command(after_help = EXAMPLES)]
-pub struct Args {
-    /// The trace to write; {rank}, {host} and {pid} are filled in [default: cuwhy.sqlite, or the
-    /// next free cuwhy-N.sqlite]
-    #[arg(short, long, value_name = "FILE")]
-    output: Option<PathBuf>,
-
-    /// Replace an existing trace
-    #[arg(long)]
-    force: bool,
-
-    /// Record into this folder, and keep it [default: FILE.spool, removed once FILE is written]
-    #[arg(long, value_name = "DIR")]
-    spool: Option<PathBuf>,
-
-    /// Wait out start-up, report on this many steady steps, and stop tracing
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(3..=1_000_000))]
-    #[arg(conflicts_with_all = ["keep", "hangs_only", "duration"])]
-    steps: Option<u32>,
-
-    /// What the program does after those steps
-    #[arg(long, value_name = "WHAT", default_value = "continue", requires = "steps")]
-    then: Then,
-
-    /// Keep only the last TIME, such as 30s, for `cuwhy snapshot`, a hang or the end
-    #[arg(long, value_name = "TIME", value_parser = positive_seconds, conflicts_with = "hangs_only")]
-    keep: Option<Ns>,
-
-    /// Save and explain each step that takes this many times the median, such as 3x
-    #[arg(long, value_name = "FACTOR", value_parser = factor, requires = "keep")]
-    on_slow_step: Option<f64>,
-
-    /// Save at most this many slow steps
-    #[arg(long, value_name = "N", default_value = "10", requires = "on_slow_step")]
-    most_saved: usize,
-
-    /// Show no status line on a terminal
-    #[arg(long)]
-    no_status: bool,
-
-    /// Diagnose a program that makes no progress for this long, in CUDA or outside it
-    #[arg(long, value_name = "SECONDS", default_value = "30", value_parser = positive_seconds)]
-    hang_after: Ns,
-
-    /// End the program then, with status 124, if it waits in CUDA
-    #[arg(long)]
-    kill_on_hang: bool,
-
-    /// The same, and also if it hangs outside CUDA
-    #[arg(long)]
-    kill_on_host_hang: bool,
-
-    /// Do not sample what the program's threads do between CUDA calls
-    #[arg(long)]
-    no_sampling: bool,
-
-    /// Report on, and check, only the time inside the NVTX ranges of this name
-    #[arg(long, value_name = "NAME")]
-    range: Option<String>,
-
-    #[command(flatten)]
-    rounds: super::args::RoundArgs,
-
-    /// Print every table of the report, not only what fits one screen
-    #[arg(long)]
-    full: bool,
-
-    /// Then apply the rules below and in ./cuwhy.toml, as `cuwhy check` does
-    #[arg(long)]
-    check: bool,
-
-    /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
-    command: Vec<OsString>,
-
-    #[command(flatten)]
-    tracing: TracingArgs,
-
-    #[command(flatten)]
-    rules: RuleArgs,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-enum Then {
-    Continue,
-    Stop,
-}
-
-fn factor(text: &str) -> Result<f64, String> {
-    let factor = text
-        .trim_end_matches(['x', '×'])
-        .parse()
-        .ok()
-        .filter(|it: &f64| it.is_finite() && *it >= 1.5);
-    factor.ok_or_else(|| "expected a factor of 1.5 or more, such as 3x".into())
-}
-
-impl Args {
-    fn filter(&self) -> crate::Filter {
-        crate::Filter { range: self.range.clone(), ..self.rounds.to_filter() }
-    }
-}
 
 pub fn run(mut args: Args) -> Result<ExitCode> {
     let gate = gate(&mut args)?;
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]);
     if let Some(other) = supervisor::other_injection() {
-        return untraced(
-            &args,
-            command,
-            &format!(
-                "another profiler is injected ({}). Run cuwhy outside it, or unset CUDA_INJECTION64_PATH",
-                other.display()
-            ),
-        );
+        let advice = "Run cuwhy outside it, or unset CUDA_INJECTION64_PATH";
+        let reason = format!("another profiler is injected ({}). {advice}", other.display());
+        return untraced(&args, command, &reason);
     }
     let (naming, mut spool) = match prepare(&args) {
         Ok(prepared) => prepared,
         Err(error) if is_full(&error) => {
-            return untraced(
-                &args,
-                command,
-                &format!("{error:#}. Make room, or choose another disk with -o"),
-            );
+            let reason = format!("{error:#}. Make room, or choose another disk with -o");
+            return untraced(&args, command, &reason);
         }
         Err(error) => return Err(error),
     };
@@ -245,7 +118,9 @@ fn prepare(args: &Args) -> Result<(Naming, Spool)> {
 /// With the output's disk full, there can still be a report.
 fn claim_elsewhere() -> Option<Spool> {
     let folder = crate::plumbing::scratch::private("cuwhy-").suffix(".spool").tempdir().ok()?;
-    Spool::claim(folder.path(), false).ok().inspect(|_| _ = folder.keep())
+    let spool = Spool::claim(folder.path(), false).ok()?;
+    _ = folder.keep();
+    Some(spool)
 }
 
 fn check_target(file: &Path, force: bool) -> Result<()> {

@@ -7,6 +7,9 @@ use crate::capture::supervisor::Status;
 use crate::output::report::truncate;
 use crate::plumbing::units::{bytes, count, duration};
 
+/// The status takes one, and a region that scrolls needs two.
+const LEAST_ROWS: u16 = 3;
+
 /// The terminal's height when its last row was set aside.
 #[derive(Default)]
 pub struct StatusLine(Mutex<Option<u16>>);
@@ -18,9 +21,10 @@ impl StatusLine {
 
     pub fn show(&self, status: &Status) {
         let is_in_front = rustix::termios::tcgetpgrp(stderr()) == Ok(rustix::process::getpgrp());
-        let size =
-            rustix::termios::tcgetwinsize(stderr()).ok().filter(|it| it.ws_row > 2 && is_in_front);
-        let Some((rows, columns)) = size.map(|it| (it.ws_row, it.ws_col)) else { return };
+        let (rows, columns) = match rustix::termios::tcgetwinsize(stderr()) {
+            Ok(size) if is_in_front && size.ws_row >= LEAST_ROWS => (size.ws_row, size.ws_col),
+            _ => return,
+        };
         let pace = status.steps.map_or("no steps yet".into(), |(steps, ns)| {
             format!(
                 "{} · {} each · busy {:.0}%",

@@ -3,8 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::Subject;
-use super::subject::Phase;
-use super::tracks::Record;
+use super::subject::{Phase, Record};
 use crate::analysis::cause::Cause;
 use crate::plumbing::units;
 use crate::trace::{

@@ -42,15 +42,17 @@ pub struct Written {
 }
 
 impl Written {
-    /// The other files of the folder that have the names which these lack.
+    /// If these files are redacted, the other files of the folder that are not.
     pub fn unredacted_beside(&self, folder: &Path) -> Vec<PathBuf> {
-        Vec::from_iter(self.others(folder).filter(|file| self.is_betrayed_by(Stamp::of(file))))
+        Vec::from_iter(
+            self.others(folder).filter(|file| self.is_unredacted_beside_these(Stamp::of(file))),
+        )
     }
 
     /// Removes the files of other runs, and the unredacted ones beside redacted ones.
     pub fn remove_leftovers(&self, folder: &Path) -> Result<Vec<PathBuf>> {
         let is_leftover = |file: &PathBuf| match Stamp::of(file) {
-            stamp if self.is_betrayed_by(stamp) => true,
+            stamp if self.is_unredacted_beside_these(stamp) => true,
             Some(stamp) => !self.is_of_same_run(stamp),
             // Another node's file goes when that node removes its own leftovers.
             None => file.exists(),
@@ -75,7 +77,7 @@ impl Written {
         files.filter(|file| file.is_file() && !self.files.contains(file))
     }
 
-    fn is_betrayed_by(&self, other: Option<Stamp>) -> bool {
+    fn is_unredacted_beside_these(&self, other: Option<Stamp>) -> bool {
         self.stamps.iter().any(|it| it.is_redacted) && !other.is_some_and(|it| it.is_redacted)
     }
 

@@ -26,7 +26,7 @@ const NO_RANK: &str = "__HIVE_DEFAULT_PARTITION__";
 /// SQLite knows no type for a view's computed column. All but these are numbers.
 const COMPUTED_TEXTS: [&str; 3] = ["command", "ending", "full_name"];
 
-pub struct Target<'a> {
+pub struct ExportFolder<'a> {
     pub folder: &'a Path,
     pub force: bool,
     /// The processes of each rank, if the trace has several.
@@ -37,16 +37,16 @@ pub struct Target<'a> {
 }
 
 /// One rank's rows of a table.
-struct Part<'a> {
+struct Partition<'a> {
     table: &'a str,
     /// In SQL.
     condition: String,
     draft: PathBuf,
-    place: PathBuf,
+    destination: PathBuf,
 }
 
 #[derive(Default)]
-struct Column {
+struct ColumnBuffer {
     name: String,
     is_text: bool,
     is_present: Vec<i16>,
@@ -56,7 +56,7 @@ struct Column {
     known: FxHashMap<Box<[u8]>, ByteArray>,
 }
 
-impl Column {
+impl ColumnBuffer {
     fn push(&mut self, value: ValueRef) -> Result<()> {
         self.is_present.push(i16::from(value != ValueRef::Null));
         match value {
@@ -74,7 +74,7 @@ impl Column {
 }
 
 /// Returns the files. Other ranks may be writing into the same folder.
-pub fn write(target: &Target, subject: &Subject) -> Result<Vec<PathBuf>> {
+pub fn write(target: &ExportFolder, subject: &Subject) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(target.folder)
         .with_context(|| format!("cannot create {}", target.folder.display()))?;
     let drafts = scratch::guard(|| scratch::private(".cuwhy-").tempdir_in(target.folder))?;
@@ -85,7 +85,7 @@ pub fn write(target: &Target, subject: &Subject) -> Result<Vec<PathBuf>> {
         "SELECT name FROM sqlite_master WHERE type IN ('table', 'view') AND name NOT GLOB 'raw_*'";
     let tables: Vec<String> =
         database.prepare(listing)?.query_map([], |row| row.get(0))?.collect::<Result<_, _>>()?;
-    let mut parts = Vec::new();
+    let mut partitions = Vec::new();
     for table in &tables {
         let has_pid =
             database.prepare(&format!("SELECT * FROM {table}"))?.column_index("pid").is_ok();
@@ -100,35 +100,38 @@ pub fn write(target: &Target, subject: &Subject) -> Result<Vec<PathBuf>> {
         for (rank, condition) in
             of_ranks.chain([(target.rank, if has_pid { rest } else { "1".into() })])
         {
-            let (draft, place) =
-                (drafts.path().join(parts.len().to_string()), place(target.folder, table, rank));
-            ensure!(
-                target.force || !place.exists(),
-                "{} exists; choose another folder, or pass --force to replace it",
-                place.display()
+            let (draft, destination) = (
+                drafts.path().join(partitions.len().to_string()),
+                destination(target.folder, table, rank),
             );
-            parts.push(Part { table, condition, draft, place });
+            ensure!(
+                target.force || !destination.exists(),
+                "{} exists; choose another folder, or pass --force to replace it",
+                destination.display()
+            );
+            partitions.push(Partition { table, condition, draft, destination });
         }
     }
-    let write = |part| write_part(&connect(&copy)?, part, target.stamp);
-    parts.par_iter().with_max_len(1).try_for_each(write)?;
-    let finish = |Part { draft, place, .. }| {
-        place.parent().map(fs::create_dir_all).transpose()?;
-        fs::rename(draft, &place).with_context(|| format!("cannot write {}", place.display()))?;
-        Ok(place)
+    let write = |partition| write_partition(&connect(&copy)?, partition, target.stamp);
+    partitions.par_iter().with_max_len(1).try_for_each(write)?;
+    let finish = |Partition { draft, destination, .. }| {
+        destination.parent().map(fs::create_dir_all).transpose()?;
+        fs::rename(draft, &destination)
+            .with_context(|| format!("cannot write {}", destination.display()))?;
+        Ok(destination)
     };
-    parts.into_iter().map(finish).collect()
+    partitions.into_iter().map(finish).collect()
 }
 
-fn place(folder: &Path, table: &str, rank: Option<u32>) -> PathBuf {
+fn destination(folder: &Path, table: &str, rank: Option<u32>) -> PathBuf {
     let rank = rank.map_or(NO_RANK.into(), |rank| rank.to_string());
     folder.join(table).join(format!("rank={rank}")).join(FILE_NAME)
 }
 
-fn write_part(database: &Connection, part: &Part, stamp: Stamp) -> Result<()> {
-    let Part { table, condition, draft, .. } = part;
+fn write_partition(database: &Connection, partition: &Partition, stamp: Stamp) -> Result<()> {
+    let Partition { table, condition, draft, .. } = partition;
     let mut query = database.prepare(&format!("SELECT * FROM {table} WHERE {condition}"))?;
-    let column = |it: &rusqlite::Column| Column {
+    let column = |it: &rusqlite::Column| ColumnBuffer {
         // The partition has that name.
         name: match (*table, it.name()) {
             ("findings", "rank") => "position".into(),
@@ -136,7 +139,7 @@ fn write_part(database: &Connection, part: &Part, stamp: Stamp) -> Result<()> {
             (_, name) => name.into(),
         },
         is_text: it.decl_type().map_or(COMPUTED_TEXTS.contains(&it.name()), |kind| kind == "TEXT"),
-        ..Column::default()
+        ..ColumnBuffer::default()
     };
     let mut columns = Vec::from_iter(query.columns().iter().map(column));
     let fields = String::from_iter(columns.iter().map(|it| match it.is_text {
@@ -170,9 +173,12 @@ fn write_part(database: &Connection, part: &Part, stamp: Stamp) -> Result<()> {
     Ok(writer.close().map(drop)?)
 }
 
-fn write_group(writer: &mut SerializedFileWriter<File>, columns: &mut [Column]) -> Result<()> {
+fn write_group(
+    writer: &mut SerializedFileWriter<File>,
+    columns: &mut [ColumnBuffer],
+) -> Result<()> {
     let mut group = writer.next_row_group()?;
-    for Column { is_text, is_present, numbers, texts, .. } in columns {
+    for ColumnBuffer { is_text, is_present, numbers, texts, .. } in columns {
         let mut out = group.next_column()?.context("a column is not in its schema")?;
         match is_text {
             true => out.typed::<ByteArrayType>().write_batch(texts, Some(is_present), None)?,

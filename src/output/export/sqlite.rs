@@ -6,8 +6,7 @@ use anyhow::Result;
 use rusqlite::{Connection, params};
 
 use super::Subject;
-use super::subject::{Phase, worst_instance};
-use super::tracks::Record;
+use super::subject::{Phase, Record, worst_instance};
 use crate::analysis::cause::Cause;
 use crate::formats::store;
 use crate::trace::{Id, Interval};

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use super::tracks::Record;
 use crate::analysis::attribution::analysis::Analysis;
 use crate::analysis::attribution::idle::IdleSlice;
 use crate::analysis::attribution::links::{LastWait, Links};
@@ -35,6 +34,40 @@ pub struct Subject<'a> {
     links: OnceLock<Links>,
 }
 
+/// Anything that a timeline shows. Ranges, overheads, idle slices and phases go by their position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Record {
+    Op(OpId),
+    Call(CallId),
+    /// What this call submitted, which had not ended when the run hung.
+    Unfinished(CallId),
+    Range(u32),
+    Overhead(u32),
+    Idle(u32),
+    Phase(u32),
+}
+
+impl Record {
+    pub fn time(self, subject: &Subject) -> Interval {
+        let trace = subject.trace;
+        match self {
+            Self::Op(op) => trace.ops[op].interval(),
+            Self::Call(call) => trace.calls[call].interval(),
+            Self::Unfinished(call) => subject.unfinished[&call].1,
+            Self::Range(at) => {
+                let range = &trace.ranges[at as usize];
+                Interval::new(range.start, range.end)
+            }
+            Self::Overhead(at) => {
+                let overhead = &trace.overheads[at as usize];
+                Interval::new(overhead.start, overhead.end)
+            }
+            Self::Idle(at) => subject.idle[at as usize].interval,
+            Self::Phase(at) => subject.phases[at as usize].1,
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Phase {
     StartUp,
@@ -44,7 +77,7 @@ pub enum Phase {
 
 pub struct Wait {
     pub awaited: Record,
-    pub reason: Reason,
+    pub reason: WaitReason,
     is_for_submission: bool,
 }
 
@@ -55,7 +88,7 @@ impl Wait {
             graph::Record::Call(call) => Record::Call(call),
             _ => return None,
         };
-        let reason = Reason {
+        let reason = WaitReason {
             dependency: link.kind,
             cause: link.cause,
             is_inferred: link.is_inferred,
@@ -67,7 +100,7 @@ impl Wait {
 
 /// Why a record came no sooner.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Reason {
+pub struct WaitReason {
     pub dependency: Dependency,
     pub cause: Option<Cause>,
     pub is_inferred: bool,
@@ -78,7 +111,7 @@ pub struct Reason {
 /// Where in the user's code a record comes from. A launch whose stack was not sampled has only
 /// the site of the launch that it repeats.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct CodeLocation {
     pub site: Option<Frame>,
     pub stack: Option<StackId>,
 }
@@ -149,10 +182,12 @@ impl<'a> Subject<'a> {
             let gpus = self.trace.devices.ids().filter_map(|device| {
                 let at = self
                     .idle
-                    .partition_point(|it| (it.device, it.interval.end) <= (device, middle));
-                self.idle.get(at).filter(|it| it.device == device && it.interval.start <= middle)
+                    .partition_point(|idle| (idle.device, idle.interval.end) <= (device, middle));
+                self.idle
+                    .get(at)
+                    .filter(|idle| idle.device == device && idle.interval.start <= middle)
             });
-            wait.reason.cause = gpus.map(|it| it.cause).next().or(wait.reason.cause);
+            wait.reason.cause = gpus.map(|idle| idle.cause).next().or(wait.reason.cause);
         }
         wait
     }
@@ -177,14 +212,14 @@ impl<'a> Subject<'a> {
         Some((Interval::new(self.trace.ops[before].end, self.trace.ops[op].start), cause))
     }
 
-    pub fn place(&self, record: Record) -> Option<Place> {
+    pub fn place(&self, record: Record) -> Option<CodeLocation> {
         let call = match record {
             Record::Op(op) => self.trace.ops[op].call?,
             Record::Call(call) | Record::Unfinished(call) => call,
             _ => return None,
         };
         let (site, stack) = (self.analysis.site(call).copied(), self.trace.calls[call].stack);
-        (site.is_some() || stack.is_some()).then_some(Place { site, stack })
+        (site.is_some() || stack.is_some()).then_some(CodeLocation { site, stack })
     }
 
     /// The moments around which a summary keeps every record; never none.
@@ -224,12 +259,10 @@ fn unfinished(trace: &Trace, hang: Option<&Hang>) -> BTreeMap<CallId, (StreamId,
 
 fn phases(Rounds { steady, steps, .. }: &Rounds, scope: &Scope) -> Vec<(Phase, Interval)> {
     let start_up = Interval::new(scope.span.hull().start, steady.start);
-    let steps = steps.iter().flat_map(|steps| (1..).map(Phase::Step).zip(steps.iter()));
-    (start_up.duration() > 0)
-        .then_some((Phase::StartUp, start_up))
-        .into_iter()
-        .chain(steps)
-        .collect()
+    let mut phases =
+        if start_up.duration() > 0 { vec![(Phase::StartUp, start_up)] } else { Vec::new() };
+    phases.extend(steps.iter().flat_map(|steps| (1..).map(Phase::Step).zip(steps.iter())));
+    phases
 }
 
 /// A gap that is cut by missing records or by a hole in the span has no one cause.
@@ -245,7 +278,9 @@ fn stream_gaps(analysis: &Analysis) -> IdVec<OpId, Option<(OpId, Cause)>> {
         Vec::from_iter(stats::gaps(trace, scope, &scope.observed(trace), true).filter(is_whole));
     let mut found = IdVec::from(vec![None; trace.ops.len()]);
     for (gap, cause) in gaps.iter().zip(analysis.gap_causes(&gaps)) {
-        gap.after.inspect(|&after| found[after] = gap.before.zip(cause));
+        if let Some(after) = gap.after {
+            found[after] = gap.before.zip(cause);
+        }
     }
     found
 }

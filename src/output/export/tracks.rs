@@ -1,44 +1,9 @@
 //! Sorts a trace's records into the rows of a timeline.
 
-use super::Subject;
+use super::subject::{Record, Subject};
 use crate::trace::{
-    CallId, DeviceId, Id, IdVec, Interval, Ns, OpId, ProcessId, RangeKind, StreamId, StreamKind,
-    ThreadId, Trace,
+    DeviceId, Id, IdVec, Interval, Ns, ProcessId, RangeKind, StreamId, StreamKind, ThreadId, Trace,
 };
-
-/// Anything that a timeline shows. Ranges, overheads, idle slices and phases go by their position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Record {
-    Op(OpId),
-    Call(CallId),
-    /// What this call submitted, which had not ended when the run hung.
-    Unfinished(CallId),
-    Range(u32),
-    Overhead(u32),
-    Idle(u32),
-    Phase(u32),
-}
-
-impl Record {
-    pub fn time(self, subject: &Subject) -> Interval {
-        let trace = subject.trace;
-        match self {
-            Self::Op(op) => trace.ops[op].interval(),
-            Self::Call(call) => trace.calls[call].interval(),
-            Self::Unfinished(call) => subject.unfinished[&call].1,
-            Self::Range(at) => {
-                let range = &trace.ranges[at as usize];
-                Interval::new(range.start, range.end)
-            }
-            Self::Overhead(at) => {
-                let overhead = &trace.overheads[at as usize];
-                Interval::new(overhead.start, overhead.end)
-            }
-            Self::Idle(at) => subject.idle[at as usize].interval,
-            Self::Phase(at) => subject.phases[at as usize].1,
-        }
-    }
-}
 
 /// A GPU or a process, with its rows.
 pub struct Group {
@@ -110,7 +75,9 @@ pub fn groups(subject: &Subject) -> Vec<Group> {
         group.tracks.retain(|track| !track.records.is_empty());
     }
     groups.retain(|group| !group.tracks.is_empty());
-    if let Some(top) = groups.first_mut().filter(|_| !subject.phases.is_empty()) {
+    if let Some(top) = groups.first_mut()
+        && !subject.phases.is_empty()
+    {
         let records = (0..subject.phases.len() as u32).map(Record::Phase).collect();
         top.tracks.insert(0, Track { name: "steps".into(), kind: TrackKind::Steps, records });
     }
@@ -134,11 +101,11 @@ fn gpus(subject: &Subject, is_shown: &impl Fn(Record) -> bool) -> Vec<Group> {
             ops[op.stream].push(Record::Op(id));
         }
     }
-    for (&call, &(stream, _)) in
-        subject.unfinished.iter().filter(|(_, it)| scope.contains_stream(it.0))
-    {
-        ops[stream].push(Record::Unfinished(call));
-        ops[stream].sort_by_key(|it| it.time(subject).start);
+    for (&call, &(stream, _)) in &subject.unfinished {
+        if scope.contains_stream(stream) {
+            ops[stream].push(Record::Unfinished(call));
+            ops[stream].sort_by_key(|record| record.time(subject).start);
+        }
     }
     let mut streams = Vec::from_iter(trace.streams.ids().filter(|&id| !ops[id].is_empty()));
     streams.sort_by_key(|&id| (trace.streams[id].context, trace.streams[id].number));
@@ -157,7 +124,11 @@ fn processes(subject: &Subject, is_shown: &impl Fn(Record) -> bool) -> Vec<Group
     let Subject { trace, scope, .. } = subject;
     let mut threads: IdVec<ThreadId, ThreadRecords> =
         trace.threads.ids().map(|_| ThreadRecords::default()).collect();
-    let add = |list: &mut Vec<Record>, record| list.extend(is_shown(record).then_some(record));
+    let add = |list: &mut Vec<Record>, record| {
+        if is_shown(record) {
+            list.push(record);
+        }
+    };
     for (id, call) in trace.calls.entries() {
         add(&mut threads[call.thread].calls, Record::Call(id));
     }

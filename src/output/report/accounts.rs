@@ -4,8 +4,16 @@ use super::Column::{Left, Right};
 use super::{Page, Section, Table};
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
+use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{duration, percent};
 use crate::trace::Ns;
+
+/// A time is worth a mention at the share at which a gain is worth fixing.
+pub const NOTABLE: Ratio = Ratio::percent(5);
+/// A replay this far off the recording is a large part of the smallest gain worth fixing.
+pub const POOR_FIT: Ratio = Ratio::new(1, 30);
+/// Every trace has a few stalls that the model cannot explain.
+const NOTABLE_STALLS: Ratio = Ratio::new(1, 500);
 
 fn shares(title: &str, rows: &[(&str, Ns)]) -> Table {
     let total = rows.iter().map(|(_, time)| time).sum();
@@ -62,14 +70,14 @@ impl Section for ModelFit<'_> {
             duration(*replay_ns),
             percent(error, self.span_ns)
         );
-        if *unmodelled_ns > self.span_ns / 500 {
+        if NOTABLE_STALLS.is_exceeded(*unmodelled_ns, self.span_ns) {
             fit += &format!(
                 "; {} of that is stalls that the model had to be given",
                 duration(*unmodelled_ns)
             );
         }
-        let warning =
-            if error > self.span_ns / 30 { " The estimates are no better than that." } else { "" };
+        let is_poor = POOR_FIT.is_exceeded(error, self.span_ns);
+        let warning = if is_poor { " The estimates are no better than that." } else { "" };
         page.paragraph(&format!("{fit}.{warning} Gains do not add up."));
         for (cause, reason) in not_checked {
             page.paragraph(&format!("Not fully checked: {cause} ({reason})."));

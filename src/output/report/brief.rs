@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use super::accounts::{NOTABLE, POOR_FIT};
 use super::findings::Findings;
 use super::hang::Trouble;
 use super::steps::StepSpread;
@@ -11,9 +12,12 @@ use crate::analysis::attribution::analysis::Analysis;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::stats::{self, Usage};
 use crate::plumbing::progress::Task;
+use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{count, duration, percent};
 use crate::trace::{Interval, Ns, Scope, Trace};
 
+/// Copies that take less of the busy time are not worth overlapping.
+const SOME_COPIES: Ratio = Ratio::percent(1);
 const STREAMS: usize = 4;
 /// Enough to show the pattern, and few enough to show its parts.
 const STEPS_DRAWN: usize = 3;
@@ -22,7 +26,7 @@ const STEPS_DRAWN: usize = 3;
 pub fn steady_window(analysis: &Analysis, scope: &Scope) -> Interval {
     let (steady, hull) = (analysis.rounds().steady, scope.span.hull());
     // A short start-up is not worth two different lengths on one screen.
-    if analysis.rounds().repeats() || 2 * scope.clip(steady) < scope.span_ns() {
+    if analysis.rounds().repeats() || !Ratio::HALF.is_reached(scope.clip(steady), scope.span_ns()) {
         steady
     } else {
         hull
@@ -65,7 +69,9 @@ pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) 
         }
         page.paragraph(&overlap(analysis, usage));
         gaps.iter().for_each(|text| page.paragraph(text));
-        doubt(diagnosis, scope.span_ns()).inspect(|text| page.paragraph(text));
+        if let Some(doubt) = doubt(diagnosis, scope.span_ns()) {
+            page.paragraph(&doubt);
+        }
         let (drawn, title) =
             typical_steps(analysis, diagnosis).unwrap_or((window, "Timeline".into()));
         let scope = &scope.within(drawn);
@@ -87,15 +93,16 @@ fn overlap(analysis: &Analysis, usage: &Usage) -> String {
         0 => "Overlap: none".into(),
         _ => format!("Overlap: {} of the busy time", percent(overlap, busy)),
     };
-    if 100 * copies >= busy {
+    if SOME_COPIES.is_reached(copies, busy) {
         text += &format!("; copies take {} of it", percent(copies, busy));
         if hidden > 0 {
             text += &format!(", {} of them behind kernels", percent(hidden, copies));
         }
     }
-    let serializations = analysis.serializations();
-    let worst = serializations.first().filter(|row| 20 * row.total_ns >= busy);
-    if let Some(row) = worst.filter(|_| usage.streams.len() > 1) {
+    if usage.streams.len() > 1
+        && let Some(row) = analysis.serializations().first()
+        && NOTABLE.is_reached(row.total_ns, busy)
+    {
         let name = &analysis.trace().api(row.call).name;
         text += &format!(". {name} holds streams back for {}", duration(row.total_ns));
     }
@@ -104,10 +111,13 @@ fn overlap(analysis: &Analysis, usage: &Usage) -> String {
 
 fn gaps(analysis: &Analysis, steady: &Scope) -> Option<String> {
     let (trace, observed) = (analysis.trace(), steady.observed(analysis.trace()));
-    let (mut number, mut idle) = (0, 0);
-    let all = stats::gaps(trace, steady, &observed, false);
-    let counted = all.inspect(|gap| (number, idle) = (number + 1, idle + gap.time.duration()));
-    let longest = counted.max_by_key(|gap| gap.time.duration())?;
+    let mut all = stats::gaps(trace, steady, &observed, false);
+    let mut longest = all.next()?;
+    let (mut number, mut idle) = (1, longest.time.duration());
+    for gap in all {
+        (number, idle) = (number + 1, idle + gap.time.duration());
+        longest = std::cmp::max_by_key(longest, gap, |gap| gap.time.duration());
+    }
     let cause = analysis.gap_causes(&[longest])[0];
     Some(format!(
         "Idle: {} in {}, the longest {}{}.",
@@ -120,7 +130,7 @@ fn gaps(analysis: &Analysis, steady: &Scope) -> Option<String> {
 
 fn doubt(diagnosis: &Diagnosis, span_ns: Ns) -> Option<String> {
     let error = (diagnosis.replay_ns - span_ns).abs();
-    (error > span_ns / 30).then(|| {
+    POOR_FIT.is_exceeded(error, span_ns).then(|| {
         format!(
             "The replay is {} off the recording, and the estimates are no better.",
             percent(error, span_ns)
@@ -133,11 +143,15 @@ fn typical_steps(analysis: &Analysis, diagnosis: &Diagnosis) -> Option<(Interval
     let (steps, median) = (analysis.rounds().steps.as_ref()?, diagnosis.steps.as_ref()?.median_ns);
     let (durations, drawn) = (steps.durations(analysis.scope()), STEPS_DRAWN.min(steps.count()));
     let oddness = |row: &[Ns]| row.iter().map(|time| (time - median).abs()).sum::<Ns>();
+    // With --range, most of the time from one step to the next may lie outside the span.
     let is_unbroken = |&(first, row): &(usize, &[Ns])| {
-        steps.bounds[first + drawn].time - steps.bounds[first].time <= 2 * row.iter().sum::<Ns>()
+        let whole = steps.bounds[first + drawn].time - steps.bounds[first].time;
+        Ratio::HALF.is_reached(row.iter().sum(), whole)
     };
-    let (first, _) =
-        durations.windows(drawn).enumerate().min_by_key(|it| (!is_unbroken(it), oddness(it.1)))?;
+    let (first, _) = durations
+        .windows(drawn)
+        .enumerate()
+        .min_by_key(|row| (!is_unbroken(row), oddness(row.1)))?;
     let window = Interval::new(steps.bounds[first].time, steps.bounds[first + drawn].time);
     Some((window, format!("Timeline of {}", count(drawn, "typical step"))))
 }

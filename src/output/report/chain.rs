@@ -5,8 +5,13 @@ use super::{Page, Section, each};
 use crate::analysis::attribution::analysis::Analysis;
 use crate::analysis::attribution::chain::{Chain, Step};
 use crate::analysis::cause::Cause;
+use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{self, duration, instant, percent};
 use crate::trace::{Ns, OpId};
+
+/// The opening names the main causes of a delay; the chain below it has all.
+const MOST_CAUSES: usize = 3;
+const LEAST_SHARE: Ratio = Ratio::percent(2);
 
 pub struct WaitChain<'a> {
     pub analysis: &'a Analysis<'a>,
@@ -30,7 +35,10 @@ impl Section for WaitChain<'_> {
             instant(delay.end),
             duration(delay.duration())
         ));
-        let shares = causes.iter().take(3).filter(|(_, time)| *time >= delay.duration() / 50);
+        let shares = causes
+            .iter()
+            .take(MOST_CAUSES)
+            .filter(|(_, time)| LEAST_SHARE.is_reached(*time, delay.duration()));
         let shares = Vec::from_iter(
             shares.map(|(cause, time)| format!("{cause} ({})", percent(*time, delay.duration()))),
         );

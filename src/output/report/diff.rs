@@ -1,10 +1,11 @@
 //! Two runs side by side.
 
 use super::Column::{Left, Name, Prose, Right};
+use super::difference::sentence;
 use super::{DataQuality, Page, Section, Table, each};
 use crate::analysis::cause::Cause;
 use crate::plumbing::units::{self, duration, signed_duration};
-use crate::tools::diff::{Diff, Pair, Reason, Run, Unit};
+use crate::tools::diff::{Diff, DiffReason, DiffSide, Unit, WorkPair};
 use crate::trace::{Ns, Severity};
 
 const SIDES: [&str; 2] = ["A", "B"];
@@ -15,7 +16,7 @@ pub struct DiffReport<'a> {
     pub top: usize,
 }
 
-type Figure = (&'static str, fn(&Run) -> Ns);
+type Figure = (&'static str, fn(&DiffSide) -> Ns);
 
 /// All but the span are means over the GPUs.
 const FIGURES: [Figure; 5] = [
@@ -108,7 +109,7 @@ impl DiffReport<'_> {
 
     /// What could be all that a difference is.
     fn warnings(&self) -> Vec<String> {
-        let of_side = |(run, side): (&Run, &'static str)| {
+        let of_side = |(run, side): (&DiffSide, &'static str)| {
             let notes = DataQuality::new(run.trace, run.scope).notes().into_iter();
             let losses = notes.filter(|(severity, _)| *severity == Severity::Loss);
             Vec::from_iter(losses.map(|(_, note)| format!("{side} is incomplete. {note}")))
@@ -121,7 +122,7 @@ impl DiffReport<'_> {
 
 impl Section for DiffReport<'_> {
     fn text(&self, page: &mut Page) {
-        page.heading(&self.diff.sentence(SIDES));
+        page.heading(&sentence(self.diff, SIDES));
         self.warnings().iter().for_each(|warning| page.paragraph(warning));
         page.blank();
         for (side, name) in SIDES.iter().zip(&self.names) {
@@ -156,7 +157,7 @@ fn noise_note(change: Ns, is_noise: bool) -> &'static str {
     if is_noise && change != 0 { "within noise" } else { "" }
 }
 
-fn remark(pair: &Pair) -> &'static str {
+fn remark(pair: &WorkPair) -> &'static str {
     match &pair.sides {
         [Some(_), None] => "only in A",
         [None, Some(_)] => "only in B",
@@ -170,7 +171,7 @@ results! {
     pub struct RunDiff(report: &DiffReport)
     with diff = report.diff;
     {
-        verdict: String = diff.sentence(SIDES),
+        verdict: String = sentence(diff, SIDES),
         change: &'static str = diff.slower().map_or("none", |side| ["faster", "slower"][side]),
         comparable: bool = diff.doubt().is_none(),
         unit: Option<&'static str> = diff.unit.map(|it| it.0.name()),
@@ -187,7 +188,7 @@ results! {
         warnings: Vec<String> = report.warnings(),
     }
 
-    struct ReasonTime(row: &(Reason, Ns)) { reason: &'static str = row.0.name(), time_ns: Ns = row.1 }
+    struct ReasonTime(row: &(DiffReason, Ns)) { reason: &'static str = row.0.name(), time_ns: Ns = row.1 }
 
     struct Side(diff: &Diff, side: usize, path: &str)
     with [span, busy, idle, overlap, hidden] = FIGURES.map(|(_, figure)| diff.both(figure)[side]);
@@ -206,15 +207,16 @@ results! {
 
     struct CauseChange(change: &crate::tools::diff::CauseChange) {
         cause: Cause = change.cause,
-        a: Cost = Cost::new(change.times[0].lost_ns, change.times[0].gain_ns),
-        b: Cost = Cost::new(change.times[1].lost_ns, change.times[1].gain_ns),
+        a: CauseCost = CauseCost::new(change.times[0].lost_ns, change.times[0].gain_ns),
+        b: CauseCost = CauseCost::new(change.times[1].lost_ns, change.times[1].gain_ns),
         change_ns: Ns = change.ns(),
         within_noise: bool = change.is_noise,
     }
 
-    struct Cost(lost: Ns, gain: Option<Ns>) { lost_ns: Ns = lost, gain_ns: Option<Ns> = gain }
+    #[cfg_attr(test, schemars(rename = "Cost"))]
+    struct CauseCost(lost: Ns, gain: Option<Ns>) { lost_ns: Ns = lost, gain_ns: Option<Ns> = gain }
 
-    struct WorkChange(diff: &Diff, pair: &Pair)
+    struct WorkChange(diff: &Diff, pair: &WorkPair)
     with [before, after] = pair.samples().map(|it| Runs::new(it.count, it.mean()));
     {
         kind: &'static str = pair.either().kind,

@@ -1,13 +1,13 @@
 //! The doctor's verdicts, and two machines side by side.
 
 use super::{Column, Page, Section, Table};
-use crate::tools::doctor::{self, Change, Checkup, Comparison, Status, Verdict};
+use crate::tools::doctor::{self, Change, Checkup, Comparison, DoctorVerdict, Grade};
 
 results! {
     pub struct Examination(checkup: &Checkup) {
         #[serde(flatten)]
         checkup: Checkup = checkup.clone(),
-        pub verdict: Verdict = doctor::judge(checkup),
+        pub verdict: DoctorVerdict = doctor::judge(checkup),
     }
 }
 
@@ -19,10 +19,10 @@ impl Section for Examination {
         let width = checks.iter().map(|check| check.name.len()).max().unwrap_or(0);
         for check in checks {
             let status = match check.status {
-                Status::Ok => "ok",
-                Status::Note => "note",
-                Status::Warn => "warn",
-                Status::Fail => "FAIL",
+                Grade::Ok => "ok",
+                Grade::Note => "note",
+                Grade::Warn => "warn",
+                Grade::Fail => "FAIL",
             };
             let lead = format!("{status:4}  {:width$}  ", check.name);
             page.hanging(&lead, &check.finding);

@@ -47,9 +47,10 @@ results! {
         p99_gain_ns: Option<Ns> = gain.p99_gain_ns,
         steady_gain_ns: Option<Ns> = gain.steady_gain_ns,
         /// The p99 of requests after the fix. Absent without requests, or without a fix.
-        pub predicted_p99_ns: Option<Ns> = (units.diagnosis.requests.as_ref())
-            .zip(gain.p99_gain_ns.filter(|_| finding.has_fix()))
-            .map(|(requests, gain)| (requests.p99_ns - gain).max(0)),
+        pub predicted_p99_ns: Option<Ns> = match (&units.diagnosis.requests, gain.p99_gain_ns) {
+            (Some(requests), Some(gain)) if finding.has_fix() => Some((requests.p99_ns - gain).max(0)),
+            _ => None,
+        },
         /// What the host was doing, such as `data-loading`.
         pub reason: Option<&'static str> = finding.reason().map(Reason::name),
         /// How far the gain can be trusted.

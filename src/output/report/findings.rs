@@ -1,6 +1,7 @@
 //! The verdict and the findings.
 
 use super::Column::{Left, Prose, Right};
+use super::accounts::NOTABLE;
 use super::steps::StartUp;
 use super::{Page, Section, Table, incident, verdict, with_share};
 use crate::analysis::cause::Cause;
@@ -8,9 +9,14 @@ use crate::analysis::findings::diagnosis::{Diagnosis, Finding, Related};
 use crate::analysis::findings::part::Part;
 use crate::analysis::findings::verdict::WORTH_FIXING;
 use crate::analysis::prediction::gain::Gain;
+use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{capitalised, duration, percent};
 use crate::trace::{Ns, Trace};
 
+/// A smaller gain gets no row in a brief report.
+const LEAST_LISTED: Ratio = Ratio::percent(1);
+/// A function with this share of a line's time is named without its share.
+const NEARLY_ALL: f64 = 0.95;
 /// The rows of the table in a brief report.
 const BRIEFLY_LISTED: usize = 3;
 /// Findings beyond these have only their row in the table, unless the user chooses.
@@ -55,27 +61,30 @@ impl Findings<'_> {
     pub fn briefly(&self, page: &mut Page) {
         let all = &self.diagnosis.findings;
         // A server's only cost outside its requests is the time between them.
-        let is_listed = |it: &&Finding| !it.gain.is_once || self.diagnosis.requests.is_some();
+        let is_listed =
+            |finding: &&Finding| !finding.gain.is_once || self.diagnosis.requests.is_some();
         let recurring = all.iter().take_while(is_listed).count();
         let matters = |finding: &&Finding| match finding.has_fix() {
-            true => finding.gain.is_at_least(1),
-            false => 20 * finding.lost_ns >= self.span_ns || self.diagnosis.requests.is_some(),
+            true => LEAST_LISTED.is_reached(finding.gain.shown_ns, finding.gain.of_ns),
+            false => {
+                NOTABLE.is_reached(finding.lost_ns, self.span_ns)
+                    || self.diagnosis.requests.is_some()
+            }
         };
         let listed =
             &all[..all[..recurring].iter().take(BRIEFLY_LISTED).take_while(matters).count()];
         self.overview(page, listed);
-        self.costs_after_start_up(&all[recurring..]).inspect(|text| page.paragraph(text));
+        if let Some(costs) = self.costs_after_start_up(&all[recurring..]) {
+            page.paragraph(&costs);
+        }
         for (index, finding) in listed.iter().enumerate() {
             let is_worth_it = finding.gain.is_at_least(WORTH_FIXING);
             if index == 0 && (is_worth_it || !finding.has_fix()) {
                 let mut story = self.story(finding);
-                // The verdict has said it.
-                story.retain(|it| {
-                    !finding.has_fix()
-                        || it != &self.summary(finding, &finding.parts[0])
-                        || finding.parts.len() > 1
-                        || it.contains("inferred")
-                });
+                // The verdict has said what the first paragraph does, but not that it is inferred.
+                if finding.has_fix() && finding.parts.len() == 1 && !story[0].contains("inferred") {
+                    story.remove(0);
+                }
                 tell(page, index, &story);
             } else if is_worth_it {
                 let fixes = finding.parts.iter().map(|part| format!("Fix: {}", part.fix));
@@ -100,15 +109,19 @@ impl Findings<'_> {
             ));
         }
         StartUp(self.diagnosis).text(page);
-        verdict::limit(self.diagnosis).inspect(|limit| page.paragraph(limit));
+        if let Some(limit) = verdict::limit(self.diagnosis) {
+            page.paragraph(&limit);
+        }
     }
 
     /// The largest cost that is paid once, but not at the start.
     fn costs_after_start_up(&self, once: &[Finding]) -> Option<String> {
         let from = self.diagnosis.steps.as_ref()?.hull.start;
         let is_later = |finding: &&Finding| finding.parts[0].instance.interval.start > from;
-        let finding =
-            once.iter().find(is_later).filter(|it| 20 * it.gain.span_ns >= self.span_ns)?;
+        let finding = once
+            .iter()
+            .find(is_later)
+            .filter(|it| NOTABLE.is_reached(it.gain.span_ns, self.span_ns))?;
         let part = &finding.parts[0];
         Some(format!(
             "Later, and once, {} costs {} ({}). {}",
@@ -167,14 +180,17 @@ impl Findings<'_> {
         // Every operator launches and pauses, so the worst case's would not speak for the others.
         let is_typical = part.count == 1
             || !matches!(part.cause, Cause::HostWork | Cause::LaunchBound | Cause::Dispatch);
-        let function =
-            part.instance.operator.clone().filter(|_| is_typical).or(part.function.clone());
+        let operator = if is_typical { part.instance.operator.clone() } else { None };
+        let function = operator.or(part.function.clone());
         let words = [part.precedes_call.then(|| "before".into()), site, function];
         let place = Vec::from_iter(words.into_iter().flatten()).join(" ");
         let place = if part.count > 1 { format!("{place} × {}", part.count) } else { place };
-        let range =
-            part.instance.range.as_ref().filter(|_| part.precedes_call && part.sites.is_empty());
-        let place = range.map_or(place.clone(), |name| format!("in \"{name}\", {place}"));
+        let place = match &part.instance.range {
+            Some(name) if part.precedes_call && part.sites.is_empty() => {
+                format!("in \"{name}\", {place}")
+            }
+            _ => place,
+        };
         if part.is_one_of_many { place + ", among others" } else { place }
     }
 
@@ -195,10 +211,10 @@ impl Findings<'_> {
             ""
         };
         let under = Vec::from_iter(part.under.iter().map(|(name, share)| match share {
-            0.95.. => name.clone(),
+            NEARLY_ALL.. => name.clone(),
             _ => format!("{name} ({:.0}%)", 100.0 * share),
         }));
-        let operator = part.instance.operator.as_ref().filter(|_| part.reason.is_none());
+        let operator = if part.reason.is_some() { None } else { part.instance.operator.as_ref() };
         let places = [
             (!sites.is_empty()).then(|| format!("{lead}{}{borrowed}", sites.join("; "))),
             (!under.is_empty()).then(|| format!("in {}", under.join(", "))),

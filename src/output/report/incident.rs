@@ -12,9 +12,12 @@ pub fn sentence(trace: &Trace, instance: &Instance) -> String {
         Incident::Waited { blocker, behind, then } => {
             let verb = match instance.subject {
                 Actor::Gate(call) => {
-                    let stream =
-                        trace.calls[call].stream.filter(|_| !trace.api(call).is_peer_fence());
-                    let held = stream.map_or("all later work".into(), |it| trace.stream_label(it));
+                    let held = match trace.calls[call].stream {
+                        Some(stream) if !trace.api(call).is_peer_fence() => {
+                            trace.stream_label(stream)
+                        }
+                        _ => "all later work".into(),
+                    };
                     format!("makes {held} wait")
                 }
                 Actor::Op(_) => "is ready, but waits".into(),

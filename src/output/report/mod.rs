@@ -1,4 +1,5 @@
-//! Tables, JSON and CSV.
+//! What the commands print. A file holds one subject: its text as a `Section`, and its JSON and CSV
+//! in `results!` and `row!`.
 
 #[macro_use]
 mod results;
@@ -39,12 +40,14 @@ mod work;
 
 use std::io::{self, Write};
 
-pub use page::{Page, WIDTH, sanitise, truncate};
+pub use page::{Page, WIDTH};
 pub use quality::{DataQuality, Quality, why_no_gpu_records};
 use results::each;
 use serde::Serialize;
 pub use table::{Column, Table, markdown};
 pub use usage::{Headline, UsageTables, with_share};
+
+pub use crate::text::{sanitise, truncate};
 
 /// One part of a command's output.
 pub trait Section {

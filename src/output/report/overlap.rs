@@ -9,6 +9,7 @@ use crate::trace::{Ns, Scope, StreamId, Trace};
 
 /// As many streams as fit side by side in 80 columns.
 const GRID_STREAMS: usize = 10;
+const LONGEST_HEADING: usize = 5;
 const MAX_LEVEL_ROWS: usize = 16;
 const BAR_WIDTH: f64 = 40.0;
 
@@ -66,7 +67,7 @@ impl<'a> Overlap<'a> {
     fn grid(&self) -> Table {
         let tags = Vec::from_iter(self.matrix.streams.iter().map(|&id| self.trace.stream_tag(id)));
         // Long tags would not fit as headings, so such streams get letters.
-        let is_lettered = tags.iter().any(|tag| tag.len() > 5);
+        let is_lettered = tags.iter().any(|tag| tag.len() > LONGEST_HEADING);
         let letters = ('A'..).take(tags.len()).map(String::from).collect();
         let headings = if is_lettered { &letters } else { &tags };
         let columns =

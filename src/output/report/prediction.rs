@@ -73,7 +73,7 @@ fn change(before: Ns, gain: Ns, unit: &str) -> String {
 impl Section for Estimate {
     fn text(&self, page: &mut Page) {
         let step = self.untraced_step_ns.zip(self.untraced_step_gain_ns);
-        let outcome = match (self.p99_ns.zip(self.predicted_p99_ns), step.filter(|_| self.steady)) {
+        let outcome = match (self.p99_ns.zip(self.predicted_p99_ns), step) {
             (Some((before, after)), _) => {
                 format!(
                     "the p99 of requests goes from {} to about {}.",
@@ -81,10 +81,10 @@ impl Section for Estimate {
                     duration(after)
                 )
             }
-            (None, Some((step, gain))) => change(step, gain, " a step"),
+            (None, Some((step, gain))) if self.steady => change(step, gain, " a step"),
             // What the replay gains with nothing fixed is its own error.
-            (None, None) if self.predicted_ns == self.replay_ns => change(self.span_ns, 0, ""),
-            (None, None) => change(self.span_ns, self.gain_ns, ""),
+            _ if self.predicted_ns == self.replay_ns => change(self.span_ns, 0, ""),
+            _ => change(self.span_ns, self.gain_ns, ""),
         };
         page.paragraph(&format!("Without {}: {outcome}", each(&self.fixes, Fix::name).join(" + ")));
         for fix in &self.fixes {

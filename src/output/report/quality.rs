@@ -56,7 +56,9 @@ impl<'a> DataQuality<'a> {
         notes.extend(self.trace.quality.entries().map(|(counter, count)| {
             (counter.severity(), format!("{} ({count})", counter.sentence()))
         }));
-        if let Some(stall) = self.trace.stall().filter(|_| self.omits_stall) {
+        if let Some(stall) = self.trace.stall()
+            && self.omits_stall
+        {
             let time = units::duration(stall.until - stall.since);
             let note = format!("The final stall of {time} is not part of the span.");
             notes.push((Severity::Info, note));

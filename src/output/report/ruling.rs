@@ -31,7 +31,7 @@ results! {
     }
 
     /// The offences of one call site.
-    pub struct Place(trace: &Trace, place: check::Place) {
+    pub struct Place(trace: &Trace, place: check::OffendingSite) {
         /// The CUDA function.
         pub call: Option<String> = place.worst.call.map(|call| trace.api(call).name.clone()),
         /// Its line, such as `solver.cu:71`; for the host's work, the line that made the call late.
@@ -68,7 +68,7 @@ pub fn tell(trace: &Trace, Judgement { rulings, steady, unused, allowed }: Judge
 }
 
 pub fn tell_difference(diff: &Diff) -> String {
-    diff.sentence(["the baseline", "this run"])
+    super::difference::sentence(diff, ["the baseline", "this run"])
 }
 
 fn portion_note(portion: Portion) -> Option<&'static str> {

@@ -1,5 +1,6 @@
 //! The steps or requests and how they vary, start-up, and what tracing cost.
 
+use super::accounts::NOTABLE;
 use super::{Page, Section, each};
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
@@ -7,8 +8,14 @@ use crate::analysis::findings::slow_steps::{COMPARED, Extra, StepTimes};
 use crate::analysis::findings::tail::RequestTimes;
 use crate::analysis::reason::Reason;
 use crate::analysis::rounds::Source;
+use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{count, duration, percent};
 use crate::trace::{Frame, Ns, Trace};
+
+/// Start-up gets its line if it is longer than a step or, without steps, than this share of the run.
+const LONG_START_UP: Ratio = Ratio::percent(10);
+/// Less would hardly show in the three digits of a step's time.
+const NOTABLE_TRACING: Ratio = Ratio::percent(1);
 
 /// `32 steps of the loop at train.py:70`.
 pub fn named(
@@ -33,10 +40,15 @@ impl Section for StartUp<'_> {
         const NAMED: usize = 3;
         let Diagnosis { start_up, steps, .. } = self.0;
         let all: Ns = start_up.iter().map(|(_, time)| time).sum();
-        let notable = start_up.iter().take(NAMED).filter(|(_, time)| 20 * time >= all);
+        let notable =
+            start_up.iter().take(NAMED).filter(|(_, time)| NOTABLE.is_reached(*time, all));
         let costs = notable.map(|(cost, time)| format!("{} {}", cost.names().1, duration(*time)));
         let costs = Vec::from_iter(costs).join(", ");
-        if all > steps.as_ref().map_or(self.0.replay_ns / 10, |steps| steps.mean_ns) {
+        let is_long = match steps {
+            Some(steps) => all > steps.mean_ns,
+            None => LONG_START_UP.is_exceeded(all, self.0.replay_ns),
+        };
+        if is_long {
             page.paragraph(&format!("Start-up took {}, once: {costs}.", duration(all)));
         }
     }
@@ -120,7 +132,7 @@ impl StepSpread<'_> {
 
     fn tracing(&self, steps: &StepTimes) -> Option<String> {
         let added = steps.mean_ns - steps.untraced_ns;
-        if 100 * added < steps.mean_ns {
+        if !NOTABLE_TRACING.is_reached(added, steps.mean_ns) {
             return None;
         }
         let each = steps.tracing_ns.map(|cost| format!(", {} a call", duration(cost)));

@@ -25,9 +25,13 @@ impl Timeline<'_> {
             Vec::from_iter(self.usage.busiest_streams(count).iter().map(|stream| stream.id));
         let others =
             Vec::from_iter(all.iter().map(|stream| stream.id).filter(|id| !shown.contains(id)));
-        let own = shown.iter().map(|&stream| (self.trace.stream_label(stream), vec![stream]));
-        own.chain((!others.is_empty()).then(|| (format!("{} others", others.len()), others)))
-            .unzip()
+        let mut lines = Vec::from_iter(
+            shown.iter().map(|&stream| (self.trace.stream_label(stream), vec![stream])),
+        );
+        if !others.is_empty() {
+            lines.push((format!("{} others", others.len()), others));
+        }
+        lines.into_iter().unzip()
     }
 }
 
@@ -61,7 +65,8 @@ impl Section for Timeline<'_> {
 }
 
 fn bar((busy, blind): (f64, f64)) -> char {
-    if blind > 0.5 && busy < 0.5 {
+    const MOST: f64 = 0.5;
+    if blind > MOST && busy < MOST {
         '?'
     } else if busy == 0.0 {
         ' '

@@ -3,69 +3,35 @@
 use super::{Page, Section};
 use crate::analysis::cause::Cause;
 use crate::plumbing::units::{count, duration};
+use crate::tools::trial_outcome::{Results, TriedFix, TryOutcome};
 use crate::trace::Ns;
 
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "lowercase")]
-pub enum Results {
-    Same,
-    Differs,
-    Unknown,
-}
-
-/// The median of some runs, and half their range.
-#[derive(Clone, Copy, Debug)]
-pub struct Timing {
-    pub median: Ns,
-    pub spread: Ns,
-}
-
-impl Timing {
-    pub fn of(times: Vec<Ns>) -> Option<Self> {
-        let spread = (times.iter().max()? - times.iter().min()?) / 2;
-        Some(Self { median: crate::plumbing::quantile::median(times)?, spread })
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Finding {
-    pub causes: Vec<Cause>,
-    pub sites: Vec<String>,
-    pub is_combined: bool,
-    pub predicted: Option<Ns>,
-    pub before: Option<Timing>,
-    pub measured: Option<Timing>,
-    pub results: Results,
-    pub note: Option<String>,
-}
-
 results! {
-    pub struct Trials(findings: Vec<Finding>, timed: String, runs: u32, compared: Vec<String>) {
+    pub struct Trials(outcome: TryOutcome) {
         /// The part of the run that the times are of.
-        timed: String = timed,
+        timed: String = outcome.timed,
         /// Timed runs of each variant.
-        runs: u32 = runs,
+        runs: u32 = outcome.runs,
         /// What "same" rests on.
-        compared: Vec<String> = compared,
-        trials: Vec<Trial> = super::each(findings, Trial::new),
+        compared: Vec<String> = outcome.compared,
+        trials: Vec<Trial> = super::each(outcome.fixes, Trial::new),
     }
 
-    struct Trial(it: Finding) {
-        causes: Vec<Cause> = it.causes,
-        site: Option<String> = it.sites.first().cloned(),
-        sites: Vec<String> = it.sites,
+    struct Trial(fix: TriedFix) {
+        causes: Vec<Cause> = fix.causes,
+        site: Option<String> = fix.sites.first().cloned(),
+        sites: Vec<String> = fix.sites,
         /// It is the good fixes together.
-        combined: bool = it.is_combined,
-        before_ns: Option<Ns> = it.before.map(|it| it.median),
-        before_spread_ns: Option<Ns> = it.before.map(|it| it.spread),
-        predicted_ns: Option<Ns> = it.predicted,
+        combined: bool = fix.is_combined,
+        before_ns: Option<Ns> = fix.before.map(|times| times.median),
+        before_spread_ns: Option<Ns> = fix.before.map(|times| times.spread),
+        predicted_ns: Option<Ns> = fix.predicted,
         /// Null if it was not tried, or its results differ.
-        measured_ns: Option<Ns> = it.measured.map(|it| it.median),
-        spread_ns: Option<Ns> = it.measured.map(|it| it.spread),
-        results: Results = it.results,
+        measured_ns: Option<Ns> = fix.measured.map(|times| times.median),
+        spread_ns: Option<Ns> = fix.measured.map(|times| times.spread),
+        results: Results = fix.results,
         /// What differs, or why that is unknown.
-        note: Option<String> = it.note,
+        note: Option<String> = fix.note,
     }
 }
 
@@ -82,7 +48,7 @@ impl Trial {
     fn times(&self) -> Option<String> {
         let (measured, before) = (self.measured_ns?, self.before_ns?);
         let (spread, before_spread) = (self.spread_ns?, self.before_spread_ns?);
-        let predicted = self.predicted_ns.map(|it| format!("predicted {}, ", duration(it)));
+        let predicted = self.predicted_ns.map(|ns| format!("predicted {}, ", duration(ns)));
         let verdict = match self.results {
             Results::Same => "same results",
             _ => "cannot tell whether the results are the same",

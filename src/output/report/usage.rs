@@ -3,8 +3,12 @@
 use super::Column::{Left, Name, Right};
 use super::{Page, Section, Table, each, why_no_gpu_records};
 use crate::analysis::stats::{Concurrency, Counts, DeviceUsage, StreamUsage, Usage};
+use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{self, duration, percent};
 use crate::trace::{Ns, Scope, StreamId, StreamKind, Trace};
+
+/// Less time without records cannot move the busy share by a rounded percent.
+const NOTABLE_BLINDNESS: Ratio = Ratio::new(1, 200);
 
 /// The first line: `NVIDIA H200 · 65.5 ms · busy 93% · 4 streams, never more than 1 at once`.
 pub struct Headline<'a> {
@@ -28,17 +32,21 @@ impl Headline<'_> {
         let gpus = match &usage.devices[..] {
             [] => return "The chosen GPUs, streams and processes ran nothing.".into(),
             [only] => trace.device_label(only.id),
-            all @ [first, ..] => {
-                match name(first).filter(|_| all.iter().all(|gpu| name(gpu) == name(first))) {
-                    Some(name) => format!("{} × {name}", all.len()),
-                    None => format!("{} GPUs", all.len()),
+            all @ [first, ..] => match name(first) {
+                Some(model) if all.iter().all(|gpu| name(gpu) == Some(model)) => {
+                    format!("{} × {model}", all.len())
                 }
-            }
+                _ => format!("{} GPUs", all.len()),
+            },
         };
         let streams = usage.streams.iter().map(|stream| trace.streams[stream.id].kind);
         let streams = streams.filter(|&kind| kind != StreamKind::Migrations).count();
-        let blind = units::share(usage.total(|gpu| gpu.blind_ns), scope.span_ns());
-        let known = if blind >= 0.005 { " where known" } else { "" };
+        let blind = usage.total(|gpu| gpu.blind_ns);
+        let known = if blind > 0 && NOTABLE_BLINDNESS.is_reached(blind, scope.span_ns()) {
+            " where known"
+        } else {
+            ""
+        };
         let at_once = match usage.peak_concurrency() {
             // Dependent launches let one stream's kernels overlap a little.
             _ if streams <= 1 && steps.is_some() => String::new(),

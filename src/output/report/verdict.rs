@@ -6,14 +6,19 @@ use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::tail::RequestTimes;
 use crate::analysis::findings::verdict::{Detail, EngineLimit, Verdict};
+use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{self, duration, percent};
 use crate::trace::{Trace, Work};
+
+/// With more of a step spent on tracing, the headline's figures would seem to contradict the verdict's.
+const HEAVY_TRACING: Ratio = Ratio::percent(5);
+/// With this much of the critical path on the host, "nothing worth fixing" would mislead.
+const HOST_BOUND: Ratio = Ratio::percent(75);
 
 pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
     let (whole, steps) = (diagnosis.leading_ns, diagnosis.steps.as_ref());
     let step = steps.map(|steps| {
-        // Said where the first line's figures would seem to contradict the step.
-        let differs = 20 * (steps.mean_ns - steps.untraced_ns) > steps.mean_ns;
+        let differs = HEAVY_TRACING.is_exceeded(steps.mean_ns - steps.untraced_ns, steps.mean_ns);
         let untraced = if differs { " untraced" } else { "" };
         format!("Each step takes {}{untraced}", duration(steps.untraced_ns))
     });
@@ -43,9 +48,9 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
             } else {
                 "This"
             };
-            let opening = match step.filter(|_| !gain.is_once) {
-                Some(step) => format!("{step} and could take {after}"),
-                None => {
+            let opening = match step {
+                Some(step) if !gain.is_once => format!("{step} and could take {after}"),
+                _ => {
                     format!("{what} could take about {after} instead of {}", duration(gain.of_ns))
                 }
             };
@@ -146,11 +151,12 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
                     format!("{path}, {} most of all", cut(trace.work_label(&trace.works[work]), 48))
                 }
             };
-            let opening =
-                match matches!(by, Activity::HostCode | Activity::Calls) && 4 * time >= 3 * whole {
-                    true => "No single fix gains much, although",
-                    false => "Nothing worth fixing:",
-                };
+            let opening = match matches!(by, Activity::HostCode | Activity::Calls)
+                && HOST_BOUND.is_reached(time, whole)
+            {
+                true => "No single fix gains much, although",
+                false => "Nothing worth fixing:",
+            };
             let gain = first.map(|gain| format!("; the first finding gains {gain}"));
             let fills = clause(fills_gpu, ", and they fill the GPU");
             format!("{opening} {bound}{fills}{}.", gain.unwrap_or_default())

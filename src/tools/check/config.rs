@@ -89,10 +89,12 @@ impl Rules {
     pub fn overridden_by(mut self, flags: Self) -> Self {
         self.deny.extend(flags.deny);
         self.allow.extend(flags.allow);
+        // These two exclude each other, so either flag replaces both.
+        if flags.step.is_some() || flags.requests.is_some() {
+            (self.step, self.requests) = (flags.step, flags.requests);
+        }
         Self {
             range: flags.range.or(self.range),
-            step: flags.step.clone().or(self.step.filter(|_| flags.requests.is_none())),
-            requests: flags.requests.or(self.requests.filter(|_| flags.step.is_none())),
             steady: flags.steady || self.steady,
             ignore_below: flags.ignore_below.or(self.ignore_below),
             deny_blocking_async: flags.deny_blocking_async || self.deny_blocking_async,
@@ -158,8 +160,10 @@ fn reworded(message: &str) -> String {
 }
 
 fn suggestion(word: &str, known: &[&str]) -> String {
+    // Out of 100. A word that is less like every key is no typing mistake.
+    const ALIKE: u32 = 75;
     let likeness = |other: &&&str| (100.0 * strsim::jaro(word, other)) as u32;
-    match known.iter().max_by_key(likeness).filter(|best| likeness(best) > 75) {
+    match known.iter().max_by_key(likeness).filter(|best| likeness(best) > ALIKE) {
         Some(best) => format!("did you mean `{best}`?"),
         None => format!("the choices are {}", known.join(", ")),
     }

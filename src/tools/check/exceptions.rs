@@ -5,8 +5,9 @@ use std::cell::Cell;
 use rustc_hash::FxHashMap;
 
 use super::Exception;
-use super::places::Offence;
+use super::offences::Offence;
 use crate::analysis::attribution::analysis::Analysis;
+use crate::plumbing::ratio::Ratio;
 use crate::trace::{
     CallId, Frame, Id, IdVec, Interval, IntervalSet, ProcessId, Scope, Stack, StackId, Trace,
     range_matches, short_function_name,
@@ -19,26 +20,28 @@ pub struct Exceptions<'a> {
 
 struct Resolved<'a> {
     exception: &'a Exception,
-    site: Option<Site>,
+    site: Option<ExcusedSite>,
     /// The time inside its range.
     times: Option<IdVec<ProcessId, IntervalSet>>,
     is_used: Cell<bool>,
 }
 
-struct Site {
+struct ExcusedSite {
     /// Whether each stack passes through it.
     stacks: IdVec<StackId, bool>,
     /// For calls whose own stack was not sampled: whether all stacks from their line do.
     lines: FxHashMap<Frame, bool>,
 }
 
-impl Site {
+impl ExcusedSite {
     fn new(trace: &Trace, site: &str) -> Self {
         let passes = |stack: &Stack| stack.frames.iter().any(|frame| is_at(trace, frame, site));
         let stacks: IdVec<StackId, bool> = trace.stacks.iter().map(passes).collect();
         let mut lines = FxHashMap::default();
         for (frame, &passes) in trace.stacks.iter().map(Stack::user_frame).zip(stacks.iter()) {
-            frame.inspect(|frame| *lines.entry(line_of(frame)).or_insert(true) &= passes);
+            if let Some(frame) = frame {
+                *lines.entry(line_of(frame)).or_insert(true) &= passes;
+            }
         }
         Self { stacks, lines }
     }
@@ -63,7 +66,7 @@ impl<'a> Exceptions<'a> {
     pub fn new(analysis: &'a Analysis<'a>, exceptions: &'a [Exception]) -> Self {
         let resolve = |exception: &'a Exception| Resolved {
             exception,
-            site: exception.site.as_ref().map(|site| Site::new(analysis.trace(), site)),
+            site: exception.site.as_ref().map(|site| ExcusedSite::new(analysis.trace(), site)),
             times: exception.range.as_ref().map(|name| times_in_range(analysis.trace(), name)),
             is_used: Cell::new(false),
         };
@@ -78,23 +81,25 @@ impl<'a> Exceptions<'a> {
         let of_op = || Some(trace.context_of(trace.ops[offence.op?].stream).process);
         let process = call.map(|call| trace.threads[call.thread].process).or_else(of_op);
         let lies_in = |times: &IntervalSet| {
+            let inside = times.length_within(Interval::new(offence.at, offence.at + offence.ns));
             call.is_some_and(|call| times.contains(call.start))
-                || 2 * times.length_within(Interval::new(offence.at, offence.at + offence.ns))
-                    > offence.ns
+                || Ratio::HALF.is_exceeded(inside, offence.ns)
         };
-        let matching = self.all.iter().filter(|it| {
-            let is_from = |site: &Site| {
-                offence.call.is_some_and(|call| site.has(self.analysis, call))
-                    || offence.host_line.is_some_and(|line| site.has_line(&line))
-            };
-            it.exception.applies_to(rule)
-                && it.site.as_ref().is_none_or(is_from)
-                && it
-                    .times
-                    .as_ref()
-                    .is_none_or(|times| process.is_some_and(|id| lies_in(&times[id])))
-        });
-        matching.map(|it| it.is_used.set(true)).count() > 0
+        let is_from = |site: &ExcusedSite| {
+            offence.call.is_some_and(|call| site.has(self.analysis, call))
+                || offence.host_line.is_some_and(|line| site.has_line(&line))
+        };
+        let mut is_excused = false;
+        for Resolved { exception, site, times, is_used } in &self.all {
+            if exception.applies_to(rule)
+                && site.as_ref().is_none_or(is_from)
+                && times.as_ref().is_none_or(|times| process.is_some_and(|id| lies_in(&times[id])))
+            {
+                is_used.set(true);
+                is_excused = true;
+            }
+        }
+        is_excused
     }
 
     /// For rules about time, where a site means nothing: the scope less the excused ranges.
@@ -112,7 +117,7 @@ impl<'a> Exceptions<'a> {
     /// Those that excused nothing, and whether the trace lacks the stacks that they need.
     pub fn unused(&self) -> Vec<(Exception, bool)> {
         let lacks_stacks =
-            |site: &Option<Site>| site.as_ref().is_some_and(|it| it.stacks.is_empty());
+            |site: &Option<ExcusedSite>| site.as_ref().is_some_and(|it| it.stacks.is_empty());
         let unused = self.all.iter().filter(|it| !it.is_used.get());
         unused.map(|it| (it.exception.clone(), lacks_stacks(&it.site))).collect()
     }

@@ -3,12 +3,12 @@
 mod completeness;
 mod config;
 mod exceptions;
-mod places;
+mod offences;
 mod rules;
 
 pub use completeness::Lack;
 pub use config::{Exception, FILE_NAME, Limit, Rules};
-pub use places::Place;
+pub use offences::OffendingSite;
 pub use rules::judge;
 
 use crate::analysis::cause::Cause;
@@ -35,7 +35,7 @@ pub struct Ruling {
     pub status: Status,
     pub grounds: Grounds,
     /// The most time first.
-    pub places: Vec<Place>,
+    pub places: Vec<OffendingSite>,
 }
 
 #[derive(Clone, Debug)]

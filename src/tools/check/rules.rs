@@ -5,8 +5,8 @@ use std::cell::OnceCell;
 use super::completeness::{emptiness, losses};
 use super::config::{BLOCKING_ASYNC, MAX_IDLE, MIN_OVERLAP};
 use super::exceptions::Exceptions;
-use super::places::{self, Offence};
-use super::{Grounds, Judgement, Lack, Limit, Place, Rules, Ruling, Status};
+use super::offences::{self, Offence};
+use super::{Grounds, Judgement, Lack, Limit, OffendingSite, Rules, Ruling, Status};
 use crate::analysis::attribution::analysis::Analysis;
 use crate::analysis::attribution::occurrences::Occurrence;
 use crate::analysis::cause::Cause;
@@ -15,9 +15,11 @@ use crate::analysis::findings::part::Instance;
 use crate::analysis::findings::tail::RequestTimes;
 use crate::analysis::rounds::Rounds;
 use crate::analysis::stats::{self, DeviceUsage, HostIndex, Lane, Usage};
-use crate::tools::diff::{Basis, Diff, Run};
+use crate::plumbing::ratio::Ratio;
+use crate::tools::diff::{Basis, Diff, DiffSide};
 use crate::trace::{IdVec, Ns, Scope, Trace};
 
+/// Just above the 3% by which `diff` takes two runs of one program to differ.
 const DEFAULT_TOLERANCE: Limit = Limit::Percent(5.0);
 
 /// The difference from a baseline does not outlive this call, so `tell` is asked what to keep of it.
@@ -36,8 +38,10 @@ pub fn judge(
     let judge =
         Judge { trace, scope, rules, analysis, host, exceptions, diagnosis: OnceCell::new() };
     let mut rulings = judge.denials();
-    rulings.extend(rules.deny_blocking_async.then(|| judge.blocking_async()));
-    let evident = if emptiness(trace, scope).is_some() { 0 } else { rulings.len() };
+    if rules.deny_blocking_async {
+        rulings.push(judge.blocking_async());
+    }
+    let about_calls = if emptiness(trace, scope).is_some() { 0 } else { rulings.len() };
     rulings.extend(rules.max_idle.map(|limit| judge.max_idle(limit)));
     rulings.extend(rules.min_overlap.map(|limit| judge.min_overlap(limit)));
     rulings.extend(rules.max_p99.map(|limit| judge.max_p99(limit)));
@@ -45,8 +49,8 @@ pub fn judge(
 
     // A call that held work up did so whatever else is missing; a figure may be wrong either way.
     if let Some(grounds) = judge.lack(trace, scope, false) {
-        for (place, ruling) in rulings.iter_mut().enumerate() {
-            if place >= evident || ruling.status != Status::Failed {
+        for (at, ruling) in rulings.iter_mut().enumerate() {
+            if at >= about_calls || ruling.status != Status::Failed {
                 *ruling = undecided(&ruling.rule, grounds.clone());
             }
         }
@@ -106,7 +110,9 @@ impl Judge<'_> {
     fn blocking_async(&self) -> Ruling {
         let mut first_ops: IdVec<_, _> = self.trace.calls.ids().map(|_| None).collect();
         for (id, op) in self.trace.ops.entries().rev() {
-            op.call.inspect(|&call| first_ops[call] = Some(id));
+            if let Some(call) = op.call {
+                first_ops[call] = Some(id);
+            }
         }
         let offences = self.analysis.blocking_async_calls().into_iter().map(|id| {
             let call = &self.trace.calls[id];
@@ -164,7 +170,7 @@ impl Judge<'_> {
         ruling(RULE, p99_ns <= limit.of(p50_ns), grounds, || self.places_of_first_finding())
     }
 
-    fn places_of_first_finding(&self) -> Vec<Place> {
+    fn places_of_first_finding(&self) -> Vec<OffendingSite> {
         self.places_of(self.diagnosis().findings.iter().take(1).flat_map(|it| it.causes.clone()))
     }
 
@@ -183,7 +189,7 @@ impl Judge<'_> {
         let rounds = [Rounds::find(trace, scope), self.analysis.rounds().clone()];
         let basis = Basis::new(runs, rounds, self.rules.steady);
         let is_analysed = basis.scopes[1] == *self.scope;
-        let now = if is_analysed { Run::new(self.analysis) } else { basis.run(1, self.trace) };
+        let now = if is_analysed { DiffSide::new(self.analysis) } else { basis.run(1, self.trace) };
         let before = basis.run(0, trace);
         let diff = Diff::new([&before, &now], &basis);
         if diff.doubt().is_some() {
@@ -216,9 +222,12 @@ impl Judge<'_> {
             at: it.interval.start,
             ns: it.interval.duration(),
         }));
-        // The wait that ends the warm-up returns just after the steps have begun.
-        let from = self.scope.span.hull().start;
-        offences.retain(|it| !self.rules.steady || 2 * (from - it.at) < it.ns);
+        // The wait that ends the warm-up returns just after the steps have begun, so an offence
+        // counts only if most of it lies in them.
+        if self.rules.steady {
+            let from = self.scope.span.hull().start;
+            offences.retain(|offence| !Ratio::HALF.is_reached(from - offence.at, offence.ns));
+        }
         // One call can hold up several things at once, so only its longest offence counts.
         offences.sort_by_key(|offence| (offence.call, -offence.ns));
         offences.dedup_by(|next, kept| next.call.is_some() && next.call == kept.call);
@@ -237,19 +246,23 @@ impl Judge<'_> {
         &self,
         offences: impl Iterator<Item = Offence>,
         about: Option<&'static str>,
-    ) -> Vec<Place> {
-        places::group(self.analysis, &self.host, offences, about)
+    ) -> Vec<OffendingSite> {
+        offences::group(self.analysis, &self.host, offences, about)
     }
 
     /// Where the causes behind a broken limit are.
-    fn places_of(&self, causes: impl Iterator<Item = Cause>) -> Vec<Place> {
+    fn places_of(&self, causes: impl Iterator<Item = Cause>) -> Vec<OffendingSite> {
         let places =
             |(cause, all): (Cause, Vec<_>)| self.places(all.into_iter(), Some(cause.name()));
         self.offences_of(causes).flat_map(places).collect()
     }
 
     /// The places that no exception covers, and whether any offence was excused.
-    fn unexcused(&self, rule: &str, offences: impl Iterator<Item = Offence>) -> (Vec<Place>, bool) {
+    fn unexcused(
+        &self,
+        rule: &str,
+        offences: impl Iterator<Item = Offence>,
+    ) -> (Vec<OffendingSite>, bool) {
         let mut has_excused = false;
         let rest = offences.filter(|it| {
             let is_excused = self.exceptions.excuse(rule, it);
@@ -268,7 +281,7 @@ fn ruling(
     rule: &str,
     is_kept: bool,
     grounds: Grounds,
-    places: impl FnOnce() -> Vec<Place>,
+    places: impl FnOnce() -> Vec<OffendingSite>,
 ) -> Ruling {
     let (status, places) =
         if is_kept { (Status::Passed, Vec::new()) } else { (Status::Failed, places()) };
@@ -279,6 +292,6 @@ fn undecided(rule: &str, grounds: Grounds) -> Ruling {
     Ruling { rule: rule.into(), status: Status::Undecided, grounds, places: Vec::new() }
 }
 
-fn count(places: &[Place]) -> u64 {
+fn count(places: &[OffendingSite]) -> u64 {
     places.iter().map(|place| place.count).sum()
 }

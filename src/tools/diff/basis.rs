@@ -1,6 +1,9 @@
 //! Which parts of two runs do the same work, and how often. One run's step need not be the other's.
 
-use super::work::{self, Pair};
+use std::ops::Range;
+
+use super::side::DiffSide;
+use super::work::{self, WorkPair};
 use crate::analysis::attribution::analysis::Analysis;
 use crate::analysis::rounds::{Rounds, Source, Steps};
 use crate::plumbing::quantile::median;
@@ -8,6 +11,11 @@ use crate::trace::{Interval, Ns, Scope, Trace};
 
 /// Two counts of one loop's rounds differ by less than this factor, for their warm-ups and edges.
 const SAME_COUNT: f64 = 1.1;
+/// A warm-up is taken to have at most as many rounds as the steady state. Operations beyond that are
+/// set-up or autotuning.
+const MOST_WITH_WARM_UP: f64 = 2.0;
+/// How often an operation runs in a round, if that rounds to once.
+const ONCE_A_ROUND: Range<f64> = 0.5..1.5;
 
 /// Arrays hold A and then B.
 pub struct Basis {
@@ -67,7 +75,8 @@ impl Basis {
         let differ_in_length = || {
             runs[0].1.filter.range.is_none()
                 && steps.iter().all(Option::is_some)
-                && common_counts(runs, steps, &basis.scopes).is_some_and(|it| !are_close(it))
+                && common_counts(runs, steps, &basis.scopes)
+                    .is_some_and(|counts| !are_close(counts))
         };
         let is_narrowed = is_steady && a.steps.is_some() == b.steps.is_some() || differ_in_length();
         if is_narrowed {
@@ -86,16 +95,17 @@ impl Basis {
                 basis.doubt = counts.is_none().then_some("the two loops share no operation");
             }
             _ => {
-                basis.unit =
-                    counts.filter(|it| !are_close(*it)).map(|counts| (Unit::Iteration, counts))
+                basis.unit = counts
+                    .filter(|&counts| !are_close(counts))
+                    .map(|counts| (Unit::Iteration, counts))
             }
         }
         basis
     }
 
     /// One side's part of the comparison.
-    pub fn run<'a>(&'a self, side: usize, trace: &'a Trace) -> super::Run<'a> {
-        super::Run::new(&Analysis::of_rounds(
+    pub fn run<'a>(&'a self, side: usize, trace: &'a Trace) -> DiffSide<'a> {
+        DiffSide::new(&Analysis::of_rounds(
             trace,
             &self.scopes[side],
             self.rounds[side].clone(),
@@ -128,7 +138,7 @@ fn common_counts(
 ) -> Option<[f64; 2]> {
     let groups = [0, 1].map(|side| work::groups(runs[side].0, &scopes[side]));
     let mut shared = work::pair_up(groups);
-    shared.retain(Pair::is_matched);
+    shared.retain(WorkPair::is_matched);
     // Any two programs have copies.
     if shared.iter().any(|pair| pair.either().kind == "kernel") {
         shared.retain(|pair| pair.either().kind == "kernel");
@@ -138,30 +148,36 @@ fn common_counts(
         let ops = |scope: &Scope| scope.ops(trace).count() as f64;
         let steady = scopes[side].within(steps.hull());
         // A scope with its start-up has the rounds of the warm-up too.
-        Some(steps.count() as f64 * (ops(&scopes[side]) / ops(&steady).max(1.0)).min(2.0))
+        Some(
+            steps.count() as f64
+                * (ops(&scopes[side]) / ops(&steady).max(1.0)).min(MOST_WITH_WARM_UP),
+        )
     });
     // What runs once in a round counts the rounds, even if an inner loop has grown longer.
-    let by_side = |side: usize, most_per_round: f64| {
+    let by_side = |side: usize, per_round: &Range<f64>| {
         let rounds = own[side]?;
         let counts = shared.iter().map(|pair| pair.samples().map(|it| it.count as f64));
-        let each_round = counts.filter(|it| (0.5..most_per_round).contains(&(it[side] / rounds)));
-        let thousandths =
-            median(each_round.map(|it| (1000.0 * rounds * it[1 - side] / it[side]) as u64))?;
+        let each_round = counts.filter(|counts| per_round.contains(&(counts[side] / rounds)));
+        let thousandths = median(
+            each_round.map(|counts| (1000.0 * rounds * counts[1 - side] / counts[side]) as u64),
+        )?;
         let other = thousandths as f64 / 1000.0;
         let other = own[1 - side]
             .filter(|&its| scopes_are_steps(steps, scopes) && are_close([its, other]))
             .unwrap_or(other);
         Some(if side == 0 { [rounds, other] } else { [other, rounds] })
     };
-    let coarser = |most| {
+    let coarser = |per_round: Range<f64>| {
         [0, 1]
             .into_iter()
-            .filter_map(|side| by_side(side, most))
+            .filter_map(|side| by_side(side, &per_round))
             .min_by(|a, b| a[0].total_cmp(&b[0]))
     };
-    let equally_many =
-        own[0].zip(own[1]).map(<[_; 2]>::from).filter(|&it| are_close(it) && !shared.is_empty());
-    coarser(1.5).or(equally_many).or_else(|| coarser(f64::MAX))
+    let equally_many = own[0]
+        .zip(own[1])
+        .map(<[_; 2]>::from)
+        .filter(|&counts| are_close(counts) && !shared.is_empty());
+    coarser(ONCE_A_ROUND).or(equally_many).or_else(|| coarser(ONCE_A_ROUND.start..f64::MAX))
 }
 
 fn scopes_are_steps(steps: [Option<&Steps>; 2], scopes: &[Scope; 2]) -> bool {

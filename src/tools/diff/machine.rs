@@ -2,32 +2,32 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Run;
+use super::side::DiffSide;
 use crate::plumbing::units;
 use crate::trace::{Device, Platform, Trace};
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Difference {
+pub struct MachineDifference {
     pub what: String,
     pub values: [String; 2],
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Machines {
-    pub differences: Vec<Difference>,
+    pub differences: Vec<MachineDifference>,
     /// What at least one of the traces does not record.
     pub not_compared: Vec<&'static str>,
 }
 
 impl Machines {
-    pub fn compare(runs: [&Run; 2]) -> Self {
+    pub fn compare(runs: [&DiffSide; 2]) -> Self {
         let mut machines = Self::default();
         // Each profiler has its own words for the same system.
         let is_one_recorder = runs[0].trace.origin.recorder == runs[1].trace.origin.recorder;
         for ((what, a), (_, b)) in facts(runs[0]).into_iter().zip(facts(runs[1])) {
-            match a.zip(b).filter(|_| what != "OS" || is_one_recorder) {
-                Some(values) => machines.add(what, values.into()),
-                None => machines.not_compared.push(what),
+            match (a, b) {
+                (Some(a), Some(b)) if what != "OS" || is_one_recorder => machines.add(what, [a, b]),
+                _ => machines.not_compared.push(what),
             }
         }
         let [Some(a), Some(b)] = runs.map(|run| variables(run.trace)) else {
@@ -42,12 +42,12 @@ impl Machines {
 
     fn add(&mut self, what: &str, values: [String; 2]) {
         if values[0] != values[1] {
-            self.differences.push(Difference { what: what.into(), values });
+            self.differences.push(MachineDifference { what: what.into(), values });
         }
     }
 }
 
-fn facts(run: &Run) -> [(&'static str, Option<String>); 10] {
+fn facts(run: &DiffSide) -> [(&'static str, Option<String>); 10] {
     let origin = &run.trace.origin;
     let of_gpus = |fact: fn(&Device) -> Option<String>| {
         let values = run.usage.devices.iter().map(|gpu| fact(&run.trace.devices[gpu.id]));

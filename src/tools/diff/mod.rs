@@ -3,23 +3,30 @@
 mod basis;
 mod machine;
 mod reasons;
-mod run;
+mod side;
 mod work;
 
 pub use basis::{Basis, Unit};
 use machine::Machines;
-pub use reasons::Reason;
-use run::CauseTime;
-pub use run::Run;
-pub use work::Pair;
+pub use reasons::DiffReason;
+use side::CauseTime;
+pub use side::DiffSide;
+pub use work::WorkPair;
 
 use crate::analysis::cause::Cause;
+use crate::plumbing::ratio::Ratio;
 use crate::trace::{MICROSECOND, Ns};
 
 /// Two runs of one program differ by up to this share,
 const NOISE_SHARE: f64 = 0.03;
 /// and short ones by at least this much.
 const NOISE_NS: f64 = 50.0 * MICROSECOND as f64;
+/// A cause's cost is noise below this share of the longer run too.
+const CAUSE_NOISE: f64 = 0.01;
+/// A kernel or a copy is listed if its change is this share of the noise, since many small ones add up.
+const WORK_NOISE: f64 = 0.1;
+/// Fewer ranges say nothing of their spread: of two, one may be a warm-up.
+const LEAST_RANGES: u64 = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct CauseChange {
@@ -30,22 +37,22 @@ pub struct CauseChange {
 
 /// Arrays hold A and then B. Times are per `unit` if that is set.
 pub struct Diff<'a> {
-    pub runs: [&'a Run<'a>; 2],
+    pub runs: [&'a DiffSide<'a>; 2],
     pub unit: Option<(Unit, [f64; 2])>,
     pub basis: &'a Basis,
     pub noise_ns: Ns,
     /// Why the slower run is slower, with the time that each reason accounts for, the most first.
     /// Empty if the change is noise or has no single reason.
-    pub reasons: Vec<(Reason, Ns)>,
+    pub reasons: Vec<(DiffReason, Ns)>,
     /// Every cause that either run has, the largest change first.
     pub causes: Vec<CauseChange>,
     /// The largest change in time first.
-    pub work: Vec<Pair>,
+    pub work: Vec<WorkPair>,
     pub machines: Machines,
 }
 
 impl<'a> Diff<'a> {
-    pub fn new(runs: [&'a Run<'a>; 2], basis: &'a Basis) -> Self {
+    pub fn new(runs: [&'a DiffSide<'a>; 2], basis: &'a Basis) -> Self {
         let mut work = work::pair_up(runs.map(|run| work::groups(run.trace, run.scope)));
         let unit = match runs.map(|run| run.ranges.count as f64) {
             // Repeated ranges are the user's own word on what an iteration is.
@@ -80,7 +87,7 @@ impl<'a> Diff<'a> {
     }
 
     /// A figure of both runs, per iteration if need be.
-    pub fn both(&self, figure: impl Fn(&Run<'a>) -> Ns) -> [Ns; 2] {
+    pub fn both(&self, figure: impl Fn(&DiffSide<'a>) -> Ns) -> [Ns; 2] {
         [0, 1].map(|side| (figure(self.runs[side]) as f64 / self.divisor(side)) as Ns)
     }
 
@@ -98,9 +105,9 @@ impl<'a> Diff<'a> {
         let [a, b] = self.runs.map(|run| &run.files);
         let is_mostly_shared = |side: usize| {
             let kernels = || self.work.iter().filter(|pair| pair.either().kind == "kernel");
-            let time = |pair: &Pair| pair.samples()[side].total;
+            let time = |pair: &WorkPair| pair.samples()[side].total as Ns;
             let shared = kernels().filter(|pair| pair.is_matched() && !pair.shape_differs);
-            2.0 * shared.map(time).sum::<f64>() >= kernels().map(time).sum::<f64>()
+            Ratio::HALF.is_reached(shared.map(time).sum::<Ns>(), kernels().map(time).sum())
         };
         !(a.is_empty() || b.is_empty()) && a.is_disjoint(b) && !(0..2).any(is_mostly_shared)
     }
@@ -121,28 +128,29 @@ impl<'a> Diff<'a> {
     }
 
     /// The time that B spends on this work, less A's.
-    pub fn work_change(&self, pair: &Pair) -> f64 {
+    pub fn work_change(&self, pair: &WorkPair) -> f64 {
         let [a, b] = pair.samples();
         b.total / self.divisor(1) - a.total / self.divisor(0)
     }
 
     /// Whether the work ran more often in one run, beyond what the iterations explain.
-    pub fn count_differs(&self, pair: &Pair) -> bool {
+    pub fn count_differs(&self, pair: &WorkPair) -> bool {
         let [a, b] = self.counts(pair);
         (a - b).abs() > NOISE_SHARE * a.max(b)
     }
 
     /// Whether the work changed enough to matter to the span.
-    pub fn matters(&self, pair: &Pair) -> bool {
+    pub fn matters(&self, pair: &WorkPair) -> bool {
         let has_changed = pair.mean_change().is_some() || self.count_differs(pair);
         has_changed
-            && (self.work_change(pair).abs() > self.noise_ns as f64 / 10.0 || !pair.is_matched())
+            && (self.work_change(pair).abs() > WORK_NOISE * self.noise_ns as f64
+                || !pair.is_matched())
     }
 
     /// The reasons that are causes.
     pub fn blamed(&self) -> impl Iterator<Item = Cause> {
         self.reasons.iter().filter_map(|&(reason, _)| match reason {
-            Reason::Cause(cause) => Some(cause),
+            DiffReason::Cause(cause) => Some(cause),
             _ => None,
         })
     }
@@ -151,7 +159,7 @@ impl<'a> Diff<'a> {
     pub fn shares_no_kernel(&self) -> bool {
         let kernels = || self.work.iter().filter(|pair| pair.either().kind == "kernel");
         let has_some = |side: usize| kernels().any(|pair| pair.sides[side].is_some());
-        has_some(0) && has_some(1) && !kernels().any(Pair::is_matched)
+        has_some(0) && has_some(1) && !kernels().any(WorkPair::is_matched)
     }
 
     pub fn recorders_differ(&self) -> bool {
@@ -159,7 +167,7 @@ impl<'a> Diff<'a> {
         a.0 != b.0 || a.1.zip(b.1).is_some_and(|(a, b)| a != b)
     }
 
-    fn counts(&self, pair: &Pair) -> [f64; 2] {
+    fn counts(&self, pair: &WorkPair) -> [f64; 2] {
         [0, 1].map(|side| pair.samples()[side].count as f64 / self.divisor(side))
     }
 
@@ -170,7 +178,7 @@ impl<'a> Diff<'a> {
     fn noise(&self) -> f64 {
         let [a, b] = self.runs.map(|run| run.ranges);
         let by_chance = match self.unit {
-            _ if a.count < 3 || b.count < 3 => 0.0,
+            _ if a.count.min(b.count) < LEAST_RANGES => 0.0,
             Some(_) => a.chance_difference(&b),
             None => a.chance_difference(&b) * a.count as f64,
         };
@@ -182,10 +190,12 @@ impl<'a> Diff<'a> {
         // Profilers see different evidence and cost different times, so between two of them only
         // a cause that explains the span has changed for certain.
         let is_comparable = !self.recorders_differ();
-        let noise_ns = self.noise_ns.max(self.spans().into_iter().max().unwrap_or(0) / 100);
+        let longer = self.spans().into_iter().max().unwrap_or(0) as f64;
+        let noise_ns = self.noise_ns.max((CAUSE_NOISE * longer) as Ns);
         let mut changes = Vec::from_iter(Cause::ALL.iter().filter_map(|&cause| {
             let times = [0, 1].map(|side| self.runs[side].time_of(cause).per(self.divisor(side)));
-            let is_reason = self.reasons.iter().any(|&(reason, _)| reason == Reason::Cause(cause));
+            let is_reason =
+                self.reasons.iter().any(|&(reason, _)| reason == DiffReason::Cause(cause));
             let change = CauseChange { cause, times, is_noise: false };
             let is_noise = !is_reason && (!is_comparable || change.ns().abs() <= noise_ns);
             (times != [CauseTime::default(); 2]).then_some(CauseChange { is_noise, ..change })

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::hash::Hash;
 
+use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
 use crate::trace::{Direction, IdVec, Ns, Scope, Trace, Work, WorkId, short_function_name};
@@ -16,13 +17,13 @@ const MIN_ERRORS: f64 = 3.0;
 
 /// The count, mean and spread of some durations.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Sample {
+pub struct Durations {
     pub count: u64,
     pub total: f64,
     squares: f64,
 }
 
-impl Sample {
+impl Durations {
     pub fn add(&mut self, ns: Ns) {
         self.merge(Self { count: 1, total: ns as f64, squares: (ns as f64).powi(2) });
     }
@@ -49,7 +50,7 @@ impl Sample {
 
 /// What stays the same when a shape, a size or the way a profiler writes names changes.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-enum Family {
+enum WorkFamily {
     Kernel(String),
     Copy(Direction, bool),
     Memset,
@@ -58,11 +59,11 @@ enum Family {
 
 /// The executions of one piece of work in one run.
 #[derive(Clone, Debug)]
-pub struct Group {
+pub struct WorkGroup {
     pub label: String,
     pub kind: &'static str,
-    pub durations: Sample,
-    family: Family,
+    pub durations: Durations,
+    family: WorkFamily,
     /// Grid and block, or size.
     shape: ([u32; 3], [u32; 3], Option<u64>),
     /// A kernel's full name; a copy's, which says whether it is pageable.
@@ -71,24 +72,23 @@ pub struct Group {
 }
 
 /// The groups of a run, in the order of their first execution.
-pub fn groups(trace: &Trace, scope: &Scope) -> Vec<Group> {
-    let mut groups: Vec<Group> = Vec::new();
+pub fn groups(trace: &Trace, scope: &Scope) -> Vec<WorkGroup> {
+    let mut groups = IndexMap::<_, WorkGroup>::new();
     let mut by_work: IdVec<WorkId, Option<usize>> = trace.works.ids().map(|_| None).collect();
-    let mut by_identity = FxHashMap::default();
     for (_, op) in scope.ops(trace) {
-        let place = *by_work[op.work].get_or_insert_with(|| {
-            let group = Group::new(trace, &trace.works[op.work]);
-            *by_identity.entry((group.name.clone(), group.shape)).or_insert_with(|| {
-                groups.push(group);
-                groups.len() - 1
-            })
+        let at = *by_work[op.work].get_or_insert_with(|| {
+            let group = WorkGroup::new(trace, &trace.works[op.work]);
+            let entry = groups.entry((group.name.clone(), group.shape));
+            let at = entry.index();
+            entry.or_insert(group);
+            at
         });
-        groups[place].durations.add(op.duration());
+        groups[at].durations.add(op.duration());
     }
-    groups
+    groups.into_values().collect()
 }
 
-impl Group {
+impl WorkGroup {
     fn new(trace: &Trace, work: &Work) -> Self {
         let name = trace.work_name(work).into_owned();
         let mut shape = ([0; 3], [0; 3], work.bytes());
@@ -96,16 +96,16 @@ impl Group {
             Work::Kernel(kernel) => {
                 (shape.0, shape.1) = (kernel.grid, kernel.block);
                 let short = short_function_name(&name);
-                Family::Kernel(short.split('<').next().unwrap_or_default().into())
+                WorkFamily::Kernel(short.split('<').next().unwrap_or_default().into())
             }
-            Work::Copy(copy) => Family::Copy(copy.direction, copy.is_migration),
-            Work::Memset { .. } => Family::Memset,
-            Work::Graph { .. } => Family::Graph,
+            Work::Copy(copy) => WorkFamily::Copy(copy.direction, copy.is_migration),
+            Work::Memset { .. } => WorkFamily::Memset,
+            Work::Graph { .. } => WorkFamily::Graph,
         };
         Self {
             label: trace.work_label(work),
             kind: work.kind_name(),
-            durations: Sample::default(),
+            durations: Durations::default(),
             family,
             shape,
             name,
@@ -116,25 +116,25 @@ impl Group {
 
 /// The same work in run A and run B. One of them may lack it.
 #[derive(Clone, Debug)]
-pub struct Pair {
-    pub sides: [Option<Group>; 2],
+pub struct WorkPair {
+    pub sides: [Option<WorkGroup>; 2],
     /// Only the name or the direction is the same.
     pub shape_differs: bool,
 }
 
-impl Pair {
+impl WorkPair {
     /// B's group, if it has one.
-    pub fn either(&self) -> &Group {
+    pub fn either(&self) -> &WorkGroup {
         self.sides.iter().flatten().last().expect("a pair has a side")
     }
 
-    pub fn samples(&self) -> [Sample; 2] {
+    pub fn samples(&self) -> [Durations; 2] {
         [0, 1]
             .map(|side| self.sides[side].as_ref().map(|group| group.durations).unwrap_or_default())
     }
 
     pub fn is_copy(&self) -> bool {
-        matches!(self.either().family, Family::Copy(..))
+        matches!(self.either().family, WorkFamily::Copy(..))
     }
 
     pub fn is_matched(&self) -> bool {
@@ -156,11 +156,12 @@ impl Pair {
 
 /// First by full name and shape, then by bare name and shape in order of appearance, and last by
 /// bare name alone.
-pub fn pair_up(mut groups: [Vec<Group>; 2]) -> Vec<Pair> {
+pub fn pair_up(mut groups: [Vec<WorkGroup>; 2]) -> Vec<WorkPair> {
     let mut pairs = Vec::new();
     // A graph's number says only how many were made before it.
-    let exact =
-        |group: &Group| (group.family != Family::Graph).then(|| (group.name.clone(), group.shape));
+    let exact = |group: &WorkGroup| {
+        (group.family != WorkFamily::Graph).then(|| (group.name.clone(), group.shape))
+    };
     take_matches(&mut groups, &mut pairs, exact);
     take_matches(&mut groups, &mut pairs, |group| Some((group.family.clone(), group.shape)));
     let same_shape = pairs.len();
@@ -172,26 +173,25 @@ pub fn pair_up(mut groups: [Vec<Group>; 2]) -> Vec<Pair> {
         .into_iter()
         .map(|a| [Some(a), None])
         .chain(only_b.into_iter().map(|b| [None, Some(b)]));
-    pairs.extend(alone.map(|sides| Pair { sides, shape_differs: false }));
+    pairs.extend(alone.map(|sides| WorkPair { sides, shape_differs: false }));
     pairs
 }
 
 fn take_matches<K: Hash + Eq>(
-    [a, b]: &mut [Vec<Group>; 2],
-    pairs: &mut Vec<Pair>,
-    key: impl Fn(&Group) -> Option<K>,
+    [a, b]: &mut [Vec<WorkGroup>; 2],
+    pairs: &mut Vec<WorkPair>,
+    key: impl Fn(&WorkGroup) -> Option<K>,
 ) {
     let mut waiting: FxHashMap<K, VecDeque<usize>> = FxHashMap::default();
-    for (place, key) in b.iter().enumerate().filter_map(|(place, group)| Some((place, key(group)?)))
-    {
-        waiting.entry(key).or_default().push_back(place);
+    for (at, key) in b.iter().enumerate().filter_map(|(at, group)| Some((at, key(group)?))) {
+        waiting.entry(key).or_default().push_back(at);
     }
     let mut partners = Vec::from_iter(b.drain(..).map(Some));
     for group in std::mem::take(a) {
         match key(&group).and_then(|key| waiting.get_mut(&key)?.pop_front()) {
-            Some(place) => {
-                pairs.push(Pair {
-                    sides: [Some(group), partners[place].take()],
+            Some(at) => {
+                pairs.push(WorkPair {
+                    sides: [Some(group), partners[at].take()],
                     shape_differs: false,
                 });
             }
@@ -201,22 +201,21 @@ fn take_matches<K: Hash + Eq>(
     b.extend(partners.into_iter().flatten());
 }
 
-fn merge_families(groups: Vec<Group>) -> Vec<Group> {
-    let (mut merged, mut places) = (Vec::<Group>::new(), FxHashMap::default());
+fn merge_families(groups: Vec<WorkGroup>) -> Vec<WorkGroup> {
+    let mut merged = IndexMap::<_, WorkGroup>::new();
     for group in groups {
-        let place = *places.entry(group.family.clone()).or_insert(merged.len());
-        let Some(first) = merged.get_mut(place) else {
-            merged.push(group);
+        let Some(first) = merged.get_mut(&group.family) else {
+            merged.insert(group.family.clone(), group);
             continue;
         };
         first.durations.merge(group.durations);
         if first.label != group.label {
             first.label = match &first.family {
-                Family::Kernel(name) => name.clone(),
-                Family::Copy(direction, _) => format!("{}, various", direction.name()),
-                Family::Memset | Family::Graph => format!("{}, various", first.kind),
+                WorkFamily::Kernel(name) => name.clone(),
+                WorkFamily::Copy(direction, _) => format!("{}, various", direction.name()),
+                WorkFamily::Memset | WorkFamily::Graph => format!("{}, various", first.kind),
             };
         }
     }
-    merged
+    merged.into_values().collect()
 }

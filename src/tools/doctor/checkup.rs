@@ -65,9 +65,9 @@ pub struct Timings {
     pub latency: Option<Latency>,
     pub pinned: Option<Bandwidth>,
     pub pageable: Option<Bandwidth>,
-    pub kernel_kernel: Option<Pair>,
-    pub copy_kernel: Option<Pair>,
-    pub upload_download: Option<Pair>,
+    pub kernel_kernel: Option<TwoStreams>,
+    pub copy_kernel: Option<TwoStreams>,
+    pub upload_download: Option<TwoStreams>,
     pub pipeline: Option<Pipeline>,
     pub streams: Option<Streams>,
 }
@@ -126,14 +126,14 @@ impl Bandwidth {
 
 /// Two pieces of work, timed alone and then together in two streams.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-pub struct Pair {
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(rename = "Pair"))]
+pub struct TwoStreams {
     pub first_ns: Ns,
     pub second_ns: Ns,
     pub together_ns: Ns,
 }
 
-impl Pair {
+impl TwoStreams {
     /// The share of the shorter piece that the longer one hid, from 0 to 1.
     pub fn overlap(&self) -> f64 {
         let saved = self.first_ns as f64 + self.second_ns as f64 - self.together_ns as f64;

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 
 use super::checkup::{Checkup, Tracing};
-use super::verdict::{Status, judge};
+use super::verdict::{Grade, judge};
 use crate::trace::{MICROSECOND, Ns};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -46,6 +46,17 @@ pub enum Change {
     WithinNoise,
 }
 
+// How much two measurements of one machine may differ.
+/// In percentage points, since an overlap may be near zero.
+const OVERLAP_NOISE: f64 = 20.0;
+/// As a share of the larger figure.
+const NOISE: f64 = 0.2;
+/// Latencies vary more, and the shortest by some microseconds.
+const LATENCY_NOISE: f64 = 0.3;
+const LEAST_LATENCY_NOISE_US: f64 = 8.0;
+/// Pageable copies depend on where the operating system happens to put the pages.
+const PAGEABLE_NOISE: f64 = 0.5;
+
 struct Metric {
     name: &'static str,
     unit: &'static str,
@@ -78,11 +89,10 @@ impl Metric {
         let (a, b) = ((self.read)(a), (self.read)(b));
         let change = a.zip(b).map(|(a, b)| {
             let noise = match self.unit {
-                "%" => 20.0,
-                "µs" => (0.3 * a.max(b)).max(8.0),
-                // It depends on where the operating system happens to put the pages.
-                _ if self.name.starts_with("pageable") => 0.5 * a.max(b),
-                _ => 0.2 * a.max(b),
+                "%" => OVERLAP_NOISE,
+                "µs" => (LATENCY_NOISE * a.max(b)).max(LEAST_LATENCY_NOISE_US),
+                _ if self.name.starts_with("pageable") => PAGEABLE_NOISE * a.max(b),
+                _ => NOISE * a.max(b),
             };
             let more_is_better = self.unit != "µs";
             match (a - b).abs() <= noise {
@@ -143,7 +153,7 @@ pub fn compare(a: &Checkup, b: &Checkup) -> Comparison {
 
 fn headline(a: &Checkup, b: &Checkup, measurements: &[Measurement]) -> String {
     let (a, b) = (judge(a), judge(b));
-    for status in [Status::Fail, Status::Warn] {
+    for status in [Grade::Fail, Grade::Warn] {
         for (label, this, other) in [("B", &b, &a), ("A", &a, &b)] {
             let is_shared =
                 |name| other.checks.iter().any(|c| c.name == name && c.status >= status);
@@ -153,8 +163,11 @@ fn headline(a: &Checkup, b: &Checkup, measurements: &[Measurement]) -> String {
             }
         }
     }
-    let ratio =
-        |row: &Measurement| row.a.zip(row.b).map_or(1.0, |(a, b)| a.max(b) / a.min(b).max(0.1));
+    // An overlap may be zero.
+    const SMALLEST: f64 = 0.1;
+    let ratio = |row: &Measurement| {
+        row.a.zip(row.b).map_or(1.0, |(a, b)| a.max(b) / a.min(b).max(SMALLEST))
+    };
     let largest = measurements
         .iter()
         .filter(|row| matches!(row.change, Some(Change::Better | Change::Worse)))

@@ -62,7 +62,7 @@ impl Driver {
         })
     }
 
-    pub fn open(&self, number: u32) -> Result<Bench> {
+    pub fn open(&self, number: u32) -> Result<TestContext> {
         let device = result::device::get(number as c_int)?;
         let ptx = CString::new(include_str!("hold.ptx")).unwrap_or_default();
         let stamp_bytes = SLOTS * size_of::<[u64; 2]>();
@@ -75,7 +75,7 @@ impl Driver {
             stamps.write_bytes(0, stamp_bytes);
             let mut stamps_on_gpu = 0;
             sys::cuMemHostGetDevicePointer_v2(&mut stamps_on_gpu, stamps, 0).result()?;
-            Ok(Bench {
+            Ok(TestContext {
                 hold: result::module::get_function(module, c"hold".to_owned())?,
                 streams: (0..STREAMS)
                     .map(|_| result::stream::create(result::stream::StreamKind::NonBlocking))
@@ -110,7 +110,7 @@ fn uses_mps(device: sys::CUdevice) -> Option<bool> {
 }
 
 /// A context with streams and a kernel that takes as long as it is told to.
-pub struct Bench {
+pub struct TestContext {
     hold: sys::CUfunction,
     streams: Vec<sys::CUstream>,
     /// `SLOTS` pairs of GPU clock readings, in host memory that kernels write to.
@@ -125,7 +125,7 @@ pub struct Buffers {
     gpu: sys::CUdeviceptr,
 }
 
-impl Bench {
+impl TestContext {
     /// Pinned and pageable host memory, with the same memory on the GPU.
     pub fn allocate(&self) -> Result<(Buffers, Buffers)> {
         // SAFETY: the context is current, and the memory is never read as a Rust value.

@@ -3,9 +3,10 @@
 
 use std::time::{Duration, Instant};
 
-use super::checkup::{Bandwidth, Latency, Pair, Pipeline, Streams};
-use super::driver::{BUFFER_BYTES, Bench, Buffers, Result, STREAMS};
+use super::checkup::{Bandwidth, Latency, Pipeline, Streams, TwoStreams};
+use super::driver::{BUFFER_BYTES, Buffers, Result, STREAMS, TestContext};
 use crate::plumbing::quantile::median;
+use crate::plumbing::ratio::Ratio;
 use crate::trace::{MICROSECOND, MILLISECOND, Ns};
 
 /// Long enough that launch and wait overheads vanish beside it.
@@ -17,52 +18,52 @@ fn since(start: Instant) -> Ns {
 }
 
 /// The shortest time that the work took to finish. Other programs can only lengthen it.
-fn fastest(bench: &Bench, issue: impl Fn() -> Result<()>) -> Result<Ns> {
+fn fastest(context: &TestContext, issue: impl Fn() -> Result<()>) -> Result<Ns> {
     (0..REPEATS).try_fold(Ns::MAX, |best, _| {
         let start = Instant::now();
         issue()?;
-        bench.wait_for_all()?;
+        context.wait_for_all()?;
         Ok(best.min(since(start)))
     })
 }
 
 fn pair(
-    bench: &Bench,
+    context: &TestContext,
     first: impl Fn() -> Result<()>,
     second: impl Fn() -> Result<()>,
-) -> Result<Pair> {
-    Ok(Pair {
-        first_ns: fastest(bench, &first)?,
-        second_ns: fastest(bench, &second)?,
-        together_ns: fastest(bench, || first().and_then(|()| second()))?,
+) -> Result<TwoStreams> {
+    Ok(TwoStreams {
+        first_ns: fastest(context, &first)?,
+        second_ns: fastest(context, &second)?,
+        together_ns: fastest(context, || first().and_then(|()| second()))?,
     })
 }
 
 /// The driver sets a stream up at its first use, which must not be timed.
-pub fn warm_up(bench: &Bench) -> Result<()> {
-    (0..STREAMS).try_for_each(|stream| bench.launch(stream, stream, MILLISECOND))?;
-    bench.wait_for_all()
+pub fn warm_up(context: &TestContext) -> Result<()> {
+    (0..STREAMS).try_for_each(|stream| context.launch(stream, stream, MILLISECOND))?;
+    context.wait_for_all()
 }
 
 /// The host sees a kernel start by watching the memory that it writes its start time to.
-pub fn latency(bench: &Bench) -> Result<Latency> {
+pub fn latency(context: &TestContext) -> Result<Latency> {
     const KERNEL: Ns = MILLISECOND;
     const LAUNCHES: usize = 31;
     const PATIENCE: Duration = Duration::from_millis(10);
     let (mut calls, mut starts, mut wake_ups) = (Vec::new(), Vec::new(), Vec::new());
     for _ in 0..LAUNCHES {
-        let before = bench.stamps(0);
+        let before = context.stamps(0);
         let start = Instant::now();
-        bench.launch(0, 0, KERNEL)?;
+        context.launch(0, 0, KERNEL)?;
         calls.push(since(start));
-        let mut seen = bench.stamps(0);
+        let mut seen = context.stamps(0);
         while seen == before && start.elapsed() < PATIENCE {
-            seen = bench.stamps(0);
+            seen = context.stamps(0);
         }
         let seen_at = since(start);
-        bench.wait_for(0)?;
+        context.wait_for(0)?;
         let returned_at = since(start);
-        let [first, last] = bench.stamps(0);
+        let [first, last] = context.stamps(0);
         if seen != before {
             starts.push(seen_at);
         }
@@ -71,7 +72,9 @@ pub fn latency(bench: &Bench) -> Result<Latency> {
             wake_ups.push((returned_at - seen_at - last.wrapping_sub(first) as Ns).max(0));
         }
     }
-    let if_usual = |samples: Vec<Ns>| (samples.len() > LAUNCHES / 2).then(|| median(samples))?;
+    let if_usual = |samples: Vec<Ns>| {
+        (Ratio::HALF.is_exceeded(samples.len(), LAUNCHES)).then(|| median(samples))?
+    };
     Ok(Latency {
         kernel_ns: KERNEL,
         call_ns: median(calls).unwrap_or(0),
@@ -81,48 +84,52 @@ pub fn latency(bench: &Bench) -> Result<Latency> {
 }
 
 /// A copy size that takes about one `PIECE`, so that a slow link does not slow the doctor.
-pub fn copy_size(bench: &Bench, pinned: Buffers) -> Result<usize> {
-    const TRIAL: usize = 4 << 20;
-    let taken = fastest(bench, || bench.upload(0, pinned, 0, TRIAL))?;
-    let trials = (PIECE / taken.max(1)).max(1) as usize;
-    Ok(trials.saturating_mul(TRIAL).min(BUFFER_BYTES / 2))
+pub fn copy_size(context: &TestContext, pinned: Buffers) -> Result<usize> {
+    const SAMPLE: usize = 4 << 20;
+    let taken = fastest(context, || context.upload(0, pinned, 0, SAMPLE))?;
+    let samples = (PIECE / taken.max(1)).max(1) as usize;
+    Ok(samples.saturating_mul(SAMPLE).min(BUFFER_BYTES / 2))
 }
 
-pub fn bandwidth(bench: &Bench, buffers: Buffers, bytes: usize) -> Result<Bandwidth> {
+pub fn bandwidth(context: &TestContext, buffers: Buffers, bytes: usize) -> Result<Bandwidth> {
     Ok(Bandwidth {
         bytes: bytes as u64,
-        upload_ns: fastest(bench, || bench.upload(0, buffers, 0, bytes))?,
-        download_ns: fastest(bench, || bench.download(0, buffers, 0, bytes))?,
+        upload_ns: fastest(context, || context.upload(0, buffers, 0, bytes))?,
+        download_ns: fastest(context, || context.download(0, buffers, 0, bytes))?,
     })
 }
 
-pub fn kernel_kernel(bench: &Bench) -> Result<Pair> {
-    pair(bench, || bench.launch(0, 0, PIECE), || bench.launch(1, 1, PIECE))
+pub fn kernel_kernel(context: &TestContext) -> Result<TwoStreams> {
+    pair(context, || context.launch(0, 0, PIECE), || context.launch(1, 1, PIECE))
 }
 
-pub fn copy_kernel(bench: &Bench, pinned: Buffers, rates: &Bandwidth) -> Result<Pair> {
+pub fn copy_kernel(
+    context: &TestContext,
+    pinned: Buffers,
+    rates: &Bandwidth,
+) -> Result<TwoStreams> {
     let bytes = rates.bytes as usize;
-    pair(bench, || bench.launch(0, 0, rates.upload_ns), || bench.upload(1, pinned, 0, bytes))
+    pair(context, || context.launch(0, 0, rates.upload_ns), || context.upload(1, pinned, 0, bytes))
 }
 
-pub fn upload_download(bench: &Bench, pinned: Buffers, bytes: usize) -> Result<Pair> {
-    pair(bench, || bench.upload(0, pinned, 0, bytes), || bench.download(1, pinned, 1, bytes))
+pub fn upload_download(context: &TestContext, pinned: Buffers, bytes: usize) -> Result<TwoStreams> {
+    pair(context, || context.upload(0, pinned, 0, bytes), || context.download(1, pinned, 1, bytes))
 }
 
 /// Twelve chunks, whose three stages take equally long.
-pub fn pipeline(bench: &Bench, pinned: Buffers, rates: &Bandwidth) -> Result<Pipeline> {
+pub fn pipeline(context: &TestContext, pinned: Buffers, rates: &Bandwidth) -> Result<Pipeline> {
     const LANES: usize = 3;
     const STAGES: usize = 3;
     const ROUNDS: usize = 4;
     let bytes = rates.bytes as usize / 4;
     let kernel = (rates.upload_ns / 4).max(100 * MICROSECOND);
     let issue = |stream: usize, lane: usize, stage: usize| match stage {
-        0 => bench.upload(stream, pinned, lane, bytes),
-        1 => bench.launch(stream, lane, kernel),
-        _ => bench.download(stream, pinned, lane, bytes),
+        0 => context.upload(stream, pinned, lane, bytes),
+        1 => context.launch(stream, lane, kernel),
+        _ => context.download(stream, pinned, lane, bytes),
     };
     let time = |step: &dyn Fn(usize) -> Result<()>| {
-        fastest(bench, || (0..ROUNDS).flat_map(|_| 0..LANES * STAGES).try_for_each(step))
+        fastest(context, || (0..ROUNDS).flat_map(|_| 0..LANES * STAGES).try_for_each(step))
     };
     Ok(Pipeline {
         one_stream_ns: time(&|i| issue(0, i / STAGES, i % STAGES))?,
@@ -131,17 +138,17 @@ pub fn pipeline(bench: &Bench, pinned: Buffers, rates: &Bandwidth) -> Result<Pip
     })
 }
 
-pub fn streams(bench: &Bench) -> Result<Streams> {
+pub fn streams(context: &TestContext) -> Result<Streams> {
     // Longer than all the launches take, even at the pace of WDDM.
     const KERNEL: Ns = 5 * MILLISECOND;
     let at_once = |kernels_each: usize| -> Result<u32> {
         for stream in 0..STREAMS {
             for kernel in 0..kernels_each {
-                bench.launch(stream, kernel * STREAMS + stream, KERNEL)?;
+                context.launch(stream, kernel * STREAMS + stream, KERNEL)?;
             }
         }
-        bench.wait_for_all()?;
-        let firsts = || (0..STREAMS).map(|slot| bench.stamps(slot));
+        context.wait_for_all()?;
+        let firsts = || (0..STREAMS).map(|slot| context.stamps(slot));
         let earliest_end = firsts().map(|[_, end]| end).min().unwrap_or(0);
         Ok(firsts().filter(|&[start, _]| start < earliest_end).count() as u32)
     };

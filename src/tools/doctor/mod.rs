@@ -15,7 +15,7 @@ mod verdict;
 pub use checkup::Checkup;
 pub use compare::{Change, Comparison, compare};
 pub use examine::examine;
-pub use verdict::{Status, Verdict, judge};
+pub use verdict::{DoctorVerdict, Grade, judge};
 
 #[cfg(test)]
 mod tests;

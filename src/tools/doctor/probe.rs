@@ -56,28 +56,28 @@ fn take_steps(progress: &mut Progress, number: u32) -> Result<(), Failure> {
         return Err(Failure::NoSuchGpu { number });
     }
     progress.checkup.gpu = Some(progress.step("querying the GPU", || driver.describe(number))?);
-    let bench = &progress.step("creating a context", || driver.open(number))?;
-    progress.step("launching kernels", || experiments::warm_up(bench))?;
+    let context = &progress.step("creating a context", || driver.open(number))?;
+    progress.step("launching kernels", || experiments::warm_up(context))?;
     progress.checkup.timings.latency =
-        Some(progress.step("timing launches", || experiments::latency(bench))?);
+        Some(progress.step("timing launches", || experiments::latency(context))?);
     progress.checkup.timings.kernel_kernel =
-        Some(progress.step("overlapping kernels", || experiments::kernel_kernel(bench))?);
+        Some(progress.step("overlapping kernels", || experiments::kernel_kernel(context))?);
     progress.checkup.timings.streams =
-        Some(progress.step("counting streams", || experiments::streams(bench))?);
+        Some(progress.step("counting streams", || experiments::streams(context))?);
 
-    let (pinned, pageable) = progress.step("allocating memory", || bench.allocate())?;
-    let bytes = progress.step("copying", || experiments::copy_size(bench, pinned))?;
-    let rates = progress.step("copying", || experiments::bandwidth(bench, pinned, bytes))?;
+    let (pinned, pageable) = progress.step("allocating memory", || context.allocate())?;
+    let bytes = progress.step("copying", || experiments::copy_size(context, pinned))?;
+    let rates = progress.step("copying", || experiments::bandwidth(context, pinned, bytes))?;
     progress.checkup.timings.pinned = Some(rates);
     progress.checkup.timings.pageable =
-        Some(progress.step("copying", || experiments::bandwidth(bench, pageable, bytes))?);
+        Some(progress.step("copying", || experiments::bandwidth(context, pageable, bytes))?);
     let step = "overlapping copies";
     progress.checkup.timings.copy_kernel =
-        Some(progress.step(step, || experiments::copy_kernel(bench, pinned, &rates))?);
+        Some(progress.step(step, || experiments::copy_kernel(context, pinned, &rates))?);
     progress.checkup.timings.upload_download =
-        Some(progress.step(step, || experiments::upload_download(bench, pinned, bytes))?);
+        Some(progress.step(step, || experiments::upload_download(context, pinned, bytes))?);
     progress.checkup.timings.pipeline =
-        Some(progress.step(step, || experiments::pipeline(bench, pinned, &rates))?);
+        Some(progress.step(step, || experiments::pipeline(context, pinned, &rates))?);
     Ok(())
 }
 
@@ -85,9 +85,9 @@ fn take_steps(progress: &mut Progress, number: u32) -> Result<(), Failure> {
 pub fn launch_once(number: u32) -> bool {
     let launch = |driver: Driver| {
         driver.count_gpus()?;
-        let bench = driver.open(number)?;
-        bench.launch(0, 0, 0)?;
-        bench.wait_for_all()
+        let context = driver.open(number)?;
+        context.launch(0, 0, 0)?;
+        context.wait_for_all()
     };
     Driver::load().is_some_and(|driver| launch(driver).is_ok())
 }

@@ -25,17 +25,17 @@ fn recorded(name: &str) -> Checkup {
     Checkup::read(path.as_ref()).unwrap()
 }
 
-fn named(verdict: &Verdict, status: Status) -> Vec<&'static str> {
+fn named(verdict: &DoctorVerdict, status: Grade) -> Vec<&'static str> {
     verdict.checks.iter().filter(|check| check.status == status).map(|check| check.name).collect()
 }
 
-fn next_step<'a>(verdict: &'a Verdict, name: &str) -> &'a str {
+fn next_step<'a>(verdict: &'a DoctorVerdict, name: &str) -> &'a str {
     let check = verdict.checks.iter().find(|check| check.name == name).unwrap();
     check.next_step.as_deref().unwrap_or("")
 }
 
-fn serial(pair: Option<Pair>) -> Option<Pair> {
-    pair.map(|pair| Pair { together_ns: pair.first_ns + pair.second_ns, ..pair })
+fn serial(pair: Option<TwoStreams>) -> Option<TwoStreams> {
+    pair.map(|pair| TwoStreams { together_ns: pair.first_ns + pair.second_ns, ..pair })
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn blocking_launches_fail_and_are_blamed_for_what_follows() {
     assert!(!verdict.passed);
     assert!(verdict.headline.contains("CUDA_LAUNCH_BLOCKING=1"));
     assert_eq!(
-        named(&verdict, Status::Fail),
+        named(&verdict, Grade::Fail),
         ["settings", "launch", "kernel-kernel", "copy-kernel"]
     );
     assert!(next_step(&verdict, "kernel-kernel").contains("blocking launches"));
@@ -72,7 +72,7 @@ fn a_variable_alone_fails_nothing() {
         checkup.machine.environment.insert("CUDA_LAUNCH_BLOCKING".into(), value.into());
         let verdict = judge(&checkup);
         assert!(verdict.passed);
-        assert_eq!(named(&verdict, Status::Warn), warnings);
+        assert_eq!(named(&verdict, Grade::Warn), warnings);
     }
 }
 
@@ -80,7 +80,7 @@ fn a_variable_alone_fails_nothing() {
 fn one_hardware_queue_is_a_warning() {
     let verdict = judge(&recorded("h200.one_queue"));
     assert!(verdict.passed);
-    assert_eq!(named(&verdict, Status::Warn), ["settings", "streams"]);
+    assert_eq!(named(&verdict, Grade::Warn), ["settings", "streams"]);
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn under_wddm_the_next_step_is_hardware_scheduling() {
     checkup.timings.copy_kernel = serial(checkup.timings.copy_kernel);
     checkup.timings.latency.as_mut().unwrap().start_ns = None;
     let verdict = judge(&checkup);
-    assert_eq!(named(&verdict, Status::Fail), ["copy-kernel"]);
+    assert_eq!(named(&verdict, Grade::Fail), ["copy-kernel"]);
     assert!(next_step(&verdict, "copy-kernel").contains("GPU scheduling"));
     assert!(next_step(&verdict, "launch").contains("cudaStreamQuery"));
 }

@@ -5,15 +5,16 @@ use std::str::FromStr;
 use anyhow::Result;
 use indexmap::IndexSet;
 
-use super::window::Window;
+use super::window::TimedWindow;
 use crate::analysis::attribution::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::rule::Remedy;
 use crate::analysis::findings::diagnosis::{Diagnosis, Finding};
 use crate::capture::spool::trial::Change;
-use crate::output::report::trials::{self, Results};
+use crate::tools::trial_outcome::{Results, TriedFix};
 use crate::trace::Ns;
 
+/// How many findings are tried unless the user names some. Each costs several runs.
 const LEADING: usize = 5;
 
 /// What `--fix` names.
@@ -35,7 +36,7 @@ impl FromStr for Choice {
 
 type Fixes = IndexSet<(Cause, Option<String>)>;
 
-pub struct Candidate {
+pub struct FixCandidate {
     pub fixes: Fixes,
     predicted: Option<Ns>,
     /// Why it cannot be tried.
@@ -45,9 +46,9 @@ pub struct Candidate {
 pub fn choose(
     analysis: &Analysis,
     diagnosis: &Diagnosis,
-    window: &Window,
+    window: &TimedWindow,
     choices: &[Choice],
-) -> Result<Vec<Candidate>> {
+) -> Result<Vec<FixCandidate>> {
     let fixes = |finding: &Finding| {
         let trace = analysis.trace();
         Fixes::from_iter(finding.parts.iter().flat_map(|part| {
@@ -57,20 +58,20 @@ pub fn choose(
     };
     let leading = |finding: &Finding| {
         let (all, predicted) = (fixes(finding), window.predicted(finding.gain));
-        let possible = Fixes::from_iter(all.iter().filter(|it| obstacle(it).is_none()).cloned());
+        let possible = Fixes::from_iter(all.iter().filter(|fix| obstacle(fix).is_none()).cloned());
         if predicted.is_none() || possible.is_empty() || possible.len() == all.len() {
             let once =
                 "it is paid once, outside the steps that are timed; --range can time that part";
             let obstacle = all.iter().find_map(obstacle).or(predicted.is_none().then_some(once));
-            return Ok(Candidate { fixes: all, predicted, obstacle });
+            return Ok(FixCandidate { fixes: all, predicted, obstacle });
         }
         replayed(analysis, window, possible)
     };
     let chosen = |Choice { cause, site }: &Choice| {
-        let found = diagnosis.findings.iter().flat_map(fixes).filter(|it| it.0 == *cause);
-        let mut fixes = Fixes::from_iter(found.filter(|_| site.is_none()));
-        if fixes.is_empty() {
-            fixes.insert((*cause, site.clone()));
+        let found = diagnosis.findings.iter().flat_map(fixes);
+        let mut fixes = Fixes::from_iter(found.filter(|(found, _)| found == cause));
+        if site.is_some() || fixes.is_empty() {
+            fixes = Fixes::from([(*cause, site.clone())]);
         }
         replayed(analysis, window, fixes)
     };
@@ -82,15 +83,19 @@ pub fn choose(
     }
 }
 
-pub fn combine(analysis: &Analysis, window: &Window, parts: &[&Candidate]) -> Result<Candidate> {
+pub fn combine(
+    analysis: &Analysis,
+    window: &TimedWindow,
+    parts: &[&FixCandidate],
+) -> Result<FixCandidate> {
     replayed(analysis, window, parts.iter().flat_map(|it| it.fixes.iter().cloned()).collect())
 }
 
-fn replayed(analysis: &Analysis, window: &Window, fixes: Fixes) -> Result<Candidate> {
+fn replayed(analysis: &Analysis, window: &TimedWindow, fixes: Fixes) -> Result<FixCandidate> {
     let each = Vec::from_iter(fixes.iter().map(|(cause, site)| ((*cause).into(), site.as_deref())));
     let predicted = window.predicted(analysis.whatif(&each)?.gain).unwrap_or_default();
     let obstacle = fixes.iter().map(obstacle).min().flatten();
-    Ok(Candidate { fixes, predicted: Some(predicted), obstacle })
+    Ok(FixCandidate { fixes, predicted: Some(predicted), obstacle })
 }
 
 fn obstacle((cause, site): &(Cause, Option<String>)) -> Option<&'static str> {
@@ -103,11 +108,12 @@ fn obstacle((cause, site): &(Cause, Option<String>)) -> Option<&'static str> {
     }
 }
 
-impl Candidate {
-    pub fn untried(&self) -> trials::Finding {
-        let causes = IndexSet::<_>::from_iter(self.fixes.iter().map(|it| it.0));
-        let sites = IndexSet::<_>::from_iter(self.fixes.iter().filter_map(|it| it.1.clone()));
-        trials::Finding {
+impl FixCandidate {
+    pub fn untried(&self) -> TriedFix {
+        let causes = IndexSet::<_>::from_iter(self.fixes.iter().map(|(cause, _)| *cause));
+        let sites =
+            IndexSet::<_>::from_iter(self.fixes.iter().filter_map(|(_, site)| site.clone()));
+        TriedFix {
             causes: causes.into_iter().collect(),
             sites: sites.into_iter().collect(),
             is_combined: false,
@@ -121,7 +127,7 @@ impl Candidate {
 
     /// The one most likely to matter.
     fn change(&self) -> Option<Change> {
-        let changes = self.fixes.iter().filter_map(|it| match it.0.remedy() {
+        let changes = self.fixes.iter().filter_map(|(cause, _)| match cause.remedy() {
             Remedy::AtSite(change) => Some(change),
             _ => None,
         });

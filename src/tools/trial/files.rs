@@ -14,7 +14,7 @@ use crate::capture::spool::trial::{self, Access};
 /// writes there depends on the runs before it.
 const CACHES: [&str; 6] = ["__pycache__", ".cache", ".cupy", ".nv", ".triton", "torchinductor_"];
 
-pub struct Written {
+pub struct WrittenFile {
     /// From the working folder, if it lies in that.
     pub path: PathBuf,
     /// Where this run's part begins.
@@ -24,14 +24,14 @@ pub struct Written {
 }
 
 /// A file as it was before the run.
-struct Entry {
+struct FileBefore {
     access: Access,
     size: u64,
     modified: u64,
 }
 
 /// Those that are still there, by name. `logs` is the interposer's folder, which lies in `own`.
-pub fn written(logs: &Path, own: &Path) -> io::Result<Vec<Written>> {
+pub fn written(logs: &Path, own: &Path) -> io::Result<Vec<WrittenFile>> {
     let journal = match File::open(logs.join(trial::JOURNAL)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
         journal => BufReader::new(journal?),
@@ -43,15 +43,13 @@ pub fn written(logs: &Path, own: &Path) -> io::Result<Vec<Written>> {
         let text = text?;
         let Some((path, entry)) = parse(&text) else { continue };
         let Ok(path) = path.canonicalize() else { continue };
-        if ["/dev".as_ref(), "/proc".as_ref(), "/sys".as_ref(), own.as_path()]
-            .iter()
-            .any(|it: &&Path| path.starts_with(it) && !here.starts_with(it))
-        {
+        let ignored: [&Path; 4] = ["/dev".as_ref(), "/proc".as_ref(), "/sys".as_ref(), &own];
+        if ignored.iter().any(|folder| path.starts_with(folder) && !here.starts_with(folder)) {
             continue;
         }
         let path = path.strip_prefix(&here).map_or(path.clone(), Path::to_owned);
         let is_cache =
-            |it: &OsStr| CACHES.iter().any(|name| it.as_bytes().starts_with(name.as_bytes()));
+            |part: &OsStr| CACHES.iter().any(|name| part.as_bytes().starts_with(name.as_bytes()));
         if path.parent().is_some_and(|folder| folder.iter().any(is_cache)) {
             continue;
         }
@@ -61,23 +59,23 @@ pub fn written(logs: &Path, own: &Path) -> io::Result<Vec<Written>> {
             Access::Append | Access::Update => _ = entries.entry(path).or_insert(entry),
         }
     }
-    let written = |(path, entry): (PathBuf, Entry)| {
+    let written = |(path, entry): (PathBuf, FileBefore)| {
         let now = fs::metadata(&path).ok().filter(Metadata::is_file)?;
         let is_replaced = entry.access == Access::Replace;
         let is_touched = (now.len(), trial::stamp(now.mtime(), now.mtime_nsec()))
             != (entry.size, entry.modified);
         let has_grown = entry.access == Access::Append && entry.size <= now.len();
         let start = if has_grown { entry.size } else { 0 };
-        (is_replaced || is_touched).then_some(Written { path, start, is_replaced })
+        (is_replaced || is_touched).then_some(WrittenFile { path, start, is_replaced })
     };
     Ok(entries.into_iter().filter_map(written).collect())
 }
 
 /// A process that was killed may leave half an entry.
-fn parse(text: &[u8]) -> Option<(&Path, Entry)> {
+fn parse(text: &[u8]) -> Option<(&Path, FileBefore)> {
     let mut fields = text.splitn(4, |&it| it == b' ');
     let mut number = || str::from_utf8(fields.next()?).ok()?.parse::<u64>().ok();
-    let entry = Entry {
+    let entry = FileBefore {
         access: *Access::ALL.get(number()? as usize)?,
         size: number()?,
         modified: number()?,
@@ -87,14 +85,14 @@ fn parse(text: &[u8]) -> Option<(&Path, Entry)> {
 
 /// Adds a file that got this name, or those of a folder that did. One that is older than the second
 /// in which the run `began` was only moved aside.
-fn renamed(path: PathBuf, began: i64, entries: &mut BTreeMap<PathBuf, Entry>) {
+fn renamed(path: PathBuf, began: i64, entries: &mut BTreeMap<PathBuf, FileBefore>) {
     match fs::symlink_metadata(&path) {
-        Ok(it) if it.is_dir() => {
+        Ok(file) if file.is_dir() => {
             let children = path.read_dir().into_iter().flatten().flatten();
             children.for_each(|child| renamed(child.path(), began, entries));
         }
-        Ok(it) if it.mtime() >= began => {
-            entries.insert(path, Entry { access: Access::Replace, size: 0, modified: 0 });
+        Ok(file) if file.mtime() >= began => {
+            entries.insert(path, FileBefore { access: Access::Replace, size: 0, modified: 0 });
         }
         _ => {}
     }

@@ -16,7 +16,7 @@ use crate::trace::{Builder, Ns, Recorder};
 pub type Hashes = FxHashMap<u64, u64>;
 
 #[derive(Default)]
-pub struct Log {
+pub struct InterposerLog {
     /// Of the slowest process.
     pub time: Option<Ns>,
     pub launches: Hashes,
@@ -24,17 +24,17 @@ pub struct Log {
     pub downloads: Hashes,
     pub has_unread_copies: bool,
     pub has_changed: bool,
-    pub survey: Survey,
+    pub survey: CallSurvey,
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct CallSurvey {
     /// In the process that makes most.
     pub submissions: u64,
     edits: BTreeMap<(Change, String), Edit>,
 }
 
-impl Survey {
+impl CallSurvey {
     /// `None` if the line makes no call that the change is for.
     pub fn edit(&self, change: Change, site: &str) -> Option<Edit> {
         self.edits.get(&(change, site.into())).cloned()
@@ -42,7 +42,7 @@ impl Survey {
 }
 
 #[derive(Default)]
-struct Stack {
+struct RawStack {
     mappings: Vec<Mapping>,
     returns: Vec<u64>,
     python: Vec<(u32, String, String)>,
@@ -51,11 +51,11 @@ struct Stack {
 /// A process's stacks, and its calls from them.
 #[derive(Default)]
 struct Calls {
-    stacks: FxHashMap<u64, Stack>,
+    stacks: FxHashMap<u64, RawStack>,
     counts: FxHashMap<(u64, Change), u64>,
 }
 
-impl Log {
+impl InterposerLog {
     pub fn read(folder: &Path) -> Result<Self> {
         let (mut log, mut symbolizer) = (Self::default(), Symbolizer::default());
         for entry in fs::read_dir(folder)? {
@@ -115,7 +115,7 @@ impl Log {
     }
 }
 
-impl Survey {
+impl CallSurvey {
     /// Names each stack's line as a recording would.
     fn add(&mut self, calls: &Calls, symbolizer: &mut Symbolizer) {
         let mut builder = Builder::new(Recorder::Cuwhy);

@@ -3,19 +3,19 @@
 
 use anyhow::{Result, bail};
 
-use super::bench::Bench;
+use super::launcher::Launcher;
 use crate::capture::spool::trial::Plan;
 use crate::plumbing::progress::Task;
 
 const MOST_NAMED: usize = 10;
 
-pub fn after<T>(bench: &mut Bench, outcome: Result<T>, tell: fn(&str)) -> Result<T> {
-    if !bench.leavings.is_disturbed {
-        name_suspects(bench, tell);
+pub fn after<T>(launcher: &mut Launcher, outcome: Result<T>, tell: fn(&str)) -> Result<T> {
+    if !launcher.files.is_disturbed {
+        name_suspects(launcher, tell);
         return outcome;
     }
     match &outcome {
-        Err(error) if !bench.leavings.has_tried_fix => bail!(
+        Err(error) if !launcher.files.has_tried_fix => bail!(
             "{error:#}. No fix had been applied, but a run was cut short, so the program's files \
              may be incomplete"
         ),
@@ -26,9 +26,9 @@ pub fn after<T>(bench: &mut Bench, outcome: Result<T>, tell: fn(&str)) -> Result
         Ok(_) => {}
     }
     let bar = Task::new("Running it unchanged", None);
-    let last = bench.run_plain(&Plan::default());
+    let last = launcher.run_plain(&Plan::default());
     drop(bar);
-    name_suspects(bench, tell);
+    name_suspects(launcher, tell);
     match (last, outcome) {
         (Err(error), _) => bail!(
             "{error:#}. The program's files may be wrong or incomplete. Run the program again to \
@@ -40,8 +40,8 @@ pub fn after<T>(bench: &mut Bench, outcome: Result<T>, tell: fn(&str)) -> Result
 }
 
 /// After a plain run, these are the files that it adds to, and those that it does not write.
-fn name_suspects(bench: &Bench, tell: fn(&str)) {
-    let left = Vec::from_iter(bench.leavings.suspect.iter().filter(|it| it.exists()));
+fn name_suspects(launcher: &Launcher, tell: fn(&str)) {
+    let left = Vec::from_iter(launcher.files.suspect.iter().filter(|it| it.exists()));
     let mut names = Vec::from_iter(left.iter().take(MOST_NAMED).map(|it| it.display().to_string()));
     if left.len() > MOST_NAMED {
         names.push(format!("and {} more", left.len() - MOST_NAMED));

@@ -9,7 +9,7 @@ use crate::analysis::prediction::gain::Gain;
 use crate::plumbing::units::count;
 use crate::trace::{Call, Ns, Op};
 
-pub struct Window {
+pub struct TimedWindow {
     /// Completes "Times are of …".
     pub name: String,
     /// As it was recorded.
@@ -21,11 +21,11 @@ pub struct Window {
     from_end: [u64; 2],
 }
 
-impl Window {
+impl TimedWindow {
     pub fn find(analysis: &Analysis, diagnosis: &Diagnosis) -> Result<Self> {
         let (trace, scope) = (analysis.trace(), analysis.scope());
         let range = scope.filter.range.as_ref();
-        let steps = diagnosis.steps.as_ref().filter(|_| range.is_none());
+        let steps = if range.is_some() { None } else { diagnosis.steps.as_ref() };
         let hull = if range.is_some() { scope.span.hull() } else { analysis.rounds().steady };
         let is_inside = |op: &Op, call: &Call| match steps {
             Some(_) => hull.start < op.end && op.end <= hull.end,
@@ -34,7 +34,7 @@ impl Window {
         let ops = || trace.ops.iter().filter_map(|op| Some((op, op.call?)));
         let submitting = FxHashSet::from_iter(ops().map(|(_, call)| call));
         let inside = FxHashSet::from_iter(
-            ops().filter(|&(op, call)| is_inside(op, &trace.calls[call])).map(|it| it.1),
+            ops().filter(|&(op, call)| is_inside(op, &trace.calls[call])).map(|(_, call)| call),
         );
         let mut processes = FxHashMap::<_, Vec<bool>>::default();
         for (id, call) in trace.calls.entries() {
@@ -47,7 +47,8 @@ impl Window {
         }
         let busiest = processes.into_values().max_by_key(Vec::len).unwrap_or_default();
         let back = || busiest.iter().rev();
-        let ends = back().rposition(|&it| it).zip(back().position(|&it| it));
+        let ends =
+            back().rposition(|&is_inside| is_inside).zip(back().position(|&is_inside| is_inside));
         let (first, last) =
             ends.context("the program submits no GPU work in the part that is to be timed")?;
         Ok(Self {

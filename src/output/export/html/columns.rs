@@ -2,15 +2,16 @@
 
 use std::hash::Hash;
 
+use indexmap::IndexSet;
 use prost::encoding::encode_varint;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::items::Layout;
 use crate::analysis::cause::Cause;
 use crate::output::export::Subject;
 use crate::output::export::labels::Labels;
-use crate::output::export::subject::{Place, Reason};
-use crate::output::export::tracks::{Record, TrackKind};
+use crate::output::export::subject::{CodeLocation, Record, WaitReason};
+use crate::output::export::tracks::TrackKind;
 use crate::trace::{IdVec, Interval, OpId};
 
 /// The page's name for a target that it does not hold.
@@ -20,30 +21,15 @@ const LEFT_OUT: i64 = -2;
 #[derive(Default)]
 pub struct Tables {
     pub labels: Labels,
-    pub places: Numbering<Place>,
-    pub reasons: Numbering<Reason>,
+    pub places: Numbered<CodeLocation>,
+    pub reasons: Numbered<WaitReason>,
 }
+
+type Numbered<T> = IndexSet<T, FxBuildHasher>;
 
 /// Numbers things from one as they come, which leaves zero for nothing.
-pub struct Numbering<T> {
-    pub all: Vec<T>,
-    numbers: FxHashMap<T, u32>,
-}
-
-impl<T> Default for Numbering<T> {
-    fn default() -> Self {
-        Self { all: Vec::new(), numbers: FxHashMap::default() }
-    }
-}
-
-impl<T: Copy + Eq + Hash> Numbering<T> {
-    fn number(&mut self, thing: Option<T>) -> u32 {
-        let Some(thing) = thing else { return 0 };
-        *self.numbers.entry(thing).or_insert_with(|| {
-            self.all.push(thing);
-            self.all.len() as u32
-        })
-    }
+fn number_in<T: Eq + Hash>(all: &mut Numbered<T>, thing: Option<T>) -> u32 {
+    thing.map_or(0, |thing| all.insert_full(thing).0 as u32 + 1)
 }
 
 #[derive(Default)]
@@ -77,7 +63,10 @@ pub fn encode(subject: &Subject, layout: &Layout, causes: &[Cause]) -> (Vec<u8>,
         start.step(&mut last_start, item.time.start);
         duration.unsigned(item.time.duration() as u64);
         label.unsigned(tables.labels.position(subject, item.record));
-        place.unsigned(tables.places.number(record.and_then(|record| subject.place(record))));
+        place.unsigned(number_in(
+            &mut tables.places,
+            record.and_then(|record| subject.place(record)),
+        ));
         let gap = item.op().and_then(|op| subject.gap_before(op));
         let rank = gap.and_then(|(_, cause)| causes.iter().position(|&known| known == cause));
         gap_cause.unsigned(rank.map_or(0, |rank| rank as u64 + 1));
@@ -88,7 +77,7 @@ pub fn encode(subject: &Subject, layout: &Layout, causes: &[Cause]) -> (Vec<u8>,
         let onward = wait.as_ref().and_then(|wait| subject.wait_of_submission(wait));
         let pairs = [(wait, &mut *waits), (onward, &mut *onward_waits)];
         for ((wait, column), last_offsets) in pairs.into_iter().zip(&mut last_offsets) {
-            let reason = tables.reasons.number(wait.as_ref().map(|wait| wait.reason));
+            let reason = number_in(&mut tables.reasons, wait.as_ref().map(|wait| wait.reason));
             column.unsigned(reason);
             if let Some(wait) = wait {
                 let target = layout.position(wait.awaited).map_or(LEFT_OUT, |at| at as i64);

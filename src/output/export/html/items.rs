@@ -5,7 +5,8 @@ use rustc_hash::FxHashMap;
 
 use crate::output::export::Subject;
 use crate::output::export::labels::likeness;
-use crate::output::export::tracks::{Group, Record};
+use crate::output::export::subject::Record;
+use crate::output::export::tracks::Group;
 use crate::trace::{CallId, IdVec, Interval, IntervalSet, Ns, OpId};
 
 /// One record, or a summary of neighbours, which is drawn like its most typical one.

@@ -9,18 +9,22 @@ use crate::trace::{IntervalSet, Sample, ThreadState, Trace};
 /// About a megabyte of the page.
 const MOST_SAMPLES: usize = 200_000;
 const DEEPEST: usize = 24;
+/// Of a library's frames, where the user's line is known.
+const DEEPEST_UNDER_USER: usize = 4;
 
 /// Stacks are a tree of names, in which each node has its parent plus one.
 pub fn tell(subject: &Subject) -> Value {
     let trace = subject.trace;
     let idle = IntervalSet::from_iter(subject.idle.iter().map(|it| it.interval));
-    let is_shown = |it: &&Sample| {
+    let is_shown = |sample: &&Sample| {
         // The pools of libraries wait all the time, and would hide the threads that matter.
-        let is_parked = matches!(it.state, ThreadState::Sleeping | ThreadState::Waiting)
-            && !it.stack.is_some_and(|it| trace.stacks[it].frames.iter().any(|it| it.is_user));
-        subject.scope.contains_process(trace.threads[it.thread].process)
+        let is_parked = matches!(sample.state, ThreadState::Sleeping | ThreadState::Waiting)
+            && !sample
+                .stack
+                .is_some_and(|id| trace.stacks[id].frames.iter().any(|frame| frame.is_user));
+        subject.scope.contains_process(trace.threads[sample.thread].process)
             && !is_parked
-            && idle.touches(it.interval())
+            && idle.touches(sample.interval())
     };
     let mut samples = Vec::from_iter(trace.samples.iter().filter(is_shown));
     if samples.len() > MOST_SAMPLES {
@@ -29,9 +33,9 @@ pub fn tell(subject: &Subject) -> Value {
     }
     samples.sort_by_key(|it| it.start);
     let (mut nodes, mut known) = (IndexSet::new(), rustc_hash::FxHashMap::default());
-    let mut leaf = |it: &Sample| {
-        *known.entry((it.thread, it.stack, it.state)).or_insert_with(|| {
-            names(trace, it)
+    let mut leaf = |sample: &Sample| {
+        *known.entry((sample.thread, sample.stack, sample.state)).or_insert_with(|| {
+            names(trace, sample)
                 .into_iter()
                 .fold(0, |parent, name| nodes.insert_full((parent, name)).0 + 1)
         })
@@ -49,7 +53,7 @@ fn names(trace: &Trace, sample: &Sample) -> Vec<String> {
     // Python's frames are stored first, although they call the native ones.
     let (python, native) = inner.split_at(inner.partition_point(|it| it.is_python));
     let called = native.iter().chain(python).rev().filter(|it| it.function.is_some());
-    let called = called.take(if own.is_some() { 4 } else { DEEPEST });
+    let called = called.take(if own.is_some() { DEEPEST_UNDER_USER } else { DEEPEST });
     let users = Vec::from_iter(frames.iter().filter(|it| it.is_user).take(DEEPEST));
     let state = match sample.state {
         ThreadState::Running => None,

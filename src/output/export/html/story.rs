@@ -8,8 +8,9 @@ use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Finding;
 use crate::analysis::stats::Usage;
 use crate::output::export::Subject;
-use crate::output::export::subject::worst_instance;
-use crate::output::export::tracks::{Owner, Record, TrackKind};
+use crate::output::export::subject::{Record, worst_instance};
+use crate::output::export::tracks::{Owner, TrackKind};
+use crate::output::report::accounts::NOTABLE;
 use crate::output::report::crash::Crash;
 use crate::output::report::hang::Hang;
 use crate::output::report::{DataQuality, Headline, brief, verdict};
@@ -29,12 +30,13 @@ pub fn ranked_causes(subject: &Subject) -> Vec<Cause> {
     causes
 }
 
-/// The causes of the hang and of the findings, and any that idles a twentieth of the span.
+/// The causes of the hang and of the findings, and any that idles a GPU for long.
 fn blamed(subject: &Subject, idle: &[Ns]) -> Vec<Cause> {
     let of_hang = subject.hang.iter().flat_map(|hang| &hang.causes);
     let of_findings = subject.diagnosis.findings.iter().flat_map(|finding| &finding.causes);
     let mut idling = Cause::ALL.to_vec();
-    let is_notable = |time: Ns| subject.hang.is_none() && time > subject.scope.span_ns() / 20;
+    let is_notable =
+        |time: Ns| subject.hang.is_none() && NOTABLE.is_exceeded(time, subject.scope.span_ns());
     idling.retain(|&cause| is_notable(idle[cause as usize]));
     idling.sort_by_key(|&cause| -idle[cause as usize]);
     of_hang.chain(of_findings).copied().chain(idling).collect()
@@ -48,7 +50,9 @@ fn idle_by_cause(subject: &Subject) -> [Ns; Cause::ALL.len()] {
 
 /// A prediction costs a few bytes for each operation, so a large page has only the best ones.
 pub fn has_prediction(layout: &Layout, index: usize, finding: &Finding) -> bool {
-    finding.has_fix() && (index < 3 || layout.items.len() < 200_000)
+    const BEST: usize = 3;
+    const LARGE_PAGE: usize = 200_000;
+    finding.has_fix() && (index < BEST || layout.items.len() < LARGE_PAGE)
 }
 
 fn pair(time: Interval) -> Value {
@@ -79,7 +83,7 @@ pub fn tell(
         }
         value
     });
-    let reasons = tables.reasons.all.iter().map(|reason| {
+    let reasons = tables.reasons.iter().map(|reason| {
         json!({
             "text": reason.dependency.in_words(),
             "cause": rank(reason.cause),
@@ -87,7 +91,7 @@ pub fn tell(
             "holdsEnd": reason.holds_end,
         })
     });
-    let places = tables.places.all.iter().map(|place| {
+    let places = tables.places.iter().map(|place| {
         let frames = place.stack.map_or(place.site.as_slice(), |id| &trace.stacks[id].frames);
         let telling = frames.iter().filter(|frame| frame.is_user || place.site.is_none());
         let shown = telling.take(MAX_FRAMES).map(|frame| trace.frame_label(frame));
@@ -138,7 +142,7 @@ pub fn tell(
         "blind": Value::from_iter(trace.blind.iter().copied().map(pair)),
         "summarised": Value::from_iter(layout.summarised.iter().map(pair)),
         "causes": Value::from_iter(described),
-        "findings": Value::from_iter(findings.filter(|_| crash.is_none())),
+        "findings": if crash.is_some() { json!([]) } else { Value::from_iter(findings) },
         "hang": subject.hang.as_ref().map(|hang| tell_hang(subject, layout, hang)),
         "groups": groups(trace, layout),
         "labels": Value::from_iter(labels),
@@ -150,12 +154,15 @@ pub fn tell(
 fn tell_hang(subject: &Subject, layout: &Layout, hang: &Hang) -> Value {
     let trace = subject.trace;
     let entry = |call: CallId, relation: &str, what: String, is_inferred: bool| {
+        // A step without a relation is the stuck call itself, and not the work that it submitted.
+        let work =
+            if relation.is_empty() { None } else { layout.position(Record::Unfinished(call)) };
         json!({
             "relation": relation,
             "what": what,
             "isInferred": is_inferred,
             "site": trace.call_site(call),
-            "item": layout.position(Record::Unfinished(call)).filter(|_| !relation.is_empty()).or(layout.position(Record::Call(call))),
+            "item": work.or(layout.position(Record::Call(call))),
         })
     };
     let chains = hang.chains.iter().filter(|chain| chain.len() > 1).map(|chain| {

@@ -5,7 +5,8 @@ use std::cell::Cell;
 use rayon::prelude::*;
 
 use crate::output::export::Subject;
-use crate::output::export::tracks::{Group, Record};
+use crate::output::export::subject::Record;
+use crate::output::export::tracks::Group;
 use crate::plumbing::search::gallop;
 use crate::trace::{CallId, IdVec, OpId};
 

@@ -12,8 +12,8 @@ use rustc_hash::FxHashMap;
 
 use super::Subject;
 use super::labels::Labels;
-use super::subject::worst_instance;
-use super::tracks::{self, Group, Owner, Record, Track, TrackKind};
+use super::subject::{Record, worst_instance};
+use super::tracks::{self, Group, Owner, Track, TrackKind};
 use crate::analysis::cause::Cause;
 use crate::plumbing::units;
 use crate::trace::{Frame, Ns, ThreadId};
@@ -181,7 +181,9 @@ impl Writer<'_> {
             let event = self.beginning(record);
             self.packets.event(layers[at].uuid, time.start, event)?;
             layers[at].open.push(record);
-            by_room.extend((at > 0).then_some((time.end, at)));
+            if at > 0 {
+                by_room.insert((time.end, at));
+            }
         }
         layers.iter_mut().try_for_each(|layer| self.close(layer, Ns::MAX))
     }

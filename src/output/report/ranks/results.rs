@@ -42,15 +42,16 @@ results! {
     struct RankName(rank: &Rank) { rank: Option<u32> = rank.number(), path: String = rank.path.clone() }
 
     struct Straggler(rank: &Rank, delay: Option<&stragglers::Straggler>)
-    with (why, finding) = (delay.map(|it| &it.why), rank.summary.findings.first().filter(|it| it.gain_ns > 0));
-    with has_more_work = rank.lag.is_some_and(|it| it.measure == Measure::GpuWork);
+    with why = delay.map(|delay| &delay.why);
+    with has_more_work = rank.lag.is_some_and(|lag| lag.measure == Measure::GpuWork);
+    with finding = if has_more_work { None } else { rank.summary.findings.first().filter(|it| it.gain_ns > 0) };
     {
         rank: Option<u32> = rank.number(),
         path: String = rank.path.clone(),
         kind: Option<&'static str> = why.map(|it| it.kind.name()),
-        causes: Vec<String> = why.map(causes).or(finding.filter(|_| !has_more_work).map(|it| it.causes.clone())).unwrap_or_default(),
+        causes: Vec<String> = why.map(causes).or(finding.map(|it| it.causes.clone())).unwrap_or_default(),
         reason: Option<String> = why.and_then(reason),
-        site: Option<String> = why.map_or_else(|| finding.filter(|_| !has_more_work)?.site.clone(), site),
+        site: Option<String> = why.map_or_else(|| finding?.site.clone(), site),
         collectives: Option<usize> = delay.map(|it| it.collectives),
         times_last: Option<usize> = delay.map(|it| it.times_last),
         late_by_ns: Option<Ns> = delay.map(|it| it.late_by_ns),

@@ -80,15 +80,20 @@ fn names(causes: &[Cause]) -> Vec<String> {
     each(causes, Cause::to_string)
 }
 
-#[test]
-fn a_summary_is_the_same_from_a_trace_as_from_its_report() {
-    for name in ["ranks/straggler/1", "ranks/skip/0", "field/probe_then_bad_index"] {
-        let path = format!("{}/fixtures/{name}.sqlite.gz", env!("CARGO_MANIFEST_DIR"));
-        let trace = crate::Trace::open(path).unwrap();
-        let scope = trace.scope(&crate::Filter::default()).unwrap();
-        let read: Summary =
-            serde_json::from_value(serde_json::to_value(scope.report()).unwrap()).unwrap();
-        let built = summarise(&trace.0, &scope.chosen).unwrap();
-        assert_eq!(format!("{built:?}"), format!("{read:?}"), "{name}");
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_summary_is_the_same_from_a_trace_as_from_its_report() {
+        for name in ["ranks/straggler/1", "ranks/skip/0", "field/probe_then_bad_index"] {
+            let path = format!("{}/fixtures/{name}.sqlite.gz", env!("CARGO_MANIFEST_DIR"));
+            let trace = crate::Trace::open(path).unwrap();
+            let scope = trace.scope(&crate::Filter::default()).unwrap();
+            let read: Summary =
+                serde_json::from_value(serde_json::to_value(scope.report()).unwrap()).unwrap();
+            let built = summarise(&trace.0, &scope.chosen).unwrap();
+            assert_eq!(format!("{built:?}"), format!("{read:?}"), "{name}");
+        }
     }
 }

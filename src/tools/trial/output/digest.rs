@@ -6,91 +6,92 @@ use indexmap::IndexMap;
 use rustc_hash::FxBuildHasher;
 
 use super::values::{self, Value, hash};
-use super::{Content, Output, Source};
+use super::{Content, Output, OutputSource};
 
 /// What would make more columns goes into those of `REST`.
 const MOST_COLUMNS: usize = 1 << 14;
 /// A line's later values share the last of these.
-const MOST_PLACES: u32 = 128;
-/// A column's values are dealt to this many cells in turn, so that noise in a few lines does not
+const MOST_POSITIONS: u32 = 128;
+/// A column's values are dealt to this many buckets in turn, so that noise in a few lines does not
 /// hide a change in the others.
-pub const CELLS: usize = 64;
+pub const BUCKETS: usize = 64;
 /// The form of all that found no room.
 const REST: u64 = 0;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct ColumnKey {
     form: u64,
-    pub part: Part,
+    pub part: ColumnPart,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Part {
+pub enum ColumnPart {
     /// A source as a whole. The value is the hash of its bytes, unless it is text.
     Source,
     /// The lines of a form, each as one value.
     Line,
-    Place(u32),
+    Position(u32),
 }
 
 #[derive(Default)]
 pub struct Digest {
-    pub columns: IndexMap<Key, Column, FxBuildHasher>,
+    pub columns: IndexMap<ColumnKey, ValueColumn, FxBuildHasher>,
     /// A hash of the order of the forms.
     pub order: Option<u64>,
 }
 
 /// In a merged digest, each hash is `None` if the runs differ in it.
 #[derive(Clone)]
-pub struct Column {
+pub struct ValueColumn {
     /// The least and the most values in a run.
     pub counts: [u64; 2],
     /// All values, in no order, since threads and ranks print in any.
-    pub all: Cell,
+    pub all: Bucket,
     /// The same, each with the value before it in its line.
     pub pairs: Option<u64>,
-    pub cells: Vec<Cell>,
+    pub buckets: Vec<Bucket>,
     /// Of lines: one of their values may be.
     pub may_be_timing: bool,
 }
 
 #[derive(Clone, Copy)]
-pub struct Cell {
+pub struct Bucket {
     pub hash: Option<u64>,
     /// The least and the greatest sum in a run, or NaNs.
     pub sums: [f64; 2],
 }
 
 /// One value of a column.
-pub struct Item<'a> {
-    pub key: Key,
+pub struct ColumnValue<'a> {
+    pub key: ColumnKey,
     pub value: Value,
     /// The hash of the last value before it that is no timing.
     before: u64,
     pub line: &'a str,
-    pub source: &'a Source,
+    pub source: &'a OutputSource,
 }
 
 impl Output {
-    fn each_item(&self, mut visit: impl FnMut(Item)) -> io::Result<()> {
+    fn each_item(&self, mut visit: impl FnMut(ColumnValue)) -> io::Result<()> {
         let whole = |hash, may_be_timing| Value { hash, number: f64::NAN, may_be_timing };
         for source in &self.sources {
             let bytes = if let Content::Bytes(hash) = source.content { hash } else { 0 };
-            let key = Key { form: source.key, part: Part::Source };
-            visit(Item { key, value: whole(bytes, false), before: 0, line: "", source });
+            let key = ColumnKey { form: source.key, part: ColumnPart::Source };
+            visit(ColumnValue { key, value: whole(bytes, false), before: 0, line: "", source });
             let Content::Text(path) = &source.content else { continue };
             super::each_line(path, |line| {
                 // The line is split twice, since a line may hold millions of values.
                 let mut has_timing = false;
                 let form = values::split(line, |it| has_timing |= it.may_be_timing);
                 let form = hash((source.key, form));
-                let (key, value) = (Key { form, part: Part::Line }, whole(hash(line), has_timing));
-                visit(Item { key, value, before: 0, line, source });
-                let (mut place, mut before) = (0, 0);
+                let (key, value) =
+                    (ColumnKey { form, part: ColumnPart::Line }, whole(hash(line), has_timing));
+                visit(ColumnValue { key, value, before: 0, line, source });
+                let (mut position, mut before) = (0, 0);
                 values::split(line, |value| {
-                    let key = Key { form, part: Part::Place(place) };
-                    visit(Item { key, value, before, line, source });
-                    place = (place + 1).min(MOST_PLACES);
+                    let key = ColumnKey { form, part: ColumnPart::Position(position) };
+                    visit(ColumnValue { key, value, before, line, source });
+                    position = (position + 1).min(MOST_POSITIONS);
                     before = if value.may_be_timing { before } else { value.hash };
                 });
             })?;
@@ -102,8 +103,8 @@ impl Output {
     pub(super) fn each_of(
         &self,
         digest: &Digest,
-        key: Key,
-        mut visit: impl FnMut(&Item),
+        key: ColumnKey,
+        mut visit: impl FnMut(&ColumnValue),
     ) -> io::Result<()> {
         self.each_item(|item| {
             let is_rest = key.is_rest() && !digest.columns.contains_key(&item.key);
@@ -115,24 +116,24 @@ impl Output {
     }
 }
 
-impl Key {
+impl ColumnKey {
     pub fn is_rest(self) -> bool {
         self.form == REST
     }
 }
 
-impl Item<'_> {
+impl ColumnValue<'_> {
     /// Words, timings and other values stay apart, so that noise in one leaves the others exact.
     fn among_rest(mut self) -> Self {
         let part = match self.key.part {
-            Part::Place(_) => Part::Place(self.value.may_be_timing.into()),
-            Part::Line => {
+            ColumnPart::Position(_) => ColumnPart::Position(self.value.may_be_timing.into()),
+            ColumnPart::Line => {
                 self.value.hash = self.key.form;
-                Part::Line
+                ColumnPart::Line
             }
-            Part::Source => Part::Source,
+            ColumnPart::Source => ColumnPart::Source,
         };
-        Self { key: Key { form: REST, part }, ..self }
+        Self { key: ColumnKey { form: REST, part }, ..self }
     }
 }
 
@@ -140,13 +141,13 @@ impl Digest {
     pub fn of(output: &Output) -> io::Result<Self> {
         let (mut digest, mut order) = (Self::default(), 0);
         output.each_item(|item| {
-            if item.key.part == Part::Line {
+            if item.key.part == ColumnPart::Line {
                 order = hash((order, item.key.form));
             }
             let columns = &mut digest.columns;
             let has_room = columns.len() < MOST_COLUMNS || columns.contains_key(&item.key);
             let item = if has_room { item } else { item.among_rest() };
-            columns.entry(item.key).or_insert(Column::EMPTY).add(&item);
+            columns.entry(item.key).or_insert(ValueColumn::EMPTY).add(&item);
         })?;
         Ok(Self { order: Some(order), ..digest })
     }
@@ -158,37 +159,38 @@ impl Digest {
     pub fn merge(&mut self, other: Self) {
         self.order.take_if(|it| Some(*it) != other.order);
         for (key, column) in &mut self.columns {
-            column.merge(other.columns.get(key).unwrap_or(&Column::EMPTY));
+            column.merge(other.columns.get(key).unwrap_or(&ValueColumn::EMPTY));
         }
         for (key, mut column) in other.columns {
             self.columns.entry(key).or_insert_with(|| {
-                column.merge(&Column::EMPTY);
+                column.merge(&ValueColumn::EMPTY);
                 column
             });
         }
     }
 }
 
-impl Column {
+impl ValueColumn {
     pub const EMPTY: Self = Self {
         counts: [0; 2],
-        all: Cell::EMPTY,
+        all: Bucket::EMPTY,
         pairs: Some(0),
-        cells: Vec::new(),
+        buckets: Vec::new(),
         may_be_timing: true,
     };
 
-    fn add(&mut self, item: &Item) {
+    fn add(&mut self, item: &ColumnValue) {
         let (count, value) = (self.counts[0], item.value);
         self.counts = [count + 1; 2];
         self.all.add(value, |sum| sum.wrapping_add(value.hash));
         self.pairs = self.pairs.map(|sum| sum.wrapping_add(hash((item.before, value.hash))));
         self.may_be_timing &= value.may_be_timing;
-        if item.key.part != Part::Line {
-            if count < CELLS as u64 {
-                self.cells.push(Cell::EMPTY);
+        if item.key.part != ColumnPart::Line {
+            if count < BUCKETS as u64 {
+                self.buckets.push(Bucket::EMPTY);
             }
-            self.cells[count as usize % CELLS].add(value, |earlier| hash((earlier, value.hash)));
+            self.buckets[count as usize % BUCKETS]
+                .add(value, |earlier| hash((earlier, value.hash)));
         }
     }
 
@@ -196,13 +198,13 @@ impl Column {
         self.counts = [self.counts[0].min(other.counts[0]), self.counts[1].max(other.counts[1])];
         self.all.merge(&other.all);
         self.pairs.take_if(|it| Some(*it) != other.pairs);
-        self.cells.iter_mut().zip(&other.cells).for_each(|(cell, other)| cell.merge(other));
-        self.cells.extend(other.cells.iter().skip(self.cells.len()));
+        self.buckets.iter_mut().zip(&other.buckets).for_each(|(bucket, other)| bucket.merge(other));
+        self.buckets.extend(other.buckets.iter().skip(self.buckets.len()));
         self.may_be_timing &= other.may_be_timing;
     }
 }
 
-impl Cell {
+impl Bucket {
     const EMPTY: Self = Self { hash: Some(0), sums: [0.0; 2] };
 
     fn add(&mut self, value: Value, mix: impl FnOnce(u64) -> u64) {

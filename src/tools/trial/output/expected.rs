@@ -3,14 +3,20 @@
 use std::io;
 
 use super::Output;
-use super::digest::{CELLS, Cell, Column, Digest, Key, Part};
-use crate::output::report::truncate;
-use crate::tools::trial::evidence::Difference;
+use super::digest::{BUCKETS, Bucket, ColumnKey, ColumnPart, Digest, ValueColumn};
+use crate::text::truncate;
 
 /// A few runs show only a part of the noise, so a value may lie this many of their ranges outside.
 const MARGIN: f64 = 3.0;
 /// Timings vary by more than this share from run to run, and rounding errors by less.
 const LEAST_JITTER: f64 = 1e-4;
+
+pub struct Difference {
+    /// Completes "without it …".
+    pub what: String,
+    /// Otherwise it may be a timing or noise, and only gives reason for doubt.
+    pub is_certain: bool,
+}
 
 pub struct Expected {
     /// Kept to be quoted.
@@ -19,16 +25,16 @@ pub struct Expected {
 }
 
 struct Mismatch {
-    key: Key,
-    kind: Kind,
+    key: ColumnKey,
+    kind: MismatchKind,
     is_certain: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum MismatchKind {
     New,
     Count,
-    /// In one cell, or in any.
+    /// In one bucket, or in any.
     Value(Option<usize>),
     /// Bytes have no parts that could be compared apart from their noise.
     NoisyBytes,
@@ -68,15 +74,18 @@ impl Expected {
         let has_passing_lines = known.values().any(|it| it.counts[0] != it.counts[1]);
         let new = found.columns.iter().filter(|(key, _)| !known.contains_key(*key));
         let new = new.map(|(&key, column)| {
-            let is_certain =
-                key.part == Part::Line && is_whole && !has_passing_lines && !column.may_be_timing;
-            Mismatch { key, kind: Kind::New, is_certain }
+            let is_certain = key.part == ColumnPart::Line
+                && is_whole
+                && !has_passing_lines
+                && !column.may_be_timing;
+            Mismatch { key, kind: MismatchKind::New, is_certain }
         });
-        let empty = Column::EMPTY;
+        let empty = ValueColumn::EMPTY;
         let changed = known.iter().filter_map(|(&key, column)| {
             let (kind, is_certain) =
                 compare(key, column, found.columns.get(&key).unwrap_or(&empty))?;
-            let is_comparable = !key.is_rest() && (is_whole || matches!(kind, Kind::Value(_)));
+            let is_comparable =
+                !key.is_rest() && (is_whole || matches!(kind, MismatchKind::Value(_)));
             Some(Mismatch { key, kind, is_certain: is_certain && is_comparable })
         });
         new.chain(changed).min_by_key(|it| !it.is_certain)
@@ -86,7 +95,7 @@ impl Expected {
         let &Mismatch { key, kind, is_certain } = mismatch;
         let (plain, changed) = ((&self.first, &self.digest), (tried, found));
         let at = match kind {
-            Kind::Value(cell) => first_unequal(plain, changed, key, cell)?,
+            MismatchKind::Value(bucket) => first_unequal(plain, changed, key, bucket)?,
             _ => 0,
         };
         let (was, is) = (Quote::of(plain, key, at)?, Quote::of(changed, key, at)?);
@@ -97,15 +106,19 @@ impl Expected {
         let column = self.digest.columns.get(&key);
         let [least, most] = column.map_or([0; 2], |it| it.counts);
         let usual = if least == most { least.to_string() } else { format!("{least} to {most}") };
-        let detail = match (kind, was.as_ref().filter(|_| is.is_some())) {
-            (Kind::NoisyBytes, _) => return Ok(format!("{title} already differs in plain runs")),
-            (Kind::New, _) if key.part == Part::Source => return Ok(format!("{title} is new")),
-            (Kind::Count, _) if key.part == Part::Source => {
+        let detail = match (kind, was.as_ref().zip(is.as_ref())) {
+            (MismatchKind::NoisyBytes, _) => {
+                return Ok(format!("{title} already differs in plain runs"));
+            }
+            (MismatchKind::New, _) if key.part == ColumnPart::Source => {
+                return Ok(format!("{title} is new"));
+            }
+            (MismatchKind::Count, _) if key.part == ColumnPart::Source => {
                 return Ok(format!("{title} is not written in every run"));
             }
-            _ if key.part == Part::Source => return Ok(format!("{title} differs")),
-            (Kind::Count, _) => format!("lines like {line}: {count}, not {usual}"),
-            (Kind::Value(_), Some(was)) => format!("{line} in place of {}", was.line),
+            _ if key.part == ColumnPart::Source => return Ok(format!("{title} differs")),
+            (MismatchKind::Count, _) => format!("lines like {line}: {count}, not {usual}"),
+            (MismatchKind::Value(_), Some((was, _))) => format!("{line} in place of {}", was.line),
             _ => format!("{line} is new"),
         };
         let doubt = match column.or(found.columns.get(&key)) {
@@ -118,40 +131,49 @@ impl Expected {
 }
 
 /// Also says whether it is certain that a result has changed.
-fn compare(key: Key, known: &Column, found: &Column) -> Option<(Kind, bool)> {
+fn compare(
+    key: ColumnKey,
+    known: &ValueColumn,
+    found: &ValueColumn,
+) -> Option<(MismatchKind, bool)> {
     let ([least, most], count) = (known.counts, found.counts[0]);
-    if key.part == Part::Source && (least, most) != (count, count) {
-        return Some((Kind::Count, false));
+    if key.part == ColumnPart::Source && (least, most) != (count, count) {
+        return Some((MismatchKind::Count, false));
     }
-    if key.part == Part::Source && known.all.hash.is_none() {
-        return Some((Kind::NoisyBytes, false));
+    if key.part == ColumnPart::Source && known.all.hash.is_none() {
+        return Some((MismatchKind::NoisyBytes, false));
     }
     let is_usual = is_near([least as f64, most as f64], count as f64) && (count > 0 || least == 0);
     if !is_usual {
         // A line that a timer prints comes less often in a faster run.
-        let is_certain = key.part == Part::Line && least == most && !known.may_be_timing;
-        return Some((Kind::Count, is_certain));
+        let is_certain = key.part == ColumnPart::Line && least == most && !known.may_be_timing;
+        return Some((MismatchKind::Count, is_certain));
     }
     if known.all.hash.is_some() {
         if found.all.hash != known.all.hash {
             // If only a whole line differs, that is in its spaces, or in which values go together.
-            return Some((Kind::Value(None), key.part != Part::Line && !known.may_be_timing));
+            return Some((
+                MismatchKind::Value(None),
+                key.part != ColumnPart::Line && !known.may_be_timing,
+            ));
         }
-        let is_ordered = known.cells.iter().all(|it| it.hash.is_some());
+        let is_ordered = known.buckets.iter().all(|it| it.hash.is_some());
         let is_moved = known.pairs.is_some_and(|it| Some(it) != found.pairs)
-            || is_ordered && known.cells.iter().zip(&found.cells).any(|(a, b)| a.hash != b.hash);
-        return is_moved.then_some((Kind::Value(None), false));
+            || is_ordered
+                && known.buckets.iter().zip(&found.buckets).any(|(a, b)| a.hash != b.hash);
+        return is_moved.then_some((MismatchKind::Value(None), false));
     }
-    let stray = found.cells.iter().enumerate().find(|&(at, cell)| match known.cells.get(at) {
-        Some(its) => !admits(known, its, cell),
-        None => !known.cells.iter().any(|its| admits(known, its, cell)),
-    });
+    let stray =
+        found.buckets.iter().enumerate().find(|&(at, bucket)| match known.buckets.get(at) {
+            Some(its) => !admits(known, its, bucket),
+            None => !known.buckets.iter().any(|its| admits(known, its, bucket)),
+        });
     let is_off = least == most && !admits(known, &known.all, &found.all);
-    (stray.is_some() || is_off).then(|| (Kind::Value(stray.map(|it| it.0)), false))
+    (stray.is_some() || is_off).then(|| (MismatchKind::Value(stray.map(|it| it.0)), false))
 }
 
-/// For a cell of a column that varies.
-fn admits(column: &Column, known: &Cell, found: &Cell) -> bool {
+/// For a bucket of a column that varies.
+fn admits(column: &ValueColumn, known: &Bucket, found: &Bucket) -> bool {
     let ([low, high], sum) = (known.sums, found.sums[0]);
     match known.hash {
         _ if known.hash == found.hash => true,
@@ -161,7 +183,7 @@ fn admits(column: &Column, known: &Cell, found: &Cell) -> bool {
         None => is_near([low, high], sum) || low > 0.0 && is_near([low.ln(), high.ln()], sum.ln()),
         // A rounded timing is equal in some lines by chance, and varies as much as in the others.
         Some(_) if column.may_be_timing => {
-            let noisy = column.cells.iter().filter(|it| it.hash.is_none());
+            let noisy = column.buckets.iter().filter(|it| it.hash.is_none());
             let mut ranges = noisy.map(|it| it.sums[1] - it.sums[0]);
             ranges.any(|range| range.is_nan() || (sum - low).abs() <= MARGIN * range)
         }
@@ -176,12 +198,18 @@ fn is_near([low, high]: [f64; 2], value: f64) -> bool {
 
 type Read<'a> = (&'a Output, &'a Digest);
 
-/// The number of a column's first value that differs, among those of `cell`.
-fn first_unequal(plain: Read, tried: Read, key: Key, cell: Option<usize>) -> io::Result<usize> {
+/// The number of a column's first value that differs, among those of `bucket`.
+fn first_unequal(
+    plain: Read,
+    tried: Read,
+    key: ColumnKey,
+    bucket: Option<usize>,
+) -> io::Result<usize> {
     let (mut wanted, mut at, mut first) = (Vec::new(), 0, None);
     plain.0.each_of(plain.1, key, |item| wanted.push(item.value.hash as u32))?;
     tried.0.each_of(tried.1, key, |item| {
-        if cell.is_none_or(|it| it == at % CELLS) && wanted.get(at) != Some(&(item.value.hash as _))
+        if bucket.is_none_or(|it| it == at % BUCKETS)
+            && wanted.get(at) != Some(&(item.value.hash as _))
         {
             first.get_or_insert(at);
         }
@@ -197,7 +225,7 @@ struct Quote {
 
 impl Quote {
     /// Of the line that has this value of a column.
-    fn of((output, digest): Read, key: Key, number: usize) -> io::Result<Option<Self>> {
+    fn of((output, digest): Read, key: ColumnKey, number: usize) -> io::Result<Option<Self>> {
         let (mut at, mut quote) = (0, None);
         output.each_of(digest, key, |item| {
             if at == number {

@@ -1,6 +1,6 @@
 //! What a run printed and wrote, and whether that is what the plain runs did.
 //!
-//! Lines that differ only in their values are of one form. The values at one place of a form are a
+//! Lines that differ only in their values are of one form. The values at one position of a form are a
 //! column. An `Output` stays on disk, and is read into a `Digest` of its columns, which has a
 //! bounded size. `Expected` merges the digests of plain runs, and so knows what varies by itself.
 
@@ -17,8 +17,9 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-pub use self::expected::Expected;
-use super::files::Written;
+pub use self::expected::{Difference, Expected};
+use super::files::WrittenFile;
+use crate::plumbing::ratio::Ratio;
 
 pub const STREAMS: [&str; 2] = ["stdout", "stderr"];
 /// A file's text is copied aside to be compared by lines. Of a larger one only a hash is kept.
@@ -27,11 +28,11 @@ const MOST_TEXT: u64 = 16 << 20;
 pub struct Output {
     /// Holds the text of the sources.
     _folder: TempDir,
-    sources: Vec<Source>,
+    sources: Vec<OutputSource>,
 }
 
 /// A stream or a file.
-struct Source {
+struct OutputSource {
     /// As in "the file a.txt".
     title: String,
     /// The same in every run, even if a file's name holds a time or a process's id.
@@ -47,7 +48,7 @@ enum Content {
 
 impl Output {
     /// `folder` has a file for each of the `STREAMS`.
-    pub fn new(folder: TempDir, files: &[Written]) -> io::Result<Self> {
+    pub fn new(folder: TempDir, files: &[WrittenFile]) -> io::Result<Self> {
         let mut sources = Vec::new();
         for name in STREAMS {
             let path = folder.path().join(name);
@@ -56,14 +57,16 @@ impl Output {
                 false => Content::Bytes(hash_from(&path, 0)?),
             };
             let (title, key) = ("the output".into(), values::hash((false, name)));
-            sources.push(Source { title, key, content });
+            sources.push(OutputSource { title, key, content });
         }
-        for Written { path, start, .. } in files {
+        for WrittenFile { path, start, .. } in files {
             let copy = folder.path().join(sources.len().to_string());
             let content = match File::open(path) {
                 // The program can write what it may not read.
                 Err(_) => continue,
-                Ok(it) if it.metadata()?.len() <= start + MOST_TEXT && is_text(path, *start)? => {
+                Ok(file)
+                    if file.metadata()?.len() <= start + MOST_TEXT && is_text(path, *start)? =>
+                {
                     io::copy(&mut open_at(path, *start)?, &mut File::create(&copy)?)?;
                     Content::Text(copy)
                 }
@@ -71,7 +74,7 @@ impl Output {
             };
             let name = path.to_string_lossy();
             let key = values::hash((true, name.replace(|it: char| it.is_ascii_digit(), "")));
-            sources.push(Source { title: format!("the file {name}"), key, content });
+            sources.push(OutputSource { title: format!("the file {name}"), key, content });
         }
         Ok(Self { _folder: folder, sources })
     }
@@ -87,13 +90,16 @@ fn open_at(path: &Path, start: u64) -> io::Result<BufReader<File>> {
     Ok(BufReader::with_capacity(1 << 16, file))
 }
 
-/// Judges by its beginning. Text in an old encoding has only a few odd bytes.
+/// Judges by its beginning.
 fn is_text(path: &Path, start: u64) -> io::Result<bool> {
+    // Text in an old encoding is no UTF-8, but has only a few odd bytes.
+    const MOST_ODD: Ratio = Ratio::percent(10);
     let mut head = Vec::new();
     open_at(path, start)?.take(1 << 16).read_to_end(&mut head)?;
     let invalid: usize = head.utf8_chunks().map(|it| it.invalid().len()).sum();
-    let is_odd = |it: &&u8| it.is_ascii_control() && !b"\t\n\r\x08\x1b".contains(it);
-    Ok(!head.contains(&0) && 10 * (invalid + head.iter().filter(is_odd).count()) <= head.len())
+    let is_odd = |byte: &&u8| byte.is_ascii_control() && !b"\t\n\r\x08\x1b".contains(byte);
+    let odd = invalid + head.iter().filter(is_odd).count();
+    Ok(!head.contains(&0) && !MOST_ODD.is_exceeded(odd, head.len()))
 }
 
 fn hash_from(path: &Path, start: u64) -> io::Result<u64> {

@@ -2,7 +2,7 @@ use std::fs;
 
 use super::*;
 
-fn output(stdout: impl AsRef<[u8]>, files: &[Written]) -> Output {
+fn output(stdout: impl AsRef<[u8]>, files: &[WrittenFile]) -> Output {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("stdout"), stdout).unwrap();
     fs::write(folder.path().join("stderr"), "").unwrap();
@@ -184,7 +184,7 @@ fn files_are_matched_by_their_names_without_digits() {
     let run = |name: &str, content: &str| {
         let path = folder.path().join(name);
         fs::write(&path, content).unwrap();
-        output("", &[Written { path, start: 0, is_replaced: true }])
+        output("", &[WrittenFile { path, start: 0, is_replaced: true }])
     };
     let plain = || [run("9.log", "sum 7 in 5 ms"), run("10.log", "sum 7 in 6 ms")];
     assert_eq!(judge(plain(), run("11.log", "sum 7 in 1 ms")), "same");

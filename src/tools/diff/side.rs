@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::work::Sample;
+use super::work::Durations;
 use crate::analysis::attribution::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::stats::{DeviceUsage, Usage};
@@ -32,12 +32,12 @@ impl CauseTime {
     }
 }
 
-pub struct Run<'a> {
+pub struct DiffSide<'a> {
     pub trace: &'a Trace,
     pub scope: &'a Scope,
     pub usage: Usage,
     /// The lengths of the chosen range's occurrences.
-    pub(super) ranges: Sample,
+    pub(super) ranges: Durations,
     /// The names of the user's source files, as far as stacks show them.
     pub(super) files: BTreeSet<&'a str>,
     /// The causes that the report would name.
@@ -47,7 +47,7 @@ pub struct Run<'a> {
     pub(super) holdups: [Ns; Cause::ALL.len()],
 }
 
-impl<'a> Run<'a> {
+impl<'a> DiffSide<'a> {
     pub fn new(analysis: &Analysis<'a>) -> Self {
         let (trace, scope, diagnosis) = (analysis.trace(), analysis.scope(), analysis.diagnosis());
         let lost = diagnosis.path.causes();
@@ -122,10 +122,10 @@ impl<'a> Run<'a> {
 }
 
 /// On the thread that has the most of them, not counting one inside another.
-fn occurrences(trace: &Trace, scope: &Scope) -> Sample {
+fn occurrences(trace: &Trace, scope: &Scope) -> Durations {
     let is_named = Vec::from_iter(trace.texts.iter().map(|text| scope.filter.chooses_range(text)));
     let mut threads: IdVec<ThreadId, _> =
-        trace.threads.ids().map(|_| (Sample::default(), Ns::MIN)).collect();
+        trace.threads.ids().map(|_| (Durations::default(), Ns::MIN)).collect();
     for range in trace.ranges.iter().filter(|range| is_named[range.name.index()]) {
         let (lengths, busy_until) = &mut threads[range.thread];
         if range.kind == RangeKind::Annotation

@@ -21,7 +21,7 @@ pub struct Offence {
 
 /// The offences of one function at one call site.
 #[derive(Clone, Copy, Debug)]
-pub struct Place {
+pub struct OffendingSite {
     /// What the time is, where the rule does not say.
     pub about: Option<&'static str>,
     pub site: Option<Frame>,
@@ -37,18 +37,19 @@ pub fn group(
     host: &HostIndex,
     offences: impl Iterator<Item = Offence>,
     about: Option<&'static str>,
-) -> Vec<Place> {
+) -> Vec<OffendingSite> {
     let mut places = FxHashMap::default();
     for worst in offences {
         let site = worst.host_line.or_else(|| analysis.site(worst.call?).copied());
         let key = (worst.call.map(|call| analysis.trace().calls[call].api), site);
-        let first = Place { about, site, worst, range: None, count: 0, total_ns: 0 };
+        let first = OffendingSite { about, site, worst, range: None, count: 0, total_ns: 0 };
         let place = places.entry(key).or_insert(first);
         (place.count, place.total_ns) = (place.count + 1, place.total_ns.saturating_add(worst.ns));
         place.worst = std::cmp::max_by_key(place.worst, worst, |it| (it.ns, Reverse(it.at)));
     }
-    let range = |place: &Place| place.worst.call.and_then(|call| host.range_around(call));
-    let mut places = Vec::from_iter(places.values().map(|it| Place { range: range(it), ..*it }));
+    let range = |place: &OffendingSite| place.worst.call.and_then(|call| host.range_around(call));
+    let mut places =
+        Vec::from_iter(places.values().map(|it| OffendingSite { range: range(it), ..*it }));
     places.sort_by_key(|place| (Reverse(place.total_ns), place.worst.at));
     places
 }
