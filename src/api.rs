@@ -6,8 +6,8 @@ use std::str::FromStr;
 
 use anyhow::Context;
 
-use crate::analysis::attribution::analysis::Analysis;
-use crate::analysis::prediction::whatif::Removal;
+use crate::analysis::Analysis;
+use crate::analysis::findings::whatif::Removal;
 use crate::analysis::rounds::{self, Rounds};
 use crate::analysis::rulebook::PinnedRates;
 use crate::formats::{self, Capture};

@@ -10,8 +10,6 @@ pub mod cli;
 mod formats;
 mod output;
 mod plumbing;
-#[path = "plumbing/text.rs"] // CALLERS
-mod text;
 mod tools;
 mod trace;
 

@@ -50,15 +50,6 @@ pub struct Analysis<'t> {
     cache: ReplayCache,
 }
 
-// CALLERS
-impl<'t> std::ops::Deref for Analysis<'t> {
-    type Target = TracePieces<'t>;
-
-    fn deref(&self) -> &Self::Target {
-        &self.attribution.pieces
-    }
-}
-
 impl<'t> Analysis<'t> {
     pub fn new(trace: &'t Trace, scope: &'t Scope) -> Self {
         Self::of_rounds(trace, scope, Rounds::find(trace, scope), None)
@@ -73,6 +64,10 @@ impl<'t> Analysis<'t> {
     ) -> Self {
         let pieces = TracePieces::new(Background::new(trace, scope, rounds, rates));
         Self { attribution: Attribution::new(pieces), cache: ReplayCache::default() }
+    }
+
+    pub fn pieces(&self) -> &TracePieces<'t> {
+        &self.attribution.pieces
     }
 
     pub fn trace(&self) -> &'t Trace {

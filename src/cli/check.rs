@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 
 use super::args::{self, Format};
 use super::output::OutputFile;
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::tools::check::{self, Exception, Limit};
 use crate::{Cause, Check, Filter, Rules, Status, Trace};
 
@@ -133,7 +133,7 @@ impl Gate {
     }
 
     pub fn judge(&mut self, trace: &Trace, path: &Path) -> Result<()> {
-        let _bar = Task::new("Checking", None);
+        let _bar = Progress::new("Checking", None);
         let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
         self.judged.push((name.into(), trace.check_against(&self.rules, self.baseline.as_ref())?));
         Ok(())

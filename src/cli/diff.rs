@@ -9,7 +9,7 @@ use super::args::{self, Format, RoundArgs, Top};
 use crate::analysis::rounds::{self, Rounds};
 use crate::output::report::diff::{DiffReport, RunDiff};
 use crate::output::report::why_no_gpu_records;
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::tools::diff::{Basis, Diff};
 use crate::tools::doctor::{self, Checkup};
 use crate::trace::{Filter, Scope, Trace};
@@ -76,7 +76,7 @@ fn compare_traces(args: &Args) -> Result<()> {
         ..args.rounds.to_filter()
     };
     let (a, b) = (load(&args.a, &filter)?, load(&args.b, &filter)?);
-    let bar = Task::new("Analysing", None);
+    let bar = Progress::new("Analysing", None);
     let runs = [&a, &b].map(|(trace, scope)| (trace, scope));
     let is_steady = !args.whole && (args.range.is_none() || filter.step.is_some());
     let basis = Basis::new(runs, runs.map(|(trace, scope)| Rounds::find(trace, scope)), is_steady);

@@ -8,8 +8,9 @@ use anyhow::{Context, Result};
 
 use super::output;
 use super::tracing::TracingArgs;
+use crate::capture::spool::folder::{SUPERVISION_FILE, process_files};
+use crate::capture::spool::supervision::Supervision;
 use crate::capture::supervisor::Spool;
-use crate::formats::spool::{SUPERVISION_FILE, Supervision, headers};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,7 +42,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // It is never run: the changes to its environment are what is printed.
     let mut program = Command::new("program");
     spool.inject(&mut program, &args.tracing.options(&[]))?;
-    if !headers::process_files(spool.folder())?.is_empty() {
+    if !process_files(spool.folder())?.is_empty() {
         output::note(&format!("{shown} already holds a recording; new processes will join it"));
     }
     if !spool.folder().join(SUPERVISION_FILE).exists() {

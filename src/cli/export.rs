@@ -12,7 +12,7 @@ use super::output::{self, OutputFile};
 use crate::formats;
 use crate::output::export::leftovers::{Stamp, Written, partitions_of};
 use crate::output::export::{self, Subject, parquet, perfetto, sqlite};
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::trace::{Filter, Scope, Trace};
 
 const EXAMPLES: &str = "\
@@ -90,7 +90,7 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
     ensure!(source.more.is_empty(), "only Parquet holds several traces: add -o job.parquet");
     let file = OutputFile::create(&path, source.force, &[&source.input.trace])?;
     let (trace, scope) = source.prepare(args::load(&source.input.trace)?.0.trace)?;
-    let bar = Task::new("Exporting", None);
+    let bar = Progress::new("Exporting", None);
     let subject = Subject::new(&trace, &scope);
     if is_sqlite {
         drop(file);
@@ -106,7 +106,7 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
 fn write_parquet(folder: &Path, source: &ExportInput) -> Result<ExitCode> {
     let (files, unlisted) = job::expand(&source.paths());
     unlisted.into_iter().try_for_each(Err)?;
-    let (bar, mut taken) = (Task::new("Exporting", files.len() as u64), BTreeSet::new());
+    let (bar, mut taken) = (Progress::new("Exporting", files.len() as u64), BTreeSet::new());
     let mut written = Written::default();
     for file in &files {
         for capture in formats::read(file).map_err(|error| args::explain(&file.name, error))? {

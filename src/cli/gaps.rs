@@ -5,13 +5,13 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::args::{Input, TableFormat};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::stats::{HostIndex, Usage};
 use crate::output::report::accounts::IdleByCause;
 use crate::output::report::gaps::{GapList, Gaps};
 use crate::output::report::waits::{ReadbackTable, SerializationTable};
 use crate::output::report::{DataQuality, Headline, UsageTables};
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 
 /// List idle time per device and per stream, with its causes
 ///
@@ -32,7 +32,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (trace, scope) = &args.input.load()?;
     let top = args.output.top_or(10);
-    let bar = Task::new("Analysing", None);
+    let bar = Progress::new("Analysing", None);
     let measure = || (Usage::new(trace, scope), HostIndex::new(trace));
     let (analysis, (usage, host)) = &rayon::join(|| Analysis::new(trace, scope), measure);
     let list = |of_streams| GapList::new(analysis, host, of_streams, top);

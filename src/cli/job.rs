@@ -11,7 +11,7 @@ use super::output;
 use crate::analysis::ranks::{self, Job, MERGED_FORMAT, REPORT_FORMAT, Summary};
 use crate::formats::{self, Capture, Source};
 use crate::output::report::{self, ranks::JobReport};
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::{Filter, Trace, trace};
 
 /// More traces in memory at once would gain little, since each is read on several cores.
@@ -180,7 +180,7 @@ fn without_own_output(mut sources: Vec<Source>) -> Vec<Source> {
 
 /// On threads of its own: in a work-stealing pool, a waiting worker would open one more trace.
 fn summarise_all(sources: &[Source], filter: &Filter) -> Vec<Summarised> {
-    let bar = Task::new("Analysing", sources.len() as u64);
+    let bar = Progress::new("Analysing", sources.len() as u64);
     let outcomes = Vec::from_iter(sources.iter().map(|_| OnceLock::new()));
     let next = AtomicUsize::new(0);
     let work = || {

@@ -10,11 +10,12 @@ use super::args::TableFormat;
 use super::output::{self, OutputFile};
 use super::tracing::positive_seconds;
 use crate::capture::spool::format::header;
+use crate::capture::spool::headers;
+use crate::capture::spool::headers::ProcessHeader;
+use crate::capture::spool::supervision::Supervision;
 use crate::capture::supervisor;
-use crate::formats::spool::headers::{self, ProcessHeader};
-use crate::formats::spool::{self, Supervision};
-use crate::formats::store;
-use crate::plumbing::progress::Task;
+use crate::formats::{spool, store};
+use crate::plumbing::progress::Progress;
 use crate::trace::{Filter, Interval, MILLISECOND, Ns, SECOND, Trace};
 
 const USUAL_WINDOW: Ns = 30 * SECOND;
@@ -83,7 +84,7 @@ fn now(headers: &[ProcessHeader]) -> Ns {
 }
 
 fn take(folder: &Path, length: Option<Ns>) -> Result<Trace> {
-    let (supervision, headers) = (spool::supervision(folder), headers::read(folder)?);
+    let (supervision, headers) = (Supervision::read(folder), headers::read(folder)?);
     let running = Vec::from_iter(headers.iter().filter(|it| it.may_be_running()));
     ensure!(!running.is_empty(), "the job has not started CUDA yet, or is no longer traced");
     if headers::stall(&headers, STALL).is_some() {
@@ -115,7 +116,7 @@ fn take(folder: &Path, length: Option<Ns>) -> Result<Trace> {
                 .with_context(|| format!("cannot wake process {}", process.pid()))?;
         }
     }
-    let _bar = Task::new("Recording", None);
+    let _bar = Progress::new("Recording", None);
     let deadline = Instant::now() + Duration::from_nanos(length.unwrap_or(0) as u64) + PATIENCE;
     let is_behind = |it: &ProcessHeader| {
         it.may_be_running()

@@ -10,7 +10,7 @@ use super::export::ExportInput;
 use super::job::{self, Given, Merged};
 use super::output::{self, OutputFile};
 use crate::output::export::{self, Subject, html};
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -57,7 +57,7 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
     let (trace, scope) = source.prepare(trace.trace)?;
     let mut is_summarised = false;
     file.write(|out| {
-        let _bar = Task::new("Drawing", None);
+        let _bar = Progress::new("Drawing", None);
         is_summarised = html::write(out, &Subject::new(&trace, &scope), &title(&source))?;
         Ok(())
     })?;

@@ -15,10 +15,10 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use tempfile::TempDir;
 
-use crate::capture::spool::variables;
+use crate::capture::spool::supervision::Supervision;
+use crate::capture::spool::{headers, variables};
 use crate::capture::supervisor::{Options, Reaper, Sampler, Spool};
-use crate::formats::spool::{self, Supervision, headers};
-use crate::formats::store;
+use crate::formats::{spool, store};
 use crate::plumbing::scratch;
 use crate::trace::{Interval, Ns};
 

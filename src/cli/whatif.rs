@@ -6,9 +6,9 @@ use std::process::ExitCode;
 use anyhow::Result;
 
 use super::args::{self, Format, Input};
-use crate::analysis::prediction::whatif::Removal;
+use crate::analysis::findings::whatif::Removal;
 use crate::analysis::rulebook::PinnedRates;
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::tools::doctor::Checkup;
 
 /// Predict the run time with some causes removed
@@ -46,7 +46,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let rates = rates.map(|(upload, download)| PinnedRates { upload, download });
     let trace = args::load(&args.input.trace)?;
     let scope = trace.scope(&args.input.filter.to_filter())?;
-    let bar = Task::new("Replaying", None);
+    let bar = Progress::new("Replaying", None);
     let removals = Vec::from_iter(args.fix.iter().map(|&removal| (removal, args.at.as_deref())));
     let estimate = scope.whatif_with(&removals, rates, args.steady)?;
     drop(bar);

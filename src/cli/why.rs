@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail};
 
 use super::args::{Format, Input, Top};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::output::report::chain::{WaitChain, Why};
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::plumbing::units;
 use crate::trace::{Id, OpId, Scope, Trace};
 
@@ -31,7 +31,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let (trace, scope) = &args.input.load()?;
     let op = find(trace, scope, &args.op)?;
-    let bar = Task::new("Analysing", None);
+    let bar = Progress::new("Analysing", None);
     let analysis = &Analysis::new(trace, scope);
     let chain =
         WaitChain { analysis, chain: analysis.chain(op), top: args.top.rows().unwrap_or(12) };

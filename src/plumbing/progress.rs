@@ -10,8 +10,6 @@ type Start = fn(&str, Option<u64>) -> Option<Listener>;
 
 pub static ON_START: OnceLock<Start> = OnceLock::new();
 
-pub use Progress as Task; // CALLERS
-
 pub struct Progress(Option<Listener>);
 
 impl Progress {

@@ -40,16 +40,6 @@ pub use secrets::*;
 pub use shared::*;
 pub use time::*;
 
-pub use crate::analysis::libraries::backward::BACKWARD_OF; // CALLERS
-#[cfg(test)] // CALLERS
-pub use crate::analysis::libraries::backward::ForwardLines; // CALLERS
-pub use crate::analysis::libraries::collectives::settle_peers; // CALLERS
-pub use crate::analysis::libraries::communicators::{NcclCall as Mention, memberships}; // CALLERS
-pub use crate::analysis::libraries::exchanges::{is_nccl_exchange, settle_exchanges}; // CALLERS
-pub use crate::analysis::libraries::frames; // CALLERS
-pub use crate::analysis::libraries::installed::settle_installed; // CALLERS
-pub use crate::analysis::libraries::symbols::short_function_name; // CALLERS
-
 /// A whole trace. No record ends before it starts, and the order of records does not depend on
 /// the order in which the source listed them.
 #[derive(Clone, Debug, Default, PartialEq)]

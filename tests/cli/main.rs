@@ -13,6 +13,7 @@ mod formats;
 mod hangs;
 mod help;
 mod inputs;
+mod layers;
 mod library;
 mod ordering;
 mod pieces;

@@ -11,8 +11,6 @@ use crate::analysis::graph::{Cuts, Dependency, EdgeId, Graph, Node, NodeId};
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{CallId, Id, Interval, Ns, OpId, Trace};
 
-pub use ChainEntry as Step; // CALLERS
-
 /// Host work can be thousands of calls. Only those that take this much of the delay say anything.
 const WORTH_LISTING: Ratio = Ratio::percent(2);
 
@@ -55,7 +53,7 @@ pub fn explain(pieces: &TracePieces, op: OpId) -> Chain {
     let submitted = trace.submitted_at(op);
     let since = last_end_before(trace, op).map_or(submitted, |end| end.min(submitted));
     let time = Interval::new(since, submitted.max(trace.ops[op].start));
-    pieces.in_piece_of(&Cuts::around(&pieces.whole.outline, time), follow)
+    pieces.in_piece_of(&Cuts::around(&pieces.whole.shared, time), follow)
 }
 
 /// The end of the last operation before this one, in its stream or else on its GPU.

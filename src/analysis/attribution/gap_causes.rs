@@ -12,7 +12,7 @@ use super::path::largest_causes;
 use super::piece::{Piece, TracePieces};
 use super::walk;
 use crate::analysis::cause::{Cause, PerCause};
-use crate::analysis::graph::{NodeId, Record, Shortcuts};
+use crate::analysis::graph::{NodeId, RecordId, Shortcuts};
 use crate::analysis::stats::{Gap, Lane};
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{Id, Interval, Ns};
@@ -58,12 +58,12 @@ fn shortcuts_if_sampled<'g>(
 fn main_cause(
     piece: &Piece,
     gap: &Gap,
-    last: Option<Record>,
+    last: Option<RecordId>,
     shortcuts: Option<&Shortcuts>,
 ) -> Option<Cause> {
     let (graph, mut time) = (&piece.case.graph, gap.time);
     if let (Lane::Stream(_), Some(after)) = (gap.lane, gap.after)
-        && let Some(next) = graph.node_of(Record::Op(after))
+        && let Some(next) = graph.node_of(RecordId::Op(after))
     {
         // A stream may rest for longer than a piece lasts. Its gap is then judged by its last part.
         if (time.start..time.end).contains(&graph.contents.complete_from) {

@@ -5,7 +5,7 @@ use super::path::largest_causes;
 use super::piece::{Piece, TracePieces};
 use super::walk::{self, PathSegment};
 use crate::analysis::cause::{Cause, PerCause};
-use crate::analysis::graph::{Dependency, Graph, Leg, Node, NodeId, Record, is_ordered};
+use crate::analysis::graph::{Dependency, Graph, Leg, Node, NodeId, RecordId, is_ordered};
 use crate::analysis::stats::{self, Gap, Lane};
 use crate::trace::{DeviceId, Id, Interval, MILLISECOND, Ns, OpId};
 
@@ -64,7 +64,7 @@ fn fold<T: Send>(attribution: &Attribution, new: fn() -> T, add: fn(&mut T, Idle
 
 /// The record whose path leads through a gap: the operation that ends the gap, or else the record
 /// that ends its stretch of the span.
-pub fn last_record(pieces: &TracePieces, gap: &Gap) -> Option<Record> {
+pub fn last_record(pieces: &TracePieces, gap: &Gap) -> Option<RecordId> {
     let (trace, stretches) = (pieces.whole.trace, pieces.whole.scope.span.intervals());
     let stretch = stretches.partition_point(|stretch| stretch.end < gap.time.end);
     // A long gap that a migration ends is owed to whatever the next real operation waited for.
@@ -78,15 +78,15 @@ pub fn last_record(pieces: &TracePieces, gap: &Gap) -> Option<Record> {
     };
     let is_inside =
         |&op: &OpId| stretches.get(stretch).is_some_and(|time| trace.ops[op].start <= time.end);
-    next.filter(is_inside).map(Record::Op).or(pieces.whole.outline.last_record(stretch))
+    next.filter(is_inside).map(RecordId::Op).or(pieces.whole.shared.last_record(stretch))
 }
 
 /// The piece that explains a gap with this last record.
-pub fn owner_of_gap(pieces: &TracePieces, last: Option<Record>) -> usize {
+pub fn owner_of_gap(pieces: &TracePieces, last: Option<RecordId>) -> usize {
     last.map_or(pieces.needed[0], |record| pieces.owner(record))
 }
 
-pub fn divide_gap(piece: &Piece, last: Option<Record>, gap: Interval, slices: &mut GapSlices) {
+pub fn divide_gap(piece: &Piece, last: Option<RecordId>, gap: Interval, slices: &mut GapSlices) {
     let graph = &piece.case.graph;
     match last.and_then(|record| graph.node_of(record)) {
         Some(node) if graph.binding(node).is_some() => divide_path(piece, node, gap, slices),

@@ -7,7 +7,7 @@ use super::overview::Attribution;
 use super::piece::Piece;
 use crate::analysis::cause::Cause;
 use crate::analysis::evidence::loss::is_hold;
-use crate::analysis::graph::{Dependency, Node, NodeId, Record};
+use crate::analysis::graph::{Dependency, Node, NodeId, RecordId};
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{CallId, IdVec, MICROSECOND, Ns, OpId};
 
@@ -17,7 +17,7 @@ const NOTABLE_COST: Ns = 20 * MICROSECOND;
 #[derive(Clone, Copy, Debug)]
 pub struct LastWait {
     /// An operation or a call.
-    pub from: Record,
+    pub from: RecordId,
     /// Only the first half of a call that went on to block was waited for. `Links::submissions`
     /// goes on from there, where `Links::calls` would come back in a circle.
     pub is_for_submission: bool,
@@ -88,8 +88,8 @@ fn last_wait(Piece { case, labels }: &Piece, node: NodeId) -> Option<LastWait> {
     let cause = labels.edge(id).filter(|&cause| is_hold(edge.kind) || cause == Cause::HostWork);
     Some(LastWait {
         from: match graph.op(from) {
-            Some(op) => Record::Op(graph.whole_op(op)),
-            None => Record::Call(graph.whole_call(graph.call(from)?)),
+            Some(op) => RecordId::Op(graph.whole_op(op)),
+            None => RecordId::Call(graph.whole_call(graph.call(from)?)),
         },
         is_for_submission: matches!(graph.node(from), Node::Submit(_)),
         kind: edge.kind,

@@ -24,10 +24,3 @@ pub mod serialization;
 pub mod start_up;
 pub mod totals;
 pub mod walk;
-
-pub mod analysis {
-    pub use crate::analysis::Analysis; // CALLERS
-}
-pub mod route {
-    pub use super::partial_path::PartialPath as Route; // CALLERS
-}

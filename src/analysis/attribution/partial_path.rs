@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::path::CriticalPath;
 use super::piece::{Piece, TracePieces};
 use super::walk::PathWalk;
-use crate::analysis::graph::{NodeId, Record};
+use crate::analysis::graph::{NodeId, RecordId};
 use crate::trace::{Interval, OpId};
 
 /// Adds up the paths that end with some records, each within its window.
@@ -17,7 +17,7 @@ pub struct PartialPath {
 }
 
 enum ResumeAt {
-    Record(Record),
+    Record(RecordId),
     Node(NodeId),
 }
 
@@ -33,8 +33,8 @@ impl PartialPath {
             let inside = (first..).zip(&stretches[first..]);
             for (index, stretch) in inside.take_while(|(_, stretch)| stretch.start < window.end) {
                 let record = match last {
-                    Some(op) if window.end < stretch.end => Some(Record::Op(op)),
-                    _ => pieces.whole.outline.path_end(index),
+                    Some(op) if window.end < stretch.end => Some(RecordId::Op(op)),
+                    _ => pieces.whole.shared.path_end(index),
                 };
                 if let Some(record) = record {
                     path.add(pieces, record, stretch.intersection(window));
@@ -44,7 +44,7 @@ impl PartialPath {
         path
     }
 
-    pub fn add(&mut self, pieces: &TracePieces, last: Record, window: Interval) {
+    pub fn add(&mut self, pieces: &TracePieces, last: RecordId, window: Interval) {
         self.put_off(pieces.owner(last), ResumeAt::Record(last), PathWalk::new(window));
     }
 

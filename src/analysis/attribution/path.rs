@@ -12,9 +12,9 @@ use crate::analysis::cause::{Cause, PerCause};
 use crate::analysis::evidence::background::SLICES;
 use crate::analysis::evidence::blame::{Blame, Share, Target};
 use crate::analysis::evidence::case::Case;
-use crate::analysis::evidence::host::{Sign, Signs};
 use crate::analysis::evidence::loss::{Loss, LossKind};
 use crate::analysis::graph::{Dependency, Leg};
+use crate::analysis::libraries::signs::{Sign, Signs};
 use crate::trace::{Direction, Interval, Ns, OpId, StackId, Work, WorkId};
 
 /// What the critical path was doing.

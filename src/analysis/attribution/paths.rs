@@ -113,7 +113,7 @@ fn of_requests(
     let path = |chosen: &[usize]| {
         let mut path = PartialPath::default();
         for &index in chosen {
-            let ([_, end], (_, time)) = (pieces.whole.outline.requests[index], requests.all[index]);
+            let ([_, end], (_, time)) = (pieces.whole.shared.requests[index], requests.all[index]);
             path.add(pieces, end, time);
         }
         (path, chosen.len())

@@ -11,8 +11,8 @@ use crate::analysis::causes::labelling::{self, LabelBy};
 use crate::analysis::evidence::background::Background;
 use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::labels::Labels;
-use crate::analysis::graph::{Contents, Cuts, Record};
-use crate::plumbing::progress::Task;
+use crate::analysis::graph::{Contents, Cuts, RecordId};
+use crate::plumbing::progress::Progress;
 use crate::trace::Trace;
 
 pub struct Piece<'t> {
@@ -46,11 +46,11 @@ pub struct TracePieces<'t> {
 impl<'t> TracePieces<'t> {
     pub fn new(whole: Background<'t>) -> Self {
         let whole = Arc::new(whole);
-        let (outline, cuts) = (&whole.outline, Cuts::new(&whole.outline));
+        let (shared, cuts) = (&whole.shared, Cuts::new(&whole.shared));
         let touching = cuts.pieces().iter().filter(|piece| piece.touches_span);
-        let last_records = (0..outline.stretches.len()).filter_map(|at| outline.last_record(at));
+        let last_records = (0..shared.intervals.len()).filter_map(|at| shared.last_record(at));
         let mut needed = Vec::from_iter(touching.map(|piece| piece.index));
-        needed.extend(last_records.map(|record| cuts.owner(outline, record)));
+        needed.extend(last_records.map(|record| cuts.owner(shared, record)));
         if needed.is_empty() {
             needed.push(0);
         }
@@ -64,8 +64,8 @@ impl<'t> TracePieces<'t> {
     }
 
     /// The place of the piece that a record belongs to.
-    pub fn owner(&self, record: Record) -> usize {
-        self.cuts.owner(&self.whole.outline, record)
+    pub fn owner(&self, record: RecordId) -> usize {
+        self.cuts.owner(&self.whole.shared, record)
     }
 
     pub fn in_piece<T>(&self, index: usize, visit: impl FnOnce(&Piece) -> T) -> T {
@@ -84,7 +84,7 @@ impl<'t> TracePieces<'t> {
         if let Some(only) = &self.only {
             return order.iter().for_each(|_| visit(std::slice::from_ref(only)));
         }
-        let bar = Task::new("Analysing", order.len() as u64);
+        let bar = Progress::new("Analysing", order.len() as u64);
         for batch in order.chunks(rayon::current_num_threads()) {
             let contents = Vec::from_iter(batch.iter().map(|&index| &self.cuts.pieces()[index]));
             let traces: Vec<_> = contents.par_iter().map(|it| self.extract(it)).collect();

@@ -7,9 +7,10 @@ use rustc_hash::FxHashMap;
 
 use super::piece::Piece;
 use crate::analysis::cause::Cause;
-use crate::analysis::evidence::host::{Sign, Task};
+use crate::analysis::evidence::activity::HostTask;
 use crate::analysis::evidence::loss::Pause;
 use crate::analysis::graph::{Anchor, EdgeId, Graph, NodeId, Plan};
+use crate::analysis::libraries::signs::Sign;
 use crate::analysis::reason::Reason;
 use crate::plumbing::quantile::quantile;
 use crate::plumbing::ratio::Ratio;
@@ -39,7 +40,7 @@ struct Delivery {
 
 /// By thread and by what it waits for.
 #[derive(Default)]
-pub struct ProducerWaits(BTreeMap<(ThreadId, Task), Vec<Delivery>>);
+pub struct ProducerWaits(BTreeMap<(ThreadId, HostTask), Vec<Delivery>>);
 
 impl ProducerWaits {
     pub fn of(piece @ Piece { case, labels }: &Piece) -> Self {
@@ -56,7 +57,7 @@ impl ProducerWaits {
             }
             let is_long = |pause: &Pause| pause.interval.duration() >= SHORTEST_WAIT;
             let Some(pause) = case.pause_of(node, edge).filter(is_long) else { continue };
-            let (mut tasks, mut is_first) = (BTreeMap::<Task, Ns>::new(), false);
+            let (mut tasks, mut is_first) = (BTreeMap::<HostTask, Ns>::new(), false);
             case.whole.host.divide(graph, &pause, |activity, time| {
                 is_first |= activity.signs.has(Sign::StartsWorkers);
                 let takes = [Sign::AwaitsWorkers, Sign::Queue, Sign::Condition]

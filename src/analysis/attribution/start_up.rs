@@ -3,8 +3,8 @@
 use super::path::{CriticalPath, largest_sums};
 use crate::analysis::cause::Cause;
 use crate::analysis::evidence::case::Case;
-use crate::analysis::evidence::host::Sign;
 use crate::analysis::evidence::loss::Pause;
+use crate::analysis::libraries::signs::Sign;
 use crate::analysis::reason::Reason;
 use crate::trace::{CallKind, Interval, Ns};
 

@@ -8,7 +8,7 @@ use super::saved_loss::SavedLoss;
 use crate::analysis::cause::{Cause, PerCause};
 use crate::analysis::evidence::blame::Share;
 use crate::analysis::evidence::loss::{Loss, LossKind};
-use crate::analysis::graph::{Dependency, EdgeId, Graph, Leg, NodeId, Record};
+use crate::analysis::graph::{Dependency, EdgeId, Graph, Leg, NodeId, RecordId};
 use crate::trace::{Interval, Ns};
 
 /// A full queue lets a few launches through without a wait. After so many it is no longer full.
@@ -79,7 +79,7 @@ impl PathWalk {
         piece: &Piece,
         last: NodeId,
         mut visit: impl FnMut(PathSegment),
-    ) -> Option<Record> {
+    ) -> Option<RecordId> {
         let (record, rest) = piece.case.graph.walk_own(last, self.window, |leg, time| {
             visit(attribute(piece, leg, time, &mut self.waits, Ns::MIN))
         })?;

@@ -188,12 +188,3 @@ pub fn advise_on_tensor_loop(trace: &Trace, is_optimizer: bool) -> Advice {
     let fix = trace.tip(situation).unwrap_or("Treat the tensors together, in one kernel.");
     Advice::new(fix, "a few launches replace that line's").summarised(summary)
 }
-
-// CALLERS
-pub fn advise_on_loop(is_optimizer: bool) -> Advice {
-    let origin = Origin {
-        framework: Some(crate::analysis::libraries::known::pytorch::FRAMEWORK),
-        ..Origin::default()
-    };
-    advise_on_tensor_loop(&Trace { origin, ..Trace::default() }, is_optimizer)
-}

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::prelude::*;
-use crate::analysis::graph::{Anchor, Record};
+use crate::analysis::graph::{Anchor, RecordId};
 use crate::analysis::libraries::tags::Situation;
 use crate::plumbing::ratio::Ratio;
 
@@ -191,7 +191,7 @@ fn edit(fix: &Fix, plan: &mut Plan) {
             plan.shorten(graph.op_node(op), hidden);
         }
     }
-    let node = |op: OpId| graph.node_of(Record::Op(op));
+    let node = |op: OpId| graph.node_of(RecordId::Op(op));
     let after = |round: &UploadRound, offset| Some(Anchor { node: node(round.last)?, offset });
     each_round(fix.case, |upload, round, earlier| {
         let upload = graph.op_node(upload);

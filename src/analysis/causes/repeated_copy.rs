@@ -148,7 +148,7 @@ fn uploads(whole: &Background) -> Vec<Upload> {
 /// A call's copy between the host and a GPU, with its direction, size and host address.
 fn large_copy(whole: &Background, call: CallId) -> Option<(OpId, Direction, u64, u64)> {
     let arguments = &whole.trace.arguments[whole.trace.calls[call].arguments?];
-    let op = whole.outline.submitted(call)?;
+    let op = whole.shared.submitted(call)?;
     let copy = whole.trace.transfer(op)?;
     let host = match copy.direction {
         Direction::HostToDevice => arguments.source?,

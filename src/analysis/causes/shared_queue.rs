@@ -68,7 +68,7 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
 }
 
 fn blind_spot(whole: &Background) -> Option<&'static str> {
-    let may_share = whole.outline.oversubscribed.contains(&true);
+    let may_share = whole.shared.oversubscribed.contains(&true);
     (may_share && whole.trace.ops.iter().all(|op| op.channel.is_none()))
         .then_some("hardware queues are not recorded; inferred from stalls")
 }

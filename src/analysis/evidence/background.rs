@@ -11,7 +11,7 @@ use super::habits::Habits;
 use super::host::Host;
 use super::sites::Sites;
 use crate::analysis::cause::{Cause, PerCause};
-use crate::analysis::graph::Outline;
+use crate::analysis::graph::SharedFacts;
 use crate::analysis::rounds::Rounds;
 use crate::analysis::rulebook::PinnedRates;
 use crate::trace::*;
@@ -23,7 +23,7 @@ pub const SLICES: usize = 16;
 pub struct Background<'t> {
     pub trace: &'t Trace,
     pub scope: &'t Scope,
-    pub outline: Outline<'t>,
+    pub shared: SharedFacts<'t>,
     pub rounds: Rounds,
     pub sites: Sites<'t>,
     pub host: Host<'t>,
@@ -64,11 +64,11 @@ impl<'t> Background<'t> {
         given_rates: Option<PinnedRates>,
     ) -> Self {
         let served = rounds.requests.as_ref().map_or(&[][..], |requests| &requests.all);
-        let (outline, (closing, last_submission)) = rayon::join(
-            || Outline::new(trace, scope, given_rates, served),
+        let (shared, (closing, last_submission)) = rayon::join(
+            || SharedFacts::new(trace, scope, given_rates, served),
             || rayon::join(|| closing_waits(trace, scope), || last_submission(trace, scope)),
         );
-        let mut sites = Sites::new(&outline);
+        let mut sites = Sites::new(&shared);
         let host = Host::new(trace, &mut sites, rounds.requests.as_ref());
         let mut overheads = FxHashMap::<_, IntervalSet>::default();
         let mut host_nodes = IntervalSet::default();
@@ -88,7 +88,7 @@ impl<'t> Background<'t> {
         Self {
             trace,
             scope,
-            outline,
+            shared,
             slices: slices(trace, rounds.steady),
             rounds,
             sites,

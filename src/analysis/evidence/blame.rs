@@ -1,7 +1,7 @@
 //! Puts lost time down to a cause, a line and, for the host's work, a task.
 
+use super::activity::{HostTask, ThreadActivity};
 use super::case::Case;
-use super::host::{HostActivity, Task};
 use super::loss::Loss;
 use super::sites::SiteId;
 use crate::analysis::cause::Cause;
@@ -15,7 +15,7 @@ pub enum Target {
     Everywhere,
     Site(SiteId),
     /// One thing that the host does, whichever calls follow it.
-    Task(Task),
+    Task(HostTask),
     /// All that the host does for one reason, at one line if that is given.
     Reason(Reason, Option<SiteId>),
     /// Before and after the steady state, and between requests.
@@ -25,7 +25,7 @@ pub enum Target {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Blame {
     pub cause: Cause,
-    pub task: Task,
+    pub task: HostTask,
     pub site: Option<SiteId>,
 }
 
@@ -45,7 +45,7 @@ impl Blame {
 /// The part of a loss that goes to one line or task.
 #[derive(Clone, Copy, Debug)]
 pub struct Share {
-    pub activity: HostActivity,
+    pub activity: ThreadActivity,
     pub time: Ns,
     /// Its line is taken from a neighbouring call's stack.
     pub is_borrowed: bool,
@@ -71,7 +71,7 @@ impl Case<'_> {
         let is_borrowed =
             call.is_some_and(|call| self.whole.sites.is_borrowed(self.graph.whole_call(call)));
         let signs = stack.map(|stack| self.whole.host.readings[stack].signs).unwrap_or_default();
-        let plain = HostActivity { site, stack, signs, ..HostActivity::default() };
+        let plain = ThreadActivity { site, stack, signs, ..ThreadActivity::default() };
         if loss.cause != Cause::HostWork {
             return visit(Share { activity: plain, time, is_borrowed });
         }
@@ -84,16 +84,16 @@ impl Case<'_> {
                 .divide(&self.graph, &pause, |activity, ns| activities.push((activity, ns))),
             (None, Some(call)) => {
                 let starved = self.whole.host.starved_time(call.thread, call.interval());
-                let task = Task { reason: Some(Reason::CpuStarved), place: None };
+                let task = HostTask { reason: Some(Reason::CpuStarved), place: None };
                 let is_starved = Ratio::HALF.is_exceeded(starved, call.duration());
-                let starved = is_starved.then_some(HostActivity { task, ..plain });
+                let starved = is_starved.then_some(ThreadActivity { task, ..plain });
                 let activity = self.whole.host.episode_at(call.thread, call.start).or(starved);
                 activities.extend(activity.map(|activity| (activity, 1)));
             }
             (None, None) => {}
         }
         if activities.is_empty() {
-            activities.push((if pause.is_some() { HostActivity::default() } else { plain }, 1));
+            activities.push((if pause.is_some() { ThreadActivity::default() } else { plain }, 1));
         }
         let whole: Ns = activities.iter().map(|(_, ns)| ns).sum();
         let (mut divided, mut given) = (0, 0);

@@ -22,7 +22,7 @@ pub struct Case<'t> {
 
 impl<'t> Case<'t> {
     pub fn new(trace: &'t Trace, contents: Arc<Contents>, whole: Arc<Background<'t>>) -> Self {
-        let graph = Graph::new(trace, contents, &whole.outline);
+        let graph = Graph::new(trace, contents, &whole.shared);
         Self { trace, scope: whole.scope, graph, whole, memos: Memos::default() }
     }
 

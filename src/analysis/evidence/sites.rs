@@ -2,7 +2,7 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::graph::Outline;
+use crate::analysis::graph::SharedFacts;
 use crate::analysis::libraries::backward::ForwardLines;
 use crate::trace::{CallId, Frame, Id, IdVec, StackId, Trace};
 
@@ -21,8 +21,8 @@ pub struct Sites<'t> {
 }
 
 impl<'t> Sites<'t> {
-    pub fn new(outline: &Outline<'t>) -> Self {
-        let (trace, (by_call, by_stack, frames, ids)) = (outline.trace, Default::default());
+    pub fn new(shared: &SharedFacts<'t>) -> Self {
+        let (trace, (by_call, by_stack, frames, ids)) = (shared.trace, Default::default());
         let mut sites =
             Self { trace, forward: ForwardLines::new(trace), by_call, by_stack, frames, ids };
         let lines = trace.stacks.ids().map(|id| {
@@ -37,7 +37,7 @@ impl<'t> Sites<'t> {
         let mut before = vec![None; trace.threads.len()];
         let mut samples = FxHashMap::default();
         for (id, call) in trace.calls.entries().filter(|(_, call)| !call.is_nested) {
-            let activity = (call.api, outline.submitted(id).map(|op| trace.ops[op].work));
+            let activity = (call.api, shared.submitted(id).map(|op| trace.ops[op].work));
             let previous = before[call.thread.index()].replace(activity);
             let keys = [(activity, previous), (activity, None)];
             sites.by_call[id] = match call.stack {

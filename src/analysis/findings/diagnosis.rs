@@ -1,7 +1,7 @@
 //! The diagnosis of a run: a verdict, and findings with all that a reader needs to act on them.
 
 use super::candidates::{Candidates, ReplayedFix};
-pub use super::finding::{Finding, Related}; // CALLERS
+use super::finding::Finding;
 use super::ranking;
 use super::slow_steps::{self, StepTimes};
 use super::tail::RequestTimes;

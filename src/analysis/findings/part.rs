@@ -15,10 +15,11 @@ use crate::analysis::causes::reasons::{self, Evidence};
 use crate::analysis::causes::rule::Advice;
 use crate::analysis::evidence::blame::Target;
 use crate::analysis::evidence::case::Case;
-use crate::analysis::evidence::host::{self, Sign};
 use crate::analysis::evidence::loss::{Loss, LossKind, Pause};
 use crate::analysis::evidence::sites::SiteId;
 use crate::analysis::graph::Dependency;
+use crate::analysis::libraries::callee::function_under;
+use crate::analysis::libraries::signs::Sign;
 use crate::analysis::prediction::gain::Gain;
 use crate::analysis::prediction::replays::Replays;
 use crate::analysis::reason::Reason;
@@ -187,7 +188,7 @@ impl<'p> Breakdown<'p> {
                 advice.summarised(summary)
             }
             None if is_own_loop && !mostly(Sign::Model) && !mostly(Sign::Backward) => {
-                launch_bound::advise_on_loop(mostly(Sign::Optimizer))
+                launch_bound::advise_on_tensor_loop(case.trace, mostly(Sign::Optimizer))
             }
             None => (example.cause.rule().advice)(case, example),
         }
@@ -200,9 +201,7 @@ impl<'p> Breakdown<'p> {
         for (blame, blamed) in &self.blames {
             let site = blame.site.map(|site| case.whole.sites.frame(site));
             for (&stack, time) in &blamed.by_stack {
-                if let Some(label) =
-                    host::function_under(trace, &trace.stacks[stack], site, is_sampled)
-                {
+                if let Some(label) = function_under(trace, &trace.stacks[stack], site, is_sampled) {
                     *times.entry(label).or_default() += time;
                 }
             }

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use crate::analysis::attribution::path::largest_first;
-pub use crate::analysis::attribution::paths::COMPARED; // CALLERS
 use crate::analysis::attribution::paths::{Paths, slow_count};
 use crate::analysis::cause::Cause;
 use crate::analysis::evidence::background::Background;

@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use super::candidates::{Candidates, LEAST_GAIN, ReplayedFix};
 use crate::analysis::attribution::path::{BlamedTime, largest_sums};
 use crate::analysis::cause::Cause;
+use crate::analysis::evidence::activity::HostTask;
 use crate::analysis::evidence::blame::Target;
-use crate::analysis::evidence::host::{Sign, Task};
 use crate::analysis::evidence::sites::SiteId;
+use crate::analysis::libraries::signs::Sign;
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{Ns, Work};
 
@@ -59,7 +60,7 @@ fn targets(candidates: &Candidates, cause: Cause) -> Vec<Target> {
     }
     let blames = candidates.path.blames(cause, Target::Everywhere);
     let mut lost = largest_sums(blames.into_iter().filter_map(|(blame, blamed)| {
-        let has_task = blame.task != Task::default();
+        let has_task = blame.task != HostTask::default();
         let target = if has_task { Target::Task(blame.task) } else { Target::Site(blame.site?) };
         Some((target, blamed.time))
     }));

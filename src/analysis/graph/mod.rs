@@ -36,7 +36,6 @@ pub use shortcuts::Shortcuts;
 use sleeps::Sleep;
 pub use span::{RecordAnchor, RecordId};
 pub use walk::Leg;
-pub use {RecordAnchor as Moment, RecordId as Record, SharedFacts as Outline}; // CALLERS
 
 use crate::analysis::rulebook::Rulebook;
 use crate::trace::{

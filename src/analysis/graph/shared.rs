@@ -20,7 +20,7 @@ pub struct SharedFacts<'t> {
     /// Whether a context has more streams with work in the span than it has hardware queues.
     pub oversubscribed: IdVec<ContextId, bool>,
     /// One for each interval of the span.
-    pub stretches: Vec<SpanInterval>, // CALLERS: rename to `intervals`
+    pub intervals: Vec<SpanInterval>,
     /// The marks at which each request starts and ends.
     pub requests: Vec<[RecordId; 2]>,
     pub(super) rules: Arc<Rulebook<'t>>,
@@ -58,7 +58,7 @@ impl<'t> SharedFacts<'t> {
             );
             (rules, launches_block, oversubscribed)
         };
-        let ((rules, launches_block, oversubscribed), (stretches, (usual, first_op))) =
+        let ((rules, launches_block, oversubscribed), (intervals, (usual, first_op))) =
             rayon::join(settings, || {
                 rayon::join(
                     || span::intervals(trace, scope, &marks, origin),
@@ -70,8 +70,8 @@ impl<'t> SharedFacts<'t> {
             scope,
             origin,
             oversubscribed,
-            teardown: span::teardown(trace, scope, &stretches),
-            stretches,
+            teardown: span::teardown(trace, scope, &intervals),
+            intervals,
             requests: of_requests,
             rules: Arc::new(rules),
             usual,
@@ -103,7 +103,7 @@ impl<'t> SharedFacts<'t> {
 
     /// The record whose end decided the end of one of the span's intervals.
     pub fn last_record(&self, interval: usize) -> Option<RecordId> {
-        Some(self.stretches.get(interval)?.ends.last()?.record)
+        Some(self.intervals.get(interval)?.ends.last()?.record)
     }
 
     /// Where the critical path of that interval ends. Teardown lies beyond it.

@@ -7,6 +7,7 @@ use super::faults::error_of;
 use super::memory::MemoryInUse;
 use super::status::{self, ASSERTION, OUT_OF_MEMORY};
 use crate::analysis::libraries::names::{KernelName, Meaning};
+use crate::analysis::libraries::symbols::short_function_name;
 use crate::analysis::rulebook::Settings;
 use crate::trace::*;
 

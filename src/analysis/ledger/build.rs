@@ -10,7 +10,7 @@ use super::dependencies::{Dependencies, KernelInputs};
 use super::final_state;
 use super::messages::{Group, NumberedCall, Timed};
 use super::model::{Entry, Ledger, Signature, State, WALL_CLOCK};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::plumbing::units::share;
 use crate::trace::{CallId, Exchange, Interval, IntervalSet, Membership, Ns, Pattern};
 
@@ -118,7 +118,7 @@ fn entry(analysis: &Analysis, batch: &Batch, signatures: &mut IndexSet<Signature
 
 fn signature(analysis: &Analysis, exchange: &Exchange) -> Signature {
     let &Exchange { communicator, member, size, peer, bytes, is_inferred, .. } = exchange;
-    let sites = &analysis.whole.sites;
+    let sites = &analysis.pieces().whole.sites;
     let site = exchange.stack.and_then(|stack| sites.of_stack(stack));
     let site = site.or(exchange.call.and_then(|call| sites.of(call)));
     Signature {
@@ -188,7 +188,7 @@ impl OwnTimes<'_> {
     fn time_kernels(&mut self, entries: &mut [Entry], inputs: &FxHashMap<u32, KernelInputs>) {
         let analysis = self.analysis;
         let ops = analysis.scope().ops(analysis.trace());
-        let others = ops.filter(|&(op, _)| !analysis.whole.is_collective(op));
+        let others = ops.filter(|&(op, _)| !analysis.pieces().whole.is_collective(op));
         let computing = IntervalSet::from_iter(others.map(|(_, op)| op.interval()));
         for (at, _) in (0..).zip(self.batches).filter(|(_, batch)| batch[0].op.is_some()) {
             let inputs = inputs.get(&at).copied().unwrap_or_default();

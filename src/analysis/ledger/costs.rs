@@ -9,14 +9,14 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::messages::{Cost, Timed};
 use super::model::Entry;
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
+use crate::analysis::attribution::partial_path::PartialPath;
 use crate::analysis::attribution::path::largest_first;
 use crate::analysis::attribution::piece::Piece;
-use crate::analysis::attribution::route::Route;
 use crate::analysis::cause::Cause;
 use crate::analysis::evidence::loss::Pause;
 use crate::analysis::evidence::sites::SiteId;
-use crate::analysis::graph::{NodeId, Record};
+use crate::analysis::graph::{NodeId, RecordId};
 use crate::analysis::reason::Reason;
 use crate::trace::{CallId, IdVec, Interval, Ns, OpId, ThreadId, Work, WorkId};
 
@@ -44,7 +44,7 @@ pub struct CostFinder<'a> {
 struct Walk {
     entry: u32,
     window: Interval,
-    route: Route,
+    route: PartialPath,
     /// The host's time outside that route, until the walk's first piece has charged it.
     pauses: Vec<Pause>,
     times: BTreeMap<CostKey, Ns>,
@@ -87,21 +87,21 @@ impl<'a> CostFinder<'a> {
         let (mut walk, mut pauses) = (Walk::new(entry, window), vec![window]);
         if let Some((first, last)) = inside.first().zip(inside.last()) {
             let in_cuda = time(first).hull(time(last));
-            walk.route.add(analysis, Record::Call(*last), in_cuda);
+            walk.route.add(analysis.pieces(), RecordId::Call(*last), in_cuda);
             pauses = vec![
                 Interval::new(window.start, in_cuda.start),
                 Interval::new(in_cuda.end, window.end),
             ];
         }
         walk.pauses = pauses.into_iter().map(|interval| Pause { thread, interval }).collect();
-        self.walks.entry(analysis.cuts.owner_at(window.end)).or_default().push(walk);
+        self.walks.entry(analysis.pieces().cuts.owner_at(window.end)).or_default().push(walk);
     }
 
     /// Gives each entry its costs, as indices into the list that it returns.
     pub fn finish(mut self, entries: &mut [Entry]) -> Vec<Cost> {
         let (analysis, last) = (self.analysis, self.walks.keys().next_back().copied());
         let order = Vec::from_iter(last.into_iter().flat_map(|last| (0..=last).rev()));
-        analysis.in_batches(&order, |pieces| {
+        analysis.pieces().in_batches(&order, |pieces| {
             for piece in pieces {
                 for mut walk in self.walks.remove(&piece.index()).unwrap_or_default() {
                     walk.advance(analysis, piece);
@@ -116,7 +116,7 @@ impl<'a> CostFinder<'a> {
     }
 
     fn record(&mut self, entry: &mut Entry, walk: Walk) {
-        let (trace, whole) = (self.analysis.trace(), &self.analysis.whole);
+        let (trace, whole) = (self.analysis.trace(), &self.analysis.pieces().whole);
         let (window, mut times) = (walk.window, walk.into_times());
         times.retain(|key, ns| {
             let is_idle = match key {
@@ -147,7 +147,7 @@ impl<'a> CostFinder<'a> {
     }
 
     fn costs(&self) -> Vec<Cost> {
-        let (trace, sites) = (self.analysis.trace(), &self.analysis.whole.sites);
+        let (trace, sites) = (self.analysis.trace(), &self.analysis.pieces().whole.sites);
         let cost = |key: &CostKey| {
             let (cause, detail, site) = match *key {
                 CostKey::Lost(cause, reason, site) => {
@@ -167,17 +167,23 @@ impl<'a> CostFinder<'a> {
 
 impl Walk {
     fn new(entry: u32, window: Interval) -> Self {
-        Self { entry, window, route: Route::default(), pauses: Vec::new(), times: BTreeMap::new() }
+        Self {
+            entry,
+            window,
+            route: PartialPath::default(),
+            pauses: Vec::new(),
+            times: BTreeMap::new(),
+        }
     }
 
     fn advance(&mut self, analysis: &Analysis, piece: &Piece) {
         for pause in self.pauses.drain(..) {
-            analysis.whole.host.divide(&piece.case.graph, &pause, |activity, ns| {
+            analysis.pieces().whole.host.divide(&piece.case.graph, &pause, |activity, ns| {
                 let key = CostKey::Lost(Cause::HostWork, activity.task.reason, activity.site);
                 *self.times.entry(key).or_default() += ns;
             });
         }
-        self.route.advance(analysis, piece);
+        self.route.advance(analysis.pieces(), piece);
     }
 
     fn into_times(self) -> BTreeMap<CostKey, Ns> {

@@ -2,10 +2,10 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::evidence::case::Case;
 use crate::analysis::graph::{Dependency, Graph, Node, NodeId};
-use crate::analysis::prediction::relay::Seam;
+use crate::analysis::prediction::handover::Handover;
 use crate::trace::{Interval, Ns, OpId};
 
 struct InputFinder<'g> {
@@ -112,19 +112,19 @@ pub struct Dependencies {
 impl Dependencies {
     pub fn new(analysis: &Analysis, entries: &FxHashMap<OpId, u32>) -> Self {
         let (mut found, mut handed, count) =
-            (Self::default(), Vec::new(), analysis.cuts.pieces().len());
-        analysis.in_batches(&Vec::from_iter(0..count), |pieces| {
+            (Self::default(), Vec::new(), analysis.pieces().cuts.pieces().len());
+        analysis.pieces().in_batches(&Vec::from_iter(0..count), |pieces| {
             for piece in pieces {
                 let (graph, next) =
                     (&piece.case.graph, Some(piece.index() + 1).filter(|&next| next < count));
-                let seam = Seam::new(analysis, piece, next);
-                let mut finder = InputFinder::new(graph, entries, seam.receive(&handed));
+                let handover = Handover::new(analysis.pieces(), piece, next);
+                let mut finder = InputFinder::new(graph, entries, handover.receive(&handed));
                 for op in graph.trace.ops.ids().filter(|&op| graph.owns(graph.op_node(op))) {
                     if let Some(&entry) = entries.get(&graph.whole_op(op)) {
                         found.inputs.insert(entry, finder.of(op));
                     }
                 }
-                handed = seam.hand_on(|node| finder.latest(node));
+                handed = handover.hand_on(|node| finder.latest(node));
                 found
                     .waits
                     .extend(graph.shape.nodes().filter_map(|node| host_wait(&piece.case, node)));

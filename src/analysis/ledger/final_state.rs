@@ -1,12 +1,13 @@
 //! How a rank ended, and where the thread that called its collectives was last seen.
 
 use super::model::{End, FinalState};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::trace::{Awaiting, CallId, Ending, Exchange, ThreadId, ThreadState};
 
 /// `last` is the rank's last collective, and `fatal` the call that returned the error of a crash.
 pub fn find(analysis: &Analysis, last: Option<&Exchange>, fatal: Option<CallId>) -> FinalState {
-    let (trace, scope, sites) = (analysis.trace(), analysis.scope(), &analysis.whole.sites);
+    let (trace, scope, sites) =
+        (analysis.trace(), analysis.scope(), &analysis.pieces().whole.sites);
     let Some(recording) = &trace.recording else { return FinalState::default() };
     let is_own = |thread: ThreadId| scope.contains_process(trace.threads[thread].process);
     let latest_calls =

@@ -7,8 +7,6 @@ pub use super::tags::Sign;
 use super::{frames, known};
 use crate::trace::{Frame, Stack, Trace, file_name, hidden};
 
-pub use SignCache as Reader; // CALLERS
-
 const _: () = assert!(Sign::COUNT <= u32::BITS as usize);
 
 /// A set of signs.

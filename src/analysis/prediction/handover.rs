@@ -14,9 +14,9 @@ pub struct Handover {
 impl Handover {
     /// `next` is the piece that the pass visits after this one.
     pub fn new(pieces: &TracePieces, piece: &Piece, next: Option<usize>) -> Self {
-        let (graph, outline) = (&piece.case.graph, &pieces.whole.outline);
-        let received = graph.contents.history(outline).into_iter();
-        let wanted = next.into_iter().flat_map(|next| pieces.cuts.pieces()[next].history(outline));
+        let (graph, shared) = (&piece.case.graph, &pieces.whole.shared);
+        let received = graph.contents.history(shared).into_iter();
+        let wanted = next.into_iter().flat_map(|next| pieces.cuts.pieces()[next].history(shared));
         // Its graph has some later records too, but it does not decide their times.
         let is_settled = |&node: &NodeId| graph.owns(node) || graph.is_earlier(node);
         Self {

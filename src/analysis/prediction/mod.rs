@@ -12,10 +12,3 @@ pub mod probes;
 pub mod replays;
 pub mod scenario;
 pub mod untraced;
-
-pub mod relay {
-    pub use super::handover::Handover as Seam; // CALLERS
-}
-pub mod whatif {
-    pub use crate::analysis::findings::whatif::{Removal, Whatif}; // CALLERS
-}

@@ -9,7 +9,7 @@ use super::probes::{FloorLoads, Probes, Readings};
 use super::scenario::Scenario;
 use crate::analysis::attribution::overview::Attribution;
 use crate::analysis::attribution::piece::Piece;
-use crate::analysis::graph::{NodeId, Plan, Record, is_ordered};
+use crate::analysis::graph::{NodeId, Plan, RecordId, is_ordered};
 use crate::analysis::replay::{Schedule, Settled, replay};
 use crate::trace::{IdVec, Interval, Ns, OpId};
 
@@ -71,7 +71,7 @@ impl<'s> PartialReplay<'s> {
         let producers = &attribution.overview().producers;
         let mut plan = self.scenario.plan(piece);
         producers.keep_pace(graph, &mut plan, &self.deliveries);
-        let recorded_end = |node| graph.end(node) - whole.outline.origin;
+        let recorded_end = |node| graph.end(node) - whole.shared.origin;
         let settled = Vec::from_iter(handover.receive(&self.history).map(|(node, known)| {
             (node, known.unwrap_or(Settled { end: recorded_end(node) + self.shift, asked: None }))
         }));
@@ -141,7 +141,7 @@ pub fn op_times(
 ) -> Vec<IdVec<OpId, Interval>> {
     /// Marks an operation that no replay has placed.
     const UNMOVED: Interval = Interval { start: Ns::MIN, end: Ns::MIN };
-    let (trace, outline) = (attribution.whole().trace, &attribution.whole().outline);
+    let (trace, shared) = (attribution.whole().trace, &attribution.whole().shared);
     let mut replays = Vec::from_iter(scenarios.iter().map(|scenario| PartialReplay {
         ops: Some(vec![UNMOVED; trace.ops.len()].into()),
         ..PartialReplay::new(scenario, probes)
@@ -149,9 +149,9 @@ pub fn op_times(
     if !replays.is_empty() {
         run(attribution, probes, &mut replays, |_| {});
     }
-    let start = outline.stretches.first().map_or(Record::Origin, |first| first.start.record);
+    let start = shared.intervals.first().map_or(RecordId::Origin, |first| first.start.record);
     let on_traces_clock = |PartialReplay { readings, ops, .. }: PartialReplay| {
-        let offset = outline.end(start) - probes.start(&readings);
+        let offset = shared.end(start) - probes.start(&readings);
         let mut ops = ops.unwrap_or_default();
         for (time, op) in ops.iter_mut().zip(trace.ops.iter()) {
             *time = match *time {

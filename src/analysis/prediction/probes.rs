@@ -3,8 +3,8 @@
 use crate::analysis::attribution::piece::TracePieces;
 use crate::analysis::evidence::background::Background;
 use crate::analysis::evidence::case::Case;
-use crate::analysis::graph::{Dependency, Graph, Moment, NodeId, Plan, Record, is_ordered};
-use crate::analysis::replay::{Floor, Load, Schedule};
+use crate::analysis::graph::{Dependency, Graph, NodeId, Plan, RecordAnchor, RecordId, is_ordered};
+use crate::analysis::replay::{Floor, ObservedWork, Schedule};
 use crate::analysis::rounds::Boundary;
 use crate::plumbing::quantile::quantile;
 use crate::trace::{CallId, Id, Interval, IntervalSet, Ns, OpId, ThreadId};
@@ -23,11 +23,11 @@ type ProbeId = usize;
 /// Knows which times to read off the replay of each piece, and what they add up to.
 pub struct Probes {
     /// For each piece, the records whose ends are read.
-    by_piece: Vec<Vec<(ProbeId, Record)>>,
+    by_piece: Vec<Vec<(ProbeId, RecordId)>>,
     /// What each probe shows in the recording. That stands for a piece that is not replayed.
     recorded: Vec<Ns>,
     /// The start and the ends of each stretch of the span, with their offsets.
-    stretches: Vec<Vec<(ProbeId, Ns)>>,
+    intervals: Vec<Vec<(ProbeId, Ns)>>,
     /// The ends of the steady state, as each stream's last operation before them: a fix may change
     /// which stream finishes a step.
     ends: Option<[Vec<ProbeId>; 2]>,
@@ -48,34 +48,34 @@ pub struct Readings {
 }
 
 /// A piece's part in each floor.
-pub type FloorLoads = [Option<Load>; 2];
+pub type FloorLoads = [Option<ObservedWork>; 2];
 
 impl Probes {
     pub fn new(pieces: &TracePieces) -> Self {
-        let whole @ Background { trace, scope, rounds, outline, .. } = &*pieces.whole;
+        let whole @ Background { trace, scope, rounds, shared, .. } = &*pieces.whole;
         let (mut by_piece, mut recorded) =
             (vec![Vec::new(); pieces.cuts.pieces().len()], Vec::new());
-        let mut probe = |record: Record| {
+        let mut probe = |record: RecordId| {
             by_piece[pieces.owner(record)].push((recorded.len(), record));
-            recorded.push(outline.end(record) - outline.origin);
+            recorded.push(shared.end(record) - shared.origin);
             recorded.len() - 1
         };
-        let stretches = Vec::from_iter(outline.stretches.iter().map(|stretch| {
+        let intervals = Vec::from_iter(shared.intervals.iter().map(|stretch| {
             let moments = [&stretch.start].into_iter().chain(&stretch.ends);
-            moments.map(|&Moment { record, offset }| (probe(record), offset)).collect()
+            moments.map(|&RecordAnchor { record, offset }| (probe(record), offset)).collect()
         }));
         let ends = rounds.steps.as_ref().map(|steps| {
             let (first, last) = (steps.bounds[0], steps.bounds[steps.count()]);
             [finishers(whole, first, Ns::MIN), finishers(whole, last, first.time)]
-                .map(|ops| ops.into_iter().map(|op| probe(Record::Op(op))).collect())
+                .map(|ops| ops.into_iter().map(|op| probe(RecordId::Op(op))).collect())
         });
-        let served = rounds.requests.iter().flat_map(|it| &it.all).zip(&outline.requests);
+        let served = rounds.requests.iter().flat_map(|it| &it.all).zip(&shared.requests);
         let requests = Vec::from_iter(served.map(|(request, &[start, end])| {
             let [start, end] = [start, end].map(&mut probe);
-            [start, end, last_op(whole, request).map_or(end, |op| probe(Record::Op(op)))]
+            [start, end, last_op(whole, request).map_or(end, |op| probe(RecordId::Op(op)))]
         }));
         let first_call = first_call(whole).map(|call| {
-            recorded.push(trace.calls[call].start - outline.origin);
+            recorded.push(trace.calls[call].start - shared.origin);
             (recorded.len() - 1, call)
         });
         let of_span = Floor::new(trace, (*scope).clone());
@@ -83,7 +83,7 @@ impl Probes {
         let of_steps =
             if needs_floor { Floor::new(trace, scope.within(rounds.steady)) } else { None };
         let (floors, devices) = ([of_span, of_steps], trace.devices.len());
-        Self { by_piece, recorded, stretches, ends, first_call, requests, floors, devices }
+        Self { by_piece, recorded, intervals, ends, first_call, requests, floors, devices }
     }
 
     /// Those before any piece is replayed.
@@ -93,7 +93,7 @@ impl Probes {
 
     /// When the record ends that the span's start is tied to.
     pub fn start(&self, readings: &Readings) -> Ns {
-        self.stretches.first().map_or(0, |moments| readings.times[moments[0].0])
+        self.intervals.first().map_or(0, |moments| readings.times[moments[0].0])
     }
 
     pub fn loads(&self, graph: &Graph) -> FloorLoads {
@@ -112,7 +112,7 @@ impl Probes {
             readings.times[probe] = schedule.end(graph.node_of(record).expect("it is its own"));
         }
         if let Some((probe, call)) = self.first_call
-            && let Some(node) = graph.node_of(Record::Call(call)).filter(|&node| graph.owns(node))
+            && let Some(node) = graph.node_of(RecordId::Call(call)).filter(|&node| graph.owns(node))
         {
             let node = first_half(graph, node);
             readings.times[probe] = schedule.end(node) - plan.duration(node);
@@ -129,7 +129,7 @@ impl Probes {
         Readings { times, busy_ns }: &Readings,
         unfixed: Option<ReplayedTimes>,
     ) -> ReplayedTimes {
-        let span = IntervalSet::from_iter(self.stretches.iter().map(|moments| {
+        let span = IntervalSet::from_iter(self.intervals.iter().map(|moments| {
             let at = |&(probe, offset): &(ProbeId, Ns)| times[probe] + offset;
             Interval::new(at(&moments[0]), moments.iter().map(at).fold(Ns::MIN, Ns::max))
         }));
@@ -156,10 +156,9 @@ impl Probes {
 
     /// The time that one piece takes by itself, or the p99 of its requests.
     pub fn piece_ns(&self, case: &Case, schedule: &Schedule, readings: &Readings) -> Ns {
-        let (graph, outline) = (&case.graph, &case.whole.outline);
-        let is_own = |probe: &ProbeId| {
-            graph.contents.own.contains(&(self.recorded[*probe] + outline.origin))
-        };
+        let (graph, shared) = (&case.graph, &case.whole.shared);
+        let is_own =
+            |probe: &ProbeId| graph.contents.own.contains(&(self.recorded[*probe] + shared.origin));
         let requests = Vec::from_iter(
             self.requests.iter().copied().filter(|probes| probes[..2].iter().all(is_own)),
         );
@@ -217,5 +216,5 @@ fn last_op(whole: &Background, &(thread, time): &(ThreadId, Interval)) -> Option
     let [first, end] =
         [time.start, time.end].map(|at| trace.calls.partition_point(|call| call.start < at));
     let own = trace.calls.entries_in(first..end).rev().filter(|(_, call)| call.thread == thread);
-    own.filter_map(|(id, _)| whole.outline.submitted(id)).find(|&op| trace.ops[op].end <= time.end)
+    own.filter_map(|(id, _)| whole.shared.submitted(id)).find(|&op| trace.ops[op].end <= time.end)
 }

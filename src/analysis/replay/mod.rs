@@ -6,7 +6,6 @@ use std::cell::LazyCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-pub use ObservedWork as Load; // CALLERS
 pub use floor::{Floor, ObservedWork};
 use rustc_hash::FxHashSet;
 

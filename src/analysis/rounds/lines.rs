@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use super::counting::{MIN_ROUNDS, MOSTLY, NEARLY_ALL, count_within};
 use super::sequence::{Sequence, submitted};
 use crate::analysis::libraries::names::{FileName, Meaning};
-use crate::analysis::libraries::signs::{Reader, Sign, Signs};
+use crate::analysis::libraries::signs::{Sign, SignCache, Signs};
 use crate::plumbing::ratio::Ratio;
 use crate::trace::*;
 
@@ -75,7 +75,7 @@ impl Lines {
     }
 
     fn tree(trace: &Trace) -> Self {
-        let (mut reader, mut ids) = (Reader::new(trace), FxHashMap::default());
+        let (mut reader, mut ids) = (SignCache::new(trace), FxHashMap::default());
         let mut all = Vec::<Line>::new();
         let paths = trace.stacks.iter().map(|stack| {
             let has_python = stack.frames.first().is_some_and(|frame| frame.is_python);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 
-pub use super::folder::process_files; // CALLERS
+use super::folder::process_files;
 use super::format::header;
 pub use super::process::ProcessHeader;
 use super::ranks;

@@ -43,7 +43,7 @@ pub struct Supervision {
     pub window: Option<Interval>,
     /// Native frames and samples are not wanted: finding their symbols takes too long.
     #[serde(skip)]
-    pub is_glance: bool, // CALLERS: rename to skips_symbols
+    pub skips_symbols: bool,
 }
 
 impl Supervision {

@@ -4,7 +4,6 @@ mod assertion;
 mod bounded;
 mod deadlock;
 mod environment;
-mod keeper; // CALLERS: move to cli/run
 mod maps;
 mod naming;
 mod processes;
@@ -13,14 +12,11 @@ mod sampler;
 mod signals;
 mod silence;
 mod spool;
-mod steps; // CALLERS: move to cli/run
 mod untraced;
 mod watch;
 
-pub use bounded::Exit as Ending; // CALLERS
-pub use bounded::Runner;
+pub use bounded::{Exit, Runner};
 pub use environment::{has_driver, is_mpi_job, other_injection, rank};
-pub use keeper::{Keeping, News, Status}; // CALLERS
 pub use naming::Naming;
 pub use processes::spools;
 pub use ring::Reaper;

@@ -9,8 +9,9 @@ mod tests;
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::libraries::frames;
 use crate::capture::spool::samples;
-use crate::trace::{Frame, Stack, TextId, frames};
+use crate::trace::{Frame, Stack, TextId};
 pub use mapping::{Mapping, modified_ns};
 use module::ModuleSymbols;
 

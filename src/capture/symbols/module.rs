@@ -12,7 +12,8 @@ use rustc_hash::FxHashMap;
 
 use super::mapping::Mapping;
 use super::{debug_file, tail_call};
-use crate::trace::{frames, short_function_name};
+use crate::analysis::libraries::frames;
+use crate::analysis::libraries::symbols::short_function_name;
 
 /// One function at an address; inlining puts several there.
 #[derive(Default)]

@@ -8,13 +8,13 @@ use anyhow::Result;
 
 use super::args::Args;
 use crate::Check;
+use crate::capture::spool::headers::ProcessHeader;
+use crate::capture::spool::supervision::Supervision;
 use crate::capture::supervisor::{self, Naming};
 use crate::cli::check::Gate;
 use crate::cli::job::{self, Merged, Summarised};
 use crate::cli::output::note;
-use crate::formats::spool::headers::ProcessHeader;
-use crate::formats::spool::{self, Supervision};
-use crate::formats::{Capture, store};
+use crate::formats::{Capture, spool, store};
 use crate::output::report::{self, Page};
 use crate::plumbing::progress;
 use crate::trace::{Filter, Scope, Trace};
@@ -71,7 +71,7 @@ pub fn conclude(
     let (mut written, mut checked, mut ranks, mut names) = (Ok(()), Ok(()), Vec::new(), Vec::new());
     for (&rank, headers) in &files {
         let file = naming.file(rank);
-        let bar = progress::Task::new("Writing the trace", None);
+        let bar = progress::Progress::new("Writing the trace", None);
         let trace = named(spool::read_processes(headers, supervision)?, &file);
         let force = args.force && args.output.is_some();
         let wants_text = !is_job || args.full;

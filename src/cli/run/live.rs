@@ -10,18 +10,18 @@ use anyhow::{Context, Result};
 
 use super::args::{Args, Then};
 use super::conclude::{by_rank, conclude, is_job, page, summaries, text_of};
+use super::keeper::{Keeping, News};
 use super::status::StatusLine;
-use crate::analysis::attribution::analysis::Analysis;
-use crate::analysis::hang;
-use crate::capture::supervisor::{
-    self, Ended, Event, Keeping, Naming, News, Options, Spool, Watch,
-};
+use crate::analysis::{Analysis, hang};
+use crate::capture::spool::headers;
+use crate::capture::spool::headers::ProcessHeader;
+use crate::capture::spool::supervision::Supervision;
+use crate::capture::supervisor;
+use crate::capture::supervisor::{Ended, Event, Naming, Options, Spool, Watch};
 use crate::cli::check::Gate;
 use crate::cli::job::Merged;
 use crate::cli::output::{OutputFile, note};
-use crate::formats::spool::headers::{self, ProcessHeader};
-use crate::formats::spool::{self, Supervision};
-use crate::formats::store;
+use crate::formats::{spool, store};
 use crate::output::report::steps::StepSpread;
 use crate::output::report::{self, Page};
 use crate::plumbing::units;
@@ -241,7 +241,7 @@ fn may_gpu_be_working(headers: &[ProcessHeader]) -> bool {
     let supervision = Supervision {
         stall,
         has_verdict: true,
-        is_glance: true,
+        skips_symbols: true,
         is_over: true,
         ..Supervision::default()
     };
@@ -256,5 +256,5 @@ fn tell_stall(headers: &[ProcessHeader], supervision: &Supervision) -> Result<()
         return Ok(report::write_text(&mut stderr(), page(), &[&job.report(None)])?);
     }
     let trace = spool::read_processes(headers, supervision)?;
-    Ok(report::write_text(&mut stderr(), page(), &[&report::hang::Trouble::new(&trace)])?)
+    Ok(report::write_text(&mut stderr(), page(), &[&report::hang::Failures::new(&trace)])?)
 }

@@ -2,8 +2,10 @@
 
 mod args;
 mod conclude;
+mod keeper;
 mod live;
 mod status;
+mod steps;
 
 use std::io;
 use std::path::Path;

@@ -3,7 +3,7 @@
 use std::io::{IsTerminal, Write, stderr};
 use std::sync::{Mutex, PoisonError};
 
-use crate::capture::supervisor::Status;
+use super::keeper::Status;
 use crate::output::report::truncate;
 use crate::plumbing::units::{bytes, count, duration};
 

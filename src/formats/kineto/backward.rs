@@ -3,6 +3,7 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::libraries::backward::BACKWARD_OF;
 use crate::trace::*;
 
 type Moment = (ThreadId, Ns);

@@ -6,6 +6,7 @@ use std::cmp::Reverse;
 use rustc_hash::FxHashMap;
 
 use super::backward::{self, Flows};
+use crate::analysis::libraries::frames;
 use crate::formats::blocking;
 use crate::formats::chrome::Raw;
 use crate::trace::*;

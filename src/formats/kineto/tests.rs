@@ -1,5 +1,6 @@
 //! Each test holds one quirk of real files, in as few events as show it.
 
+use crate::analysis::libraries::backward::ForwardLines;
 use crate::formats::profiler_json::read;
 use crate::trace::*;
 

@@ -5,6 +5,7 @@ use anyhow::Result;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::tables::*;
+use crate::analysis::libraries::frames;
 use crate::formats::blocking;
 use crate::plumbing::sqlite::NULL;
 use crate::trace::*;

@@ -9,6 +9,8 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::tables::{NVTX, NsysExport, pid_of, thread_of};
+use crate::analysis::libraries::communicators::{NcclCall, memberships};
+use crate::analysis::libraries::exchanges::is_nccl_exchange;
 use crate::plumbing::sqlite::NULL;
 use crate::trace::*;
 
@@ -119,8 +121,8 @@ fn read_memberships(process: ProcessId, events: &[NcclRange], trace: &mut Trace)
     let mention = |NcclRange { name, payload, .. }: &NcclRange| {
         let &NcclPayload { communicator: id, parent, size, member, key, num_exclude, .. } = payload;
         let function = if name == PLUGIN_INIT { "ncclCommInitRank" } else { name };
-        let is_wanted = id.is_some() || Mention::makes_one(function);
-        let mention = || Mention {
+        let is_wanted = id.is_some() || NcclCall::makes_one(function);
+        let mention = || NcclCall {
             function: function.into(),
             id,
             parent,
@@ -137,7 +139,7 @@ fn read_memberships(process: ProcessId, events: &[NcclRange], trace: &mut Trace)
     // An export's environments are not read, and the whole job is the largest group. A process
     // that drives several GPUs is several members of it, and has no one rank.
     let made = mentions.iter().filter(|mention| mention.function.starts_with("ncclCommInit"));
-    let ends = mentions.iter().filter(|mention| !Mention::makes_one(&mention.function));
+    let ends = mentions.iter().filter(|mention| !NcclCall::makes_one(&mention.function));
     let ranks = Vec::from_iter(
         made.chain(ends).filter_map(|mention| Some((mention.id, mention.size?, mention.member?))),
     );
@@ -152,8 +154,8 @@ fn read_memberships(process: ProcessId, events: &[NcclRange], trace: &mut Trace)
     let saw_start =
         mentions.first().is_some_and(|mention| mention.function.starts_with("ncclCommInit"));
     let is_named = |id| {
-        let names = |mention: &Mention| {
-            Mention::makes_one(&mention.function) && mention.function != "ncclCommShrink"
+        let names = |mention: &NcclCall| {
+            NcclCall::makes_one(&mention.function) && mention.function != "ncclCommShrink"
         };
         mentions.iter().any(|mention| mention.id == Some(id) && names(mention))
     };

@@ -4,6 +4,7 @@ use anyhow::Result;
 use rustc_hash::FxHashMap;
 
 use super::tables::*;
+use crate::analysis::libraries::frames;
 use crate::formats::cuda::is_negligible;
 use crate::plumbing::sqlite::NULL;
 use crate::trace::*;

@@ -3,6 +3,7 @@
 use cupti_sys::*;
 use rustc_hash::FxHashMap;
 
+use crate::analysis::libraries::communicators::NcclCall;
 use crate::capture::spool::format::{self, Record};
 #[cfg(target_os = "linux")]
 use crate::capture::symbols::Mapping;
@@ -23,7 +24,7 @@ pub struct Definitions {
     pub stacks: FxHashMap<u32, (format::Stack, usize)>,
     module_count: usize,
     pub windows: Vec<format::Window>,
-    pub communicators: Vec<Mention>,
+    pub communicators: Vec<NcclCall>,
 }
 
 impl Definitions {
@@ -70,7 +71,7 @@ impl Definitions {
             Record::Communicator(record) => {
                 let format::Communicator { id, parent, size, member, excluded, .. } = record;
                 let (function, key) = (text(record.function), record.key.map(u32::cast_signed));
-                self.communicators.push(Mention {
+                self.communicators.push(NcclCall {
                     function,
                     id,
                     parent,

@@ -19,20 +19,14 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 
 use self::reader::SpoolReader;
-pub use crate::capture::spool::folder::SUPERVISION_FILE; // CALLERS
 use crate::capture::spool::folder::process_files;
 use crate::capture::spool::format::{self, header};
-pub use crate::capture::spool::headers; // CALLERS
-use crate::capture::spool::headers::ProcessHeader;
-pub use crate::capture::spool::supervision::Supervision; // CALLERS
+use crate::capture::spool::headers::{self, ProcessHeader};
+use crate::capture::spool::supervision::Supervision;
 use crate::trace::*;
 
 /// With nobody watching, a process that died or still runs has stalled after this long.
 const UNWATCHED_STALL: Ns = 2 * SECOND;
-
-pub fn supervision(folder: &Path) -> Supervision {
-    Supervision::read(folder) // CALLERS
-}
 
 /// Ends the window before any launch whose work the GPU has not yet finished.
 pub fn read_window(
@@ -92,7 +86,8 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
         .keep
         .zip(headers::end_of_work(headers))
         .map(|(keep, end)| Interval::new(end.saturating_sub(keep), Ns::MAX));
-    (shared.window, shared.skips_symbols) = (supervision.window.or(last), supervision.is_glance);
+    (shared.window, shared.skips_symbols) =
+        (supervision.window.or(last), supervision.skips_symbols);
     let goes_on = shared.window.is_some_and(|window| window.end < Ns::MAX);
     let lacks_start = shared.window.is_some_and(|window| window.start > origin)
         || headers.iter().any(|process| process.count(header::RECLAIMED) > 0);

@@ -6,6 +6,7 @@ use super::definitions::text;
 use super::file::SpoolFile;
 use super::losses::Coverage;
 use super::reader::{ProcessReader, SpoolReader, add_once};
+use crate::analysis::libraries::communicators::memberships;
 use crate::capture::spool::format::{self, Record, header};
 use crate::capture::spool::headers::ProcessHeader;
 use crate::formats::cuda;

@@ -5,6 +5,9 @@ use rusqlite::types::ValueRef;
 
 use super::stacks::Tree;
 use super::tables::*;
+use crate::analysis::libraries::collectives::settle_peers;
+use crate::analysis::libraries::exchanges::settle_exchanges;
+use crate::analysis::libraries::installed::settle_installed;
 use crate::plumbing::progress::Progress;
 use crate::plumbing::sqlite::{Database, NULL};
 use crate::trace::*;

@@ -5,10 +5,9 @@ use rustc_hash::FxHashMap;
 use super::Subject;
 use super::subject::{Phase, Record};
 use crate::analysis::cause::Cause;
+use crate::analysis::libraries::symbols::short_function_name;
 use crate::plumbing::units;
-use crate::trace::{
-    ApiId, OverheadKind, RangeKind, TextId, Trace, Work, WorkId, short_function_name,
-};
+use crate::trace::{ApiId, OverheadKind, RangeKind, TextId, Trace, Work, WorkId};
 
 /// Each number takes a label, so the steps of a longer loop go without.
 const MAX_NUMBERED_STEPS: usize = 20_000;

@@ -3,16 +3,18 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::OnceLock;
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::attribution::idle::IdleSlice;
 use crate::analysis::attribution::links::{LastWait, Links};
 use crate::analysis::cause::Cause;
-use crate::analysis::findings::diagnosis::{Diagnosis, Finding};
+use crate::analysis::findings::diagnosis::Diagnosis;
+use crate::analysis::findings::finding::Finding;
 use crate::analysis::graph::{self, Dependency};
 use crate::analysis::rounds::Rounds;
 use crate::analysis::stats::{self, Gap};
 use crate::output::report::findings::Findings;
-use crate::output::report::hang::{self, Hang};
+use crate::output::report::hang;
+use crate::output::report::hang::HangText;
 use crate::trace::{CallId, Frame, IdVec, Interval, Ns, OpId, Scope, StackId, StreamId, Trace};
 
 pub struct Subject<'a> {
@@ -21,7 +23,7 @@ pub struct Subject<'a> {
     pub scope: Scope,
     pub analysis: Analysis<'a>,
     pub diagnosis: Diagnosis,
-    pub hang: Option<Hang>,
+    pub hang: Option<HangText>,
     /// The work that a hang is about, by its call: its stream, and since when it can have been due.
     pub unfinished: BTreeMap<CallId, (StreamId, Interval)>,
     /// In order. Empty if there is neither a loop nor any set-up.
@@ -84,8 +86,8 @@ pub struct Wait {
 impl Wait {
     fn new(link: LastWait, is_of_call: bool) -> Option<Self> {
         let awaited = match link.from {
-            graph::Record::Op(op) => Record::Op(op),
-            graph::Record::Call(call) => Record::Call(call),
+            graph::RecordId::Op(op) => Record::Op(op),
+            graph::RecordId::Call(call) => Record::Call(call),
             _ => return None,
         };
         let reason = WaitReason {
@@ -121,7 +123,7 @@ impl<'a> Subject<'a> {
         let analysis = Analysis::new(trace, scope);
         let mut idle = analysis.idle();
         let (diagnosis, gaps) = rayon::join(|| analysis.diagnosis(), || stream_gaps(&analysis));
-        let hang = hang::tell(trace);
+        let hang = hang::describe(trace);
         let phases = phases(analysis.rounds(), scope);
         // The analysis sees only work that ran, so a final stall is the hang's to explain.
         let root = hang.as_ref().and_then(|hang| hang.causes.first().copied());
@@ -244,7 +246,7 @@ pub fn worst_instance(finding: &Finding) -> (Interval, Option<Record>) {
     })
 }
 
-fn unfinished(trace: &Trace, hang: Option<&Hang>) -> BTreeMap<CallId, (StreamId, Interval)> {
+fn unfinished(trace: &Trace, hang: Option<&HangText>) -> BTreeMap<CallId, (StreamId, Interval)> {
     let Some((hang, stall)) = hang.zip(trace.stall()) else { return BTreeMap::new() };
     let in_chains = hang.chains.iter().flat_map(|chain| chain.iter().skip(1)).map(|step| step.call);
     let place = |id: CallId| {

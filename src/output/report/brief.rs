@@ -4,14 +4,14 @@ use std::io::{self, Write};
 
 use super::accounts::{NOTABLE, POOR_FIT};
 use super::findings::Findings;
-use super::hang::Trouble;
+use super::hang::Failures;
 use super::steps::StepSpread;
 use super::timeline::Timeline;
 use super::{DataQuality, Headline, Page, Section};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::stats::{self, Usage};
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{count, duration, percent};
 use crate::trace::{Interval, Ns, Scope, Trace};
@@ -41,7 +41,7 @@ pub fn rounds(trace: &Trace, diagnosis: &Diagnosis) -> Option<String> {
 }
 
 pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) -> io::Result<()> {
-    let bar = Task::new("Analysing", None);
+    let bar = Progress::new("Analysing", None);
     let analysis = &Analysis::new(trace, scope);
     let window = steady_window(analysis, scope);
     let steady = &scope.within(window);
@@ -52,7 +52,7 @@ pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) 
     drop(bar);
     page.heading(&Headline { trace, scope: steady, usage }.sentence_of(rounds(trace, diagnosis)));
     let length = page.as_str().len();
-    let trouble = Trouble::new(trace);
+    let trouble = Failures::new(trace);
     trouble.text(&mut page);
     if page.as_str().len() > length {
         page.blank();

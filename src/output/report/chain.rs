@@ -2,8 +2,8 @@
 
 use super::incident::describe;
 use super::{Page, Section, each};
-use crate::analysis::attribution::analysis::Analysis;
-use crate::analysis::attribution::chain::{Chain, Step};
+use crate::analysis::Analysis;
+use crate::analysis::attribution::chain::{Chain, ChainEntry};
 use crate::analysis::cause::Cause;
 use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{self, duration, instant, percent};
@@ -20,7 +20,7 @@ pub struct WaitChain<'a> {
 }
 
 impl WaitChain<'_> {
-    fn site(&self, step: &Step) -> Option<String> {
+    fn site(&self, step: &ChainEntry) -> Option<String> {
         Some(self.analysis.trace().frame_site(self.analysis.site(step.call?)?))
     }
 }
@@ -84,7 +84,7 @@ results! {
 
     struct CauseTime(row: &(Cause, Ns)) { cause: Cause = row.0, time_ns: Ns = row.1 }
 
-    struct Wait(waits: &WaitChain, step: &Step) {
+    struct Wait(waits: &WaitChain, step: &ChainEntry) {
         what: String = describe(waits.analysis.trace(), step.what),
         op: Option<usize> = step.op.map(OpId::number),
         site: Option<String> = waits.site(step),

@@ -6,10 +6,11 @@ use super::{Page, Table, each};
 use crate::analysis::hang::crash::{self, Suspect};
 use crate::analysis::hang::memory::{MemoryInUse, SiteAllocations};
 use crate::analysis::hang::status;
+use crate::analysis::libraries::symbols::short_function_name;
 use crate::analysis::rulebook::settings::LAUNCH_BLOCKING;
 use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{self, bytes, count, instant};
-use crate::trace::{Framework, Ns, Trace, short_function_name};
+use crate::trace::{Framework, Ns, Trace};
 
 const MOST_ROWS: usize = 6;
 /// Kernels' names are cut to this width in a sentence.
@@ -53,16 +54,6 @@ results! {
         r#where: Option<String> = holder.site.clone(),
         bytes: u64 = holder.bytes,
         count: usize = holder.count,
-    }
-}
-
-// CALLERS: this belongs beside `Page::more`.
-impl Page {
-    /// Says how many rows only the JSON has, if any.
-    pub fn more_in_json(&mut self, shown: usize, total: usize) {
-        if total > shown {
-            self.line(&format!("… and {} more (see --json)", total - shown));
-        }
     }
 }
 

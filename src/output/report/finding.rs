@@ -2,7 +2,8 @@
 
 use super::{each, incident};
 use crate::analysis::cause::Cause;
-use crate::analysis::findings::diagnosis::{self, Diagnosis};
+use crate::analysis::findings::diagnosis::Diagnosis;
+use crate::analysis::findings::finding;
 use crate::analysis::findings::part::{self, Instance};
 use crate::analysis::prediction::confidence::Confidence;
 use crate::analysis::prediction::gain;
@@ -30,7 +31,7 @@ results! {
     }
 
     /// A fix, and what it would gain.
-    pub struct Finding(trace: &Trace, finding: &diagnosis::Finding, units: &Units)
+    pub struct Finding(trace: &Trace, finding: &finding::Finding, units: &Units)
     with gain = Gain::new(finding.gain, units);
     {
         /// More than one if they hide each other.
@@ -107,7 +108,7 @@ results! {
         text: String = incident::sentence(trace, instance),
     }
 
-    struct Related(related: &diagnosis::Related, units: &Units) {
+    struct Related(related: &finding::Related, units: &Units) {
         causes: Vec<Cause> = related.causes.clone(),
         #[serde(flatten)]
         gain: Gain = Gain::new(related.gain, units),

@@ -7,7 +7,7 @@ use super::accounts::{CauseIdle, IdleByCause};
 use super::usage::{Span, UsageResult};
 use super::waits::{ReadbackTable, SerializationTable, Waits};
 use super::{Headline, Page, Quality, Section, Table, each};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::stats::{self, Gap, HostActivity, HostIndex, Lane};
 use crate::plumbing::units;

@@ -47,7 +47,7 @@ use serde::Serialize;
 pub use table::{Column, Table, markdown};
 pub use usage::{Headline, UsageTables, with_share};
 
-pub use crate::text::{sanitise, truncate};
+pub use crate::plumbing::text::{sanitise, truncate};
 
 /// One part of a command's output.
 pub trait Section {

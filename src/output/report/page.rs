@@ -5,7 +5,7 @@ use std::io::IsTerminal;
 use unicode_width::UnicodeWidthStr;
 
 use super::Table;
-use crate::text::{sanitise, wrap};
+use crate::plumbing::text::{sanitise, wrap};
 
 /// The width of prose, and of tables unless the terminal is wider.
 pub const WIDTH: usize = 80;
@@ -91,6 +91,13 @@ impl Page {
     pub fn more(&mut self, shown: usize, total: usize) {
         if total > shown {
             self.line(&format!("… and {} more (see --top)", total - shown));
+        }
+    }
+
+    /// Says how many rows only the JSON has, if any.
+    pub fn more_in_json(&mut self, shown: usize, total: usize) {
+        if total > shown {
+            self.line(&format!("… and {} more (see --json)", total - shown));
         }
     }
 

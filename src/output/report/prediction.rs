@@ -2,7 +2,7 @@
 
 use super::{Page, Section, each};
 use crate::analysis::cause::Cause;
-use crate::analysis::prediction::whatif::{Removal, Whatif};
+use crate::analysis::findings::whatif::{Removal, Whatif};
 use crate::analysis::rounds::Rounds;
 use crate::plumbing::units::{duration, percent};
 use crate::trace::{Ns, Scope};

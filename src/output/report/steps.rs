@@ -2,9 +2,10 @@
 
 use super::accounts::NOTABLE;
 use super::{Page, Section, each};
+use crate::analysis::attribution::paths::COMPARED;
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
-use crate::analysis::findings::slow_steps::{COMPARED, Extra, StepTimes};
+use crate::analysis::findings::slow_steps::{Extra, StepTimes};
 use crate::analysis::findings::tail::RequestTimes;
 use crate::analysis::reason::Reason;
 use crate::analysis::rounds::Source;

@@ -7,7 +7,7 @@ use super::crash::Crash;
 use super::finding::{Finding, Units};
 use super::findings::{DEFAULT_TOLD, Findings};
 use super::gaps::{GapList, GapRow};
-use super::hang::Trouble;
+use super::hang::Failures;
 use super::hang::results::{Fault, Hang};
 use super::hang::silence::Idleness;
 use super::steps::{Requests, StepSpread, Steps};
@@ -16,14 +16,13 @@ use super::usage::{Span, UsageResult};
 use super::waits::{ReadbackTable, SerializationTable, Waits};
 use super::work::{TopWork, WorkTables};
 use super::{DataQuality, Headline, Page, Quality, Section, UsageTables, each, verdict};
-use crate::analysis::attribution::analysis::Analysis;
 use crate::analysis::findings::diagnosis::Diagnosis;
-use crate::analysis::ledger;
 use crate::analysis::ranks::summary::Provenance;
 use crate::analysis::ranks::{REPORT_FORMAT, VERSION};
 use crate::analysis::stats::{self, HostIndex, Usage};
+use crate::analysis::{Analysis, ledger};
 use crate::formats::Capture;
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::plumbing::units;
 use crate::trace::{self, Ns, Scope, Trace};
 
@@ -34,7 +33,7 @@ const DEFAULT_STREAMS: usize = 12;
 pub struct FullReport<'a> {
     head: Headline<'a>,
     top: Option<usize>,
-    trouble: Trouble<'a>,
+    trouble: Failures<'a>,
     diagnosis: Diagnosis,
     waits: (ReadbackTable<'a>, SerializationTable<'a>),
     idle: IdleByCause,
@@ -60,7 +59,7 @@ pub fn with_analysis<T>(
     consume: impl FnOnce(&FullReport) -> T,
 ) -> T {
     let (streams, rows) = (top.unwrap_or(DEFAULT_STREAMS), top.unwrap_or(DEFAULT_TOP));
-    let bar = Task::new("Analysing", None);
+    let bar = Progress::new("Analysing", None);
     let measure = || {
         let work = WorkTables::new(trace, stats::work_totals(trace, scope), rows);
         (Usage::new(trace, scope), work)
@@ -72,7 +71,7 @@ pub fn with_analysis<T>(
         rayon::join(|| analysis.diagnosis(), || GapList::new(&analysis, &host, false, rows));
     drop(bar);
     let (head, trouble, idle) =
-        (Headline { trace, scope, usage: &usage }, Trouble::new(trace), IdleByCause(idle));
+        (Headline { trace, scope, usage: &usage }, Failures::new(trace), IdleByCause(idle));
     consume(&FullReport {
         head,
         top,

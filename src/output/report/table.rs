@@ -3,7 +3,7 @@
 use comfy_table::{CellAlignment, presets};
 use unicode_width::UnicodeWidthStr;
 
-use crate::text::{sanitise, truncate, wrap};
+use crate::plumbing::text::{sanitise, truncate, wrap};
 
 /// A column's heading, and how its cells are laid out.
 #[derive(Clone, Copy, Debug)]

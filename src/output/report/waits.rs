@@ -2,7 +2,7 @@
 
 use super::Column::{Left, Prose, Right};
 use super::{Page, Section, Table, each};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::attribution::readbacks::Readbacks;
 use crate::analysis::attribution::serialization::Serialization;
 use crate::analysis::cause::Cause;

@@ -6,11 +6,12 @@ use rustc_hash::FxHashMap;
 
 use super::Exception;
 use super::offences::Offence;
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
+use crate::analysis::libraries::symbols::short_function_name;
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{
     CallId, Frame, Id, IdVec, Interval, IntervalSet, ProcessId, Scope, Stack, StackId, Trace,
-    range_matches, short_function_name,
+    range_matches,
 };
 
 pub struct Exceptions<'a> {

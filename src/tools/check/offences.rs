@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::stats::HostIndex;
 use crate::trace::{CallId, Frame, Ns, OpId, TextId};
 

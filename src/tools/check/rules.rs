@@ -7,7 +7,7 @@ use super::config::{BLOCKING_ASYNC, MAX_IDLE, MIN_OVERLAP};
 use super::exceptions::Exceptions;
 use super::offences::{self, Offence};
 use super::{Grounds, Judgement, Lack, Limit, OffendingSite, Rules, Ruling, Status};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::attribution::occurrences::Occurrence;
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;

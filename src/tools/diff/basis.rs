@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::side::DiffSide;
 use super::work::{self, WorkPair};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::rounds::{Rounds, Source, Steps};
 use crate::plumbing::quantile::median;
 use crate::trace::{Interval, Ns, Scope, Trace};

@@ -6,7 +6,8 @@ use std::hash::Hash;
 use indexmap::IndexMap;
 use rustc_hash::FxHashMap;
 
-use crate::trace::{Direction, IdVec, Ns, Scope, Trace, Work, WorkId, short_function_name};
+use crate::analysis::libraries::symbols::short_function_name;
+use crate::trace::{Direction, IdVec, Ns, Scope, Trace, Work, WorkId};
 
 /// A change in a mean duration is noise below this share,
 const MIN_CHANGE: f64 = 0.05;

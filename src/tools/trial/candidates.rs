@@ -6,10 +6,11 @@ use anyhow::Result;
 use indexmap::IndexSet;
 
 use super::window::TimedWindow;
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::rule::Remedy;
-use crate::analysis::findings::diagnosis::{Diagnosis, Finding};
+use crate::analysis::findings::diagnosis::Diagnosis;
+use crate::analysis::findings::finding::Finding;
 use crate::capture::spool::trial::Change;
 use crate::tools::trial_outcome::{Results, TriedFix};
 use crate::trace::Ns;

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::launcher::ProgramRun;
 use super::log::{Hashes, InterposerLog};
 use super::output::{Difference, Expected};
-use crate::capture::supervisor::Ending;
+use crate::capture::supervisor::Exit;
 use crate::plumbing::units::count;
 
 pub struct Baseline {
@@ -29,7 +29,7 @@ impl Baseline {
     /// `--verify` settles all that is not certain.
     pub fn difference(&self, run: &ProgramRun) -> Result<Option<Difference>> {
         let certain = |what| Difference { what, is_certain: true };
-        if run.ending != Ending::Exited(0) {
+        if run.ending != Exit::Exited(0) {
             return Ok(Some(certain(format!("the program {}", run.ending))));
         }
         let in_output = self.output.difference(&run.output)?;

@@ -9,7 +9,7 @@ use super::log::CallSurvey;
 use super::window::TimedWindow;
 use crate::analysis::causes::rule::Remedy;
 use crate::capture::spool::trial::{Plan, Purpose};
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::tools::trial_outcome::{Results, RunTimes, TriedFix};
 use crate::trace::Ns;
 
@@ -33,7 +33,7 @@ struct TimedFix {
 impl<'a, 'b> Experiment<'a, 'b> {
     /// Makes two plain runs. The second is slowed down, so that it shows which values depend on the time.
     pub fn new(launcher: &'a mut Launcher<'b>, timed: &TimedWindow, runs: u32) -> Result<Self> {
-        let _bar = Task::new("Running it unchanged", None);
+        let _bar = Progress::new("Running it unchanged", None);
         let mut first =
             launcher.run_plain(&Plan { purpose: Purpose::Survey, ..Plan::default() })?;
         let survey = std::mem::take(&mut first.log.survey);
@@ -50,7 +50,8 @@ impl<'a, 'b> Experiment<'a, 'b> {
 
     pub fn try_each(&mut self, candidates: &[FixCandidate]) -> Result<Vec<TriedFix>> {
         let mut tried = Vec::from_iter(candidates.iter().map(FixCandidate::untried));
-        let (mut to_time, bar) = (Vec::new(), Task::new("Comparing results", tried.len() as u64));
+        let (mut to_time, bar) =
+            (Vec::new(), Progress::new("Comparing results", tried.len() as u64));
         for (at, candidate) in candidates.iter().enumerate() {
             if candidate.obstacle.is_none()
                 && let Some(fix) = self.check(candidate, &mut tried[at])?
@@ -64,7 +65,7 @@ impl<'a, 'b> Experiment<'a, 'b> {
             return Ok(tried);
         }
 
-        let (mut before, bar) = (Vec::new(), Task::new("Timing", u64::from(self.runs)));
+        let (mut before, bar) = (Vec::new(), Progress::new("Timing", u64::from(self.runs)));
         for _ in 0..self.runs {
             for (_, fix) in &mut to_time {
                 let run = self.launcher.run(&fix.changes, Purpose::Time, self.window)?;

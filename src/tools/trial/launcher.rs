@@ -16,9 +16,10 @@ use super::files::written;
 use super::log::InterposerLog;
 use super::output::{Output, STREAMS};
 use crate::capture::spool::trial::{self, Edit, Plan, Purpose};
-use crate::capture::supervisor::{self, Ending, Runner};
+use crate::capture::supervisor;
+use crate::capture::supervisor::{Exit, Runner};
 use crate::formats::Capture;
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::trace::{Filter, Trace};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/interpose.so"));
@@ -67,7 +68,7 @@ pub struct ProgramFiles {
 }
 
 pub struct ProgramRun {
-    pub ending: Ending,
+    pub ending: Exit,
     pub output: Output,
     pub log: InterposerLog,
     pub is_timed: bool,
@@ -101,7 +102,7 @@ impl<'a> Launcher<'a> {
     }
 
     /// Its `STREAMS` go to files in `folder`.
-    fn execute(&mut self, command: &mut Command, folder: &Path, limit: Duration) -> Result<Ending> {
+    fn execute(&mut self, command: &mut Command, folder: &Path, limit: Duration) -> Result<Exit> {
         let [stdout, stderr] = STREAMS.map(|name| File::create(folder.join(name)));
         command.stdout(stdout?).stderr(stderr?);
         self.files.is_disturbed = true;
@@ -110,7 +111,7 @@ impl<'a> Launcher<'a> {
 
     pub fn record(&mut self) -> Result<Trace> {
         let (_bar, start, file) =
-            (Task::new("Recording", None), Instant::now(), self.path("trace.sqlite"));
+            (Progress::new("Recording", None), Instant::now(), self.path("trace.sqlite"));
         let mut command = Command::new(std::env::current_exe()?);
         command.args(["run", "--kill-on-hang", "-o"]).arg(&file);
         command.args(
@@ -125,8 +126,8 @@ impl<'a> Launcher<'a> {
             bail!("nothing was recorded: {}", said.trim_start_matches("cuwhy: "));
         };
         let problem = match ending {
-            Ending::Exited(0) if !trace.ops.is_empty() => return Ok(trace),
-            Ending::Exited(0) => "no GPU work was recorded".into(),
+            Exit::Exited(0) if !trace.ops.is_empty() => return Ok(trace),
+            Exit::Exited(0) => "no GPU work was recorded".into(),
             _ => format!("with nothing changed, the program {ending}"),
         };
         bail!("{problem}, so there is nothing to try. `cuwhy run` shows its output, and says more")
@@ -148,7 +149,7 @@ impl<'a> Launcher<'a> {
             self.longest.max(start.elapsed())
         };
         ensure!(
-            run.ending == Ending::Exited(0),
+            run.ending == Exit::Exited(0),
             "with no fix applied, the program {} in one of its runs",
             run.ending
         );
@@ -192,7 +193,7 @@ impl<'a> Launcher<'a> {
 
         // Even a run that was interrupted has written these.
         let written = written(logs.path(), self.folder.path())?;
-        let (has_succeeded, files) = (matches!(ending, Ok(Ending::Exited(0))), &mut self.files);
+        let (has_succeeded, files) = (matches!(ending, Ok(Exit::Exited(0))), &mut self.files);
         if !is_plain {
             files.suspect.extend(written.iter().map(|file| file.path.clone()));
         } else if has_succeeded {
@@ -223,6 +224,6 @@ impl<'a> Launcher<'a> {
         let mut shell = Command::new("sh");
         shell.args(["-c", line]).stdout(Stdio::null()).stderr(File::create(self.path("stderr"))?);
         let input = File::open(stdout)?.into();
-        Ok(self.runner.run(&mut shell, input, Duration::MAX)? == Ending::Exited(0))
+        Ok(self.runner.run(&mut shell, input, Duration::MAX)? == Exit::Exited(0))
     }
 }

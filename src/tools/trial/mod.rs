@@ -19,7 +19,7 @@ use self::launcher::Launcher;
 pub use self::launcher::TryOptions;
 use self::window::TimedWindow;
 use super::trial_outcome::{Results, TriedFix, TryOutcome};
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 
 /// `tell` is given what the user must know about the program's files.
 pub fn run(options: &TryOptions, tell: fn(&str)) -> Result<TryOutcome> {

@@ -5,7 +5,7 @@ use anyhow::{Result, bail};
 
 use super::launcher::Launcher;
 use crate::capture::spool::trial::Plan;
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 
 const MOST_NAMED: usize = 10;
 
@@ -25,7 +25,7 @@ pub fn after<T>(launcher: &mut Launcher, outcome: Result<T>, tell: fn(&str)) -> 
         )),
         Ok(_) => {}
     }
-    let bar = Task::new("Running it unchanged", None);
+    let bar = Progress::new("Running it unchanged", None);
     let last = launcher.run_plain(&Plan::default());
     drop(bar);
     name_suspects(launcher, tell);

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::prediction::gain::Gain;
 use crate::plumbing::units::count;

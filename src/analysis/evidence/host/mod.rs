@@ -14,16 +14,13 @@ use super::loss::{Pause, is_most};
 use super::sites::{SiteId, Sites};
 use crate::analysis::graph::{Graph, NEARBY};
 use crate::analysis::libraries::names::{Meaning, RangeName};
+use crate::analysis::libraries::signs::{Sign, Signs};
 use crate::analysis::reason::Reason;
 use crate::analysis::rounds::Requests;
 use crate::trace::{
     CallId, Direction, Id, IdVec, Interval, IntervalSet, MICROSECOND, MILLISECOND, Ns, ProcessId,
     RangeKind, Sample, StackId, ThreadId, ThreadState, Trace,
 };
-
-pub use super::activity::{HostTask as Task, ThreadActivity as HostActivity}; // CALLERS
-pub use crate::analysis::libraries::callee::function_under; // CALLERS
-pub use crate::analysis::libraries::signs::{Sign, Signs}; // CALLERS
 
 /// A framework gets from one operator to the next in less than this.
 const BETWEEN_OPERATORS: Ns = MILLISECOND;

@@ -9,7 +9,7 @@ use served::FEWEST;
 pub use served::Requests;
 
 use super::annotations;
-use crate::analysis::libraries::signs::{Reader, Sign, Signs};
+use crate::analysis::libraries::signs::{Sign, SignCache, Signs};
 use crate::trace::{IdVec, Ns, Scope, Trace};
 
 /// So many annotations, of those that take most time, are tried as requests.
@@ -36,7 +36,7 @@ impl Requests {
     }
 
     fn judged(trace: &Trace, scope: &Scope) -> Option<Self> {
-        let mut reader = Reader::new(trace);
+        let mut reader = SignCache::new(trace);
         let signs: IdVec<_, Signs> = trace.stacks.iter().map(|stack| reader.of(stack)).collect();
         let may_listen =
             signs.iter().any(|signs| signs.has(Sign::Socket) || signs.has(Sign::Server));

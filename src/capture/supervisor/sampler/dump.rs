@@ -11,13 +11,14 @@ use super::procfs::{Blocked, ThreadFiles, ThreadStatus};
 use super::registers::Registers;
 use super::unwind::{NativeStacks, Unwinding};
 use super::waits::Waker;
+use crate::analysis::libraries::frames;
 use crate::capture::cpython::Memory;
 use crate::capture::spool::headers::ProcessHeader;
 use crate::capture::spool::samples::{Batch, chain, numbered};
 use crate::capture::supervisor::maps::{self, Region};
 use crate::capture::supervisor::processes;
 use crate::capture::symbols::{self, Mapping, Symbolizer};
-use crate::trace::{Awaiting, Builder, Frame, ThreadDump, ThreadState, Trace, file_name, frames};
+use crate::trace::{Awaiting, Builder, Frame, ThreadDump, ThreadState, Trace, file_name};
 
 /// Keeps the files that it has read, so that a later look is quick.
 #[derive(Default)]

@@ -8,9 +8,10 @@ use rustc_hash::FxHashMap;
 use super::blocks;
 use super::log::SampleLog;
 use super::memory::{Copied, Pages, RemoteMemory};
+use crate::analysis::libraries::frames;
 use crate::capture::cpython::{CPython, CodeObject, RawFrame, SHIM_FILE};
 use crate::capture::spool::samples::PythonFrame;
-use crate::trace::{file_name, frames};
+use crate::trace::file_name;
 
 /// Python's own limit is 1000, without the interpreter's entry frames.
 const DEEPEST: usize = 2048;

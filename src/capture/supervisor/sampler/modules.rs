@@ -12,10 +12,10 @@ use object::{Object, ObjectSection, ObjectSegment, ObjectSymbol};
 use rustc_hash::FxHashMap;
 
 use super::log::SampleLog;
+use crate::analysis::libraries::frames;
 use crate::capture::spool::samples;
 use crate::capture::supervisor::maps::{self, Region};
 use crate::capture::symbols::{debug_file, modified_ns};
-use crate::trace::frames;
 
 /// The files that have been read, for all processes, by path and inode.
 #[derive(Default)]

@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
+use crate::analysis::libraries::frames;
 use crate::capture::spool::samples::{Batch, NativeFrame, chain, numbered};
 use crate::capture::symbols::{self, Mapping};
 use crate::formats::spool::reader::SpoolReader;
-use crate::trace::{Frame, Stack, StackId, ThreadState, file_name, frames};
+use crate::trace::{Frame, Stack, StackId, ThreadState, file_name};
 
 /// Of a framework's many frames, these say what it does and what it was asked for.
 const INNER_FRAMES: usize = 3;

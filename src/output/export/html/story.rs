@@ -5,14 +5,14 @@ use serde_json::{Value, json};
 use super::columns::Tables;
 use super::items::Layout;
 use crate::analysis::cause::Cause;
-use crate::analysis::findings::diagnosis::Finding;
+use crate::analysis::findings::finding::Finding;
 use crate::analysis::stats::Usage;
 use crate::output::export::Subject;
 use crate::output::export::subject::{Record, worst_instance};
 use crate::output::export::tracks::{Owner, TrackKind};
 use crate::output::report::accounts::NOTABLE;
 use crate::output::report::crash::Crash;
-use crate::output::report::hang::Hang;
+use crate::output::report::hang::HangText;
 use crate::output::report::{DataQuality, Headline, brief, verdict};
 use crate::plumbing::units;
 use crate::trace::{CallId, Interval, Ns, Severity, Trace};
@@ -151,7 +151,7 @@ pub fn tell(
     })
 }
 
-fn tell_hang(subject: &Subject, layout: &Layout, hang: &Hang) -> Value {
+fn tell_hang(subject: &Subject, layout: &Layout, hang: &HangText) -> Value {
     let trace = subject.trace;
     let entry = |call: CallId, relation: &str, what: String, is_inferred: bool| {
         // A step without a relation is the stuck call itself, and not the work that it submitted.

@@ -7,15 +7,13 @@ mod wording;
 
 use wording::ChainEntry;
 pub use wording::HangText;
-pub use {Failures as Trouble, HangText as Hang, describe as tell}; // CALLERS
 
 use super::crash::Crash;
 use super::{Column, Page, Section, Table};
 use crate::analysis::hang::{self, Fault, FaultKind, HangKind, Stuck, status};
+use crate::analysis::libraries::symbols::short_function_name;
 use crate::plumbing::units;
-use crate::trace::{
-    Call, CallId, CallKind, Frame, Id, RangeKind, Scope, Trace, short_function_name,
-};
+use crate::trace::{Call, CallId, CallKind, Frame, Id, RangeKind, Scope, Trace};
 
 const MAX_CHAINS: usize = 2;
 const MAX_ROWS: usize = 12;

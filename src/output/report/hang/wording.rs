@@ -8,8 +8,9 @@ use crate::analysis::hang::graph::{NodeRole, WaitId, WaitKind};
 use crate::analysis::hang::stuck::{Awaited, Stuck};
 use crate::analysis::hang::values::WaitCondition;
 use crate::analysis::hang::{HangDiagnosis, HangKind};
+use crate::analysis::libraries::symbols::short_function_name;
 use crate::plumbing::units;
-use crate::trace::{CallId, CallKind, Memory, Ns, StreamId, Trace, short_function_name};
+use crate::trace::{CallId, CallKind, Memory, Ns, StreamId, Trace};
 
 /// Of a long chain, only the ends are shown.
 const ENTRIES_AT_EACH_END: usize = 8;

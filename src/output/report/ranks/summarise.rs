@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use crate::analysis::attribution::analysis::Analysis;
+use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
-use crate::analysis::findings::diagnosis::Finding;
+use crate::analysis::findings::finding::Finding;
 use crate::analysis::findings::part::Part;
 use crate::analysis::ledger::{self, Ledger};
 use crate::analysis::ranks::summary::{
@@ -12,17 +12,17 @@ use crate::analysis::ranks::summary::{
 };
 use crate::analysis::stats::{DeviceUsage, Usage};
 use crate::formats::Capture;
-use crate::output::report::hang::Trouble;
+use crate::output::report::hang::Failures;
 use crate::output::report::{Quality, each};
-use crate::plumbing::progress::Task;
+use crate::plumbing::progress::Progress;
 use crate::trace::{Scope, Trace};
 
 /// The same as `Summary::read` gives for the output of `report --json`.
 pub fn summarise(capture: &Capture, scope: &Scope) -> Result<Summary> {
-    let (_bar, trace) = (Task::new("Analysing", None), &capture.trace);
+    let (_bar, trace) = (Progress::new("Analysing", None), &capture.trace);
     let (analysis, usage) =
         rayon::join(|| Analysis::new(trace, scope), || Usage::new(trace, scope));
-    let Trouble { hang, crash, fatal, .. } = Trouble::new(trace);
+    let Failures { hang, crash, fatal, .. } = Failures::new(trace);
     let provenance = Provenance::of(capture);
     let (diagnosis, ledger) = rayon::join(
         || analysis.diagnosis(),

@@ -4,7 +4,7 @@ use std::io;
 
 use super::Output;
 use super::digest::{BUCKETS, Bucket, ColumnKey, ColumnPart, Digest, ValueColumn};
-use crate::text::truncate;
+use crate::plumbing::text::truncate;
 
 /// A few runs show only a part of the noise, so a value may lie this many of their ranges outside.
 const MARGIN: f64 = 3.0;

@@ -75,9 +75,9 @@ impl StepTracker {
             .map(|current| current.last() - OVERLAP.max(OVERLAP_STEPS * current.step_ns));
         let window = Interval::new(wanted.unwrap_or(0).max(affordable), end);
         // Only symbols show a line of native code.
-        let is_glance =
+        let skips_symbols =
             filter.step.as_ref().is_none_or(|step| !step.contains(':') || step.contains(".py:"));
-        let supervision = Supervision { is_glance, ..Supervision::default().of_window(window) };
+        let supervision = Supervision { skips_symbols, ..Supervision::default().of_window(window) };
         let Ok(trace) = spool::read_processes(std::slice::from_ref(lead), &supervision) else {
             return Vec::new();
         };
