@@ -216,3 +216,47 @@ fn a_loaders_pace_bounds_every_other_fix_in_either_unit() {
         assert!(share("launch-bound") < 0.05, "{}", share("launch-bound"));
     }
 }
+
+#[test]
+fn a_loop_is_named_by_its_heading() {
+    for (program, line, count) in [
+        ("one_worker", 13, 30),
+        ("garbage", 26, 90),
+        ("config_thread", 24, 122),
+        ("jax_shapes", 20, 14),
+    ] {
+        let path = format!("fixtures/apps/{program}.bad.sqlite.gz");
+        let report = json(&["report", &path, "--step", &format!("{program}.py:{line}")]);
+        assert_eq!(report["steps"]["count"], count, "{program}");
+    }
+}
+
+/// Only 35 of this line's 240 launches have a stack.
+#[test]
+fn a_line_whose_rounds_cannot_be_counted_is_refused() {
+    let path = "fixtures/apps/throttle.bad.sqlite.gz";
+    let message = unwrapped(&refusal(&["report", path, "--step", "throttle.py:31"]));
+    assert!(message.contains("do not show each round"), "{message}");
+}
+
+#[test]
+fn a_window_has_whole_steps_of_the_same_loop() {
+    let report = |to| {
+        json(&["report", "fixtures/field/accumulate.sqlite.gz", "--from", "4000ms", "--to", to])
+    };
+    for (to, count) in [("4050ms", 2), ("4135ms", 7)] {
+        let steps = &report(to)["steps"];
+        assert_eq!(steps["count"], count, "{steps}");
+        assert_eq!(steps["other_loops"][0]["count"], 2 * count, "{steps}");
+    }
+    // The layers of one step repeat too.
+    assert!(report("4020ms")["steps"].is_null());
+}
+
+#[test]
+fn a_refusal_offers_only_ranges_that_hold_gpu_work() {
+    let (path, empty) = ("fixtures/kineto/train.bad.json.gz", "Optimizer.zero_grad#SGD.zero_grad");
+    let message = unwrapped(&refusal(&["report", path, "--step", empty]));
+    let (_, offered) = message.split_once("the trace repeats").unwrap();
+    assert!(offered.contains("Optimizer.step") && !offered.contains("zero_grad"), "{message}");
+}

@@ -68,7 +68,7 @@ impl StepTimes {
             tracing_ns: baseline.replays.tracing_ns(),
             source: steps.source,
             site: steps.site,
-            nest: steps.nest.clone(),
+            nest: steps.nest.iter().map(|other| (other.line, other.ends.len())).collect(),
             annotation: steps.annotation.clone(),
             slow_count: slow_count(&durations),
             extras,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use crate::analysis::libraries::names::stem;
-use crate::trace::{Interval, RangeKind, Scope, TextId, ThreadId, Trace, range_matches};
+use crate::trace::{Interval, RangeKind, Scope, TextId, ThreadId, Trace, listed, range_matches};
 
 /// By thread and then by start. None lies inside another of its thread.
 pub type Series = Vec<(ThreadId, Interval)>;
@@ -51,17 +51,19 @@ fn grouped<K: Ord>(
     groups
 }
 
-pub fn does_not_repeat(trace: &Trace, scope: &Scope, name: &str) -> anyhow::Error {
-    let repeating = all(trace, scope).into_iter().filter(|(_, series)| series.len() > 1);
-    match Vec::from_iter(repeating.map(|(stem, _)| format!("{stem:?}"))) {
-        names if names.is_empty() => {
-            anyhow::anyhow!(
-                "no range is named {name:?}, and none repeats; --step takes FILE:LINE too"
-            )
-        }
-        names => anyhow::anyhow!(
-            "no range named {name:?} repeats around GPU work; the trace repeats {}",
-            crate::trace::listed(names.iter())
-        ),
+/// Refuses a name, and offers those whose ranges would do.
+pub fn does_not_repeat(
+    trace: &Trace,
+    scope: &Scope,
+    name: &str,
+    would_do: impl Fn(&Series) -> bool,
+) -> String {
+    let usable = all(trace, scope).into_iter().filter(|(_, series)| would_do(series));
+    let names = Vec::from_iter(usable.map(|(stem, _)| format!("{stem:?}")));
+    let refusal = format!("no range named {name:?} repeats around GPU work");
+    if names.is_empty() {
+        format!("{refusal}, and no other does")
+    } else {
+        format!("{refusal}; the trace repeats {}", listed(names.iter()))
     }
 }

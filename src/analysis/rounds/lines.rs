@@ -119,9 +119,9 @@ impl Lines {
 
     /// The lines whose entries are all known, so that they can mark rounds. Outermost first.
     pub fn complete(&self) -> Vec<&Line> {
-        let mut lines = Vec::from_iter(self.all.iter().filter(|line| {
-            line.entries.len() >= MIN_ROUNDS && NEARLY_ALL.is_reached(line.sure, line.entries.len())
-        }));
+        let mut lines = Vec::from_iter(
+            self.all.iter().filter(|line| line.entries.len() >= MIN_ROUNDS && line.is_complete()),
+        );
         lines.sort_by_key(|line| (line.entries.len(), line.entries[0], line.depth));
         lines.dedup_by_key(|line| (line.entries.len(), line.entries[0]));
         lines.sort_by_key(|line| line.depth);
@@ -205,31 +205,31 @@ impl Lines {
         )
     }
 
-    /// The entries into a line, whoever calls its function. A loop's own heading is seldom in a
-    /// stack, so the next line of the file that comes round stands in for it.
-    pub fn entries_at(
-        &self,
-        trace: &Trace,
-        file: &str,
-        number: u32,
-    ) -> Option<(Frame, Vec<usize>)> {
+    /// The lines of a file that stacks show, from this one on and as far as a loop's heading may
+    /// reach. Each has its entries, whoever calls its function.
+    pub fn starting_at(&self, trace: &Trace, file: &str, number: u32) -> Vec<Line> {
         const LONGEST_HEADING: u32 = 20;
         let in_file = |line: &&Line| {
             line.frame.file.is_some_and(|own| file_name(&trace.texts[own]) == file_name(file))
         };
-        let entries_of = |number| {
+        let merged = |number| {
             let lines =
                 self.all.iter().filter(in_file).filter(|line| line.frame.line == Some(number));
             let mut entries = Vec::from_iter(lines.clone().flat_map(|line| &line.entries).copied());
             entries.sort_unstable();
-            Some((lines.clone().next()?.frame, entries))
+            let (frame, sure) = (lines.clone().next()?.frame, lines.map(|line| line.sure).sum());
+            Some(Line { frame, entries, sure, ..Line::default() })
         };
-        let near = (number..number.saturating_add(LONGEST_HEADING)).filter_map(entries_of);
-        near.clone().find(|(_, entries)| entries.len() > 1).or(entries_of(number))
+        (number..number.saturating_add(LONGEST_HEADING)).filter_map(merged).collect()
     }
 }
 
 impl Line {
+    /// Whether its entries are all known, so that they can mark rounds.
+    pub fn is_complete(&self) -> bool {
+        NEARLY_ALL.is_reached(self.sure, self.entries.len())
+    }
+
     /// In the same function, reached through the same callers.
     fn is_beside(&self, other: &Self) -> bool {
         (self.caller, self.frame.function) == (other.caller, other.frame.function)

@@ -80,7 +80,7 @@ pub fn scope(trace: &Trace, filter: &Filter) -> Result<Scope> {
     if let Some(name) = &filter.requests
         && Requests::named(trace, &scope, name).is_none()
     {
-        return Err(annotations::does_not_repeat(trace, &scope, name));
+        anyhow::bail!(annotations::does_not_repeat(trace, &scope, name, |series| series.len() > 1));
     }
     Ok(scope)
 }

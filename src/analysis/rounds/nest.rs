@@ -3,10 +3,11 @@
 use super::annotated::{cuts_of, held_by};
 use super::candidate::{Loop, RoundCuts, extent};
 use super::choice::{Loops, repeats};
-use super::counting::{MIN_ROUNDS, count_within};
-use super::lines::Lines;
+use super::counting::{MIN_ROUNDS, NEARLY_ALL, count_within};
+use super::lines::{Line, Lines};
 use super::sequence::Sequence;
 use super::{annotations, steady};
+use crate::plumbing::quantile::median;
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{Frame, Scope};
 
@@ -14,6 +15,8 @@ use crate::trace::{Frame, Scope};
 const MOST_COMPARED: usize = 24;
 /// An inner loop with a smaller share of the launches is a detail, and no unit to offer.
 const LEAST_SHARE: f64 = 0.3;
+/// A line that fewer samples caught may be a heading, seen as its iterator starts and ends.
+const FEWEST_SIGHTINGS: usize = 16;
 
 /// One loop of a nest.
 #[derive(Clone)]
@@ -81,17 +84,52 @@ pub fn flagged(
         return cuts_of(sequence, &held);
     }
     let (file, number) = as_line(name)?;
-    let (frame, entries) = lines.entries_at(sequence.trace, file, number)?;
-    let is_there = |level: &Level| (level.line.file, level.line.line) == (frame.file, frame.line);
-    // Most launches have no stack, so the records know a loop's rounds better than its line does.
+    // Most launches have no stack, so the records know a loop's rounds better than its lines do.
     let by_records = loops.all.iter().take(MOST_COMPARED).map(|other| other.cuts(sequence));
     let by_records = by_records.filter(|cuts| cuts.len() > MIN_ROUNDS);
     let elsewhere =
         by_records.filter_map(|cuts| Some(Level { line: site_of(sequence, lines, &cuts)?, cuts }));
-    if let Some(level) = nest.iter().cloned().chain(elsewhere).find(is_there) {
-        return Some(level.cuts);
+    let levels = Vec::from_iter(nest.iter().cloned().chain(elsewhere));
+    // A loop's heading is seldom in a stack, so the next line that comes round stands in for it.
+    for line in lines.starting_at(sequence.trace, file, number) {
+        if let Some(level) = level_of(lines, &levels, &line) {
+            return Some(level.cuts.clone());
+        }
+        let fewest = match line.is_complete() {
+            true if line.frame.line == Some(number) => MIN_ROUNDS,
+            true => 2,
+            false => FEWEST_SIGHTINGS,
+        };
+        if line.entries.len() >= fewest {
+            let has_all = line.is_complete() || is_evenly_spaced(&line.entries);
+            return if has_all { rounds_of(sequence, &line.entries) } else { None };
+        }
     }
-    let cuts = Loop::new(sequence, entries.clone()).map(|found| found.cuts(sequence));
+    None
+}
+
+/// Whether no entries seem to be missing: nearly all submissions lie in rounds of a usual length.
+fn is_evenly_spaced(entries: &[usize]) -> bool {
+    let lengths = || entries.windows(2).map(|pair| pair[1] - pair[0]);
+    let longest = 2 * median(lengths()).unwrap_or(0);
+    let in_usual_rounds: usize = lengths().filter(|&length| length <= longest).sum();
+    NEARLY_ALL.is_reached(in_usual_rounds, extent(entries).len())
+}
+
+/// The loop that is named after the line, or else the first whose body runs it once in a round.
+fn level_of<'a>(lines: &Lines, levels: &'a [Level], line: &Line) -> Option<&'a Level> {
+    let is_line = |other: &Frame| (other.file, other.line) == (line.frame.file, line.frame.line);
+    let runs_once = |level: &&Level| {
+        lines.body_of(&level.cuts).iter().any(|(own, is_once)| *is_once && is_line(&own.frame))
+    };
+    let named = levels.iter().find(|level| is_line(&level.line));
+    // A line that was never missed counts its own rounds.
+    if named.is_some() || line.is_complete() { named } else { levels.iter().find(runs_once) }
+}
+
+/// The rounds that begin at each entry into a line.
+fn rounds_of(sequence: &Sequence, entries: &[usize]) -> Option<RoundCuts> {
+    let cuts = Loop::new(sequence, entries.to_vec()).map(|found| found.cuts(sequence));
     let points = Vec::from_iter(entries.iter().map(|&at| at..at));
     cuts.filter(|cuts| cuts.len() > entries.len()).or_else(|| cuts_of(sequence, &points))
 }

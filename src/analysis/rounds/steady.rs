@@ -146,13 +146,14 @@ impl<'a> LoopSteps<'a> {
 }
 
 /// For a program without a loop: the span from the end of its last long pause, or of its warm-up's
-/// wait for the device, that has most of the GPU's work ahead. A chosen range is taken whole.
+/// wait for the device, that has most of the GPU's work ahead. A chosen range or start is taken
+/// as it is.
 pub fn main_work(trace: &Trace, scope: &Scope) -> Interval {
     /// A pause is long if it is over this part of the time that follows it.
     const LONG_PAUSE_DIVISOR: Ns = 4;
     let (hull, work) = (scope.span.hull(), || scope.ops(trace));
     let mut allowance = WARM_UP_SHARE * work().map(|(_, op)| op.duration() as f64).sum::<f64>();
-    if scope.filter.range.is_some() {
+    if scope.filter.range.is_some() || scope.filter.from.is_some() {
         return hull;
     }
     let bulk = work().find(|(_, op)| {

@@ -10,7 +10,7 @@ use super::candidate::{Loop, RoundCuts, extent};
 use super::choice::Loops;
 use super::counting::MIN_ROUNDS;
 use super::lines::Lines;
-use super::nest::{self, as_line, divide_alike, flagged, site_of};
+use super::nest::{self, Level, as_line, divide_alike, flagged, site_of};
 use super::sequence::{Boundary, Sequence};
 use super::steady;
 use crate::analysis::libraries::names::names_step;
@@ -37,13 +37,20 @@ pub struct Steps {
     pub site: Option<Frame>,
     /// The annotation that marks the same steps, if one does.
     pub annotation: Option<String>,
-    /// The lines of the loops around it and inside it, each with its rounds in the steady state.
-    pub nest: Vec<(Frame, usize)>,
+    /// The loops around it and inside it.
+    pub nest: Vec<OtherLoop>,
     /// Each has an optimizer's update.
     pub trains: bool,
     /// How many there would be without `--step`. What is judged by a count goes by this one, so
     /// that the flag changes the unit alone.
     pub unflagged_count: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct OtherLoop {
+    pub line: Frame,
+    /// When each of its rounds in the steady state ends.
+    pub ends: Vec<Ns>,
 }
 
 /// What shows where the steps begin, from the strongest evidence to the weakest.
@@ -62,7 +69,37 @@ pub enum Source {
 }
 
 impl Steps {
+    /// A window of `--from` and `--to` has the whole steps of the loop that it lies in. By itself
+    /// it may be too short to show that loop, and its layers would pass for steps.
     pub(super) fn find(trace: &Trace, scope: &Scope) -> Option<Self> {
+        let window = scope.span.hull();
+        let around = surroundings(trace, scope).and_then(|wider| Self::in_scope(trace, &wider));
+        let Some(around) = around else { return Self::in_scope(trace, scope) };
+        let is_in_loop = |time: Interval| {
+            Ratio::HALF.is_exceeded(around.hull().intersection(time).duration(), time.duration())
+        };
+        // Outside that loop, the window may hold another.
+        let own = if is_in_loop(window) { None } else { Self::in_scope(trace, scope) };
+        own.filter(|own| !is_in_loop(own.hull()))
+            .or_else(|| around.within(window, fewest_steps(scope)))
+    }
+
+    fn within(mut self, window: Interval, fewest: usize) -> Option<Self> {
+        let all = self.count();
+        self.bounds.retain(|bound| (window.start..=window.end).contains(&bound.time));
+        if self.bounds.len() <= fewest {
+            return None;
+        }
+        let hull = self.hull();
+        self.unflagged_count = self.unflagged_count * self.count() / all;
+        for other in &mut self.nest {
+            other.ends.retain(|&end| hull.start < end && end <= hull.end);
+        }
+        self.nest.retain(|other| other.ends.len() > 1);
+        Some(self)
+    }
+
+    fn in_scope(trace: &Trace, scope: &Scope) -> Option<Self> {
         let ranges = annotations::all(trace, scope);
         let of_process = |all: Sequence| {
             let together = in_sequence(&all, scope, &ranges);
@@ -106,6 +143,27 @@ impl Steps {
     }
 }
 
+/// The scope with some more time on either side, if `--from` or `--to` narrowed it.
+fn surroundings(trace: &Trace, scope: &Scope) -> Option<Scope> {
+    /// Enough for several of the longest steps, and few enough that a window stays quick.
+    const OPERATIONS_AROUND: usize = 100_000;
+    if scope.filter.from.is_none() && scope.filter.to.is_none() {
+        return None;
+    }
+    let (whole, window) = (scope.at_any_time(trace), scope.span.hull());
+    let position = |time: Ns| trace.ops.partition_point(|op| op.start < time);
+    let start_at = |position: usize| trace.ops.iter().nth(position).map(|op| op.start);
+    let first = position(window.start).checked_sub(OPERATIONS_AROUND).and_then(start_at);
+    let last = start_at(position(window.end) + OPERATIONS_AROUND);
+    let hull = whole.span.hull();
+    Some(whole.within(Interval::new(first.unwrap_or(hull.start), last.unwrap_or(hull.end))))
+}
+
+/// A single step is believed only of `--step`.
+fn fewest_steps(scope: &Scope) -> usize {
+    if scope.filter.step.is_some() { 1 } else { 2 }
+}
+
 /// The steps, and the time that their loop accounts for.
 fn in_sequence(
     sequence: &Sequence,
@@ -134,13 +192,17 @@ fn in_sequence(
     let bounds = boundaries(sequence, scope, &cuts)?;
     let chosen = Loop::new(sequence, cuts.clone());
     let is_in_stacks = source == Source::Records && lines.loop_of(&cuts).is_some();
+    let other_loop = |level: &Level| OtherLoop {
+        line: level.line,
+        ends: level.cuts[1..].iter().map(|&cut| sequence.boundary(cut).time).collect(),
+    };
     let steps = Steps {
         unflagged_count: steady.map_or(bounds.len(), <[_]>::len).saturating_sub(1),
         bounds,
         source: if is_in_stacks { Source::Stacks } else { source },
         site: named.or_else(|| site_of(sequence, lines, &cuts)),
         annotation: annotation_of(&cuts, &marked).cloned(),
-        nest: nest.iter().map(|level| (level.line, level.cuts.len() - 1)).collect(),
+        nest: nest.iter().map(other_loop).collect(),
         trains: chosen.as_ref().is_some_and(|chosen| loops.optimizes(chosen)),
     };
     Some((steps, chosen.map_or(0.0, |chosen| chosen.weight)))
@@ -169,7 +231,6 @@ fn unflagged(sequence: &Sequence, loops: &Loops, marked: &[Marked]) -> Option<(R
 
 /// Rounds in several streams may end in any order. A step ends when one more of them has.
 fn boundaries(sequence: &Sequence, scope: &Scope, cuts: &[usize]) -> Option<Vec<Boundary>> {
-    let least_steps = if scope.filter.step.is_some() { 1 } else { 2 };
     let (first, hull) = (sequence.boundary(*cuts.first()?), scope.span.hull());
     let ends = cuts.windows(2).filter_map(|step| {
         let ops = sequence.items[step[0]..step[1]]
@@ -182,18 +243,33 @@ fn boundaries(sequence: &Sequence, scope: &Scope, cuts: &[usize]) -> Option<Vec<
         |bound: Boundary| Boundary { time: bound.time.clamp(hull.start, hull.end), ..bound };
     let mut bounds = Vec::from_iter([first].into_iter().chain(ends).map(within));
     bounds.sort_by_key(|bound| bound.time);
-    (bounds.len() > least_steps && bounds[0].time < bounds[bounds.len() - 1].time).then_some(bounds)
+    (bounds.len() > fewest_steps(scope) && bounds[0].time < bounds[bounds.len() - 1].time)
+        .then_some(bounds)
 }
 
 pub fn require_repeating(trace: &Trace, scope: &Scope, name: &str) -> Result<()> {
     match as_line(name) {
         _ if Steps::find(trace, scope).is_some() => Ok(()),
-        None => Err(annotations::does_not_repeat(trace, scope, name)),
+        _ if Steps::find(trace, &scope.at_any_time(trace)).is_some() => {
+            bail!("--from and --to leave no whole step of {name}")
+        }
+        None => {
+            let sequences = Sequence::all(trace, scope);
+            let marks_steps =
+                |series: &Series| sequences.iter().any(|own| held_by(own, series).len() > 1);
+            let mut refusal = annotations::does_not_repeat(trace, scope, name, marks_steps);
+            if !trace.stacks.is_empty() {
+                refusal += "; --step takes FILE:LINE too";
+            }
+            bail!(refusal)
+        }
         Some(_) if trace.stacks.is_empty() => {
             bail!("the trace has no stacks, so --step needs a range's name and not {name}")
         }
         Some(_) => {
-            bail!("no stack shows {name} coming round; `cuwhy report` names the loops that it sees")
+            bail!(
+                "the stacks do not show each round of {name}; `cuwhy report` names the loops that it sees"
+            )
         }
     }
 }

@@ -183,7 +183,8 @@ impl Findings<'_> {
             || !matches!(part.cause, Cause::HostWork | Cause::LaunchBound | Cause::Dispatch);
         let operator = if is_typical { part.instance.operator.clone() } else { None };
         let function = operator.or(part.function.clone());
-        let words = [part.precedes_call.then(|| "before".into()), site, function];
+        let lead = if site.is_some() || function.is_some() { "before" } else { "outside CUDA" };
+        let words = [part.precedes_call.then(|| lead.into()), site, function];
         let place = Vec::from_iter(words.into_iter().flatten()).join(" ");
         let place = if part.count > 1 { format!("{place} × {}", part.count) } else { place };
         let place = match &part.instance.range {

@@ -30,7 +30,10 @@ pub fn sentence(trace: &Trace, instance: &Instance) -> String {
         }
         Incident::Paused(before) => {
             let (at, between) = (instant(instance.interval.start), [before, instance.subject]);
-            let between = between.map(name).join(" and ");
+            let between = match between {
+                [Actor::RangeStart, Actor::RangeStart] => "one range's start and the next".into(),
+                _ => between.map(name).join(" and "),
+            };
             return format!("At {at}, the host spends {time} outside CUDA between {between}.");
         }
         Incident::FollowedLaunch => format!("starts {time} after its launch"),

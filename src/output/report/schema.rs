@@ -34,7 +34,7 @@ struct Commands {
 #[schemars(rename = "Topic", untagged)]
 #[expect(dead_code, reason = "only its schema is made")]
 pub enum TopicName {
-    OnOneRank(crate::Cause),
+    OnOneRank(crate::analysis::cause::Cause),
     OfJob(JobTopicName),
 }
 
