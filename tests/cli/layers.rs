@@ -123,8 +123,9 @@ fn imports_from_above(module: &str, source: &str) -> Vec<String> {
     let own = layer(&module).unwrap_or_else(|| panic!("{module:?} is in no layer"));
     let mut imports = Imports { module, found: Vec::new() };
     imports.visit_file(&syn::parse_file(source).unwrap());
-    // What is in no layer is one of the crate's exports, which come from any.
-    let above = imports.found.iter().filter(|path| layer(path).is_none_or(|other| other > own));
+    // What is in no layer is one of the crate's exports, which make up its API.
+    let exports = layer(&["api".into()]);
+    let above = imports.found.iter().filter(|path| layer(path).or(exports) > Some(own));
     above.map(|path| path.join("::")).collect()
 }
 
