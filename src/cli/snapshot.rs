@@ -14,7 +14,7 @@ use crate::capture::spool::headers;
 use crate::capture::spool::headers::ProcessHeader;
 use crate::capture::spool::supervision::Supervision;
 use crate::capture::supervisor;
-use crate::formats::{spool, store};
+use crate::formats::{sources, spool, store};
 use crate::plumbing::progress::Progress;
 use crate::trace::{Filter, Interval, MILLISECOND, Ns, SECOND, Trace};
 
@@ -54,7 +54,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     args.output.as_deref().map(|file| OutputFile::create(file, args.force, &[])).transpose()?;
     let folder = find(args.pid)?;
-    let trace = take(&folder, args.record)?;
+    let mut trace = take(&folder, args.record)?;
+    sources::fingerprint(&mut trace);
     if let Some(file) = &args.output {
         store::write(&trace, file, args.force)?;
         output::note(&format!("wrote {}", file.display()));

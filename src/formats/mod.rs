@@ -15,6 +15,7 @@ mod listing;
 mod nsys;
 mod profiler_json;
 mod source;
+pub mod sources;
 pub mod spool;
 pub mod store;
 mod unpack;

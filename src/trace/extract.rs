@@ -65,6 +65,7 @@ impl Trace {
             .map_or(self.overheads.len(), |record| before(record.start));
         let overheads = self.overheads.get(first..end).unwrap_or_default().iter();
         Self {
+            source_folder: None,
             ops: ops.iter().map(|id| Op { call: own(self.ops[id].call), ..self.ops[id] }).collect(),
             calls: calls.iter().map(|id| self.calls[id]).collect(),
             overheads: overheads

@@ -44,6 +44,8 @@ pub use time::*;
 /// the order in which the source listed them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trace {
+    /// Where the user says that the program's source is now. It is not stored.
+    pub source_folder: Option<std::path::PathBuf>,
     pub origin: Origin,
     pub recording: Option<Recording>,
     pub quality: Quality,

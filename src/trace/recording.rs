@@ -1,5 +1,7 @@
 //! How the run went, which only cuwhy's own recordings know. Stored as one JSON value.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Ns;
@@ -37,6 +39,10 @@ pub struct Recording {
     /// The trace's time 0 in Unix time.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zero: Option<Ns>,
+    /// The digest of each of the user's source files, by path. It is empty where the file is not
+    /// known to be the one that ran.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub sources: BTreeMap<String, String>,
 }
 
 /// Why a recording holds only a part of its run. It is stored as a sentence among the `limits`.

@@ -8,6 +8,7 @@ use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::labels::Labels;
 use crate::analysis::evidence::loss::{Loss, LossKind, is_hold};
 use crate::analysis::graph::{Dependency, EdgeId, Node, NodeId, Plan};
+use crate::analysis::libraries::signs::Sign;
 use crate::analysis::rulebook::Machine;
 use crate::trace::Ns;
 
@@ -73,6 +74,9 @@ impl Fix<'_> {
             }
             Target::Site(site) if self.cause != Cause::HostWork => {
                 case.site_of(node, kind) == Some(site)
+            }
+            Target::Optimizer => {
+                case.whole.host.signs(case.stack_of(node, kind)).has(Sign::Optimizer)
             }
             // A pause is divided, so `share` decides.
             _ if matches!(kind, LossKind::Held(edge) if !is_hold(case.graph.edge(edge).kind)) => {

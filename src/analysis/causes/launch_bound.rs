@@ -1,7 +1,9 @@
 //! The GPU runs kernels faster than the host launches them.
 
 use super::prelude::*;
+use crate::analysis::evidence::obstacles::Obstacles;
 use crate::analysis::libraries::tags::Situation;
+use crate::plumbing::units;
 
 pub static RULE: Rule = Rule {
     summary: "the GPU finishes kernels faster than the host launches them",
@@ -126,6 +128,17 @@ pub fn advice(case: &Case, loss: &Loss) -> Advice {
     } else {
         tip(Situation::Launches)
             .unwrap_or("Capture the launches in a CUDA graph and replay it, or fuse the kernels.")
+    };
+    let fix = match case.whole.obstacles() {
+        Some(Obstacles { per_step, site, .. }) => {
+            let line = site.map(|site| case.trace.frame_site(case.whole.sites.frame(site)));
+            let line = line.map(|line| format!(", most often at {line}")).unwrap_or_default();
+            let waits = units::count(per_step, "wait");
+            format!(
+                "No graph can hold a wait for the GPU, and each step has {waits}{line}. Remove those first. {fix}"
+            )
+        }
+        None => fix.into(),
     };
     Advice::new(
         fix,

@@ -62,8 +62,12 @@ fn edit(fix: &Fix, plan: &mut Plan) {
 const DEEPEST_QUEUES: f64 = 4.0;
 
 fn advice(case: &Case, loss: &Loss) -> Advice {
-    let mut fix =
-        "Feed the streams in turn, or give each stream or GPU a thread of its own.".to_owned();
+    let mut fix = String::from(match case.whole.habits().feeds_several_streams {
+        true => "Feed the streams in turn, or give each stream or GPU a thread of its own.",
+        false => {
+            "Launch fewer kernels, fused or in a graph, so that the host can get further ahead."
+        }
+    });
     if case.settings(loss.node).queue_scale < DEEPEST_QUEUES {
         fix += " CUDA_SCALE_LAUNCH_QUEUES=4x helps too.";
     }

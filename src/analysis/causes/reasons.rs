@@ -8,6 +8,8 @@ use crate::analysis::reason::Reason;
 pub struct Evidence<'a> {
     /// Whether a sign was seen for most of the lost time.
     pub mostly: &'a dyn Fn(Sign) -> bool,
+    /// The time is lost again and again, in a loop.
+    pub recurs: bool,
     /// The lost time over the time that would be left.
     pub ratio: f64,
 }
@@ -20,8 +22,10 @@ pub fn advise(case: &Case, reason: Reason, evidence: &Evidence) -> (&'static str
         Reason::DataLoading => return loading(case, evidence),
         Reason::Gil => (
             "the thread that feeds the GPU waits for the GIL, which another thread holds",
-            "Move that thread's Python work to a process of its own (multiprocessing), or into a \
-             library that releases the GIL. A shorter sys.setswitchinterval() softens it.",
+            tip(Situation::Gil).unwrap_or(
+                "Move that thread's Python work to a process of its own (multiprocessing), or into \
+                 a library that releases the GIL. A shorter sys.setswitchinterval() softens it.",
+            ),
             "the feeding thread never waits for the GIL",
         ),
         Reason::GarbageCollection => (
@@ -31,6 +35,15 @@ pub fn advise(case: &Case, reason: Reason, evidence: &Evidence) -> (&'static str
              towards them.",
             "no collection runs",
         ),
+        Reason::Compiling if !evidence.recurs => {
+            let how = tip(Situation::CompilingOnce)
+                .unwrap_or("Keep the compiler's cache from run to run, or compile ahead of time.");
+            let fix = format!("Nothing shows that it is compiled twice. {how}");
+            return (
+                "the GPU waits while code is compiled",
+                Advice::new(fix, "nothing is compiled there"),
+            );
+        }
         Reason::Compiling => (
             "the GPU waits while code is compiled",
             tip(Situation::Compiling).unwrap_or(

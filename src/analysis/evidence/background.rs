@@ -9,6 +9,7 @@ use super::closing::closing_waits;
 use super::gpu_use::GpuUse;
 use super::habits::Habits;
 use super::host::Host;
+use super::obstacles::Obstacles;
 use super::sites::Sites;
 use crate::analysis::cause::{Cause, PerCause};
 use crate::analysis::graph::SharedFacts;
@@ -42,6 +43,7 @@ pub struct Background<'t> {
     /// By whether they are the profiler's or else loads, and by thread.
     overheads: FxHashMap<(bool, Option<ThreadId>), IntervalSet>,
     habits: OnceLock<Habits>,
+    obstacles: OnceLock<Option<Obstacles>>,
     pub memos: Memos,
 }
 
@@ -101,6 +103,7 @@ impl<'t> Background<'t> {
             collectives: trace.works.iter().map(exchanges).collect(),
             overheads,
             habits: OnceLock::new(),
+            obstacles: OnceLock::new(),
             memos: Memos::default(),
         }
     }
@@ -113,6 +116,12 @@ impl<'t> Background<'t> {
 
     pub fn is_collective(&self, op: OpId) -> bool {
         self.collectives[self.trace.ops[op].work]
+    }
+
+    pub fn obstacles(&self) -> Option<Obstacles> {
+        let find =
+            || Obstacles::find(self.trace, self.rounds.steps.as_ref()?, &self.sites, &self.host);
+        *self.obstacles.get_or_init(find)
     }
 
     pub fn habits(&self) -> &Habits {

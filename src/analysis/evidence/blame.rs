@@ -5,6 +5,7 @@ use super::case::Case;
 use super::loss::Loss;
 use super::sites::SiteId;
 use crate::analysis::cause::Cause;
+use crate::analysis::libraries::signs::Sign;
 use crate::analysis::reason::Reason;
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{ApiId, Ns};
@@ -18,6 +19,8 @@ pub enum Target {
     Task(HostTask),
     /// All that the host does for one reason, at one line if that is given.
     Reason(Reason, Option<SiteId>),
+    /// The launches of the optimizer, whichever of its lines make them.
+    Optimizer,
     /// Before and after the steady state, and between requests.
     Once,
 }
@@ -27,6 +30,7 @@ pub struct Blame {
     pub cause: Cause,
     pub task: HostTask,
     pub site: Option<SiteId>,
+    pub is_optimizers_launch: bool,
 }
 
 impl Blame {
@@ -34,6 +38,7 @@ impl Blame {
         match target {
             Target::Everywhere | Target::Once => true,
             Target::Site(site) => self.site == Some(site),
+            Target::Optimizer => self.is_optimizers_launch,
             Target::Task(task) => self.task == task,
             Target::Reason(reason, site) => {
                 self.task.reason == Some(reason) && site.is_none_or(|site| self.site == Some(site))
@@ -53,7 +58,9 @@ pub struct Share {
 
 impl Share {
     pub fn blame(&self, cause: Cause) -> Blame {
-        Blame { cause, task: self.activity.task, site: self.activity.site }
+        let ThreadActivity { task, site, signs, .. } = self.activity;
+        let is_optimizers_launch = cause == Cause::LaunchBound && signs.has(Sign::Optimizer);
+        Blame { cause, task, site, is_optimizers_launch }
     }
 }
 

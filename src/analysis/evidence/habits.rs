@@ -3,7 +3,11 @@
 use super::host::Host;
 use crate::analysis::libraries::names::{KernelName, Meaning, resumed_line};
 use crate::analysis::libraries::signs::{Sign, Signs};
+use crate::plumbing::ratio::Ratio;
 use crate::trace::{CallKind, Frame, Id, Interval, Trace, Work};
+
+/// A stream with this share of the kernels is as good as the only one.
+const ONE_STREAM: Ratio = Ratio::percent(95);
 
 #[derive(Debug, Default)]
 pub struct Habits {
@@ -11,6 +15,8 @@ pub struct Habits {
     /// Runs what a model compiler such as `torch.compile` made.
     pub is_compiled: bool,
     pub has_loader: bool,
+    /// No one stream has nearly all of the kernels.
+    pub feeds_several_streams: bool,
     /// The lines at which that compiler had to end a graph.
     pub graph_breaks: Vec<Frame>,
 }
@@ -48,6 +54,13 @@ impl Habits {
         };
         habits.is_compiled = signs.has(Sign::CompiledModel) || trace.works.iter().any(is_compiled);
         habits.has_loader = signs.has(Sign::Loader) || host.has_annotated_loader();
+        let mut kernels = vec![0_usize; trace.streams.len()];
+        for op in trace.ops.iter().filter(|op| (steady.start..steady.end).contains(&op.start)) {
+            kernels[op.stream.index()] +=
+                usize::from(matches!(trace.works[op.work], Work::Kernel(_)));
+        }
+        let most = kernels.iter().copied().max().unwrap_or(0);
+        habits.feeds_several_streams = !ONE_STREAM.is_reached(most, kernels.iter().sum());
         habits
     }
 }

@@ -11,4 +11,5 @@ pub mod habits;
 pub mod host;
 pub mod labels;
 pub mod loss;
+pub mod obstacles;
 pub mod sites;

@@ -2,9 +2,11 @@
 
 use super::candidates::{Candidates, ReplayedFix};
 use super::finding::Finding;
+use super::plan::{self, Stage};
 use super::ranking;
 use super::slow_steps::{self, StepTimes};
 use super::tail::RequestTimes;
+use super::verdict::WORTH_FIXING;
 use super::verdict::{EngineLimit, Verdict};
 use crate::analysis::attribution::overview::{Attribution, Overview};
 use crate::analysis::attribution::path::CriticalPath;
@@ -35,8 +37,10 @@ pub struct Diagnosis {
     pub replay_ns: Ns,
     /// How much of that comes from recorded stalls, not from the model.
     pub unmodelled_ns: Ns,
-    /// Best first, by the gain that reports print. Costs that are paid once come last.
+    /// Best first, by the gain that reports print, but a graph comes after the waits that forbid it.
+    /// Costs that are paid once come last.
     pub findings: Vec<Finding>,
+    pub plan: Vec<Stage>,
     pub path: CriticalPath,
     pub steps: Option<StepTimes>,
     pub requests: Option<RequestTimes>,
@@ -76,7 +80,7 @@ impl Diagnosis {
         } else {
             replay_ns
         };
-        let findings = findings(baseline, leading);
+        let (findings, plan) = findings(baseline, leading);
         if replays.has_guessed() {
             return Self::default();
         }
@@ -91,6 +95,7 @@ impl Diagnosis {
             replay_ns,
             unmodelled_ns: (replay_ns - modelled_ns).max(0),
             findings,
+            plan,
             steps: rounds.steps.as_ref().map(|steps| StepTimes::new(steps, baseline, extras())),
             requests: rounds
                 .requests
@@ -104,13 +109,19 @@ impl Diagnosis {
         }
     }
 
+    /// The place among the findings of a stage's own, if it has one.
+    pub fn finding_of(&self, stage: &Stage) -> Option<usize> {
+        let is_its =
+            |finding: &Finding| (&finding.causes, finding.target) == (&stage.causes, stage.target);
+        self.findings.iter().position(is_its)
+    }
+
     pub fn repeats(&self) -> bool {
         self.steps.is_some() || self.requests.is_some()
     }
 }
 
-/// Best first, by the gain that reports print. What is paid once comes last.
-fn findings(baseline: &GainBaseline, leading: &CriticalPath) -> Vec<Finding> {
+fn findings(baseline: &GainBaseline, leading: &CriticalPath) -> (Vec<Finding>, Vec<Stage>) {
     let (whole, paths) = (baseline.replays.whole(), &baseline.replays.overview().paths);
     let is_server = whole.rounds.requests.is_some();
     let outside = if is_server { &paths.span } else { &paths.outside };
@@ -118,6 +129,11 @@ fn findings(baseline: &GainBaseline, leading: &CriticalPath) -> Vec<Finding> {
     ranking::choose(&mut candidates);
     let paid_once = ranking::paid_once(&candidates, outside).into_iter();
     let paid_once = paid_once.map(|fix| Finding::new(baseline, fix, true, outside, outside));
+    let recurring = candidates
+        .fixes
+        .iter()
+        .filter(|fix| fix.causes[0].has_fix() && recurs(whole, fix, leading));
+    let plan = plan::stages(baseline, recurring.collect());
     let steady = candidates.fixes.into_iter().map(|fix| {
         let is_once = fix.causes[0].has_fix() && !recurs(whole, &fix, leading);
         Finding::new(baseline, fix, is_once, leading, &paths.span)
@@ -127,7 +143,19 @@ fn findings(baseline: &GainBaseline, leading: &CriticalPath) -> Vec<Finding> {
     if is_server && findings.first().is_some_and(|best| !best.gain.is_at_least(LARGE_TAIL_GAIN)) {
         findings.sort_by_key(|finding| !finding.gain.is_once);
     }
-    findings
+    let is_worthwhile_wait = |finding: &Finding| {
+        !finding.gain.is_once
+            && finding.gain.is_at_least(WORTH_FIXING)
+            && finding.parts.iter().any(|part| part.instance.is_host_wait)
+    };
+    let graph =
+        findings.iter().position(|finding| plan::must_wait(whole, &finding.causes, finding.target));
+    if let Some((graph, wait)) = graph.zip(findings.iter().position(is_worthwhile_wait))
+        && graph < wait
+    {
+        findings[graph..=wait].rotate_right(1);
+    }
+    (findings, plan)
 }
 
 /// A loss that nearly all falls into one small part of a loop is paid once, unless it is a file's

@@ -77,7 +77,7 @@ impl Finding {
         let everywhere = everywhere.map(|all| measure(&edits(&causes, Target::Everywhere), all));
         let parts = Vec::from_iter(own_edits.iter().filter_map(|&edit| {
             let alone = (causes.len() > 1).then(|| replay(&[edit]));
-            Some(Part { alone, ..Part::new(replays, edit, path, times.steady_ns)? })
+            Some(Part { alone, ..Part::new(replays, edit, path, times.steady_ns, is_once)? })
         }));
         if parts.is_empty() {
             return None;
@@ -123,6 +123,6 @@ impl Finding {
 
     /// The gain is that of one place, although the cause is at others too.
     pub fn is_for_one_site(&self) -> bool {
-        matches!(self.target, Target::Site(_) | Target::Task(_))
+        matches!(self.target, Target::Site(_) | Target::Task(_) | Target::Optimizer)
     }
 }

@@ -104,7 +104,10 @@ fn may_hide(candidates: &Candidates, cause: Cause) -> bool {
         last > whole.rounds.steady.start
             && (whole.rounds.steps.is_none() || whole.slice_at(last) >= WARM_UP_SLICES)
     });
-    is_structural && has_place && lasts && candidates.may_fix(cause)
+    // Once its waits are gone a host runs ahead until the queue is full, and that is no fault.
+    let is_only_consequence =
+        cause == Cause::LaunchQueueFull && !whole.habits().feeds_several_streams;
+    is_structural && has_place && lasts && !is_only_consequence && candidates.may_fix(cause)
 }
 
 /// A general cause does not outrank a specific one that wins half or more of the same time.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::operators::{self, Culprit};
 use crate::analysis::attribution::functions::{FunctionLosses, LossesByFunction};
 use crate::analysis::attribution::incident::{Actor, Incident, is_inferred};
 use crate::analysis::attribution::path::{
@@ -19,7 +20,6 @@ use crate::analysis::evidence::loss::{Loss, LossKind, Pause};
 use crate::analysis::evidence::sites::SiteId;
 use crate::analysis::graph::Dependency;
 use crate::analysis::libraries::callee::function_under;
-use crate::analysis::libraries::signs::Sign;
 use crate::analysis::prediction::gain::Gain;
 use crate::analysis::prediction::replays::Replays;
 use crate::analysis::reason::Reason;
@@ -31,6 +31,8 @@ use crate::trace::{CallId, CallKind, Frame, Interval, Ns, OpId, RangeKind, Threa
 const MOST_LISTED: usize = 3;
 /// One with less of the time than this is not worth that room.
 const WORTH_LISTING: Ratio = Ratio::percent(10);
+/// A line that is reached from so many others is in a helper.
+const CALLERS_OF_HELPER: usize = 3;
 /// A function whose stalls take this much more time than the worst stall's is the better example.
 const MUCH_MORE: Ratio = Ratio::new(3, 1);
 
@@ -40,9 +42,15 @@ pub struct Part {
     /// What the host was doing for most of the time.
     pub reason: Option<Reason>,
     /// A clause that says what goes wrong.
-    pub summary: &'static str,
+    pub summary: String,
+    /// What the user's line called, as the user would name it.
+    pub operator: Option<String>,
     /// The lines to change, the costliest first.
     pub sites: Vec<Frame>,
+    /// The time at each of them.
+    pub site_times: Vec<Ns>,
+    /// The costliest callers of the first line, and how many it has, if it is in a helper with many.
+    pub callers: Option<(Vec<Frame>, usize)>,
     /// Most of the first line's time was put down to it by a neighbouring call's stack.
     pub is_borrowed: bool,
     /// The functions under those lines, with their shares of the time.
@@ -86,9 +94,11 @@ struct Breakdown<'p> {
     /// Their sum.
     lost: Ns,
     reason: Option<Reason>,
-    sites: Vec<SiteId>,
+    sites: Vec<(SiteId, Ns)>,
     /// The costliest of the first line.
     first: Option<&'p BlamedTime>,
+    /// The time is lost once, and not again and again in a loop.
+    is_once: bool,
 }
 
 /// The loss that stands for a cause.
@@ -101,12 +111,18 @@ struct Example {
 
 impl Part {
     /// `left` is the time that the fix would leave of the path.
-    pub fn new(replays: &Replays, edit: GraphEdit, path: &CriticalPath, left: Ns) -> Option<Self> {
+    pub fn new(
+        replays: &Replays,
+        edit: GraphEdit,
+        path: &CriticalPath,
+        left: Ns,
+        is_once: bool,
+    ) -> Option<Self> {
         let ((cause, target), functions) = (edit, replays.functions(edit));
         if replays.has_guessed() {
             return None;
         }
-        let breakdown = Breakdown::new(path.blames(cause, target));
+        let breakdown = Breakdown::new(path.blames(cause, target), is_once);
         let longest = replays.overview().totals.longest[cause as usize];
         let worst = breakdown.first.map(|first| first.worst).or(longest)?;
         let example = Example::choose(replays.whole().trace, worst, functions);
@@ -125,10 +141,14 @@ impl Part {
     ) -> Self {
         let loss @ Loss { cause, .. } = example.saved.loss;
         let Advice { fix, assumes, summary } = breakdown.advice(case, target, &loss, left);
-        let under = breakdown.under(case);
+        let (instance, under, callers) =
+            (Instance::new(case, &loss), breakdown.under(case), breakdown.callers(case, cause));
+        let culprits = operators::behind(&case.whole, cause, &breakdown.blames, instance.call);
+        let (summary, fix) = advise_on(case.trace, &culprits)
+            .unwrap_or_else(|| (summary.unwrap_or(cause.summary()).into(), fix));
         let Breakdown { reason, mut sites, first, .. } = breakdown;
         if sites.is_empty() {
-            sites.extend(case.site_of(loss.node, loss.kind));
+            sites.extend(case.site_of(loss.node, loss.kind).map(|site| (site, 0)));
         }
         let has_own_line = reason.is_some() && !sites.is_empty();
         // Most launches have their line from one like them, and that is no doubt about a loop.
@@ -137,9 +157,12 @@ impl Part {
         Self {
             cause,
             reason,
-            summary: summary.unwrap_or(cause.summary()),
+            summary,
+            operator: culprits.first().map(|culprit| culprit.operator.name.clone()),
             under,
-            sites: sites.into_iter().map(|site| *case.whole.sites.frame(site)).collect(),
+            sites: sites.iter().map(|&(site, _)| *case.whole.sites.frame(site)).collect(),
+            site_times: sites.iter().map(|&(_, time)| time).collect(),
+            callers,
             is_borrowed,
             function: example.saved.api.map(|api| case.trace.apis[api].name.clone()),
             count: example.count,
@@ -147,7 +170,7 @@ impl Part {
             precedes_call: case.pause_in(&loss).is_some()
                 && cause != Cause::LaunchBound
                 && (!has_own_line || is_borrowed),
-            instance: Instance::new(case, &loss),
+            instance,
             fix,
             assumes,
             alone: None,
@@ -155,8 +178,20 @@ impl Part {
     }
 }
 
+/// What goes wrong in the first operator, and the fixes of the first two.
+fn advise_on(trace: &Trace, culprits: &[Culprit]) -> Option<(String, String)> {
+    let (problem, mut fix) = culprits.first()?.operator.advice.clone()?;
+    if let Some(Culprit { operator, site }) = culprits.get(1)
+        && let Some((other_problem, other_fix)) = &operator.advice
+    {
+        let place = site.map(|site| format!(" at {}", trace.frame_site(&site))).unwrap_or_default();
+        fix += &format!(" Also{place}, {other_problem}. {other_fix}");
+    }
+    Some((problem, fix))
+}
+
 impl<'p> Breakdown<'p> {
-    fn new(mut blames: Blames<'p>) -> Self {
+    fn new(mut blames: Blames<'p>, is_once: bool) -> Self {
         let sum = |blames: &Blames| blames.iter().map(|(_, blamed)| blamed.time).sum::<Ns>();
         let reasons =
             largest_sums(blames.iter().map(|(blame, blamed)| (blame.task.reason, blamed.time)));
@@ -168,10 +203,13 @@ impl<'p> Breakdown<'p> {
         let by_site = largest_sums(blames.iter().map(|(blame, blamed)| (blame.site, blamed.time)));
         let listed =
             by_site.iter().filter(|&&(_, time)| WORTH_LISTING.is_reached(time, by_site[0].1));
-        let sites = Vec::from_iter(listed.take(MOST_LISTED).filter_map(|&(site, _)| site));
-        let first = blames.iter().find(|(blame, _)| blame.site == sites.first().copied());
+        let sites = Vec::from_iter(
+            listed.take(MOST_LISTED).filter_map(|&(site, time)| Some((site?, time))),
+        );
+        let first_site = sites.first().map(|&(site, _)| site);
+        let first = blames.iter().find(|(blame, _)| blame.site == first_site);
         let first = first.or(blames.first()).map(|&(_, blamed)| blamed);
-        Self { lost: sum(&blames), blames, reason, sites, first }
+        Self { lost: sum(&blames), blames, reason, sites, first, is_once }
     }
 
     fn advice(&self, case: &Case, target: Target, example: &Loss, left: Ns) -> Advice {
@@ -179,19 +217,38 @@ impl<'p> Breakdown<'p> {
             let with_sign = self.blames.iter().map(|(_, blamed)| blamed.time_with(sign)).sum();
             Ratio::HALF.is_exceeded(with_sign, self.lost)
         };
-        let is_own_loop = example.cause == Cause::LaunchBound && matches!(target, Target::Site(_));
+        let is_own_loop = example.cause == Cause::LaunchBound
+            && matches!(target, Target::Site(_) | Target::Optimizer);
         match self.reason {
             Some(reason) => {
-                let evidence =
-                    Evidence { mostly: &mostly, ratio: self.lost as f64 / left.max(1) as f64 };
+                let evidence = Evidence {
+                    mostly: &mostly,
+                    recurs: !self.is_once && case.whole.rounds.repeats(),
+                    ratio: self.lost as f64 / left.max(1) as f64,
+                };
                 let (summary, advice) = reasons::advise(case, reason, &evidence);
                 advice.summarised(summary)
             }
-            None if is_own_loop && !mostly(Sign::Model) && !mostly(Sign::Backward) => {
-                launch_bound::advise_on_tensor_loop(case.trace, mostly(Sign::Optimizer))
+            None if is_own_loop => {
+                launch_bound::advise_on_tensor_loop(case.trace, target == Target::Optimizer)
             }
             None => (example.cause.rule().advice)(case, example),
         }
+    }
+
+    /// A wait in a helper that many lines call tells little without those lines.
+    fn callers(&self, case: &Case, cause: Cause) -> Option<(Vec<Frame>, usize)> {
+        let &(site, _) = self.sites.first().filter(|_| cause.rule().holds.is_some())?;
+        let here = self.blames.iter().filter(|(blame, _)| blame.site == Some(site));
+        let by_caller =
+            here.flat_map(|(_, blamed)| &blamed.by_stack).filter_map(|(&stack, &time)| {
+                let caller =
+                    case.trace.stacks[stack].frames.iter().filter(|frame| frame.is_user).nth(1)?;
+                Some((Frame { offset: None, ..*caller }, time))
+            });
+        let callers = largest_sums(by_caller);
+        let listed = callers.iter().take(MOST_LISTED).map(|&(frame, _)| frame);
+        (callers.len() >= CALLERS_OF_HELPER).then(|| (listed.collect(), callers.len()))
     }
 
     /// The costliest functions under the lines, with their shares of the time.

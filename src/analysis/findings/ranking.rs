@@ -1,8 +1,8 @@
 //! Chooses which fixes to replay, and which of them are findings.
 
 use super::candidates::{Candidates, LEAST_GAIN, LEAST_LOSS, ReplayedFix};
-use super::joining;
 use super::splitting::split;
+use super::{joining, tensor_loops};
 use crate::analysis::attribution::path::CriticalPath;
 use crate::analysis::cause::Cause;
 use crate::analysis::evidence::background::Background;
@@ -33,6 +33,7 @@ pub fn choose(candidates: &mut Candidates) {
     }
     joining::prefer_specific_causes(candidates);
     split(candidates, |fix| fix.target == Target::Everywhere);
+    tensor_loops::add(candidates);
     candidates.fixes.sort_by_key(|fix| (fix.times.steady_ns, fix.causes.clone(), fix.target));
     joining::add_what_a_producer_hides(candidates);
     let length = match whole.rounds.requests {

@@ -101,7 +101,7 @@ fn assumption(replays: &Replays, edit @ (cause, target): GraphEdit) -> Option<St
         if paths.span.blames(cause, target).is_empty() {
             return None;
         }
-        return Some(Part::new(replays, edit, &paths.span, paths.span.length())?.assumes);
+        return Some(Part::new(replays, edit, &paths.span, paths.span.length(), false)?.assumes);
     }
     let advise = |piece: &Piece| (cause.rule().advice)(&piece.case, &longest.loss).assumes;
     (!replays.has_guessed()).then(|| replays.attribution.pieces.in_piece(longest.piece, advise))

@@ -38,6 +38,8 @@ pub fn function_under(
     let library = native.clone().find(is_telling).and_then(|frame| text(frame.module));
     let library = library.map(library_name);
     match python {
+        // The user's own code, which a library calls back.
+        Some(frame) if !is_site(frame) && frame.is_user => Some(trace.frame_label(frame)),
         Some(frame) if !is_site(frame) => {
             let name = function_label(trace, frame);
             Some(library.map_or(name.clone(), |library| format!("{name} ({library})")))
@@ -55,7 +57,9 @@ fn function_label(trace: &Trace, frame: &Frame) -> String {
     let file = frame.file.map_or("", |file| &trace.texts[file]);
     let name = frame.function.map_or("?", |name| &trace.texts[name]);
     match frames::inside_package(file).and_then(|path| path.split(['/', '.']).next()) {
-        Some(package) => format!("{package}'s {name}"),
+        Some(package) => {
+            format!("{package}'{} {name}", if package.ends_with('s') { "" } else { "s" })
+        }
         None => name.into(),
     }
 }
@@ -68,7 +72,7 @@ fn library_name(path: &str) -> &str {
 impl Trace {
     /// The most telling function that the user's line called, directly or not. In a stack without
     /// the user's line, any Python frame may be it.
-    fn library_frame<'s>(&self, stack: &'s Stack) -> Option<&'s Frame> {
+    pub(super) fn library_frame<'s>(&self, stack: &'s Stack) -> Option<&'s Frame> {
         let user = stack.frames.iter().position(|frame| frame.is_user);
         let under = &stack.frames[..user.unwrap_or(stack.frames.len())];
         let name = |frame: &Frame| frame.function.map(|name| &*self.texts[name]);
@@ -86,7 +90,7 @@ impl Trace {
 
     /// `bert/modeling_bert.py:412 forward`, `torch/optim/adam.py:545 adam`, `queue.py:171 get`,
     /// `sleep`, `thrust::sort`.
-    fn library_label(&self, frame: &Frame) -> String {
+    pub(super) fn library_label(&self, frame: &Frame) -> String {
         const LONGEST_PATH: usize = 32;
         let function = frame.function.map_or("?", |name| &self.texts[name]);
         if !frame.is_python {

@@ -1,9 +1,13 @@
 //! Which framework a program is written in, and what follows from that.
 
+use rustc_hash::FxHashSet;
+
+use super::names::{KernelName, Meaning};
 use super::table::{AsFramework, Library, Quirk, Tip};
 use super::tags::{Sign, Situation};
 use super::{frames, known};
-use crate::trace::{Framework, Trace};
+use crate::plumbing::ratio::Ratio;
+use crate::trace::{Framework, Trace, Work};
 
 pub fn guess(trace: &Trace) -> Option<Framework> {
     let is_used = |framework: &&AsFramework| {
@@ -41,9 +45,23 @@ impl Trace {
     ) -> Option<&'static Tip> {
         let of_frames =
             known::rows(|library| library.tips).filter(|tip| tip.inside.is_some_and(&is_inside));
-        let of_framework = self.framework_table().into_iter().flat_map(|library| library.tips);
+        let table = self.framework_table().or_else(|| self.directives_table());
+        let of_framework = table.into_iter().flat_map(|library| library.tips);
         let of_framework = of_framework.filter(|tip| tip.inside.is_none());
         of_frames.chain(of_framework).find(|tip| tip.situation == situation)
+    }
+
+    /// The library from whose directives most of the kernels were made.
+    fn directives_table(&self) -> Option<&'static Library> {
+        let names = FxHashSet::from_iter(self.works.iter().filter_map(|work| match work {
+            Work::Kernel(kernel) => Some(kernel.name),
+            _ => None,
+        }));
+        let made_most = |tag: KernelName| {
+            let made = names.iter().filter(|&&name| tag.is_in(&self.texts[name]));
+            Ratio::HALF.is_exceeded(made.count(), names.len())
+        };
+        known::all().find(|library| library.directives.is_some_and(made_most))
     }
 
     fn framework_table(&self) -> Option<&'static Library> {

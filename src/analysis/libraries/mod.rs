@@ -14,6 +14,7 @@ pub mod installed;
 pub mod known;
 mod labels;
 pub mod names;
+pub mod operators;
 pub mod signs;
 pub mod symbols;
 pub mod table;

@@ -56,7 +56,7 @@ impl Signs {
 }
 
 impl Code {
-    fn has_python_frame(&self, file: &str, function: &str) -> bool {
+    pub(super) fn has_python_frame(&self, file: &str, function: &str) -> bool {
         match self {
             Self::Files(parts) => parts.iter().any(|part| has_part(file, part)),
             Self::Functions(part, names) => names.contains(&function) && has_part(file, part),

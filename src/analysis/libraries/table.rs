@@ -1,6 +1,6 @@
 //! The table that describes a library. Each file in `known` fills one in.
 
-use super::tags::{KernelName, RangeName, Sign, Situation};
+use super::tags::{Effect, KernelName, RangeName, Sign, Situation};
 use crate::trace::Framework;
 
 pub type Names = &'static [&'static str];
@@ -46,7 +46,15 @@ pub struct Library {
 
     /// Set if whole programs are written in it.
     pub framework: Option<AsFramework>,
+    /// Set if a compiler makes a program's kernels and copies from its directives. Such a program
+    /// has no CUDA call that could be changed, so it gets this library's tips.
+    pub directives: Option<KernelName>,
     pub tips: &'static [Tip],
+
+    /// The operator that a native function or a profiler's range belongs to, if it is one of its own.
+    pub operator: fn(&str) -> Option<OperatorName>,
+    /// The first that fits is given.
+    pub cures: &'static [Cure],
 }
 
 impl Library {
@@ -69,7 +77,10 @@ impl Library {
         collective_words: &[],
         collective_namespaces: &[],
         framework: None,
+        directives: None,
         tips: &[],
+        operator: |_| None,
+        cures: &[],
     };
 }
 
@@ -150,5 +161,68 @@ impl Tip {
 
     pub const fn summarised(self, summary: &'static str) -> Self {
         Self { summary: Some(summary), ..self }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct OperatorName {
+    /// As the user types it: `repeat_interleave`.
+    pub typed: String,
+    /// With its overload: `repeat_interleave_self_Tensor`.
+    pub exact: String,
+}
+
+/// Why an operator holds the host, and what to write in its place. It fits a call that meets all of
+/// its conditions.
+pub struct Cure {
+    pub effects: &'static [Effect],
+    /// The operator that the program called.
+    pub operator: Option<Spelling>,
+    /// That one or any that it called, by either name.
+    pub through: Option<Spelling>,
+    /// The innermost Python frame.
+    pub called_from: Option<Code>,
+    /// Any Python frame below the user's line.
+    pub inside: Option<Code>,
+    /// What the user knows it as, if not by the operator's name.
+    pub name: Option<&'static str>,
+    /// A clause that says what goes wrong. Here and in the fix, `{operator}` becomes the name, and
+    /// `{creator}` that of the function which makes what it destroys.
+    pub problem: &'static str,
+    pub fix: &'static str,
+    /// It does nothing but copy, so the rules for copies know better.
+    pub is_plain_copy: bool,
+}
+
+pub const ANY_WAIT: &[Effect] =
+    &[Effect::Readback, Effect::Download, Effect::SmallUpload, Effect::Upload, Effect::Wait];
+pub const TO_HOST: &[Effect] = &[Effect::Readback, Effect::Download];
+pub const TO_GPU: &[Effect] = &[Effect::SmallUpload, Effect::Upload];
+
+impl Cure {
+    /// Any operator that waits.
+    pub const ANY: Self = Self {
+        effects: ANY_WAIT,
+        operator: None,
+        through: None,
+        called_from: None,
+        inside: None,
+        name: None,
+        problem: "",
+        fix: "",
+        is_plain_copy: false,
+    };
+
+    pub const fn of(operators: Names, problem: &'static str, fix: &'static str) -> Self {
+        Self { operator: Some(Spelling::Is(operators)), problem, fix, ..Self::ANY }
+    }
+
+    pub const fn inside(
+        code: Code,
+        name: &'static str,
+        problem: &'static str,
+        fix: &'static str,
+    ) -> Self {
+        Self { inside: Some(code), name: Some(name), problem, fix, ..Self::ANY }
     }
 }

@@ -51,6 +51,22 @@ pub enum Sign {
     MayTune,
     /// MPI or its transport, which polls while it waits and so looks busy.
     Mpi,
+    /// A loader's thread that moves batches into pinned memory.
+    PinsBatches,
+}
+
+/// What a call did that held the host.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// It fetched a few bytes from the GPU.
+    Readback,
+    Download,
+    /// It sent a few bytes, such as a constant or some indices.
+    SmallUpload,
+    Upload,
+    Wait,
+    /// It allocated or freed memory, or loaded code.
+    SetUp,
 }
 
 /// What a kernel's name shows.
@@ -64,6 +80,9 @@ pub enum KernelName {
     Compiled,
     /// It asserts that its indices or probabilities are valid.
     ChecksInput,
+    /// A compiler made it from a region of OpenMP, or of OpenACC.
+    OpenMp,
+    OpenAcc,
 }
 
 /// What the name of an annotation or an operator shows.
@@ -129,6 +148,9 @@ pub enum Situation {
     /// `{workers}` becomes how many would keep up, and `{factor}` how many times more than now.
     Loading,
     Compiling,
+    /// Nothing shows that the code is compiled twice.
+    CompilingOnce,
+    Gil,
     /// cuDNN tries its algorithms.
     AlgorithmSearch,
     Tuning,

@@ -152,7 +152,7 @@ fn surroundings(trace: &Trace, scope: &Scope) -> Option<Scope> {
     }
     let (whole, window) = (scope.at_any_time(trace), scope.span.hull());
     let position = |time: Ns| trace.ops.partition_point(|op| op.start < time);
-    let start_at = |position: usize| trace.ops.iter().nth(position).map(|op| op.start);
+    let start_at = |position: usize| trace.ops.get(position).map(|op| op.start);
     let first = position(window.start).checked_sub(OPERATIONS_AROUND).and_then(start_at);
     let last = start_at(position(window.end) + OPERATIONS_AROUND);
     let hull = whole.span.hull();

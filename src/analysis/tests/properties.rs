@@ -54,7 +54,7 @@ proptest! {
     }
 
     #[test]
-    fn a_replay_breaks_no_dependency(program in programs(), chosen in any::<u32>()) {
+    fn a_replay_breaks_no_dependency(program in programs(), chosen in any::<u64>()) {
         let trace = recorded(&program);
         let scope = Scope::whole(&trace);
         let analysis = Analysis::new(&trace, &scope);

@@ -14,7 +14,7 @@ use crate::capture::supervisor::{self, Naming};
 use crate::cli::check::Gate;
 use crate::cli::job::{self, Merged, Summarised};
 use crate::cli::output::note;
-use crate::formats::{Capture, spool, store};
+use crate::formats::{Capture, sources, spool, store};
 use crate::output::report::{self, Page};
 use crate::plumbing::progress;
 use crate::trace::{Filter, Scope, Trace};
@@ -36,7 +36,8 @@ pub fn summaries(
     groups.values().flat_map(of_rank).collect()
 }
 
-pub fn named(trace: Trace, file: &Path) -> crate::Trace {
+pub fn named(mut trace: Trace, file: &Path) -> crate::Trace {
+    sources::fingerprint(&mut trace);
     crate::Trace(Capture { name: file.into(), ..trace.into() })
 }
 

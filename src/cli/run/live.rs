@@ -21,7 +21,7 @@ use crate::capture::supervisor::{Ended, Event, Naming, Options, Spool, Watch};
 use crate::cli::check::Gate;
 use crate::cli::job::Merged;
 use crate::cli::output::{OutputFile, note};
-use crate::formats::{spool, store};
+use crate::formats::{sources, spool, store};
 use crate::output::report::steps::StepSpread;
 use crate::output::report::{self, Page};
 use crate::plumbing::units;
@@ -171,7 +171,8 @@ impl<'a> Live<'a> {
             }
             return Ok(());
         }
-        let trace = spool::read_window(headers, &self.supervision, window)?;
+        let mut trace = spool::read_window(headers, &self.supervision, window)?;
+        sources::fingerprint(&mut trace);
         let file = self.free_name("slow")?;
         store::write(&trace, &file, false)?;
         let (scope, mut text) = (Scope::new(&trace, &self.args.rounds.to_filter())?, Vec::new());

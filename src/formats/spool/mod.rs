@@ -149,6 +149,7 @@ pub fn read_processes(headers: &[ProcessHeader], supervision: &Supervision) -> R
         problems,
         limits,
         cupti,
+        sources: Default::default(),
         started: started.map(|(first, unix)| first.on_clock(unix) - origin),
     });
     Ok(trace)

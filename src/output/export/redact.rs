@@ -28,6 +28,7 @@ pub fn redact(trace: &mut Trace, scope: &mut Scope) {
     trace.origin.os = None;
     if let Some(recording) = &mut trace.recording {
         recording.command.clear();
+        recording.sources.clear();
         (recording.cupti, recording.assertion) = (None, None);
         let silent = recording.silence.iter_mut().flat_map(|silence| &mut silence.threads);
         for thread in silent.chain(&mut recording.threads) {

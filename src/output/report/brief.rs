@@ -19,6 +19,8 @@ use crate::trace::{Interval, Ns, Scope, Trace};
 /// Copies that take less of the busy time are not worth overlapping.
 const SOME_COPIES: Ratio = Ratio::percent(1);
 const STREAMS: usize = 4;
+/// The timeline is left out where it would make the report longer than this.
+const SCREEN_LINES: usize = 40;
 /// Enough to show the pattern, and few enough to show its parts.
 const STEPS_DRAWN: usize = 3;
 
@@ -75,9 +77,13 @@ pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) 
         let (drawn, title) =
             typical_steps(analysis, diagnosis).unwrap_or((window, "Timeline".into()));
         let scope = &scope.within(drawn);
+        let mut with_timeline = page.clone();
         Timeline { trace, scope, usage: &Usage::new(trace, scope), top: STREAMS, title: &title }
-            .text(&mut page);
-        page.blank();
+            .text(&mut with_timeline);
+        with_timeline.blank();
+        if with_timeline.as_str().lines().count() < SCREEN_LINES {
+            page = with_timeline;
+        }
         page.line("--full adds the tables of streams, waits, kernels, calls and gaps.");
     }
     super::write_text(out, page, &[])

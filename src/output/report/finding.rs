@@ -5,9 +5,11 @@ use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::finding;
 use crate::analysis::findings::part::{self, Instance};
+use crate::analysis::findings::plan::Stage;
 use crate::analysis::prediction::confidence::Confidence;
 use crate::analysis::prediction::gain;
 use crate::analysis::reason::Reason;
+use crate::formats::sources;
 use crate::trace::{Frame, Ns, OpId, Trace};
 
 /// What a gain can be taken off.
@@ -75,13 +77,15 @@ results! {
         pub cause: Cause = part.cause,
         reason: Option<&'static str> = part.reason.map(Reason::name),
         /// A clause that says what goes wrong.
-        pub summary: String = part.summary.into(),
+        pub summary: String = part.summary.clone(),
         call: Option<String> = part.function.clone(),
         count: usize = part.count,
-        sites: Vec<Site> = each(&part.sites, |frame| Site::new(trace, frame)),
+        sites: Vec<Site> = each(part.sites.iter().zip(&part.site_times), |(frame, &time)| Site::new(trace, frame, time)),
         site_is_borrowed: bool = part.is_borrowed,
         under: Vec<Callee> = each(&part.under, Callee::new),
-        operator: Option<String> = part.instance.operator.clone(),
+        /// What the user's line called, such as `linalg.inv` or `thrust::sort`.
+        pub operator: Option<String> = part.operator.clone().or(part.instance.operator.clone()),
+        callers: Vec<String> = each(part.callers.iter().flat_map(|(listed, _)| listed), |frame| trace.frame_site(frame)),
         range: Option<String> = part.instance.range.clone(),
         inferred: bool = part.instance.is_inferred,
         instance: WorstCase = WorstCase::new(trace, &part.instance),
@@ -92,11 +96,20 @@ results! {
         pub assumes: Option<String> = has_fix.then(|| part.assumes.clone()),
     }
 
-    struct Site(trace: &Trace, frame: &Frame) {
+    struct Site(trace: &Trace, frame: &Frame, time_ns: Ns) {
         site: String = trace.frame_site(frame),
         function: Option<String> = frame.function.map(|id| trace.texts[id].to_string()),
         file: Option<String> = frame.file.map(|id| trace.texts[id].to_string()),
         line: Option<u32> = frame.line,
+        source: Option<String> = sources::line(trace, frame).map(|line| line.text),
+        time_ns: Ns = time_ns,
+    }
+
+    /// One fix of the plan, and what it and those before it leave.
+    pub(super) struct PlanStage(diagnosis: &Diagnosis, stage: &Stage) {
+        finding: Option<usize> = diagnosis.finding_of(stage).map(|index| index + 1),
+        causes: Vec<Cause> = stage.causes.clone(),
+        step_ns: Ns = stage.gain.left_ns(),
     }
 
     struct Callee(row: &(String, f64)) { function: String = row.0.clone(), share: f64 = row.1 }

@@ -10,6 +10,7 @@ use crate::analysis::findings::finding::{Finding, Related};
 use crate::analysis::findings::part::Part;
 use crate::analysis::findings::verdict::WORTH_FIXING;
 use crate::analysis::prediction::gain::Gain;
+use crate::formats::sources::{self, SourceLine};
 use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{capitalised, duration, percent};
 use crate::trace::{Ns, Trace};
@@ -18,6 +19,8 @@ use crate::trace::{Ns, Trace};
 const LEAST_LISTED: Ratio = Ratio::percent(1);
 /// A function with this share of a line's time is named without its share.
 const NEARLY_ALL: f64 = 0.95;
+/// What is left of the screen's width beside a line's number.
+const SOURCE_WIDTH: usize = 66;
 /// The rows of the table in a brief report.
 const BRIEFLY_LISTED: usize = 3;
 /// Findings beyond these have only their row in the table, unless the user chooses.
@@ -88,7 +91,9 @@ impl Findings<'_> {
                 }
                 tell(page, index, &story);
             } else if is_worth_it {
-                let fixes = finding.parts.iter().map(|part| format!("Fix: {}", part.fix));
+                let fix =
+                    |part| self.source(part).into_iter().chain([format!("Fix: {}", part.fix)]);
+                let fixes = finding.parts.iter().flat_map(fix);
                 tell(page, index, &Vec::from_iter(fixes));
             }
         }
@@ -100,6 +105,7 @@ impl Findings<'_> {
         if !listed.is_empty() {
             page.table(&self.table(listed));
         }
+        self.plan(listed.len()).iter().for_each(|plan| page.paragraph(plan));
         self.diagnosis.requests.iter().for_each(|it| page.paragraph(&verdict::idleness(it)));
         if !graph_breaks.is_empty() && listed.iter().any(|it| it.gain.shown_ns > 0) {
             let lines = graph_breaks.iter().take(3).map(|frame| self.trace.frame_site(frame));
@@ -113,6 +119,21 @@ impl Findings<'_> {
         if let Some(limit) = verdict::limit(self.diagnosis) {
             page.paragraph(&limit);
         }
+    }
+
+    /// `Plan: 93 ms → 64 ms (1) → 41 ms (2).`
+    fn plan(&self, listed: usize) -> Option<String> {
+        let stages @ [first, _, ..] = &self.diagnosis.plan[..] else { return None };
+        let told = stages.iter().map(|stage| {
+            let fix = match self.diagnosis.finding_of(stage).filter(|&index| index < listed) {
+                Some(index) => (index + 1).to_string(),
+                None => Cause::join(&stage.causes),
+            };
+            format!(" → {} ({fix})", duration(stage.gain.left_ns()))
+        });
+        let told = String::from_iter(told);
+        (listed > 0)
+            .then(|| format!("Plan, one fix after another: {}{told}.", duration(first.gain.of_ns)))
     }
 
     /// The largest cost that is paid once, but not at the start.
@@ -174,7 +195,7 @@ impl Findings<'_> {
             let under = part.under.first().map(|(name, _)| format!(" in {name}"));
             return format!(
                 "{}{site}{}",
-                if part.precedes_call { "before " } else { "" },
+                if part.precedes_call { "ahead of " } else { "" },
                 under.unwrap_or_default()
             );
         }
@@ -182,7 +203,7 @@ impl Findings<'_> {
         let is_typical = part.count == 1
             || !matches!(part.cause, Cause::HostWork | Cause::LaunchBound | Cause::Dispatch);
         let operator = if is_typical { part.instance.operator.clone() } else { None };
-        let function = operator.or(part.function.clone());
+        let function = part.operator.clone().or(operator).or(part.function.clone());
         let lead = if site.is_some() || function.is_some() { "before" } else { "outside CUDA" };
         let words = [part.precedes_call.then(|| lead.into()), site, function];
         let place = Vec::from_iter(words.into_iter().flatten()).join(" ");
@@ -199,7 +220,7 @@ impl Findings<'_> {
     fn summary(&self, finding: &Finding, part: &Part) -> String {
         let inferred = if part.instance.is_inferred { " (inferred from timing)" } else { "" };
         match finding.parts.len() {
-            1 => format!("{}{inferred}.", capitalised(part.summary)),
+            1 => format!("{}{inferred}.", capitalised(&part.summary)),
             _ => format!("{}: {}{inferred}.", part.cause, part.summary),
         }
     }
@@ -219,12 +240,33 @@ impl Findings<'_> {
         let operator = if part.reason.is_some() { None } else { part.instance.operator.as_ref() };
         let places = [
             (!sites.is_empty()).then(|| format!("{lead}{}{borrowed}", sites.join("; "))),
+            part.callers.as_ref().map(|(listed, count)| {
+                let lines = Vec::from_iter(listed.iter().map(|frame| self.trace.frame_site(frame)));
+                let more = if *count > lines.len() {
+                    format!(" and {} more", count - lines.len())
+                } else {
+                    String::new()
+                };
+                format!("called from {}{more}", lines.join(", "))
+            }),
             (!under.is_empty()).then(|| format!("in {}", under.join(", "))),
             operator.map(|name| format!("{}{name}", if sites.is_empty() { lead } else { "in " })),
             part.instance.range.as_ref().map(|name| format!("in the range \"{name}\"")),
         ];
         let places = Vec::from_iter(places.into_iter().flatten());
         (!places.is_empty()).then(|| format!("Where: {}.", places.join(", ")))
+    }
+
+    /// The first line's text after its number, cut to fit on one line of the screen.
+    fn source(&self, part: &Part) -> Option<String> {
+        let frame = part.sites.first()?;
+        let SourceLine { text, is_checked } = sources::line(self.trace, frame)?;
+        let doubt = if is_checked { "" } else { " (file not checked)" };
+        Some(format!(
+            "{:>5} | {}{doubt}",
+            frame.line?,
+            incident::cut(text, SOURCE_WIDTH - doubt.len())
+        ))
     }
 
     /// The finding in paragraphs.
@@ -234,11 +276,13 @@ impl Findings<'_> {
             story.push(self.summary(finding, part));
             let worst = incident::sentence(self.trace, &part.instance);
             match part.is_one_of_many {
-                _ if part.reason.is_some() => {}
+                // The operator's name says more than the times of one of its calls.
+                _ if part.reason.is_some() || part.operator.is_some() => {}
                 true => story.push(worst + " That is one place of many."),
                 false => story.push(worst),
             }
             story.extend(self.whereabouts(part));
+            story.extend(self.source(part));
             story.push(format!("Fix: {}", part.fix));
         }
         let (gain, unit) =

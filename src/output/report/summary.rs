@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::accounts::{CauseIdle, IdleByCause, KindTime, ModelFit, NotChecked, PathByKind};
 use super::crash::Crash;
-use super::finding::{Finding, Units};
+use super::finding::{Finding, PlanStage, Units};
 use super::findings::{DEFAULT_TOLD, Findings};
 use super::gaps::{GapList, GapRow};
 use super::hang::Failures;
@@ -142,6 +142,7 @@ results! {
         /// Best first: by their gain in each step or at p99, where there are steps or requests.
         pub findings: Vec<Finding> =
             each(&diagnosis.findings, |it| Finding::new(trace, it, &Units { diagnosis, span_ns: scope.span_ns() })),
+        plan: Vec<PlanStage> = each(&diagnosis.plan, |stage| PlanStage::new(diagnosis, stage)),
         limit: Option<String> = verdict::limit(diagnosis),
         steady_from_ns: Option<Ns> = diagnosis.steady_from,
         steady_ns: Ns = scope.clip(full.analysis.rounds().steady),

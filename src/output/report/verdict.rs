@@ -2,7 +2,6 @@
 
 use super::incident::cut;
 use crate::analysis::attribution::path::Activity;
-use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::tail::RequestTimes;
 use crate::analysis::findings::verdict::{Detail, EngineLimit, Verdict};
@@ -59,8 +58,9 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
                 count => format!("{opening} with {count} fixes together"),
             };
             let why = match best.parts.len() {
-                ..=2 => Vec::from_iter(best.parts.iter().map(|part| part.summary)).join(", and "),
-                _ => format!("their causes hide each other ({})", Cause::join(&best.causes)),
+                1 => best.parts[0].summary.clone(),
+                2 => format!("{}, and another cause hides behind that", best.parts[0].summary),
+                _ => format!("{}, and other causes hide behind that", best.parts[0].summary),
             };
             let sites = if sites > 1 { format!(", at {sites} call sites") } else { String::new() };
             return format!("{opening}: {why}{sites}.");

@@ -11,14 +11,30 @@ pub static LIBRARY: Library = Library {
     ],
     framework: Some(AsFramework { id: Framework::CuPy, package: "cupy/", markers: &["cupy_"], quirks: &[] }),
     tips: &[
-        Tip::new(Readback, "Drop the float(), print or `if array` from the loop: keep the values as \
-            device arrays, and read them every so many steps or a step late."),
+        Tip::new(Readback, "If the line reads a value (float(), print, `if array`), keep it as a device \
+            array, and read it every so many steps. If it indexes with a mask, use cupy.where(mask, a, b)."),
+        Tip::new(CompilingOnce, "CuPy keeps it in ~/.cupy (CUPY_CACHE_DIR), so the next run is spared \
+            this if that folder is kept."),
         Tip::new(PageableUpload, PIN),
         Tip::new(PageableDownload, PIN),
         Tip::new(RepeatedUpload, "call cupy.asarray() before the loop"),
         Tip::new(RoundTrip, "pass the CuPy array on, without .get() or asnumpy()"),
         Tip::new(Launches, "Fuse the operations (cupy.fuse, ElementwiseKernel), or capture them in a \
             graph with Stream.begin_capture()."),
+    ],
+    cures: &[
+        Cure::inside(
+            Functions("cupy/_sorting/search.py", &["nonzero", "flatnonzero", "argwhere", "where"]),
+            "cupy.nonzero",
+            "{operator} waits for the GPU to learn the size of its result",
+            "Work with the mask itself: cupy.where(mask, a, b).",
+        ),
+        Cure::inside(
+            Functions("cupy/_statistics/histogram.py", &["bincount"]),
+            "cupy.bincount",
+            "{operator} waits for the GPU to find the largest value, even with minlength",
+            "Count into an array of known size: cupy.add.at(counts, values, 1).",
+        ),
     ],
     ..Library::EMPTY
 };

@@ -35,7 +35,14 @@ pub static LIBRARY: Library = Library {
         Tip::new(Compiling, "jit compiles anew for each shape, static argument and function object; \
             jax_explain_cache_misses says which. Pad inputs to a few sizes, and make the jitted \
             function once."),
+        Tip::new(CompilingOnce, "Set jax_compilation_cache_dir, so that the next run is spared this."),
     ],
+    cures: &[Cure::inside(
+        Functions("jax/_src/array.py", &["__bool__"]),
+        "bool(array)",
+        "an `if` or `while` on an array waits for the GPU to get its value",
+        "Decide under jit, with jnp.where, lax.cond or lax.while_loop.",
+    )],
     ..Library::EMPTY
 };
 

@@ -28,6 +28,7 @@ libraries! {
     thrust,
     kokkos,
     openmp,
+    openacc,
     nccl,
     mpi,
     cpython,
@@ -75,7 +76,7 @@ mod tests {
                 let signs = || rows(|library| library.frames).map(|(sign, _)| *sign);
                 let applies = match tip.inside {
                     Some(sign) => signs().any(|known| known == sign),
-                    None => library.framework.is_some(),
+                    None => library.framework.is_some() || library.directives.is_some(),
                 };
                 let mut earlier = library.tips[..at].iter().map(|tip| (tip.situation, tip.inside));
                 let is_hidden = earlier.any(|other| other == (tip.situation, tip.inside));

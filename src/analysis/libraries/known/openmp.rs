@@ -1,11 +1,27 @@
-//! The runtimes of OpenMP, OpenACC, CUDA Fortran and TBB.
+//! The runtimes of OpenMP and TBB, and OpenMP's target regions.
 
 use super::prelude::*;
 
 pub static LIBRARY: Library = Library {
-    modules: &[
-        "libgomp", "libomp", "libiomp", "libnvomp", "libnvhpc", "libacchost", "libaccdevice",
-        "libcudadevice", "libcudafor", "libtbb",
+    modules: &["libgomp", "libomp", "libiomp", "libnvomp", "libtbb"],
+    // As NVIDIA's compilers and Clang name them.
+    kernels: &[(KernelName::OpenMp, Starts(&["nvkernel_", "__omp_offloading_"]))],
+    directives: Some(KernelName::OpenMp),
+    tips: &[
+        Tip::new(Wait, "Each target region waits for its kernel. Give the regions `nowait`, order them \
+            with `depend`, and put one `taskwait` where the host needs a result."),
+        Tip::new(Readback, MAP_ONCE),
+        Tip::new(PageableUpload, MAP_ONCE),
+        Tip::new(PageableDownload, MAP_ONCE),
+        Tip::new(BlockingCopy, MAP_ONCE),
+        Tip::new(Allocating, MAP_ONCE),
+        Tip::new(RepeatedUpload, DATA_REGION),
+        Tip::new(RoundTrip, DATA_REGION),
+        Tip::new(Launches, "Merge neighbouring target regions, so that each has more work."),
     ],
     ..Library::EMPTY
 };
+
+const DATA_REGION: &str = "put `omp target data` around the loop, so that its regions find their arrays mapped";
+const MAP_ONCE: &str = "Put `omp target data` around the loop, so that its regions find their data \
+    mapped. Use `target update` only for what the host needs.";

@@ -1,5 +1,7 @@
 //! PyTorch, with `torch.compile` and the packages built on it.
 
+mod operators;
+
 use super::prelude::*;
 
 pub static LIBRARY: Library = Library {
@@ -46,6 +48,7 @@ pub static LIBRARY: Library = Library {
         (Sign::Checkpoint, Functions("torch/serialization.py", &["save"])),
         (Sign::Checkpoint, Functions("torch/distributed/checkpoint/", &["save"])),
         (Sign::Loader, Files(&["torch/utils/data/", "torchdata/"])),
+        (Sign::PinsBatches, Functions("torch/utils/data/_utils/pin_memory.py", &["_pin_memory_loop"])),
         (Sign::LoadsInline, Files(&["torch/utils/data/_utils/fetch.py"])),
         (Sign::StartsWorkers, Functions("torch/utils/data/dataloader.py", &["_get_iterator", "_reset", "_shutdown_workers"])),
         (Sign::AwaitsWorkers, Functions("torch/utils/data/dataloader.py", &["_get_data"])),
@@ -74,6 +77,8 @@ pub static LIBRARY: Library = Library {
         quirks: &[Quirk::WaitsAfterCopies],
     }),
     tips: TIPS,
+    operator: operators::name,
+    cures: operators::CURES,
     ..Library::EMPTY
 };
 
@@ -82,9 +87,9 @@ pub const FRAMEWORK: Framework = Framework::PyTorch;
 pub const PROFILER_FILE: &str = "torch/autograd/profiler.py";
 
 const TIPS: &[Tip] = &[
-    Tip::new(Readback, "Drop the .item(), print or `if tensor` from the loop: accumulate on the GPU \
-        (total += loss.detach()) and read it every so many steps. Boolean masks and nonzero() read \
-        a count back too."),
+    Tip::new(Readback, "The trace does not show the operator. If the line reads a value (.item(), \
+        print, `if tensor`), accumulate it on the GPU and read it every so many steps. If it indexes \
+        with a mask, use torch.where."),
     Tip::new(Wait, "Submit the next work first, and call synchronize() only when the result is \
         needed. Between streams, use wait_stream()."),
     Tip::new(DeviceWait, "Remove torch.cuda.synchronize() from the loop; time with \
@@ -122,7 +127,8 @@ const TIPS: &[Tip] = &[
         mode=\"reduce-overhead\", or use a larger batch."),
     Tip::new(LaunchesBesideGraphs, "Part of the step runs as CUDA graphs already. Bring these \
         launches into them too, or use a larger batch."),
-    Tip::new(OptimizerLoop, "Make the optimizer with fused=True, or foreach=True."),
+    Tip::new(OptimizerLoop, "Make the optimizer with fused=True, or foreach=True. If it has \
+        neither, write its update with the torch._foreach_ functions."),
     Tip::new(TensorLoop, "Treat the tensors together: stack them, or use the torch._foreach_ functions."),
 
     Tip::new(Loading, "Give the DataLoader persistent_workers=True.")
@@ -139,6 +145,11 @@ const TIPS: &[Tip] = &[
         TORCH_LOGS=recompiles says which. Pad inputs to a few sizes, drop the short last batch, or \
         mark the dimension with torch._dynamo.mark_dynamic.")
         .inside(Sign::Dynamo),
+    Tip::new(CompilingOnce, "Keep the cache (TORCHINDUCTOR_CACHE_DIR) from run to run.")
+        .inside(Sign::Dynamo),
+    Tip::new(Gil, "That thread is the DataLoader's own, which receives and pins each batch. Its work \
+        grows with the number of objects in a batch, so collate into a few large tensors.")
+        .inside(Sign::PinsBatches),
     Tip::new(AlgorithmSearch, "Set torch.backends.cudnn.benchmark = False, or pad inputs to a few sizes."),
     Tip::new(GraphBreaks, "torch.compile has to break its graph at {lines}. Keep tensors out of \
         Python conditions and prints there; TORCH_LOGS=graph_breaks says more.")

@@ -1,0 +1,34 @@
+//! OpenACC and CUDA Fortran.
+
+use super::prelude::*;
+use crate::analysis::libraries::symbols::qualified_name;
+
+pub static LIBRARY: Library = Library {
+    modules: &["libnvhpc", "libacchost", "libaccdevice", "libcudadevice", "libcudafor"],
+    kernels: &[(KernelName::OpenAcc, Passes(is_region))],
+    directives: Some(KernelName::OpenAcc),
+    tips: &[
+        Tip::new(Wait, "Each region waits for its kernel. Give the regions an `async` clause, and put \
+            one `acc wait` where the host needs a result."),
+        Tip::new(Readback, KEEP_PRESENT),
+        Tip::new(PageableUpload, KEEP_PRESENT),
+        Tip::new(PageableDownload, KEEP_PRESENT),
+        Tip::new(BlockingCopy, KEEP_PRESENT),
+        Tip::new(Allocating, KEEP_PRESENT),
+        Tip::new(RepeatedUpload, DATA_REGION),
+        Tip::new(RoundTrip, DATA_REGION),
+        Tip::new(Launches, "Merge neighbouring regions, so that each has more work."),
+    ],
+    ..Library::EMPTY
+};
+
+const DATA_REGION: &str = "put `acc data` around the loop, so that its regions find their arrays present";
+const KEEP_PRESENT: &str = "Put `acc data` around the loop, so that its regions find their data \
+    present. Use `acc update` only for what the host needs.";
+
+/// NVIDIA's compilers name a region after its function and line: `advance_120_gpu`.
+fn is_region(kernel: &str) -> bool {
+    let name = qualified_name(kernel);
+    let place = name.strip_suffix("__red").unwrap_or(name).strip_suffix("_gpu");
+    place.and_then(|place| place.rsplit_once('_')).is_some_and(|(_, line)| line.parse::<u32>().is_ok())
+}

@@ -1,0 +1,81 @@
+//! The program's source files. A trace holds only their digests, and a line is read when it is shown.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use twox_hash::XxHash64;
+
+use crate::trace::{Frame, Trace};
+
+/// Nobody writes a larger file by hand.
+const LARGEST_FILE: u64 = 4 << 20;
+
+pub struct SourceLine {
+    /// Without its indentation.
+    pub text: String,
+    /// The file has the digest that was recorded. Otherwise the trace has none, and the user named
+    /// the folder.
+    pub is_checked: bool,
+}
+
+/// Notes the digests of the user's files in a trace that was just recorded on this machine. A file
+/// that changed after the program started, or after it was compiled, is not the one that ran.
+pub fn fingerprint(trace: &mut Trace) {
+    let Some(recording) = &mut trace.recording else { return };
+    let started = recording.zero.map(|zero| zero + recording.started.unwrap_or(0));
+    let Some(started) = started.and_then(|time| u64::try_from(time).ok()) else { return };
+    let started = UNIX_EPOCH + Duration::from_nanos(started);
+    let frames = trace.stacks.iter().flat_map(|stack| &stack.frames).filter(|frame| frame.is_user);
+    let files = BTreeSet::from_iter(frames.filter_map(|frame| Some((frame.file?, frame.module))));
+    for (file, module) in files {
+        let path = Path::new(&*trace.texts[file]);
+        let compiled = module.and_then(|module| modified(Path::new(&*trace.texts[module])));
+        let fixed = compiled.map_or(started, |compiled| compiled.min(started));
+        let is_unchanged = path.is_absolute() && modified(path).is_some_and(|time| time <= fixed);
+        // A file that cannot be vouched for is noted too, so that no version of it is ever shown.
+        let bytes = if is_unchanged { read(path) } else { None };
+        let digest = bytes.map_or(String::new(), |bytes| digest(&bytes));
+        recording.sources.insert(trace.texts[file].to_string(), digest);
+    }
+}
+
+/// The text at a frame, from its own path or from under `--source`.
+pub fn line(trace: &Trace, frame: &Frame) -> Option<SourceLine> {
+    let (name, index) = (&*trace.texts[frame.file?], frame.line?.checked_sub(1)?);
+    let recorded = trace.recording.as_ref().and_then(|recording| recording.sources.get(name));
+    let moved = trace.source_folder.iter().flat_map(|folder| places_under(folder, Path::new(name)));
+    let mut files = recorded
+        .map(|_| PathBuf::from(name))
+        .into_iter()
+        .chain(moved)
+        .filter_map(|path| read(&path));
+    let bytes = files.find(|bytes| recorded.is_none_or(|recorded| *recorded == digest(bytes)))?;
+    let all = String::from_utf8_lossy(&bytes);
+    let text = all.trim_start_matches('\u{feff}').lines().nth(index as usize)?.trim();
+    (!text.is_empty()).then(|| SourceLine { text: text.into(), is_checked: recorded.is_some() })
+}
+
+/// Each ending of the path under the folder, the longest first.
+fn places_under(folder: &Path, path: &Path) -> Vec<PathBuf> {
+    let names =
+        Vec::from_iter(path.components().filter(|part| matches!(part, Component::Normal(_))));
+    (0..names.len()).map(|first| folder.join(PathBuf::from_iter(&names[first..]))).collect()
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    fs::metadata(path).ok()?.modified().ok()
+}
+
+/// A trace may name any path, and reading a pipe or a device might never end.
+fn read(path: &Path) -> Option<Vec<u8>> {
+    fs::metadata(path)
+        .ok()
+        .filter(|file| file.is_file() && (1..=LARGEST_FILE).contains(&file.len()))?;
+    fs::read(path).ok()
+}
+
+fn digest(bytes: &[u8]) -> String {
+    format!("{:016x}", XxHash64::oneshot(0, bytes))
+}
