@@ -49,6 +49,30 @@ class Finding:
     fix: str
     #: The same without the tracer's cost, as the report prints it.
     untraced_step_gain_ns: int | None
+    #: What the line called, such as "linalg.inv".
+    operator: str | None = None
+    #: The path, number and text of the line that `site` names.
+    file: str | None = None
+    line: int | None = None
+    source: str | None = None
+
+
+def _finding(data: dict[str, Any]) -> Finding:
+    parts = data["parts"]
+    site: dict[str, Any] = next((site for part in parts for site in part["sites"]), {})
+    return Finding(
+        tuple(data["causes"]),
+        data["reason"],
+        data["site"],
+        data["gain_ns"],
+        data["step_gain_ns"],
+        " ".join(part["fix"] for part in parts),
+        data["untraced_step_gain_ns"],
+        parts[0]["operator"],
+        site.get("file"),
+        site.get("line"),
+        site.get("source"),
+    )
 
 
 class Report(_Answer):
@@ -61,18 +85,7 @@ class Report(_Answer):
     @property
     def findings(self) -> list[Finding]:
         """The best first. The report on several ranks has none: see its `data`."""
-        return [
-            Finding(
-                tuple(it["causes"]),
-                it["reason"],
-                it["site"],
-                it["gain_ns"],
-                it["step_gain_ns"],
-                " ".join(part["fix"] for part in it["parts"]),
-                it["untraced_step_gain_ns"],
-            )
-            for it in self.data.get("findings", [])
-        ]
+        return [_finding(finding) for finding in self.data.get("findings", [])]
 
     @cached_property
     def ops(self) -> Any:

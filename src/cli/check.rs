@@ -1,5 +1,6 @@
 //! `cuwhy check`, and the same rules for `cuwhy run --check`.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -34,7 +35,7 @@ pub struct Args {
     cutting: args::CuttingArgs,
     #[command(flatten)]
     format: Format,
-    /// Replace the files of --junit and --markdown if they exist
+    /// Replace the files of --junit, --markdown and --sarif if they exist
     #[arg(long)]
     force: bool,
     #[command(flatten)]
@@ -89,6 +90,9 @@ pub struct RuleArgs {
     /// Also write the outcome as Markdown
     #[arg(long, value_name = "FILE")]
     pub markdown: Option<PathBuf>,
+    /// Also write the outcome as SARIF, which shows on the lines of a pull request
+    #[arg(long, value_name = "FILE")]
+    pub sarif: Option<PathBuf>,
 }
 
 /// Rules that are ready to be applied. Whatever can be wrong with them has been found, so `run`
@@ -98,6 +102,7 @@ pub struct Gate {
     baseline: Option<Trace>,
     junit: Option<OutputFile>,
     markdown: Option<OutputFile>,
+    sarif: Option<OutputFile>,
     /// Each trace judged so far, by name.
     judged: Vec<(String, Check)>,
 }
@@ -116,9 +121,11 @@ impl Gate {
         let config = args.config.as_deref().or(default);
         let stored = config.map(check::Rules::read).transpose()?.unwrap_or_default();
         let rules = Rules(stored.overridden_by(args.to_rules(filter)).settled()?);
+        let outputs =
+            Vec::from_iter([&args.junit, &args.markdown, &args.sarif].into_iter().flatten());
         ensure!(
-            args.junit.is_none() || args.junit != args.markdown,
-            "--junit and --markdown name one file"
+            BTreeSet::from_iter(&outputs).len() == outputs.len(),
+            "two of --junit, --markdown and --sarif name one file"
         );
         let inputs = Vec::from_iter(
             [Some(trace), rules.0.baseline.as_deref(), config].into_iter().flatten(),
@@ -126,10 +133,11 @@ impl Gate {
         let create = |path: &Option<PathBuf>| {
             path.as_ref().map(|path| OutputFile::create(path, force, &inputs)).transpose()
         };
-        let (junit, markdown) = (create(&args.junit)?, create(&args.markdown)?);
+        let (junit, markdown, sarif) =
+            (create(&args.junit)?, create(&args.markdown)?, create(&args.sarif)?);
         let baseline = rules.0.baseline.as_deref().map(args::load).transpose()?;
         baseline.as_ref().map(|trace| trace.as_baseline(&rules)).transpose()?;
-        Ok(Self { baseline, rules, junit, markdown, judged: Vec::new() })
+        Ok(Self { baseline, rules, junit, markdown, sarif, judged: Vec::new() })
     }
 
     pub fn judge(&mut self, trace: &Trace, path: &Path) -> Result<()> {
@@ -143,9 +151,12 @@ impl Gate {
     pub fn finish(self, show: impl FnOnce(&Check) -> Result<()>) -> Result<u8> {
         let (name, check) = Check::combine(self.judged);
         show(&check)?;
-        for (file, text) in
-            [(self.junit, check.junit(&name)?), (self.markdown, check.markdown(&name))]
-        {
+        let root = std::env::current_dir().unwrap_or_default();
+        for (file, text) in [
+            (self.junit, check.junit(&name)?),
+            (self.markdown, check.markdown(&name)),
+            (self.sarif, check.sarif(&name, &root)),
+        ] {
             file.map_or(Ok(()), |file| file.write(|out| Ok(out.write_all(text.as_bytes())?)))?;
         }
         Ok(match check.status {

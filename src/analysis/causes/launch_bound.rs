@@ -2,6 +2,7 @@
 
 use super::prelude::*;
 use crate::analysis::evidence::obstacles::Obstacles;
+use crate::analysis::libraries::callee::function_under;
 use crate::analysis::libraries::tags::Situation;
 use crate::plumbing::units;
 
@@ -130,20 +131,25 @@ pub fn advice(case: &Case, loss: &Loss) -> Advice {
             .unwrap_or("Capture the launches in a CUDA graph and replay it, or fuse the kernels.")
     };
     let fix = match case.whole.obstacles() {
-        Some(Obstacles { per_step, site, .. }) => {
-            let line = site.map(|site| case.trace.frame_site(case.whole.sites.frame(site)));
-            let line = line.map(|line| format!(", most often at {line}")).unwrap_or_default();
-            let waits = units::count(per_step, "wait");
-            format!(
-                "No graph can hold a wait for the GPU, and each step has {waits}{line}. Remove those first. {fix}"
-            )
-        }
+        Some(obstacles) => format!("{} Then: {fix}", in_the_way(case, obstacles)),
         None => fix.into(),
     };
     Advice::new(
         fix,
         "one graph launch replaces each run of launches and the short host work between them",
     )
+}
+
+fn in_the_way(case: &Case, Obstacles { per_step, stack, .. }: Obstacles) -> String {
+    let (trace, sites) = (case.trace, &case.whole.sites);
+    let line = stack.and_then(|stack| {
+        let site = sites.frame(sites.of_stack(stack)?);
+        let library = function_under(trace, &trace.stacks[stack], Some(site), false);
+        Some(library.unwrap_or_else(|| trace.frame_site(site)))
+    });
+    let line = line.map(|line| format!(", as at {line}")).unwrap_or_default();
+    let waits = units::count(per_step, "wait");
+    format!("First remove the step's {waits} for the GPU{line}: no graph can hold one.")
 }
 
 /// Where the host's time goes into copies or graphs, and not into launching kernels.
@@ -199,5 +205,5 @@ pub fn advise_on_tensor_loop(trace: &Trace, is_optimizer: bool) -> Advice {
         }
     };
     let fix = trace.tip(situation).unwrap_or("Treat the tensors together, in one kernel.");
-    Advice::new(fix, "a few launches replace that line's").summarised(summary)
+    Advice::new(fix, "a few launches replace that loop's").summarised(summary)
 }

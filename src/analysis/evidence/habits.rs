@@ -56,8 +56,9 @@ impl Habits {
         habits.has_loader = signs.has(Sign::Loader) || host.has_annotated_loader();
         let mut kernels = vec![0_usize; trace.streams.len()];
         for op in trace.ops.iter().filter(|op| (steady.start..steady.end).contains(&op.start)) {
-            kernels[op.stream.index()] +=
-                usize::from(matches!(trace.works[op.work], Work::Kernel(_)));
+            // A graph runs its branches in streams that the program does not feed.
+            let is_launched = op.call.is_some_and(|call| trace.api(call).kind == CallKind::Launch);
+            kernels[op.stream.index()] += usize::from(is_launched);
         }
         let most = kernels.iter().copied().max().unwrap_or(0);
         habits.feeds_several_streams = !ONE_STREAM.is_reached(most, kernels.iter().sum());

@@ -12,6 +12,7 @@ use crate::analysis::attribution::overview::{Attribution, Overview};
 use crate::analysis::attribution::path::CriticalPath;
 use crate::analysis::attribution::start_up::StartUpCost;
 use crate::analysis::cause::Cause;
+use crate::analysis::causes::rule::Depth;
 use crate::analysis::evidence::background::{Background, SLICES};
 use crate::analysis::prediction::gain::GainBaseline;
 use crate::analysis::prediction::replays::{ReplayCache, Replays};
@@ -146,12 +147,12 @@ fn findings(baseline: &GainBaseline, leading: &CriticalPath) -> (Vec<Finding>, V
     let is_worthwhile_wait = |finding: &Finding| {
         !finding.gain.is_once
             && finding.gain.is_at_least(WORTH_FIXING)
-            && finding.parts.iter().any(|part| part.instance.is_host_wait)
+            && finding.causes.iter().any(|cause| cause.rule().depth == Depth::Wait)
     };
-    let graph =
-        findings.iter().position(|finding| plan::must_wait(whole, &finding.causes, finding.target));
+    let graph = findings.iter().position(|finding| plan::is_graph(&finding.causes, finding.target));
     if let Some((graph, wait)) = graph.zip(findings.iter().position(is_worthwhile_wait))
         && graph < wait
+        && whole.obstacles().is_some_and(|obstacles| obstacles.forbid_graph)
     {
         findings[graph..=wait].rotate_right(1);
     }

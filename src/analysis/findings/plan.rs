@@ -4,7 +4,6 @@
 use super::candidates::{LEAST_GAIN, ReplayedFix};
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::fix::{GraphEdit, edits};
-use crate::analysis::evidence::background::Background;
 use crate::analysis::evidence::blame::Target;
 use crate::analysis::prediction::gain::{Gain, GainBaseline};
 
@@ -19,10 +18,9 @@ pub struct Stage {
     pub gain: Gain,
 }
 
-/// Whether the fix is a graph that the step's waits forbid.
-pub fn must_wait(whole: &Background, causes: &[Cause], target: Target) -> bool {
-    (causes, target) == (&[Cause::LaunchBound], Target::Everywhere)
-        && whole.obstacles().is_some_and(|obstacles| obstacles.forbid_graph)
+/// Whether the fix is to capture the whole step in a graph.
+pub fn is_graph(causes: &[Cause], target: Target) -> bool {
+    causes == [Cause::LaunchBound] && target == Target::Everywhere
 }
 
 /// `fixes` come best first. One that adds next to nothing to those before it is left out.
@@ -31,7 +29,8 @@ pub(super) fn stages(baseline: &GainBaseline, fixes: Vec<&ReplayedFix>) -> Vec<S
     let own = fixes.iter().map(|fix| (&fix.causes, fix.target));
     let mut order =
         Vec::from_iter(own.chain(hidden.map(|fix| (&fix.causes, fix.target))).take(MOST_STAGES));
-    order.sort_by_key(|&(causes, target)| must_wait(baseline.replays.whole(), causes, target));
+    // A graph takes most work, and other fixes may be needed before it can be captured.
+    order.sort_by_key(|&(causes, target)| is_graph(causes, target));
     let (mut made, mut stages) = (Vec::<GraphEdit>::new(), Vec::<Stage>::new());
     for (causes, target) in order {
         let with_this = [&made[..], &edits(causes, target)].concat();

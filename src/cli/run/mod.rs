@@ -61,7 +61,10 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
 
 fn gate(args: &mut Args) -> Result<Option<Gate>> {
     ensure!(args.check || args.rules == RuleArgs::default(), "rules apply only with --check");
-    for file in [&mut args.rules.junit, &mut args.rules.markdown].into_iter().flatten() {
+    for file in [&mut args.rules.junit, &mut args.rules.markdown, &mut args.rules.sarif]
+        .into_iter()
+        .flatten()
+    {
         *file = Naming::new(file).file(None);
     }
     let trace = args.output.as_deref().map(|file| Naming::new(file).file(None)).unwrap_or_default();

@@ -83,10 +83,19 @@ impl Findings<'_> {
         }
         for (index, finding) in listed.iter().enumerate() {
             let is_worth_it = finding.gain.is_at_least(WORTH_FIXING);
-            if index == 0 && (is_worth_it || !finding.has_fix()) {
+            if index == 0 && is_worth_it && finding.parts.len() > 1 {
+                // The table has the rest, and the screen no room for a worst case of each part.
+                let mut story = Vec::new();
+                for part in &finding.parts {
+                    story.extend(self.whereabouts(part).into_iter().chain(self.source(part)));
+                    story.push(format!("Fix for {}: {}", part.cause, part.fix));
+                }
+                story.extend(self.estimate(finding));
+                tell(page, index, &story);
+            } else if index == 0 && (is_worth_it || !finding.has_fix()) {
                 let mut story = self.story(finding);
                 // The verdict has said what the first paragraph does, but not that it is inferred.
-                if finding.has_fix() && finding.parts.len() == 1 && !story[0].contains("inferred") {
+                if finding.has_fix() && !story[0].contains("inferred") {
                     story.remove(0);
                 }
                 tell(page, index, &story);
@@ -269,6 +278,26 @@ impl Findings<'_> {
         ))
     }
 
+    fn estimate(&self, finding: &Finding) -> Option<String> {
+        if !finding.has_fix() {
+            return None;
+        }
+        let gain = finding.gain;
+        let unit = if gain.is_once { "" } else { self.unit(gain) };
+        let assumes = Vec::from_iter(finding.parts.iter().map(|part| part.assumes.as_str()));
+        let together = if assumes.len() > 1 { " with all of these fixes" } else { "" };
+        let (left, doubt) = match finding.margin_ns() {
+            Some(margin) => {
+                let [least, most] =
+                    [(gain.left_ns() - margin).max(0), gain.left_ns() + margin].map(duration);
+                (format!("between {least} and {most}"), " Confidence is low.")
+            }
+            None => (duration(gain.left_ns()), ""),
+        };
+        let (before, assumes) = (duration(gain.of_ns), assumes.join("; and if "));
+        Some(format!("Estimate: {before} → {left}{unit}{together}, if {assumes}.{doubt}"))
+    }
+
     /// The finding in paragraphs.
     pub fn story(&self, finding: &Finding) -> Vec<String> {
         let mut story = Vec::new();
@@ -285,23 +314,8 @@ impl Findings<'_> {
             story.extend(self.source(part));
             story.push(format!("Fix: {}", part.fix));
         }
-        let (gain, unit) =
-            (finding.gain, if finding.gain.is_once { "" } else { self.unit(finding.gain) });
-        if finding.has_fix() {
-            let assumes = Vec::from_iter(finding.parts.iter().map(|part| part.assumes.as_str()));
-            let together = if assumes.len() > 1 { " with all of these fixes" } else { "" };
-            let (left, doubt) = match finding.margin_ns() {
-                Some(margin) => {
-                    let [least, most] =
-                        [(gain.left_ns() - margin).max(0), gain.left_ns() + margin].map(duration);
-                    (format!("between {least} and {most}"), " Confidence is low.")
-                }
-                None => (duration(gain.left_ns()), ""),
-            };
-            let (before, assumes) = (duration(gain.of_ns), assumes.join("; and if "));
-            story
-                .push(format!("Estimate: {before} → {left}{unit}{together}, if {assumes}.{doubt}"));
-        }
+        story.extend(self.estimate(finding));
+        let gain = finding.gain;
         let alone = finding.parts.iter().filter_map(|part| {
             Some(format!("{} alone leaves {}", part.cause, duration(part.alone?.left_ns())))
         });

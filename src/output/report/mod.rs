@@ -26,6 +26,7 @@ mod quality;
 pub mod ranks;
 pub mod rows;
 pub mod ruling;
+mod sarif;
 #[cfg(test)]
 mod schema;
 pub mod steps;

@@ -36,6 +36,8 @@ results! {
         pub call: Option<String> = place.worst.call.map(|call| trace.api(call).name.clone()),
         /// Its line, such as `solver.cu:71`; for the host's work, the line that made the call late.
         pub site: Option<String> = place.site.map(|frame| trace.frame_site(&frame)),
+        pub(super) file: Option<String> = place.site.and_then(|frame| frame.file).map(|file| trace.texts[file].to_string()),
+        pub(super) line: Option<u32> = place.site.and_then(|frame| frame.line),
         #[serde(skip)]
         is_before_call: bool = place.worst.host_line.is_some(),
         about: Option<&'static str> = place.about,

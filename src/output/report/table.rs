@@ -99,15 +99,28 @@ impl Table {
         (0..self.layouts.len()).filter(|&at| self.is_empty() || in_use(at)).collect()
     }
 
+    /// Prose keeps room for its longest `FILE:LINE`, which a terminal can open only if it is whole.
+    fn narrowest(&self, column: usize) -> usize {
+        if self.layouts[column] != Layout::Prose {
+            return MIN_SHRUNK_WIDTH;
+        }
+        let is_location = |word: &&str| {
+            word.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok())
+        };
+        let words = self.rows.iter().flat_map(|row| row[column].split(' '));
+        words.filter(is_location).map(|word| word.width()).fold(MIN_SHRUNK_WIDTH, usize::max)
+    }
+
     /// Takes from the widest of the columns that may shrink, and then from other text.
     fn fit(&self, columns: &[usize], page_width: usize) -> Vec<usize> {
         let natural = |&at: &usize| self.rows.iter().map(|row| row[at].width()).max().unwrap_or(0);
         let mut widths = Vec::from_iter(columns.iter().map(|at| natural(at).min(page_width)));
         let room = page_width.saturating_sub(GUTTER * columns.len().saturating_sub(1));
+        let narrowest = Vec::from_iter((0..self.layouts.len()).map(|at| self.narrowest(at)));
         for shrinking in [&[Layout::Name, Layout::Prose][..], &[Layout::Left]] {
             while widths.iter().sum::<usize>() > room {
                 let candidates = widths.iter_mut().zip(columns).filter(|(width, at)| {
-                    shrinking.contains(&self.layouts[**at]) && **width > MIN_SHRUNK_WIDTH
+                    shrinking.contains(&self.layouts[**at]) && **width > narrowest[**at]
                 });
                 let Some(widest) = candidates.map(|(width, _)| width).max() else { break };
                 *widest -= 1;

@@ -59,8 +59,8 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
             };
             let why = match best.parts.len() {
                 1 => best.parts[0].summary.clone(),
-                2 => format!("{}, and another cause hides behind that", best.parts[0].summary),
-                _ => format!("{}, and other causes hide behind that", best.parts[0].summary),
+                2 => format!("{}. Another cause hides behind that", best.parts[0].summary),
+                _ => format!("{}. Other causes hide behind that", best.parts[0].summary),
             };
             let sites = if sites > 1 { format!(", at {sites} call sites") } else { String::new() };
             return format!("{opening}: {why}{sites}.");

@@ -245,8 +245,14 @@ impl<'t> Host<'t> {
                 let collections = &self.collections[self.trace.threads[sample.thread].process];
                 let collects = is_most(collections.length_within(time), time.duration());
                 let reason = if collects { Reason::GarbageCollection } else { Reason::Gil };
-                return activity(reason, site, None)
-                    .map(|activity| ThreadActivity { stack, ..activity });
+                // Of what the holder does, only this bears on the advice.
+                let pins = self.facts(stack).signs.has(Sign::PinsBatches);
+                let signs = signs.with(Signs::of(pins.then_some(Sign::PinsBatches)));
+                return activity(reason, site, None).map(|activity| ThreadActivity {
+                    stack,
+                    signs,
+                    ..activity
+                });
             }
             _ if known.is_some_and(|activity| activity.stack.is_none()) => {
                 return known.map(|activity| ThreadActivity {

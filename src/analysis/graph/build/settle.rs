@@ -120,12 +120,12 @@ fn was_just_submitted(graph: &Graph, node: NodeId, last: Edge, ready: Ns) -> boo
         && graph.edges(node).any(|(_, edge)| edge.kind == Dependency::Submit && is_recent(edge))
 }
 
-/// Hardware is to blame only if it was taken for the whole wait.
+/// Hardware is to blame only if it was taken for nearly the whole wait.
 fn explains(graph: &Graph, contention: &Contention, ready: Ns, op: OpId) -> bool {
     /// It may have been free at first, for less time than an operation needs to start, or for a
     /// small share of the wait.
     const BRIEFLY: Ns = Machine::PROMPT_START / 2;
-    const SMALL_SHARE: Ratio = Ratio::percent(10);
+    const SMALL_SHARE: Ratio = Ratio::percent(25);
     let start = graph.trace.ops[op].start;
     let has_waited = match graph.end(contention.holder) {
         free if free <= start => free > ready,

@@ -111,7 +111,7 @@ const TIPS: &[Tip] = &[
 
     Tip::new(Pinning, "Make pinned tensors once and reuse them, in place of calling .pin_memory() \
         every step."),
-    Tip::new(Allocating, "Remove torch.cuda.empty_cache() from the loop. If there is none, the \
+    Tip::new(Allocating, "If the loop calls torch.cuda.empty_cache(), remove that. Otherwise the \
         allocator is still growing or short of memory: warm it up with the largest batch."),
 
     Tip::new(EventWait, "wait_stream() waits for everything in the other stream: record an Event \

@@ -203,9 +203,9 @@ pub const CURES: &[Cure] = &[
         name: Some("tensor[indices]"),
         ..Cure::of(
             INDEXING,
-            "the indices, or a value that is assigned, are on the host, and their upload waits for the GPU",
+            "indexing uploads its indices or its value from the host, which waits for the GPU",
             "Make the indices on the GPU (torch.arange(…, device=x.device)), or move them there \
-             once, before the loop. Likewise the value.",
+             once, before the loop. The same goes for a value that is assigned.",
         )
     },
     // torch.tensor() uses this overload, and .cuda() and .to(device) do not.
