@@ -109,14 +109,22 @@ fn findings_name_the_line_and_speak_the_frameworks_language() {
 
 #[test]
 fn each_call_site_is_a_finding_with_its_own_whatif() {
-    let trace = pair("cuwhy", "pinned_in_loop.bad");
+    let trace = pair("cuwhy", "pipeline.bad");
     let report = report(&trace);
     let [first, second, ..] = rows(&report, "findings") else { panic!("{report}") };
     assert_eq!(first["causes"], second["causes"]);
     assert_ne!(first["site"], second["site"]);
     let site = first["site"].as_str().unwrap();
-    let whatif = json(&["whatif", &trace, "--range", "work", "--fix", "alloc-free", "--at", site]);
+    let whatif =
+        json(&["whatif", &trace, "--range", "work", "--fix", "pageable-copy", "--at", site]);
     assert_eq!(whatif["gain_ns"], first["gain_ns"]);
+}
+
+#[test]
+fn an_allocation_and_its_free_are_one_finding() {
+    let report = report(&pair("cuwhy", "pinned_in_loop.bad"));
+    let [only] = rows(&report, "findings") else { panic!("{report}") };
+    assert_eq!(rows(&only["parts"][0], "sites").len(), 2);
 }
 
 #[test]

@@ -123,6 +123,20 @@ fn files_for_ci_are_written_and_not_replaced() {
 }
 
 #[test]
+fn sarif_puts_each_broken_rule_on_its_line() {
+    let folder = tempfile::tempdir().unwrap();
+    let file = folder.path().join("out.sarif");
+    let rules = ["--deny", "legacy-stream,alloc-free", "--sarif", file.to_str().unwrap()];
+    check(&crate::pair("cuwhy", "legacy_stream.bad"), &rules).expect_status(1);
+    let sarif: serde_json::Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
+    let [result] = &sarif["runs"][0]["results"].as_array().unwrap()[..] else { panic!("{sarif}") };
+    assert_eq!([&result["ruleId"], &result["level"]], ["deny legacy-stream", "error"]);
+    let location = &result["locations"][0]["physicalLocation"];
+    assert!(location["artifactLocation"]["uri"].as_str().unwrap().ends_with("scenarios.cu"));
+    assert_eq!(location["region"]["startLine"], 17);
+}
+
+#[test]
 fn an_incomplete_trace_does_not_pass() {
     let rules = ["--deny", "legacy-stream", "--max-idle", "100%"];
     let judge = |trace: &str, more: &[&str]| cuwhy(&[&["check", trace], &rules[..], more].concat());

@@ -1,6 +1,7 @@
 //! End-to-end tests: each runs the real binary from the repository root.
 
 mod accuracy;
+mod advice;
 mod causes;
 mod check;
 mod damage;
@@ -28,6 +29,7 @@ mod servers;
 mod tables;
 
 use std::ffi::OsStr;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
@@ -97,7 +99,21 @@ pub fn pair(source: &str, name: &str) -> String {
     format!("fixtures/pairs/{source}/{name}.sqlite.gz")
 }
 
-pub fn gunzip(path: impl AsRef<std::path::Path>) -> Vec<u8> {
+/// The packed traces under a folder.
+pub fn traces(folder: &Path) -> Vec<String> {
+    let of_entry = |entry: std::io::Result<std::fs::DirEntry>| {
+        let path = entry.unwrap().path();
+        let name = path.to_str().unwrap().to_owned();
+        match name.ends_with(".sqlite.gz") || name.ends_with(".json.gz") {
+            true => vec![name],
+            false if path.is_dir() => traces(&path),
+            false => Vec::new(),
+        }
+    };
+    std::fs::read_dir(folder).unwrap().flat_map(of_entry).collect()
+}
+
+pub fn gunzip(path: impl AsRef<Path>) -> Vec<u8> {
     let (packed, mut bytes) = (std::fs::File::open(path).unwrap(), Vec::new());
     std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut bytes).unwrap();
     bytes

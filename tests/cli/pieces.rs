@@ -6,21 +6,7 @@ use std::path::Path;
 use rayon::prelude::*;
 use serde_json::Value;
 
-use crate::{cuwhy, json, nsys, text};
-
-/// The packed traces under a folder.
-fn traces(folder: &Path) -> Vec<String> {
-    let of_entry = |entry: std::io::Result<fs::DirEntry>| {
-        let path = entry.unwrap().path();
-        let name = path.to_str().unwrap().to_owned();
-        match name.ends_with(".sqlite.gz") || name.ends_with(".json.gz") {
-            true => vec![name],
-            false if path.is_dir() => traces(&path),
-            false => Vec::new(),
-        }
-    };
-    fs::read_dir(folder).unwrap().flat_map(of_entry).collect()
-}
+use crate::{cuwhy, json, nsys, text, traces};
 
 fn number(value: &Value) -> f64 {
     value.as_f64().unwrap_or(0.0)

@@ -6,8 +6,8 @@ use crate::analysis::libraries::signs::{Sign, Signs};
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{CallKind, Frame, Id, Interval, Trace, Work};
 
-/// A stream with this share of the kernels is as good as the only one.
-const ONE_STREAM: Ratio = Ratio::percent(95);
+/// A stream with this share of the work is as good as the only one.
+const ONE_STREAM: Ratio = Ratio::percent(90);
 
 #[derive(Debug, Default)]
 pub struct Habits {
@@ -15,7 +15,7 @@ pub struct Habits {
     /// Runs what a model compiler such as `torch.compile` made.
     pub is_compiled: bool,
     pub has_loader: bool,
-    /// No one stream has nearly all of the kernels.
+    /// No one stream has nearly all of the work.
     pub feeds_several_streams: bool,
     /// The lines at which that compiler had to end a graph.
     pub graph_breaks: Vec<Frame>,
@@ -54,14 +54,14 @@ impl Habits {
         };
         habits.is_compiled = signs.has(Sign::CompiledModel) || trace.works.iter().any(is_compiled);
         habits.has_loader = signs.has(Sign::Loader) || host.has_annotated_loader();
-        let mut kernels = vec![0_usize; trace.streams.len()];
+        let mut busy = vec![0; trace.streams.len()];
         for op in trace.ops.iter().filter(|op| (steady.start..steady.end).contains(&op.start)) {
             // A graph runs its branches in streams that the program does not feed.
-            let is_launched = op.call.is_some_and(|call| trace.api(call).kind == CallKind::Launch);
-            kernels[op.stream.index()] += usize::from(is_launched);
+            let launch = op.call.map(|call| &trace.calls[call]).and_then(|call| call.stream);
+            busy[launch.unwrap_or(op.stream).index()] += op.duration();
         }
-        let most = kernels.iter().copied().max().unwrap_or(0);
-        habits.feeds_several_streams = !ONE_STREAM.is_reached(most, kernels.iter().sum());
+        let most = busy.iter().copied().max().unwrap_or(0);
+        habits.feeds_several_streams = !ONE_STREAM.is_reached(most, busy.iter().sum());
         habits
     }
 }

@@ -1,5 +1,6 @@
 //! Tests on small traces and generated programs. Real recordings are in tests/cli/causes.rs.
 
+mod advice;
 mod bounds;
 mod callbacks;
 mod calls;

@@ -166,6 +166,13 @@ mod tests {
     }
 
     #[test]
+    fn a_location_is_never_broken() {
+        let mut table = Table::new([Name("name"), Prose("where")]);
+        table.row(["a_very_long_kernel_name", "at prompt_encoder.py:88 twice"]);
+        assert!(table.lines(34).iter().any(|line| line.contains("prompt_encoder.py:88")));
+    }
+
+    #[test]
     fn markdown_cells_stay_text() {
         let expected = "| n | name | why |\n| --: | --- | --- |\n\
             | 12345 | a\\_very\\_long\\|kernel\\_name | one two three four |\n";

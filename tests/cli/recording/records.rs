@@ -221,7 +221,11 @@ fn only_the_variables_that_steer_cuda_are_kept() {
 fn the_spool_and_the_file_give_the_same_report() {
     let lab = Lab::new();
     lab.run("--spool kept", "start everything poll=20 threads=2").expect_status(0);
-    let report = |trace| lab.report(trace).to_string().replace(&format!("\"{trace}\""), "");
+    // A spool has no digests of the sources, so it shows them only from a folder that is named.
+    let report = |trace| {
+        let report = lab.report(&format!("{trace} --source {}", env!("CARGO_MANIFEST_DIR")));
+        report.to_string().replace(&format!("\"{trace}\""), "")
+    };
     assert_eq!(report("kept"), report("t.sqlite"));
 }
 

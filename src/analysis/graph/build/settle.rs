@@ -120,19 +120,17 @@ fn was_just_submitted(graph: &Graph, node: NodeId, last: Edge, ready: Ns) -> boo
         && graph.edges(node).any(|(_, edge)| edge.kind == Dependency::Submit && is_recent(edge))
 }
 
-/// Hardware is to blame only if it was taken for nearly the whole wait.
+/// Hardware is to blame only if it was taken for most of the wait.
 fn explains(graph: &Graph, contention: &Contention, ready: Ns, op: OpId) -> bool {
-    /// It may have been free at first, for less time than an operation needs to start, or for a
-    /// small share of the wait.
+    /// It may have been free at first for less time than an operation needs to start.
     const BRIEFLY: Ns = Machine::PROMPT_START / 2;
-    const SMALL_SHARE: Ratio = Ratio::percent(25);
     let start = graph.trace.ops[op].start;
     let has_waited = match graph.end(contention.holder) {
         free if free <= start => free > ready,
         _ => start - ready > Machine::PROMPT_START,
     };
     let free_for = contention.since.saturating_sub(ready);
-    has_waited && (free_for <= BRIEFLY || !SMALL_SHARE.is_exceeded(free_for, start - ready))
+    has_waited && (free_for <= BRIEFLY || !Ratio::HALF.is_reached(free_for, start - ready))
 }
 
 /// Gives the time for which the operation was ready, if its start was too late for a latency.

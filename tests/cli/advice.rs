@@ -1,0 +1,63 @@
+//! What the first screen gives a reader to act on: the line, its text and the plan.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+
+use crate::{json, text, traces};
+
+const LOADER: &str = "fixtures/apps/one_worker.bad.sqlite.gz";
+
+#[test]
+fn a_file_without_a_digest_is_shown_only_from_a_named_folder_and_with_a_doubt() {
+    assert!(!text(&[LOADER]).contains("next(batches)"));
+    let screen = text(&["report", LOADER, "--source", "fixtures/programs/apps"]);
+    let line = screen.lines().find(|line| line.contains("14 | rows = next(batches)"));
+    assert!(line.is_some_and(|line| line.ends_with("(file not checked)")), "{screen}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn only_the_file_that_ran_is_shown() {
+    let lab = crate::recording::Lab::new();
+    lab.run("", "start train=8").expect_status(0);
+    let site =
+        |arguments: &str| lab.report(arguments)["findings"][0]["parts"][0]["sites"][0].clone();
+    let recorded = site("t.sqlite");
+    let (file, number) = (recorded["file"].as_str().unwrap(), recorded["line"].as_u64().unwrap());
+    let program = std::fs::read_to_string(file).unwrap();
+    assert_eq!(recorded["source"], program.lines().nth(number as usize - 1).unwrap().trim());
+
+    // The trace as another machine would see it, where that path does not exist.
+    let database = rusqlite::Connection::open(lab.path("t.sqlite")).unwrap();
+    let tables = "UPDATE raw_texts SET text = replace(text, '/tests/standin/', '/elsewhere_now/');
+                  UPDATE raw_recording SET json = replace(json, '/tests/standin/', '/elsewhere_now/')";
+    database.execute_batch(tables).unwrap();
+    assert!(site("t.sqlite")["source"].is_null());
+    let copy = lab.path(Path::new(file).file_name().unwrap().to_str().unwrap());
+    std::fs::write(&copy, &program).unwrap();
+    assert_eq!(site("t.sqlite --source .")["source"], recorded["source"]);
+    lab.sh("cuwhy export t.sqlite --redact -o r.sqlite").expect_status(0);
+    lab.sh("grep -c elsewhere_now r.sqlite").expect_status(1);
+    std::fs::write(&copy, program + "// edited\n").unwrap();
+    assert!(site("t.sqlite --source .")["source"].is_null());
+}
+
+#[test]
+fn each_stage_of_a_plan_leaves_what_whatif_gives_for_the_fixes_so_far() {
+    let server = ["fixtures/field/server.sqlite.gz", "--requests", "batch"];
+    let plan = &json(&[&["report"], &server[..]].concat())["plan"];
+    for (stage, fixes) in [(0, "driver-lock"), (1, "driver-lock,launch-bound")] {
+        let whatif = json(&[&["whatif", "--fix", fixes], &server[..]].concat());
+        assert_eq!(plan[stage]["step_ns"], whatif["predicted_p99_ns"]);
+        assert_eq!(plan[stage]["finding"], stage + 1);
+    }
+}
+
+#[test]
+fn the_report_on_an_application_fits_one_screen() {
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
+    let all = ["apps", "libraries", "kineto"].map(|name| traces(&fixtures.join(name))).concat();
+    let long: Vec<_> = all.par_iter().filter(|trace| text(&[trace]).lines().count() > 40).collect();
+    assert!(all.len() > 20 && long.is_empty(), "{long:?}");
+}
