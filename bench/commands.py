@@ -22,6 +22,7 @@ COMMANDS = [
     "diff IN IN",
     "ops IN --csv",
     "overlap IN",
+    "kernels IN",
     "gaps IN",
     "gaps IN --json",
     "why IN 1000",

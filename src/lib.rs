@@ -20,6 +20,7 @@ pub use output::report::Quality;
 pub use output::report::crash::Crash;
 pub use output::report::finding::{Finding, Part};
 pub use output::report::hang::results::Hang;
+pub use output::report::headroom::Headroom;
 pub use output::report::prediction::Estimate;
 pub use output::report::ruling::{Check, Place, Ruling};
 pub use output::report::steps::{Requests, Steps};

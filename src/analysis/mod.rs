@@ -9,6 +9,7 @@ pub mod evidence;
 pub mod findings;
 pub mod graph;
 pub mod hang;
+pub mod headroom;
 pub mod ledger;
 pub mod libraries;
 pub mod prediction;
@@ -26,6 +27,7 @@ use anyhow::Result;
 use self::attribution::chain::{self, Chain};
 use self::attribution::gap_causes;
 use self::attribution::idle::{self, IdleSlice};
+use self::attribution::kernel_lines::{self, KernelAtLine};
 use self::attribution::links::Links;
 use self::attribution::occurrences::{self, Occurrence};
 use self::attribution::overview::Attribution;
@@ -37,6 +39,7 @@ use self::evidence::background::Background;
 use self::findings::diagnosis::Diagnosis;
 use self::findings::finding::Finding;
 use self::findings::whatif::{Removal, Whatif};
+use self::headroom::Opportunity;
 use self::prediction::replays::{ReplayCache, Replays};
 use self::prediction::scenario::Scenario;
 use self::rounds::Rounds;
@@ -136,6 +139,16 @@ impl<'t> Analysis<'t> {
     /// The calls named Async that waited for GPU work or staged pageable memory.
     pub fn blocking_async_calls(&self) -> Vec<CallId> {
         occurrences::blocking_async_calls(&self.attribution)
+    }
+
+    /// The steady state's work by kernel and line, the most time first.
+    pub fn kernel_lines(&self) -> Vec<KernelAtLine> {
+        kernel_lines::find(self.attribution.whole())
+    }
+
+    /// What would shorten the steady state's operations, whether or not the program would gain.
+    pub fn opportunities(&self) -> &[Opportunity] {
+        self.attribution.whole().opportunities()
     }
 
     /// Longest total gap first.

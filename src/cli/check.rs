@@ -10,7 +10,7 @@ use super::args::{self, Format};
 use super::output::OutputFile;
 use crate::plumbing::progress::Progress;
 use crate::tools::check::{self, Exception, Limit};
-use crate::{Cause, Check, Filter, Rules, Status, Trace};
+use crate::{Check, Filter, Rules, Status, Trace};
 
 /// Fail when a trace breaks a rule; for CI
 ///
@@ -48,9 +48,9 @@ pub struct RuleArgs {
     /// Judge only the steady state: the program's steps, without start-up and warm-up
     #[arg(long)]
     steady: bool,
-    /// Fail if one of these causes held up any work; `cuwhy explain` lists them
+    /// Fail if one of these causes held up any work, or kernels have this kind of headroom; `cuwhy explain` lists them
     #[arg(long, value_name = "CAUSE,…", value_delimiter = ',')]
-    deny: Vec<Cause>,
+    deny: Vec<check::Denied>,
     /// Let a denied cause pass if it held work up for less than this in all: 1% or 200us
     #[arg(long, value_name = "LIMIT")]
     ignore_below: Option<Limit>,

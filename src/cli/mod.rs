@@ -11,6 +11,7 @@ mod explain;
 mod export;
 mod gaps;
 mod job;
+mod kernels;
 mod man;
 mod ops;
 mod output;
@@ -62,6 +63,7 @@ enum Command {
     Ops(ops::Args),
     Gaps(gaps::Args),
     Overlap(overlap::Args),
+    Kernels(kernels::Args),
     Why(why::Args),
     Whatif(whatif::Args),
     #[cfg(target_os = "linux")]
@@ -94,6 +96,7 @@ pub fn main() -> ExitCode {
         Command::Ops(args) => ops::run(args),
         Command::Gaps(args) => gaps::run(args),
         Command::Overlap(args) => overlap::run(args),
+        Command::Kernels(args) => kernels::run(args),
         Command::Why(args) => why::run(args),
         Command::Whatif(args) => whatif::run(args),
         #[cfg(target_os = "linux")]

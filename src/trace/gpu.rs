@@ -124,6 +124,22 @@ pub struct Kernel {
     pub configured_shared_bytes: u32,
 }
 
+impl Kernel {
+    /// `None` where the source lacks the launch shape.
+    pub fn blocks(&self) -> Option<u64> {
+        volume(self.grid)
+    }
+
+    /// In each block.
+    pub fn threads(&self) -> Option<u64> {
+        volume(self.block)
+    }
+}
+
+fn volume(sides: [u32; 3]) -> Option<u64> {
+    Some(sides.into_iter().map(u64::from).fold(1, u64::saturating_mul)).filter(|&all| all > 0)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Transfer {
     pub direction: Direction,
@@ -155,6 +171,16 @@ pub enum Memory {
 }
 
 impl Work {
+    /// The same for all launch shapes of a kernel, and for all sizes of a copy or a memset.
+    pub fn without_size(&self) -> Self {
+        match *self {
+            Self::Kernel(kernel) => Self::Kernel(Kernel::named(kernel.name)),
+            Self::Copy(copy) => Self::Copy(Transfer { bytes: None, ..copy }),
+            Self::Memset { .. } => Self::Memset { bytes: 0, memory: Memory::Unknown },
+            graph @ Self::Graph { .. } => graph,
+        }
+    }
+
     /// Bytes per second. `None` where no hardware is so fast, as when a clock was too coarse for
     /// the operation, or the profiler made up its end.
     pub fn rate(&self, bytes: u64, duration: Ns) -> Option<f64> {

@@ -20,6 +20,7 @@ const LAYERS: &[&str] = &[
     "analysis::replay",
     "analysis::reason",
     "analysis::cause",
+    "analysis::headroom",
     "analysis::evidence",
     "analysis::causes",
     "analysis::attribution",

@@ -14,6 +14,7 @@ mod formats;
 mod hangs;
 mod help;
 mod inputs;
+mod kernels;
 mod layers;
 mod library;
 mod ordering;

@@ -69,7 +69,9 @@ fn a_filter_that_matches_nothing_lists_what_there_is() {
 #[test]
 fn csv_has_the_rows_and_fields_of_json() {
     let trace = nsys("pipeline.fixed");
-    for (name, key) in [("ops", "ops"), ("gaps", "gaps"), ("overlap", "pairs")] {
+    for (name, key) in
+        [("ops", "ops"), ("gaps", "gaps"), ("overlap", "pairs"), ("kernels", "kernels")]
+    {
         let (object, csv) = (json(&[name, &trace]), text(&[name, &trace, "--csv"]));
         let mut csv = csv::Reader::from_reader(csv.as_bytes());
         assert!(csv.headers().unwrap().iter().eq(object[key][0].as_object().unwrap().keys()));
@@ -79,7 +81,7 @@ fn csv_has_the_rows_and_fields_of_json() {
 
 #[test]
 fn text_fits_80_columns_and_has_no_escapes_in_a_pipe() {
-    for name in ["report", "ops", "gaps", "overlap"] {
+    for name in ["report", "ops", "gaps", "overlap", "kernels"] {
         for trace in ["train.bad", "two_processes", "readback.bad_three"] {
             for line in text(&[name, &nsys(trace)]).lines() {
                 assert!(line.chars().count() <= 80 && !line.contains('\x1b'), "{line}");
@@ -138,7 +140,8 @@ fn every_json_field_is_documented() {
         )
         .unwrap(),
     ];
-    outputs.extend(["report", "ops", "gaps", "overlap"].map(|name| json(&[name, &legacy])));
+    outputs
+        .extend(["report", "ops", "gaps", "overlap", "kernels"].map(|name| json(&[name, &legacy])));
     let (manual, mut found) = (include_str!("../../docs/json.md"), Vec::new());
     outputs.iter().for_each(|output| fields(output, &mut found));
     found.retain(|key| {

@@ -10,6 +10,7 @@ pub mod functions;
 pub mod gap_causes;
 pub mod idle;
 pub mod incident;
+pub mod kernel_lines;
 pub mod links;
 pub mod occurrences;
 pub mod overview;

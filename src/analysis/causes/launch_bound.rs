@@ -149,7 +149,7 @@ fn in_the_way(case: &Case, Obstacles { per_step, stack, .. }: Obstacles) -> Stri
     });
     let line = line.map(|line| format!(", as at {line}")).unwrap_or_default();
     let waits = units::count(per_step, "wait");
-    format!("First remove the step's {waits} for the GPU{line}: no graph can hold one.")
+    format!("Each step has {waits} for the GPU{line}. Remove that first: no graph can hold a wait.")
 }
 
 /// Where the host's time goes into copies or graphs, and not into launching kernels.

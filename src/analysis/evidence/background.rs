@@ -13,6 +13,7 @@ use super::obstacles::Obstacles;
 use super::sites::Sites;
 use crate::analysis::cause::{Cause, PerCause};
 use crate::analysis::graph::SharedFacts;
+use crate::analysis::headroom::{self, Opportunity};
 use crate::analysis::rounds::Rounds;
 use crate::analysis::rulebook::PinnedRates;
 use crate::trace::*;
@@ -44,6 +45,7 @@ pub struct Background<'t> {
     overheads: FxHashMap<(bool, Option<ThreadId>), IntervalSet>,
     habits: OnceLock<Habits>,
     obstacles: OnceLock<Option<Obstacles>>,
+    opportunities: OnceLock<Vec<Opportunity>>,
     pub memos: Memos,
 }
 
@@ -104,6 +106,7 @@ impl<'t> Background<'t> {
             overheads,
             habits: OnceLock::new(),
             obstacles: OnceLock::new(),
+            opportunities: OnceLock::new(),
             memos: Memos::default(),
         }
     }
@@ -122,6 +125,12 @@ impl<'t> Background<'t> {
         let find =
             || Obstacles::find(self.trace, self.rounds.steps.as_ref()?, &self.sites, &self.host);
         *self.obstacles.get_or_init(find)
+    }
+
+    /// What would shorten the steady state's operations, the largest saving first.
+    pub fn opportunities(&self) -> &[Opportunity] {
+        self.opportunities
+            .get_or_init(|| headroom::find(self.trace, &self.scope.within(self.rounds.steady)))
     }
 
     pub fn habits(&self) -> &Habits {

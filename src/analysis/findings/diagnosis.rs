@@ -2,7 +2,8 @@
 
 use super::candidates::{Candidates, ReplayedFix};
 use super::finding::Finding;
-use super::plan::{self, Stage};
+use super::hints::{self, Hint};
+use super::plan::{self, Change, Stage};
 use super::ranking;
 use super::slow_steps::{self, StepTimes};
 use super::tail::RequestTimes;
@@ -41,6 +42,8 @@ pub struct Diagnosis {
     /// Best first, by the gain that reports print, but a graph comes after the waits that forbid it.
     /// Costs that are paid once come last.
     pub findings: Vec<Finding>,
+    /// What faster kernels would gain, the best first.
+    pub hints: Vec<Hint>,
     pub plan: Vec<Stage>,
     pub path: CriticalPath,
     pub steps: Option<StepTimes>,
@@ -82,6 +85,7 @@ impl Diagnosis {
             replay_ns
         };
         let (findings, plan) = findings(baseline, leading);
+        let hints = hints::find(baseline);
         if replays.has_guessed() {
             return Self::default();
         }
@@ -90,12 +94,13 @@ impl Diagnosis {
         let blind_spot = |cause: Cause| Some((cause, (cause.rule().blind_spot)(whole)?));
         let extras = || slow_steps::extras(whole, paths);
         Self {
-            verdict: Verdict::new(&findings, leading, baseline),
+            verdict: Verdict::new(&findings, &hints, leading, baseline),
             leading_ns: leading.length(),
             limit: EngineLimit::find(whole.trace, &findings, leading),
             replay_ns,
             unmodelled_ns: (replay_ns - modelled_ns).max(0),
             findings,
+            hints,
             plan,
             steps: rounds.steps.as_ref().map(|steps| StepTimes::new(steps, baseline, extras())),
             requests: rounds
@@ -112,8 +117,8 @@ impl Diagnosis {
 
     /// The place among the findings of a stage's own, if it has one.
     pub fn finding_of(&self, stage: &Stage) -> Option<usize> {
-        let is_its =
-            |finding: &Finding| (&finding.causes, finding.target) == (&stage.causes, stage.target);
+        let Change::Fix(causes, target) = &stage.change else { return None };
+        let is_its = |finding: &Finding| finding.causes == *causes && finding.target == *target;
         self.findings.iter().position(is_its)
     }
 

@@ -6,6 +6,7 @@
 pub mod candidates;
 pub mod diagnosis;
 pub mod finding;
+pub mod hints;
 pub mod joining;
 mod operators;
 pub mod part;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::finding::Finding;
+use super::hints::Hint;
 use crate::analysis::attribution::path::{Activity, CriticalPath};
 use crate::analysis::attribution::totals::LossTotals;
 use crate::analysis::cause::Cause;
@@ -13,14 +14,14 @@ use crate::analysis::prediction::gain::{Gain, GainBaseline};
 use crate::analysis::rulebook::Machine;
 use crate::analysis::stats;
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{ApiId, Direction, Id, IntervalSet, Ns, Trace, Work, WorkId};
+use crate::trace::{ApiId, Direction, Id, IntervalSet, Ns, Trace, WorkId};
 
 /// A gain under so many percent is no reason to change a program.
 pub const WORTH_FIXING: Ns = 5;
 /// Below this size a copy's set-up takes longer than its bytes.
 const SMALL_COPY: u64 = 64 << 10;
-/// Memsets, device copies and gaps compute nothing. From this part of the time on they are worth
-/// changing, although no replay says what the change would gain.
+/// From this part of the time on, gaps between queued operations are worth changing, although no
+/// replay says what the change would gain.
 const WORTH_NAMING: Ratio = Ratio::new(1, 8);
 /// With this much of the time unrecorded, unexplained or missed by the replay, a report cannot say
 /// that nothing is worth fixing.
@@ -52,6 +53,8 @@ pub enum Verdict {
         gain: Gain,
         sites: usize,
     },
+    /// The first hint.
+    Headroom,
     Blind(Ns),
     /// The replay is off by this share, which is more than any fix gains in it.
     Misfit(f64),
@@ -74,11 +77,6 @@ pub enum Verdict {
     Turns {
         gpus: usize,
         together: Ns,
-    },
-    /// Memsets and copies among GPU buffers, of which `most` takes longest.
-    DeviceCopies {
-        time: Ns,
-        most: WorkId,
     },
     /// The GPU rests between queued operations, mostly next to a memset or a copy or else not.
     Gaps {
@@ -121,14 +119,20 @@ impl EngineLimit {
 
 impl Verdict {
     /// `findings` are ranked.
-    pub fn new(findings: &[Finding], path: &CriticalPath, baseline: &GainBaseline) -> Self {
+    pub fn new(
+        findings: &[Finding],
+        hints: &[Hint],
+        path: &CriticalPath,
+        baseline: &GainBaseline,
+    ) -> Self {
         let (whole, totals) = (baseline.replays.whole(), &baseline.replays.overview().totals);
         let found = best_fix(whole, findings, path).or_else(|| uncertainty(baseline, path));
+        let found = found.or(hints.first().map(|_| Self::Headroom));
         found.unwrap_or_else(|| {
             let Some(&(by, time)) = path.activities().first() else { return Self::NoPath };
             (bound_by_transfers(whole, path))
                 .or_else(|| bound_by_turns(whole, path))
-                .or_else(|| bound_within_gpu(whole.trace, totals, path))
+                .or_else(|| bound_by_gaps(totals, path))
                 .unwrap_or_else(|| bound_by_activity(whole, path, by, time))
         })
     }
@@ -238,23 +242,11 @@ fn bound_by_turns(whole: &Background, path: &CriticalPath) -> Option<Verdict> {
         .then_some(Verdict::Turns { gpus, together })
 }
 
-/// Time on the GPU that goes into no kernel.
-fn bound_within_gpu(trace: &Trace, totals: &LossTotals, path: &CriticalPath) -> Option<Verdict> {
-    let (copying, gaps) = (path.time_in(Activity::OtherCopies), path.lost(Cause::Dispatch));
+fn bound_by_gaps(totals: &LossTotals, path: &CriticalPath) -> Option<Verdict> {
+    let gaps = path.lost(Cause::Dispatch);
     let on_host = path.time_in(Activity::HostCode) + path.time_in(Activity::Calls);
-    let most = copying.max(gaps);
-    if most < on_host || !WORTH_NAMING.is_reached(most, path.length()) {
+    if gaps < on_host || !WORTH_NAMING.is_reached(gaps, path.length()) {
         return None;
-    }
-    if copying > gaps {
-        let stays_on_gpus = |work: WorkId| match &trace.works[work] {
-            Work::Copy(copy) => {
-                !matches!(copy.direction, Direction::HostToDevice | Direction::DeviceToHost)
-            }
-            work => matches!(work, Work::Memset { .. }),
-        };
-        let (most, _) = path.works().into_iter().find(|&(work, _)| stays_on_gpus(work))?;
-        return Some(Verdict::DeviceCopies { time: copying, most });
     }
     let are_around_copies = Ratio::HALF.is_exceeded(totals.gaps_around_copies_ns, totals.gaps_ns);
     Some(Verdict::Gaps { time: gaps, are_around_copies })

@@ -11,6 +11,7 @@ mod finish;
 pub mod frames;
 mod frameworks;
 pub mod installed;
+pub mod kernels;
 pub mod known;
 mod labels;
 pub mod names;

@@ -1,5 +1,6 @@
 //! The table that describes a library. Each file in `known` fills one in.
 
+use super::symbols::short_function_name;
 use super::tags::{Effect, KernelName, RangeName, Sign, Situation};
 use crate::trace::Framework;
 
@@ -101,6 +102,8 @@ pub enum Quirk {
     WaitsAfterCopies,
     /// It reads its pinned buffers with the call for downloads, which leaves no GPU record.
     DownloadsWithinHost,
+    /// Its numbers are fp32 unless told otherwise, and one array from NumPy is enough to tell it.
+    SlipsIntoDoubles,
 }
 
 /// Where the frames of a stack are.
@@ -124,6 +127,8 @@ pub enum Spelling {
     Has(Names),
     /// The entries are in lower case, and the name in any.
     HasInAnyCase(Names),
+    /// Likewise, in a kernel's name without its namespaces and parameters.
+    HasInShortName(Names),
     Passes(fn(&str) -> bool),
 }
 
@@ -134,6 +139,9 @@ impl Spelling {
             Self::Starts(starts) => starts.iter().any(|start| name.starts_with(start)),
             Self::Has(parts) => parts.iter().any(|part| name.contains(part)),
             Self::HasInAnyCase(parts) => Self::Has(parts).fits(&name.to_ascii_lowercase()),
+            Self::HasInShortName(parts) => {
+                Self::HasInAnyCase(parts).fits(&short_function_name(name))
+            }
             Self::Passes(test) => test(name),
         }
     }

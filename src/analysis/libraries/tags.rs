@@ -83,6 +83,36 @@ pub enum KernelName {
     /// A compiler made it from a region of OpenMP, or of OpenACC.
     OpenMp,
     OpenAcc,
+
+    // What it computes. `kernels.rs` makes one class of these.
+    Convolution,
+    Attention,
+    /// With normalisation, softmax, pooling and scans.
+    Reduction,
+    Elementwise,
+    /// It copies, converts or concatenates.
+    Moves,
+
+    // How it does that.
+    /// A library chose its launch shape, so the user cannot change that.
+    OfLibrary,
+    /// A product or convolution in fp32, on the ordinary cores.
+    PlainFp32,
+    Tf32,
+    Fp64,
+    /// On tensor cores, with loads of two bytes at a time, or of four.
+    NarrowestLoads,
+    NarrowLoads,
+    /// It converts between NCHW and NHWC.
+    ChangesLayout,
+    /// It works on NCHW tensors, and has a form for NHWC that is somewhat faster, or much.
+    Nchw,
+    SlowNchw,
+    Softmax,
+    /// One operator of an eager framework, which reads and writes whole tensors.
+    Eager,
+    /// One arithmetic step on each of many tensors.
+    Foreach,
 }
 
 /// What the name of an annotation or an operator shows.
@@ -144,6 +174,16 @@ pub enum Situation {
     LaunchesBesideGraphs,
     OptimizerLoop,
     TensorLoop,
+
+    // Kernels that could be faster.
+    NoTf32,
+    NoHalves,
+    Doubles,
+    ChannelsFirst,
+    SpelledAttention,
+    SpelledOptimizer,
+    SeparateKernels,
+    DeviceCopies,
 
     /// `{workers}` becomes how many would keep up, and `{factor}` how many times more than now.
     Loading,

@@ -4,6 +4,7 @@ use super::probes::ReplayedTimes;
 use super::replays::Replays;
 use super::scenario::Scenario;
 use crate::analysis::causes::fix::GraphEdit;
+use crate::analysis::headroom::{Outlook, Waste};
 use crate::plumbing::ratio::Ratio;
 use crate::trace::Ns;
 
@@ -90,6 +91,18 @@ impl<'a> GainBaseline<'a> {
         });
         let (recorded_ns, shown_ns) = (recorded / self.count, (untraced / self.count).min(of_ns));
         Gain { span_ns, recorded_ns, shown_ns, of_ns, is_once: false }
+    }
+
+    /// The printed gain of the fixes, together with kernels that no longer have these wastes.
+    pub fn gain_with(&self, edits: &[GraphEdit], wastes: &[Waste], outlook: Outlook) -> Gain {
+        let (before, fixed) = match self.untraced_replay {
+            Some(before) => (before, Scenario::untraced(edits, self.replays.tracing_ns())),
+            None => (self.unfixed.steady_ns, Scenario::fixed(edits)),
+        };
+        let after = self.replays.one(Scenario::Faster(fixed.into(), wastes.to_vec(), outlook));
+        let gain = Some(before - after.steady_ns).filter(|&gain| gain > self.misfit_ns());
+        let shown_ns = (gain.unwrap_or(0) / self.count).min(self.untraced_ns);
+        Gain { shown_ns, of_ns: self.untraced_ns, ..Gain::default() }
     }
 
     pub fn gain_once(&self, fixed: ReplayedTimes) -> Gain {

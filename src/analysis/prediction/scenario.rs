@@ -6,7 +6,8 @@ use crate::analysis::cause::Cause;
 use crate::analysis::causes::fix::{Fix, GraphEdit, edits};
 use crate::analysis::evidence::blame::Target;
 use crate::analysis::graph::Plan;
-use crate::trace::Ns;
+use crate::analysis::headroom::{Opportunity, Outlook, Waste};
+use crate::trace::{CallKind, Ns};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scenario {
@@ -16,6 +17,8 @@ pub enum Scenario {
     Fixed(Vec<GraphEdit>),
     /// Also without the tracer, which cost each call so much.
     Untraced(Vec<GraphEdit>, Ns),
+    /// Another scenario, without these wastes in its kernels.
+    Faster(Box<Scenario>, Vec<Waste>, Outlook),
 }
 
 impl Scenario {
@@ -45,6 +48,14 @@ impl Scenario {
             }
             Self::Fixed(edits) => fixed_plan(piece, edits),
             Self::Untraced(edits, cost) => remove_tracer(piece, fixed_plan(piece, edits), *cost),
+            Self::Faster(scenario, wastes, outlook) => {
+                let mut plan = scenario.plan(piece);
+                let opportunities = piece.case.whole.opportunities().iter();
+                for opportunity in opportunities.filter(|found| wastes.contains(&found.waste)) {
+                    speed_up(piece, opportunity, *outlook, &mut plan);
+                }
+                plan
+            }
         }
     }
 }
@@ -69,4 +80,31 @@ fn fixed_plan(Piece { case, labels }: &Piece, edits: &[GraphEdit]) -> Plan {
         }
     }
     plan
+}
+
+/// An operation that goes takes its launch, and the gap before it, along.
+fn speed_up(
+    Piece { case, labels }: &Piece,
+    opportunity: &Opportunity,
+    outlook: Outlook,
+    plan: &mut Plan,
+) {
+    let graph = &case.graph;
+    for (id, op) in graph.trace.ops.entries() {
+        let (node, saving) = (graph.op_node(id), opportunity.savings[graph.whole_op(id)]);
+        plan.shorten(node, saving.of(plan.duration(node), outlook));
+        if !saving.may_remove() {
+            continue;
+        }
+        let launch = op.call.filter(|&call| graph.trace.api(call).kind == CallKind::Launch);
+        let launch = launch.map(|call| graph.call_node(call));
+        if let Some(launch) = launch {
+            plan.shorten(launch, saving.of(plan.duration(launch), outlook));
+        }
+        for edge in launch.into_iter().chain([node]).flat_map(|node| graph.shape.edges(node)) {
+            if matches!(labels.edge(edge), Some(Cause::LaunchBound | Cause::Dispatch)) {
+                plan.reduce_lag(edge, saving.of(plan.lag(edge).unwrap_or(0).max(0), outlook));
+            }
+        }
+    }
 }

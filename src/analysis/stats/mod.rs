@@ -20,7 +20,7 @@ pub use host::{HostActivity, HostIndex};
 pub use matrix::Matrix;
 pub use occupancy::Occupancy;
 pub use usage::{Counts, DeviceUsage, StreamUsage, Usage};
-pub use work::{WorkTotal, work_totals};
+pub use work::{WorkTotal, time_by_class, time_by_work, work_totals};
 
 /// The `count` largest items, largest first and otherwise in their order, in O(count) memory.
 pub fn largest<T, K: Ord>(

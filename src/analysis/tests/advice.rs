@@ -51,17 +51,14 @@ fn a_loop_over_tensors_gets_foreach_and_a_model_gets_a_graph() {
     let fix = fix_for_launches(&[&model[..], &[Action::Launch("lerp", AVERAGE); 60]].concat());
     assert!(fix.contains("_foreach"), "{fix}");
     let fix = fix_for_launches(&model);
-    assert!(fix.to_lowercase().contains("graph") && !fix.contains("First"), "{fix}");
+    assert!(fix.to_lowercase().contains("graph") && !fix.contains("Remove"), "{fix}");
 }
 
 #[test]
 fn waits_inside_a_model_come_before_its_graph() {
     let layer = [&[Action::Launch("layer", MODEL); 9][..], &[Action::Wait(MODEL)]].concat();
     let fix = fix_for_launches(&layer.repeat(10));
-    assert!(
-        fix.starts_with("First remove the step's 10 waits for the GPU, as at train.py:5"),
-        "{fix}"
-    );
+    assert!(fix.starts_with("Each step has 10 waits for the GPU, as at train.py:5"), "{fix}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod bounds;
 mod callbacks;
 mod calls;
 mod damage;
+mod headroom;
 mod host;
 mod ordering;
 mod peers;

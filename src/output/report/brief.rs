@@ -7,7 +7,7 @@ use super::findings::Findings;
 use super::hang::Failures;
 use super::steps::StepSpread;
 use super::timeline::Timeline;
-use super::{DataQuality, Headline, Page, Section};
+use super::{DataQuality, Headline, Page, Section, kernels};
 use crate::analysis::Analysis;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::stats::{self, Usage};
@@ -19,8 +19,6 @@ use crate::trace::{Interval, Ns, Scope, Trace};
 /// Copies that take less of the busy time are not worth overlapping.
 const SOME_COPIES: Ratio = Ratio::percent(1);
 const STREAMS: usize = 4;
-/// The timeline is left out where it would make the report longer than this.
-const SCREEN_LINES: usize = 40;
 /// Enough to show the pattern, and few enough to show its parts.
 const STEPS_DRAWN: usize = 3;
 
@@ -65,25 +63,34 @@ pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) 
     }
     DataQuality::new(trace, scope).text(&mut page);
     if is_timed && !usage.streams.is_empty() {
-        StepSpread { trace, diagnosis }.text(&mut page);
-        if !diagnosis.repeats() {
+        let doubt = doubt(diagnosis, scope.span_ns());
+        let has_figures = page.if_it_fits(|page| {
+            StepSpread { trace, diagnosis }.text(page);
+            if !diagnosis.repeats() {
+                page.blank();
+            }
+            let figures =
+                [kernels::in_brief(trace, steady), Some(overlap(analysis, usage)), gaps.clone()];
+            figures.iter().flatten().chain(&doubt).for_each(|text| page.paragraph(text));
+        });
+        if !has_figures {
             page.blank();
-        }
-        page.paragraph(&overlap(analysis, usage));
-        gaps.iter().for_each(|text| page.paragraph(text));
-        if let Some(doubt) = doubt(diagnosis, scope.span_ns()) {
-            page.paragraph(&doubt);
+            doubt.iter().for_each(|text| page.paragraph(text));
         }
         let (drawn, title) =
             typical_steps(analysis, diagnosis).unwrap_or((window, "Timeline".into()));
         let scope = &scope.within(drawn);
-        let mut with_timeline = page.clone();
-        Timeline { trace, scope, usage: &Usage::new(trace, scope), top: STREAMS, title: &title }
-            .text(&mut with_timeline);
-        with_timeline.blank();
-        if with_timeline.as_str().lines().count() < SCREEN_LINES {
-            page = with_timeline;
-        }
+        page.if_it_fits(|page| {
+            Timeline {
+                trace,
+                scope,
+                usage: &Usage::new(trace, scope),
+                top: STREAMS,
+                title: &title,
+            }
+            .text(page);
+            page.blank();
+        });
         page.line("--full adds the tables of streams, waits, kernels, calls and gaps.");
     }
     super::write_text(out, page, &[])

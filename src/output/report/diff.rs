@@ -63,6 +63,19 @@ impl DiffReport<'_> {
         }
     }
 
+    fn classes(&self, page: &mut Page) {
+        let mut table = Table::new([Left("class"), Right("A"), Right("B"), Right("change")]);
+        for (class, [a, b]) in self.diff.classes() {
+            if (b - a).abs() > self.diff.noise_ns {
+                table.row([class.name(), &duration(a), &duration(b), &change(b - a)]);
+            }
+        }
+        if !table.is_empty() {
+            page.heading("Classes of GPU work that changed");
+            page.table(&table);
+        }
+    }
+
     fn work(&self, page: &mut Page) {
         let changed = Vec::from_iter(self.diff.work.iter().filter(|pair| self.diff.matters(pair)));
         if changed.is_empty() {
@@ -144,6 +157,7 @@ impl Section for DiffReport<'_> {
         page.blank();
         page.table(&self.figures());
         self.causes(page);
+        self.classes(page);
         self.work(page);
         self.machines(page);
     }
@@ -181,11 +195,19 @@ results! {
         a: Side = Side::new(diff, 0, &report.names[0]),
         b: Side = Side::new(diff, 1, &report.names[1]),
         cause_changes: Vec<CauseChange> = each(&diff.causes, CauseChange::new),
+        classes: Vec<ClassChange> = each(diff.classes(), |(class, times)| ClassChange::new(class.name(), times)),
         work: Vec<WorkChange> = each(&diff.work, |pair| WorkChange::new(diff, pair)),
         machine: Vec<MachineChange> =
             each(&diff.machines.differences, |it| MachineChange::new(&it.what, it.values.clone())),
         not_compared: Vec<&'static str> = diff.machines.not_compared.clone(),
         warnings: Vec<String> = report.warnings(),
+    }
+
+    struct ClassChange(class: &'static str, times: [Ns; 2]) {
+        class: &'static str = class,
+        a_ns: Ns = times[0],
+        b_ns: Ns = times[1],
+        change_ns: Ns = times[1] - times[0],
     }
 
     struct ReasonTime(row: &(DiffReason, Ns)) { reason: &'static str = row.0.name(), time_ns: Ns = row.1 }

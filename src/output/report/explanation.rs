@@ -1,15 +1,18 @@
 //! What `explain` prints. The manual's page of causes is made from the same text.
 
+use strum::IntoEnumIterator;
+
 use super::Column::{Left, Prose};
 use super::{Page, Section, Table};
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::rule::Explanation;
+use crate::analysis::headroom::HeadroomKind;
 
-/// What `explain` describes: a `Cause`, or one of the two ways in which a job's ranks fall out of step.
+/// What `explain` describes: a `Cause`, a way in which a job's ranks fall out of step, or a kind of headroom.
 #[derive(Clone, Copy)]
 pub struct Topic {
     pub name: &'static str,
-    summary: &'static str,
+    pub summary: &'static str,
     pub explanation: &'static Explanation,
 }
 
@@ -47,7 +50,11 @@ impl Topic {
     }
 
     pub fn all() -> impl Iterator<Item = Self> {
-        Cause::ALL.map(Self::of).into_iter().chain(Self::OF_JOBS)
+        Cause::ALL.map(Self::of).into_iter().chain(Self::OF_JOBS).chain(Self::of_headroom())
+    }
+
+    pub fn of_headroom() -> impl Iterator<Item = Self> {
+        HeadroomKind::iter().map(super::headroom::topic)
     }
 }
 
@@ -115,6 +122,7 @@ mod tests {
     const INTRODUCTION: &str = "# Causes
 
 `cuwhy explain CAUSE` prints the same text. Where several causes fit, the one listed first wins.
+The last seven are the kinds of [headroom](kernels.md).
 This page is made from `src/analysis/causes/`: change it there, and run `BLESS=1 cargo test`.
 
 | Cause | Meaning |

@@ -5,7 +5,7 @@ use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::finding;
 use crate::analysis::findings::part::{self, Instance};
-use crate::analysis::findings::plan::Stage;
+use crate::analysis::findings::plan::{Change, Stage};
 use crate::analysis::prediction::confidence::Confidence;
 use crate::analysis::prediction::gain;
 use crate::analysis::reason::Reason;
@@ -108,7 +108,14 @@ results! {
     /// One fix of the plan, and what it and those before it leave.
     pub(super) struct PlanStage(diagnosis: &Diagnosis, stage: &Stage) {
         finding: Option<usize> = diagnosis.finding_of(stage).map(|index| index + 1),
-        causes: Vec<Cause> = stage.causes.clone(),
+        causes: Vec<Cause> = match &stage.change {
+            Change::Fix(causes, _) => causes.clone(),
+            Change::Kernels(_) => Vec::new(),
+        },
+        headroom: Option<&'static str> = match stage.change {
+            Change::Fix(..) => None,
+            Change::Kernels(waste) => Some(waste.kind().name()),
+        },
         step_ns: Ns = stage.gain.left_ns(),
     }
 

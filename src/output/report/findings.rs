@@ -3,17 +3,19 @@
 use super::Column::{Left, Prose, Right};
 use super::accounts::NOTABLE;
 use super::steps::StartUp;
-use super::{Page, Section, Table, incident, verdict, with_share};
+use super::{Page, Section, Table, headroom, incident, verdict, with_share};
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::finding::{Finding, Related};
+use crate::analysis::findings::hints::Hint;
 use crate::analysis::findings::part::Part;
-use crate::analysis::findings::verdict::WORTH_FIXING;
+use crate::analysis::findings::plan::Change;
+use crate::analysis::findings::verdict::{Verdict, WORTH_FIXING};
 use crate::analysis::prediction::gain::Gain;
 use crate::formats::sources::{self, SourceLine};
 use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{capitalised, duration, percent};
-use crate::trace::{Ns, Trace};
+use crate::trace::{Frame, Ns, Trace};
 
 /// A smaller gain gets no row in a brief report.
 const LEAST_LISTED: Ratio = Ratio::percent(1);
@@ -49,12 +51,22 @@ impl Section for Findings<'_> {
         for (index, finding) in findings.iter().enumerate().take(self.told) {
             tell(page, index, &self.story(finding));
         }
+        (0..self.diagnosis.hints.len()).for_each(|index| self.tell_hint(page, index));
     }
 }
 
+/// Findings are numbered, and hints have letters.
+fn letter(index: usize) -> String {
+    ('a'..='z').nth(index).into_iter().collect()
+}
+
 fn tell(page: &mut Page, index: usize, paragraphs: &[String]) {
+    tell_as(page, &(index + 1).to_string(), paragraphs);
+}
+
+fn tell_as(page: &mut Page, mark: &str, paragraphs: &[String]) {
     page.blank();
-    let mut lead = format!("{:>2}  ", index + 1);
+    let mut lead = format!("{mark:>2}  ");
     for paragraph in paragraphs {
         page.hanging(&std::mem::replace(&mut lead, "    ".into()), paragraph);
     }
@@ -103,15 +115,49 @@ impl Findings<'_> {
                 let fix =
                     |part| self.source(part).into_iter().chain([format!("Fix: {}", part.fix)]);
                 let fixes = finding.parts.iter().flat_map(fix);
-                tell(page, index, &Vec::from_iter(fixes));
+                page.if_it_fits(|page| tell(page, index, &Vec::from_iter(fixes)));
             }
         }
+        for index in 0..self.diagnosis.hints.len() {
+            match index {
+                0 if self.hints_lead() => self.tell_hint(page, index),
+                _ => _ = page.if_it_fits(|page| self.tell_hint(page, index)),
+            }
+        }
+    }
+
+    fn hints_lead(&self) -> bool {
+        self.diagnosis.verdict == Verdict::Headroom
+    }
+
+    fn tell_hint(&self, page: &mut Page, index: usize) {
+        tell_as(page, &letter(index), &self.hint_story(index));
+    }
+
+    /// The hint in paragraphs.
+    pub fn hint_story(&self, index: usize) -> Vec<String> {
+        let hint = &self.diagnosis.hints[index];
+        let unit = self.diagnosis.steps.as_ref().map_or("", |_| " a step");
+        let time = format!("{}{unit}", duration(hint.time_ns));
+        let mut story = vec![match index == 0 && self.hints_lead() {
+            true => {
+                let example = self.trace.work_label(&self.trace.works[hint.example]);
+                format!(
+                    "Such work takes {time}, most of all {}",
+                    incident::cut(example, SOURCE_WIDTH)
+                )
+            }
+            false => format!("{}: {time}.", capitalised(&hint.summary)),
+        }];
+        story.extend(hint.site.and_then(|(frame, _)| self.source_line(&frame)));
+        story.push(format!("Fix: {}", headroom::fix(hint)));
+        story
     }
 
     fn overview(&self, page: &mut Page, listed: &[Finding]) {
         let Diagnosis { graph_breaks, .. } = self.diagnosis;
         page.paragraph(&verdict::sentence(self.trace, self.diagnosis));
-        if !listed.is_empty() {
+        if !listed.is_empty() || !self.diagnosis.hints.is_empty() {
             page.table(&self.table(listed));
         }
         self.plan(listed.len()).iter().for_each(|plan| page.paragraph(plan));
@@ -134,14 +180,20 @@ impl Findings<'_> {
     fn plan(&self, listed: usize) -> Option<String> {
         let stages @ [first, _, ..] = &self.diagnosis.plan[..] else { return None };
         let told = stages.iter().map(|stage| {
-            let fix = match self.diagnosis.finding_of(stage).filter(|&index| index < listed) {
-                Some(index) => (index + 1).to_string(),
-                None => Cause::join(&stage.causes),
+            let finding = self.diagnosis.finding_of(stage).filter(|&index| index < listed);
+            let (about, change) = match &stage.change {
+                Change::Fix(causes, _) => {
+                    ("", finding.map_or(Cause::join(causes), |index| (index + 1).to_string()))
+                }
+                Change::Kernels(waste) => {
+                    let hint = self.diagnosis.hints.iter().position(|hint| hint.waste == *waste);
+                    ("about ", hint.map_or(waste.kind().name().into(), letter))
+                }
             };
-            format!(" → {} ({fix})", duration(stage.gain.left_ns()))
+            format!(" → {about}{} ({change})", duration(stage.gain.left_ns()))
         });
         let told = String::from_iter(told);
-        (listed > 0)
+        (listed > 0 || !self.diagnosis.hints.is_empty())
             .then(|| format!("Plan, one fix after another: {}{told}.", duration(first.gain.of_ns)))
     }
 
@@ -177,6 +229,10 @@ impl Findings<'_> {
     fn table(&self, listed: &[Finding]) -> Table {
         let heading = format!("gain{}", self.unit(Gain::default()));
         let mut table = Table::new([Right("#"), Right(&heading), Left("cause"), Prose("where")]);
+        let hints_lead = self.hints_lead();
+        if hints_lead {
+            self.add_hints(&mut table);
+        }
         for (index, finding) in listed.iter().enumerate() {
             let gain = match finding.gain {
                 _ if !finding.has_fix() => "none".into(),
@@ -192,7 +248,26 @@ impl Findings<'_> {
                 table.row(std::mem::take(&mut lead).into_iter().chain([cause, place]));
             }
         }
+        if !hints_lead {
+            self.add_hints(&mut table);
+        }
         table
+    }
+
+    fn add_hints(&self, table: &mut Table) {
+        for (index, hint) in self.diagnosis.hints.iter().enumerate() {
+            table.row([letter(index)].into_iter().chain(self.hint_row(hint)));
+        }
+    }
+
+    /// Its gain, its kind and its line.
+    pub fn hint_row(&self, hint: &Hint) -> [String; 3] {
+        let gain =
+            headroom::range([hint.low, hint.high].map(|gain| percent(gain.shown_ns, gain.of_ns)));
+        let place = hint.site.map(|(frame, has_most)| {
+            self.trace.frame_site(&frame) + if has_most { "" } else { ", among others" }
+        });
+        [gain, hint.waste.kind().name().into(), place.unwrap_or_default()]
     }
 
     /// `pipeline.cu:71 cudaStreamSynchronize × 200`.
@@ -266,9 +341,12 @@ impl Findings<'_> {
         (!places.is_empty()).then(|| format!("Where: {}.", places.join(", ")))
     }
 
-    /// The first line's text after its number, cut to fit on one line of the screen.
     fn source(&self, part: &Part) -> Option<String> {
-        let frame = part.sites.first()?;
+        self.source_line(part.sites.first()?)
+    }
+
+    /// The line's text after its number, cut to fit on one line of the screen.
+    fn source_line(&self, frame: &Frame) -> Option<String> {
         let SourceLine { text, is_checked } = sources::line(self.trace, frame)?;
         let doubt = if is_checked { "" } else { " (file not checked)" };
         Some(format!(

@@ -38,6 +38,18 @@ impl Page {
         &self.text
     }
 
+    /// Keeps what `add` writes only if the page then fits one screen, with two lines to spare.
+    pub fn if_it_fits(&mut self, add: impl FnOnce(&mut Self)) -> bool {
+        const SCREEN_LINES: usize = 40;
+        let mut longer = self.clone();
+        add(&mut longer);
+        let fits = longer.as_str().trim_end().lines().count() + 2 <= SCREEN_LINES;
+        if fits {
+            *self = longer;
+        }
+        fits
+    }
+
     pub fn table_width(&self) -> usize {
         self.terminal_width.clamp(WIDTH, MAX_TABLE_WIDTH)
     }

@@ -120,6 +120,9 @@ fn message(trace: &Trace, grounds: Grounds) -> String {
             format!("none found{}, but this trace cannot show it in full: {why}.", apart(excuses))
         }
         Grounds::Present { excuses, cause } => format!("{}{}.", cause.summary(), apart(excuses)),
+        Grounds::Headroom { excuses, kind } => {
+            format!("{}{}.", super::headroom::topic(kind).summary, apart(excuses))
+        }
         Grounds::Blocking { excuses, calls } => format!(
             "{} waited for GPU work or staged pageable memory{}.",
             if calls == 0 { "no Async call".into() } else { count(calls, "Async call") },

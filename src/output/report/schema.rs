@@ -19,6 +19,7 @@ struct Commands {
     ops: ops::Ops,
     gaps: gaps::Gaps,
     overlap: overlap::Overlaps,
+    kernels: kernels::Kernels,
     why: chain::Why,
     whatif: prediction::Estimate,
     explain: explanation::Explained,
@@ -36,7 +37,13 @@ struct Commands {
 pub enum TopicName {
     OnOneRank(crate::analysis::cause::Cause),
     OfJob(JobTopicName),
+    OfKernels(HeadroomName),
 }
+
+#[derive(schemars::JsonSchema)]
+#[schemars(rename = "KindOfHeadroom", extend("enum" = Vec::from_iter(explanation::Topic::of_headroom().map(|it| it.name))))]
+#[expect(dead_code, reason = "only its schema is made")]
+pub struct HeadroomName(String);
 
 #[derive(schemars::JsonSchema)]
 #[schemars(rename = "CauseOfJob", extend("enum" = explanation::Topic::OF_JOBS.map(|it| it.name)))]

@@ -10,6 +10,7 @@ use super::gaps::{GapList, GapRow};
 use super::hang::Failures;
 use super::hang::results::{Fault, Hang};
 use super::hang::silence::Idleness;
+use super::headroom::Headroom;
 use super::steps::{Requests, StepSpread, Steps};
 use super::timeline::Timeline;
 use super::usage::{Span, UsageResult};
@@ -142,6 +143,8 @@ results! {
         /// Best first: by their gain in each step or at p99, where there are steps or requests.
         pub findings: Vec<Finding> =
             each(&diagnosis.findings, |it| Finding::new(trace, it, &Units { diagnosis, span_ns: scope.span_ns() })),
+        /// What faster kernels would gain, the best first.
+        pub headroom: Vec<Headroom> = each(&diagnosis.hints, |hint| Headroom::new(trace, hint)),
         plan: Vec<PlanStage> = each(&diagnosis.plan, |stage| PlanStage::new(diagnosis, stage)),
         limit: Option<String> = verdict::limit(diagnosis),
         steady_from_ns: Option<Ns> = diagnosis.steady_from,

@@ -1,8 +1,10 @@
 //! The report's first sentence.
 
+use super::headroom;
 use super::incident::cut;
 use crate::analysis::attribution::path::Activity;
 use crate::analysis::findings::diagnosis::Diagnosis;
+use crate::analysis::findings::hints::Hint;
 use crate::analysis::findings::tail::RequestTimes;
 use crate::analysis::findings::verdict::{Detail, EngineLimit, Verdict};
 use crate::plumbing::ratio::Ratio;
@@ -65,6 +67,16 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
             let sites = if sites > 1 { format!(", at {sites} call sites") } else { String::new() };
             return format!("{opening}: {why}{sites}.");
         }
+        Verdict::Headroom => {
+            let Hint { low, high, summary, .. } = &diagnosis.hints[0];
+            let left = headroom::range([high, low].map(|gain| duration(gain.left_ns())));
+            return match step {
+                Some(step) => format!("{step} and could take {left}: {summary}."),
+                None => {
+                    format!("This could take {left} instead of {}: {summary}.", duration(low.of_ns))
+                }
+            };
+        }
         Verdict::Blind(time) => {
             format!(
                 "No fix found, but the GPU's records are missing for {} of the time.",
@@ -112,20 +124,6 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
              of it at once.",
             share(together)
         ),
-        Verdict::DeviceCopies { time, most } => {
-            let help = match trace.works[most] {
-                Work::Memset { .. } => {
-                    "Clear only what is read before it is written, or let the kernel that writes a \
-                     buffer set all of it"
-                }
-                _ => "Swap pointers, or let kernels write where the data is needed",
-            };
-            format!(
-                "Memsets and device copies take {} of the critical path, the {} most of all. {help}.",
-                share(time),
-                trace.work_label(&trace.works[most])
-            )
-        }
         Verdict::Gaps { time, are_around_copies } => {
             let help = match are_around_copies {
                 true => {
@@ -159,10 +157,25 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
             };
             let gain = first.map(|gain| format!("; the first finding gains {gain}"));
             let fills = clause(fills_gpu, ", and they fill the GPU");
-            format!("{opening} {bound}{fills}{}.", gain.unwrap_or_default())
+            let sentence = format!("{opening} {bound}{fills}{}.", gain.unwrap_or_default());
+            if let Detail::ChiefKernel(work) = detail {
+                let step = step.map(|step| format!(" {step}.")).unwrap_or_default();
+                return format!("{sentence}{step} {}", look_inside(trace, &trace.works[work]));
+            }
+            sentence
         }
     };
     step.map_or(bound.clone(), |step| format!("{bound} {step}."))
+}
+
+fn look_inside(trace: &Trace, work: &Work) -> String {
+    let label = trace.work_label(work);
+    let name = label.split('<').next().unwrap_or_default();
+    // The reader may paste this into a shell.
+    let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
+    let choice =
+        if is_plain && !name.is_empty() { format!(" -k {name} -c 1") } else { String::new() };
+    format!("To see inside the kernels, use Nsight Compute: ncu{choice} PROGRAM")
 }
 
 pub fn limit(diagnosis: &Diagnosis) -> Option<String> {

@@ -6,8 +6,10 @@ use std::str::FromStr;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
+use strum::IntoEnumIterator;
 
 use crate::analysis::cause::Cause;
+use crate::analysis::headroom::HeadroomKind;
 use crate::plumbing::units;
 use crate::trace::{Cutting, Filter, Ns};
 
@@ -23,8 +25,8 @@ pub struct Rules {
     pub step: Option<String>,
     pub requests: Option<String>,
     pub steady: bool,
-    #[serde(deserialize_with = "causes")]
-    pub deny: Vec<Cause>,
+    #[serde(deserialize_with = "denied")]
+    pub deny: Vec<Denied>,
     pub ignore_below: Option<Limit>,
     pub deny_blocking_async: bool,
     pub max_idle: Option<Limit>,
@@ -37,6 +39,29 @@ pub struct Rules {
     /// Only flags set it.
     #[serde(skip)]
     pub cutting: Cutting,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Denied {
+    Cause(Cause),
+    Headroom(HeadroomKind),
+}
+
+impl FromStr for Denied {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        const MISSPELT: f64 = 0.9;
+        let is_meant = |kind: &HeadroomKind| strsim::jaro_winkler(text, kind.name()) > MISSPELT;
+        match (text.parse(), HeadroomKind::iter().find(is_meant)) {
+            (Ok(cause), _) => Ok(Self::Cause(cause)),
+            (_, Some(kind)) if kind.name() == text => Ok(Self::Headroom(kind)),
+            (_, Some(kind)) => {
+                Err(format!("nothing is named {text:?}; did you mean {}?", kind.name()))
+            }
+            (Err(error), None) => Err(error),
+        }
+    }
 }
 
 /// With both a site and a range, a place must match both.
@@ -60,6 +85,7 @@ impl Exception {
             "an exception needs a site or a range"
         );
         let causes = Cause::ALL.iter().map(|cause| cause.name());
+        let causes = causes.chain(HeadroomKind::iter().map(HeadroomKind::name));
         let known = Vec::from_iter(causes.chain([BLOCKING_ASYNC, MAX_IDLE, MIN_OVERLAP]));
         match self.rules.iter().find(|rule| !known.contains(&rule.as_str())) {
             Some(rule) => bail!("no rule is called `{rule}`; {}", suggestion(rule, &known)),
@@ -169,7 +195,7 @@ fn suggestion(word: &str, known: &[&str]) -> String {
     }
 }
 
-fn causes<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<Cause>, D::Error> {
+fn denied<'de, D: serde::Deserializer<'de>>(input: D) -> Result<Vec<Denied>, D::Error> {
     let names = Vec::<String>::deserialize(input)?;
     names.iter().map(|name| name.parse().map_err(serde::de::Error::custom)).collect()
 }

@@ -7,11 +7,12 @@ mod offences;
 mod rules;
 
 pub use completeness::Lack;
-pub use config::{Exception, FILE_NAME, Limit, Rules};
+pub use config::{Denied, Exception, FILE_NAME, Limit, Rules};
 pub use offences::OffendingSite;
 pub use rules::judge;
 
 use crate::analysis::cause::Cause;
+use crate::analysis::headroom::HeadroomKind;
 use crate::analysis::rounds::Rounds;
 use crate::trace::{DeviceId, Ns};
 
@@ -55,6 +56,10 @@ pub enum Grounds {
     Present {
         excuses: bool,
         cause: Cause,
+    },
+    Headroom {
+        excuses: bool,
+        kind: HeadroomKind,
     },
     Blocking {
         excuses: bool,

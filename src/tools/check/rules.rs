@@ -1,23 +1,25 @@
 //! Applies each rule to a trace.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 
 use super::completeness::{emptiness, losses};
 use super::config::{BLOCKING_ASYNC, MAX_IDLE, MIN_OVERLAP};
 use super::exceptions::Exceptions;
 use super::offences::{self, Offence};
-use super::{Grounds, Judgement, Lack, Limit, OffendingSite, Rules, Ruling, Status};
+use super::{Denied, Grounds, Judgement, Lack, Limit, OffendingSite, Rules, Ruling, Status};
 use crate::analysis::Analysis;
 use crate::analysis::attribution::occurrences::Occurrence;
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::part::Instance;
 use crate::analysis::findings::tail::RequestTimes;
+use crate::analysis::headroom::HeadroomKind;
 use crate::analysis::rounds::Rounds;
 use crate::analysis::stats::{self, DeviceUsage, HostIndex, Lane, Usage};
 use crate::plumbing::ratio::Ratio;
 use crate::tools::diff::{Basis, Diff, DiffSide};
-use crate::trace::{IdVec, Ns, Scope, Trace};
+use crate::trace::{IdVec, Ns, Scope, Trace, Work};
 
 /// Just above the 3% by which `diff` takes two runs of one program to differ.
 const DEFAULT_TOLERANCE: Limit = Limit::Percent(5.0);
@@ -88,10 +90,8 @@ impl Judge<'_> {
         let deny = |(cause, offences): (Cause, Vec<Offence>)| {
             let (places, excuses) = self.unexcused(cause.name(), offences.into_iter());
             let rule = format!("deny {cause}");
-            let total = places.iter().map(|place| place.total_ns).fold(0, Ns::saturating_add);
-            let is_slight = |limit: &Limit| total > 0 && total < limit.of(self.scope.span_ns());
-            if let Some(limit) = self.rules.ignore_below.filter(is_slight) {
-                return ruling(&rule, true, Grounds::Slight(total, limit), Vec::new);
+            if let Some(slight) = self.if_slight(&rule, &places) {
+                return slight;
             }
             // The other causes are inferred from timing where their records are missing.
             let needs_records = matches!(cause, Cause::LegacyStream | Cause::UnifiedMemory);
@@ -104,7 +104,57 @@ impl Judge<'_> {
             };
             ruling(&rule, places.is_empty(), grounds, || places)
         };
-        self.offences_of(self.rules.deny.iter().copied()).map(deny).collect()
+        let (mut causes, mut headroom) = (Vec::new(), Vec::new());
+        for &denied in &self.rules.deny {
+            match denied {
+                Denied::Cause(cause) => causes.push(cause),
+                Denied::Headroom(kind) => headroom.push(self.deny_headroom(kind)),
+            }
+        }
+        self.offences_of(causes.into_iter()).map(deny).chain(headroom).collect()
+    }
+
+    /// The kernels decide, and not what a replay gains, since a test's host is often slower than
+    /// the real one's.
+    fn deny_headroom(&self, kind: HeadroomKind) -> Ruling {
+        let found = self.analysis.opportunities().iter().filter(|found| found.waste.kind() == kind);
+        let ops = BTreeSet::from_iter(found.flat_map(|found| found.ops()));
+        let offences = ops.into_iter().map(|id| {
+            let op = &self.trace.ops[id];
+            Offence {
+                call: op.call,
+                op: Some(id),
+                host_line: None,
+                at: op.start,
+                ns: op.duration(),
+            }
+        });
+        let (places, excuses) = self.unexcused(kind.name(), offences);
+        let rule = format!("deny {}", kind.name());
+        if let Some(slight) = self.if_slight(&rule, &places) {
+            return slight;
+        }
+        let mut works = self.scope.ops(self.trace).map(|(id, _)| self.trace.work(id));
+        let grounds = match places[..] {
+            [] if !self.rules.allow_incomplete
+                && works.any(|work| matches!(work, Work::Graph { .. })) =>
+            {
+                return undecided(
+                    &rule,
+                    Grounds::Unseen("graphs were recorded without their kernels"),
+                );
+            }
+            [] => Grounds::Absent { excuses, blind_spot: None },
+            _ => Grounds::Headroom { excuses, kind },
+        };
+        ruling(&rule, places.is_empty(), grounds, || places)
+    }
+
+    fn if_slight(&self, rule: &str, places: &[OffendingSite]) -> Option<Ruling> {
+        let total = places.iter().map(|place| place.total_ns).fold(0, Ns::saturating_add);
+        let is_slight = |limit: &Limit| total > 0 && total < limit.of(self.scope.span_ns());
+        let limit = self.rules.ignore_below.filter(is_slight)?;
+        Some(ruling(rule, true, Grounds::Slight(total, limit), Vec::new))
     }
 
     fn blocking_async(&self) -> Ruling {

@@ -6,6 +6,8 @@ mod reasons;
 mod side;
 mod work;
 
+use std::collections::BTreeSet;
+
 pub use basis::{Basis, Unit};
 use machine::Machines;
 pub use reasons::DiffReason;
@@ -14,6 +16,7 @@ pub use side::DiffSide;
 pub use work::WorkPair;
 
 use crate::analysis::cause::Cause;
+use crate::analysis::libraries::kernels::WorkClass;
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{MICROSECOND, Ns};
 
@@ -89,6 +92,15 @@ impl<'a> Diff<'a> {
     /// A figure of both runs, per iteration if need be.
     pub fn both(&self, figure: impl Fn(&DiffSide<'a>) -> Ns) -> [Ns; 2] {
         [0, 1].map(|side| (figure(self.runs[side]) as f64 / self.divisor(side)) as Ns)
+    }
+
+    /// Each class of work that either run has, with its time in both, the largest change first.
+    pub fn classes(&self) -> Vec<(WorkClass, [Ns; 2])> {
+        let all = BTreeSet::from_iter(self.runs.iter().flat_map(|run| run.classes.keys().copied()));
+        let times = |class| (class, self.both(|run| run.classes.get(&class).copied().unwrap_or(0)));
+        let mut classes = Vec::from_iter(all.into_iter().map(times));
+        classes.sort_by_key(|(_, [a, b])| -(b - a).abs());
+        classes
     }
 
     /// Why the times may not be those of the same work.

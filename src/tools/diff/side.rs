@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::work::Durations;
 use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
-use crate::analysis::stats::{DeviceUsage, Usage};
+use crate::analysis::libraries::kernels::WorkClass;
+use crate::analysis::stats::{self, DeviceUsage, Usage};
 use crate::plumbing::units;
 use crate::trace::{CallKind, Id, IdVec, Ns, RangeKind, Scope, ThreadId, Trace, Work, file_name};
 
@@ -36,6 +37,7 @@ pub struct DiffSide<'a> {
     pub trace: &'a Trace,
     pub scope: &'a Scope,
     pub usage: Usage,
+    pub(super) classes: BTreeMap<WorkClass, Ns>,
     /// The lengths of the chosen range's occurrences.
     pub(super) ranges: Durations,
     /// The names of the user's source files, as far as stacks show them.
@@ -78,7 +80,8 @@ impl<'a> DiffSide<'a> {
         let holdups = Cause::ALL.map(|cause| analysis.holdups(cause) as Ns);
         let own = trace.stacks.iter().flat_map(|it| &it.frames).filter(|frame| frame.is_user);
         let files = own.filter_map(|frame| Some(file_name(&trace.texts[frame.file?]))).collect();
-        Self { trace, scope, usage, ranges, files, findings, causes, holdups }
+        let classes = stats::time_by_class(trace, scope).into_iter().collect();
+        Self { trace, scope, usage, classes, ranges, files, findings, causes, holdups }
     }
 
     /// A figure's mean over the GPUs.

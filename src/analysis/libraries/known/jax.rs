@@ -17,6 +17,10 @@ pub static LIBRARY: Library = Library {
         (Sign::Checkpoint, Functions("flax/training/checkpoints.py", &["save_checkpoint"])),
         (Sign::Loader, Files(&["grain/_src/"])),
     ],
+    kernels: &[
+        (KernelName::Elementwise, Passes(|name| name.starts_with("loop_") && name.contains("fusion"))),
+        (KernelName::OfLibrary, Has(&["_fusion", "stream_executor::", "xla::"])),
+    ],
     framework: Some(AsFramework {
         id: FRAMEWORK,
         package: "jax/",
@@ -32,6 +36,9 @@ pub static LIBRARY: Library = Library {
         Tip::new(RoundTrip, "pass the JAX array on, without np.asarray() or device_get()"),
         Tip::new(Launches, "Put more of the step under one jax.jit, with lax.scan for its loops, or \
             use a larger batch."),
+        Tip::new(NoTf32, "Leave jax_default_matmul_precision and each `precision=` at the default, \
+            which is TF32, or compute in bfloat16."),
+        Tip::new(SpelledAttention, "Call jax.nn.dot_product_attention with implementation=\"cudnn\"."),
         Tip::new(Compiling, "jit compiles anew for each shape, static argument and function object; \
             jax_explain_cache_misses says which. Pad inputs to a few sizes, and make the jitted \
             function once."),

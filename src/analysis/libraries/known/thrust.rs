@@ -8,6 +8,7 @@ pub static LIBRARY: Library = Library {
         "/include/cuda/", "/include/cccl/",
     ],
     symbols: &["thrust::", "cub::", "cuda::"],
+    kernels: &[(KernelName::OfLibrary, Has(&["cub::", "thrust::"]))],
     cures: CURES,
     ..Library::EMPTY
 };

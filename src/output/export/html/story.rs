@@ -127,6 +127,16 @@ pub fn tell(
         })
     });
     let crash = crate::analysis::hang::crash::crash(trace).map(|crash| Crash::new(trace, &crash));
+    let hints = subject
+        .diagnosis
+        .hints
+        .iter()
+        .enumerate()
+        .filter(|_| crash.is_none() && subject.hang.is_none());
+    let hints = hints.map(|(index, hint)| {
+        let [gain, kind, place] = words.hint_row(hint);
+        json!({ "gain": gain, "kind": kind, "where": place, "paragraphs": words.hint_story(index) })
+    });
     let steady = &scope.within(brief::steady_window(&subject.analysis, scope));
     let headline = Headline { trace, scope: steady, usage: &Usage::new(trace, steady) }
         .sentence_of(brief::rounds(trace, &subject.diagnosis));
@@ -143,6 +153,7 @@ pub fn tell(
         "summarised": Value::from_iter(layout.summarised.iter().map(pair)),
         "causes": Value::from_iter(described),
         "findings": if crash.is_some() { json!([]) } else { Value::from_iter(findings) },
+        "hints": Value::from_iter(hints),
         "hang": subject.hang.as_ref().map(|hang| tell_hang(subject, layout, hang)),
         "groups": groups(trace, layout),
         "labels": Value::from_iter(labels),

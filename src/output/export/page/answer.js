@@ -41,6 +41,18 @@ export function buildAnswer(state) {
       ),
     story.findings.length > 0 && make("h2", "", "Findings, by what a fix would gain"),
     make("ol", "", ...story.findings.map((finding, index) => findingCard(state, finding, index))),
+    story.hints.length > 0 && make("h2", "", "What faster kernels would gain"),
+    ...story.hints.map(({ gain, kind, where, paragraphs }, index) =>
+      Object.assign(
+        make(
+          "details",
+          "hint",
+          make("summary", "", [gain, kind, where].filter(Boolean).join(" · ")),
+          ...paragraphs.map((text) => make("p", "", text)),
+        ),
+        { open: index === 0 },
+      ),
+    ),
     ...idleSection(state),
     make("p", "muted made-by", story.madeBy),
   );

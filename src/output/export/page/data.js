@@ -16,6 +16,7 @@ import { firstAbove } from "./lanes.js";
  * @typedef {{causes: number[], gain: {ns: number, ofNs: number, unit: string, spanNs: number} | null, lostNs: number, where: string[], paragraphs: string[],
  *   worst: Stretch, item: number | null, hasPrediction: boolean}} Finding
  * @typedef {{relation: string, what: string, isInferred: boolean, site: string | null, item: number | null}} Step
+ * @typedef {{gain: string, kind: string, where: string, paragraphs: string[]}} Hint
  * @typedef {{headline: string, hasCause: boolean, stall: Stretch, advice: string[], chains: Step[][], openCalls: Step[], doubts: string[]}} Hang
  *
  * @typedef {object} Story
@@ -31,6 +32,7 @@ import { firstAbove } from "./lanes.js";
  * @property {Stretch[]} summarised
  * @property {Cause[]} causes Those that deserve a colour come first.
  * @property {Finding[]} findings
+ * @property {Hint[]} hints What faster kernels would gain.
  * @property {Hang | null} hang
  * @property {Group[]} groups
  * @property {Label[]} labels

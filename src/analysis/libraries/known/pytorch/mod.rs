@@ -62,6 +62,19 @@ pub static LIBRARY: Library = Library {
             "gather", "scatter", "index_", "indexing", "indexselect", "indexfunc", "embedding", "loss",
             "multinomial", "assert",
         ])),
+        (KernelName::Elementwise, HasInShortName(&["elementwise", "triton_poi_"])),
+        (KernelName::Reduction, HasInShortName(&["gammabeta", "rowwisemoments", "triton_red_", "triton_per_"])),
+        (KernelName::Moves, Has(&["direct_copy_kernel", "16_copy_kernel", "CatArrayBatchedCopy"])),
+        (KernelName::OfLibrary, Has(&["at::native::", "at::cuda::", "triton_"])),
+        (KernelName::SlowNchw, Has(&[
+            "batch_norm_backward_kernel<", "batch_norm_collect_statistics_kernel<",
+            "batch_norm_transform_input_kernel<", "max_pool_forward_nchw", "max_pool_backward_nchw",
+        ])),
+        (KernelName::Eager, Has(&[
+            "native::elementwise_kernel<", "vectorized_elementwise_kernel<", "unrolled_elementwise_kernel<",
+            "native::reduce_kernel<",
+        ])),
+        (KernelName::Foreach, Passes(is_foreach)),
     ],
     ranges: &[
         (RangeName::Loader, Starts(&["enumerate(DataLoader)#"])),
@@ -74,7 +87,7 @@ pub static LIBRARY: Library = Library {
         id: FRAMEWORK,
         package: "torch/",
         markers: &["at::native::", "at::cuda::", "aten::", "libtorch"],
-        quirks: &[Quirk::WaitsAfterCopies],
+        quirks: &[Quirk::WaitsAfterCopies, Quirk::SlipsIntoDoubles],
     }),
     tips: TIPS,
     operator: operators::name,
@@ -131,6 +144,19 @@ const TIPS: &[Tip] = &[
         neither, write its update with the torch._foreach_ functions."),
     Tip::new(TensorLoop, "Treat the tensors together: stack them, or use the torch._foreach_ functions."),
 
+    Tip::new(NoTf32, "Allow TF32: torch.set_float32_matmul_precision(\"high\"), and leave \
+        torch.backends.cudnn.allow_tf32 on. Or run under torch.autocast."),
+    Tip::new(NoHalves, "Run the model under torch.autocast with float16, and train with a GradScaler."),
+    Tip::new(Doubles, "If you do not need that precision, make the tensors float32. One that comes \
+        from NumPy is float64, and makes every result that it enters so."),
+    Tip::new(ChannelsFirst, "Move the model and its inputs with .to(memory_format=torch.channels_last)."),
+    Tip::new(SpelledAttention, "Call F.scaled_dot_product_attention, with any bias as its attn_mask."),
+    Tip::new(SpelledOptimizer, "Make the optimizer with fused=True. If it has no such option, put \
+        its step under torch.compile."),
+    Tip::new(SeparateKernels, "Fuse them with torch.compile, or call a fused operator such as F.gelu \
+        or F.rms_norm."),
+    Tip::new(DeviceCopies, "Look for clone(), copy_() and operators that have an in-place form, or \
+        let torch.compile remove the copies."),
     Tip::new(Loading, "Give the DataLoader persistent_workers=True.")
         .inside(Sign::StartsWorkers)
         .summarised("the GPU waits while the DataLoader starts its workers anew"),
@@ -168,6 +194,11 @@ fn updates_parameters(kernel: &str) -> bool {
     // Sharded models copy their parameters with the same multi-tensor kernel, layer by layer.
     name.contains("multi_tensor_apply") && !name.contains("copy")
         || name.replace("hadamard", "").contains("adam")
+}
+
+fn is_foreach(kernel: &str) -> bool {
+    kernel.contains("multi_tensor_apply")
+        && !HasInAnyCase(&["fused", "adam", "lamb", "sgd", "copy", "norm"]).fits(&kernel.replace("lambda", ""))
 }
 
 /// Inductor's cache can be anywhere, but its files are named `c` and a hash.

@@ -1,0 +1,46 @@
+//! The GPU's time in the steady state, by the line that launched the work.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use crate::analysis::evidence::background::Background;
+use crate::analysis::libraries::kernels::{WorkClass, WorkFacts};
+use crate::trace::{Frame, IdVec, Ns, Work, WorkId};
+
+/// The launches of one kernel, or one kind of copy, from one line.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelAtLine {
+    /// Without its shape or size.
+    pub work: Work,
+    pub class: WorkClass,
+    pub site: Option<Frame>,
+    pub count: u64,
+    /// Clipped to the steady state.
+    pub total_ns: Ns,
+}
+
+/// The most time first.
+pub fn find(Background { trace, scope, rounds, sites, .. }: &Background) -> Vec<KernelAtLine> {
+    let (steady, facts) = (scope.within(rounds.steady), WorkFacts::of_all(trace));
+    let mut firsts = FxHashMap::default();
+    let first_alike =
+        |(id, work): (WorkId, &Work)| *firsts.entry(work.without_size()).or_insert(id);
+    let first_alike: IdVec<WorkId, WorkId> = trace.works.entries().map(first_alike).collect();
+    let mut totals = FxHashMap::<_, (u64, Ns)>::default();
+    for (_, op) in steady.ops(trace) {
+        let site = op.call.and_then(|call| sites.of(call));
+        let (count, time) = totals.entry((first_alike[op.work], site)).or_default();
+        (*count, *time) = (*count + 1, time.saturating_add(steady.clip(op.interval())));
+    }
+    let mut totals = Vec::from_iter(totals);
+    totals.sort_by_key(|&(key, (_, time))| (Reverse(time), key));
+    let rows = totals.into_iter().map(|((work, site), (count, total_ns))| KernelAtLine {
+        work: trace.works[work].without_size(),
+        class: facts[work].class,
+        site: site.map(|site| *sites.frame(site)),
+        count,
+        total_ns,
+    });
+    rows.collect()
+}
