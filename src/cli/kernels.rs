@@ -16,7 +16,7 @@ use crate::output::report::kernels::{KernelTables, Kernels};
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
-  cuwhy kernels trace.sqlite          The classes, and the ten costliest lines and kernels
+  cuwhy kernels trace.sqlite          The classes, and the costliest lines
   cuwhy kernels trace.sqlite --csv    Every kernel at every line")]
 pub struct Args {
     #[command(flatten)]

@@ -28,6 +28,8 @@ const SOFTMAX_OF_SCORES: Ratio = Ratio::new(1, 4);
 const SCORES_NOT_STORED: Saving = Saving::percent(75, 100);
 /// and the products no longer write and read them.
 const PRODUCTS_FUSED: Saving = Saving::percent(0, 55);
+/// With an odd length of sequence they also leave a slow kernel behind.
+const ODD_PRODUCTS_FUSED: Saving = Saving::percent(50, 90);
 
 /// Adam's seven passes move about 20 arrays, and its fused kernel 7. On an H200 that saved 58%.
 const ONE_PASS: Saving = Saving::percent(35, 70);
@@ -80,7 +82,10 @@ pub fn attention(survey: &Survey) -> Claims {
             && survey.duration(softmax) >= LONG_KERNEL
             && SOFTMAX_OF_SCORES.is_reached(survey.duration(softmax), survey.duration(before))
         {
-            claims.extend([before, after].map(|op| (op, PRODUCTS_FUSED)));
+            claims.extend([before, after].map(|op| {
+                let is_odd = survey.facts_of(op).has(KernelName::NarrowestLoads);
+                (op, if is_odd { ODD_PRODUCTS_FUSED } else { PRODUCTS_FUSED })
+            }));
             claims.extend(run.iter().map(|&op| (op, SCORES_NOT_STORED)));
         }
     });

@@ -9,6 +9,7 @@ mod occupancy;
 mod survey;
 
 pub use kind::{HeadroomKind, Waste};
+use rustc_hash::FxHashMap;
 use survey::{Claims, Survey};
 
 use crate::plumbing::ratio::Ratio;
@@ -101,7 +102,15 @@ fn claims(survey: &Survey, waste: Waste) -> Claims {
         Waste::NoTf32 => arithmetic::no_tf32(survey),
         Waste::NoHalves => arithmetic::no_halves(survey),
         Waste::Doubles => arithmetic::doubles(survey),
-        Waste::OddSizes => memory::odd_sizes(survey),
+        Waste::OddSizes => {
+            // There the odd dimension is the sequence's length, which a fused kernel takes as it is.
+            let mut claims = memory::odd_sizes(survey);
+            if !claims.is_empty() {
+                let attention = FxHashMap::from_iter(fusion::attention(survey));
+                claims.retain(|(op, _)| !attention.contains_key(op));
+            }
+            claims
+        }
         Waste::ChannelsFirst => memory::channels_first(survey),
         Waste::Memsets => memory::memsets(survey),
         Waste::DeviceCopies => memory::device_copies(survey),

@@ -29,8 +29,9 @@ pub fn small_grids(survey: &Survey) -> Claims {
         Some(Saving::of_speed_up(room.sqrt().min(MOST_SPEED_UP), room.min(MOST_SPEED_UP)))
     };
     let is_own = |facts: WorkFacts| {
-        !facts.has(KernelName::OfLibrary)
-            && matches!(facts.class, WorkClass::Other | WorkClass::Reductions)
+        let may_be_own =
+            matches!(facts.class, WorkClass::Other | WorkClass::Reductions | WorkClass::Products);
+        may_be_own && !facts.has(KernelName::OfLibrary) && !facts.has(KernelName::Product)
     };
     let mut claims = survey.claim(
         |work, facts| {

@@ -34,7 +34,7 @@ impl WorkClass {
 
 /// The first that a kernel's name shows decides. Libraries put their helpers in the namespace of
 /// their products, so the helpers come first.
-const CLASSES: [(KernelName, WorkClass); 8] = [
+const CLASSES: [(KernelName, WorkClass); 9] = [
     (KernelName::ChangesLayout, WorkClass::Copies),
     (KernelName::Moves, WorkClass::Copies),
     (KernelName::Elementwise, WorkClass::Elementwise),
@@ -43,6 +43,7 @@ const CLASSES: [(KernelName, WorkClass); 8] = [
     (KernelName::Reduction, WorkClass::Reductions),
     (KernelName::Convolution, WorkClass::Convolutions),
     (KernelName::Product, WorkClass::Products),
+    (KernelName::Multiplies, WorkClass::Products),
 ];
 
 #[derive(Clone, Copy)]
@@ -116,6 +117,7 @@ mod tests {
             ("void cudnn::bn_bw_1C11_kernel_new<float, float2, 512>(float)", Class::Reductions),
             ("void cudnn::ops::nchwToNhwcKernel<float, float>(int)", Class::Copies),
             ("triton_poi_fused__scaled_dot_product_attention_3", Class::Elementwise),
+            ("bmm_MxE4m3_MxE2m1MxE4m3_Fp32_t128x16x256u2_s3", Class::Products),
             ("cupy_add__float64_float64_float64", Class::Elementwise),
             ("ncclDevKernel_AllReduce_Sum_f32_RING_LL(ncclDevKernelArgs)", Class::Communication),
             ("convert(long, Pool*)", Class::Other),

@@ -85,6 +85,8 @@ pub enum KernelName {
     OpenAcc,
 
     // What it computes. `kernels.rs` makes one class of these.
+    /// A product of any origin, where `Product` is a library's.
+    Multiplies,
     Convolution,
     Attention,
     /// With normalisation, softmax, pooling and scans.

@@ -96,6 +96,7 @@ fn attention_is_a_long_softmax_between_products() {
         [SpelledAttention]
     );
     assert_eq!(USUAL.hints(&[(HALF, 300), (MUL, 200), (SOFTMAX, 20), (HALF, 300)]), []);
+    assert_eq!(USUAL.hints(&[(ODD, 300), (SOFTMAX, 400), (ODD, 300)]), [SpelledAttention]);
     assert_eq!(USUAL.hints(&[(HALF, 300), (SOFTMAX, 400), ("nll_loss_forward", 9)]), []);
 }
 

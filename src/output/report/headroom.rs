@@ -78,7 +78,7 @@ pub fn topic(kind: HeadroomKind) -> Topic {
             &Explanation {
                 rule: "The fast kernels load 16 bytes at a time, so each row of a matrix must begin at a multiple of that.",
                 evidence: "A CUTLASS kernel on tensor cores whose name says that it loads two or four bytes at a time.",
-                innocent: "Convolutions in NCHW, where the image's area is the odd dimension: that is `layout`.",
+                innocent: "Convolutions in NCHW, where the image's area is the odd dimension: that is `layout`. Attention over an odd number of tokens: that is `unfused`.",
                 fix: "Pad the dimension to a multiple of 8, or better of 64.",
                 before: "head = nn.Linear(768, 50257)",
                 after: "head = nn.Linear(768, 50304)",

@@ -25,6 +25,7 @@ pub static LIBRARY: Library = Library {
             "convol", "conv1d", "conv2d", "conv3d", "conv_", "fprop", "dgrad", "wgrad", "winograd",
             "scudnn", "884cudnn", "1688cudnn", "16816cudnn",
         ])),
+        (KernelName::Multiplies, HasInShortName(&["matmul", "matrixmul", "bmm_", "gemv"])),
         (KernelName::Attention, HasInShortName(&["flash_", "fmha", "_sdpa", "attention", "attn"])),
         (KernelName::Reduction, Passes(reduces)),
         (KernelName::Softmax, HasInShortName(&["softmax"])),
