@@ -12,7 +12,7 @@ TRACE = "fixtures/apps/one_worker.bad.sqlite.gz"
 
 with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
     html = Path(folder, "page.html")
-    subprocess.run(["target/debug/cuwhy", "view", TRACE, "-o", html], check=True)
+    subprocess.run(["target/debug/cuwhy", "view", TRACE, "--source", "fixtures/programs/apps", "-o", html], check=True)
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
     page = browser.new_page(viewport={"width": 1440, "height": 840}, device_scale_factor=2)
     page.goto(html.as_uri())

@@ -31,11 +31,15 @@ use self::attribution::kernel_lines::{self, KernelAtLine};
 use self::attribution::links::Links;
 use self::attribution::occurrences::{self, Occurrence};
 use self::attribution::overview::Attribution;
+use self::attribution::path::CriticalPath;
+use self::attribution::paths;
 use self::attribution::piece::TracePieces;
 use self::attribution::readbacks::{self, Readbacks};
 use self::attribution::serialization::Serialization;
 use self::cause::Cause;
 use self::evidence::background::Background;
+use self::evidence::blame::Blame;
+use self::evidence::sites::SiteId;
 use self::findings::diagnosis::Diagnosis;
 use self::findings::finding::Finding;
 use self::findings::whatif::{Removal, Whatif};
@@ -89,6 +93,25 @@ impl<'t> Analysis<'t> {
     pub fn site(&self, call: CallId) -> Option<&Frame> {
         let sites = &self.attribution.whole().sites;
         sites.of(call).map(|site| sites.frame(site))
+    }
+
+    pub fn frame(&self, site: SiteId) -> &Frame {
+        self.attribution.whole().sites.frame(site)
+    }
+
+    /// The finding, and the part of it, whose fix reaches time that was lost at this moment.
+    pub fn finding_for(
+        &self,
+        diagnosis: &Diagnosis,
+        blame: Blame,
+        at: Ns,
+    ) -> Option<(usize, usize)> {
+        diagnosis.finding_for(self.attribution.whole(), blame, at)
+    }
+
+    /// The critical path of each of the `most` slowest steps or requests, by its place among them.
+    pub fn slowest_paths(&self, most: usize) -> Vec<(usize, CriticalPath)> {
+        paths::of_slowest(&self.attribution.pieces, most)
     }
 
     /// Why the trace cannot show a cause, or not all of it.

@@ -33,6 +33,26 @@ impl Input {
     }
 }
 
+#[derive(Debug, clap::Args)]
+pub struct SourceFolder {
+    /// Look for the program's source files in this folder, if they have moved
+    #[arg(long, value_name = "DIR")]
+    source: Option<PathBuf>,
+}
+
+impl SourceFolder {
+    pub fn checked(self) -> Result<Option<PathBuf>> {
+        if let Some(folder) = &self.source {
+            anyhow::ensure!(
+                folder.is_dir(),
+                "--source needs a folder, and {} is none",
+                folder.display()
+            );
+        }
+        Ok(self.source)
+    }
+}
+
 fn own_output(path: &Path) -> Option<&'static str> {
     if Checkup::is_stored_in(path) {
         Some("the output of `cuwhy doctor --json`, which `cuwhy diff` compares with another")

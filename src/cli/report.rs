@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 use super::args::{self, FilterArgs, TableFormat};
 use super::job::{self, Given, Merged};
@@ -32,9 +32,8 @@ pub struct Args {
     /// Print every table, not only what fits one screen; --top implies it
     #[arg(long)]
     full: bool,
-    /// Look for the program's source files in this folder, if they have moved
-    #[arg(long, value_name = "DIR")]
-    source: Option<PathBuf>,
+    #[command(flatten)]
+    source: args::SourceFolder,
     #[command(flatten)]
     output: TableFormat,
     #[command(flatten)]
@@ -43,12 +42,10 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let filter = args.filter.to_filter();
-    if let Some(folder) = &args.source {
-        ensure!(folder.is_dir(), "--source needs a folder, and {} is none", folder.display());
-    }
+    let source_folder = args.source.checked()?;
     match job::read(&args.traces, &filter)? {
         Given::One(mut trace) => {
-            trace.0.trace.source_folder = args.source;
+            trace.0.trace.source_folder = source_folder;
             print(&trace, &filter, args.full, &args.output)
         }
         Given::Several(merged) => print_job(&merged, &args.output),

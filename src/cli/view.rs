@@ -30,9 +30,12 @@ pub struct Args {
     output: Option<PathBuf>,
     #[command(flatten)]
     source: ExportInput,
+    #[command(flatten)]
+    folder: args::SourceFolder,
 }
 
-pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
+pub fn run(Args { output, source, folder }: Args) -> Result<ExitCode> {
+    let folder = folder.checked()?;
     let path = output.unwrap_or_else(|| source.default_output("html"));
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     ensure!(
@@ -54,7 +57,8 @@ pub fn run(Args { output, source }: Args) -> Result<ExitCode> {
         Given::Several(merged) => return view_job(&merged, file, &path, &source),
     };
     args::warn_of_losses(&trace.name, &trace.trace);
-    let (trace, scope) = source.prepare(trace.trace)?;
+    let (mut trace, scope) = source.prepare(trace.trace)?;
+    trace.source_folder = folder.filter(|_| !source.redact);
     let mut is_summarised = false;
     file.write(|out| {
         let _bar = Progress::new("Drawing", None);

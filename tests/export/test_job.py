@@ -59,3 +59,44 @@ def test_arrows_lead_from_the_late_rank(page: Page, tmp_path: Path, job: str) ->
     wider = page.locator("svg").bounding_box()
     assert wider
     assert wider["width"] == pytest.approx(2 * picture["width"], rel=0.01)
+
+
+def open_job(page: Page, folder: Path, job: str) -> None:
+    cuwhy("view", RANKS / job, "--force", "-o", folder / "job.html")
+    page.goto((folder / "job.html").as_uri())
+
+
+def rows_of(page: Page, kind: str) -> set[int]:
+    return set(page.locator(f"rect.{kind}").evaluate_all("all => all.map(it => Number(it.dataset.row))"))
+
+
+def test_nothing_is_painted_over_a_late_ranks_excess(page: Page, tmp_path: Path) -> None:
+    open_job(page, tmp_path, "straggler")
+    kinds = page.locator("rect").evaluate_all("all => all.map(it => it.classList[0])")
+    assert "own" in kinds and set(kinds[kinds.index("extra") :]) == {"extra"}
+
+
+@pytest.mark.parametrize(
+    ("job", "kind", "words"),
+    [("skip", "absent", "never came"), ("died", "absent", "died"), ("order", "differs", "ncclBroadcast")],
+)
+def test_the_rank_at_fault_is_marked_as_that(page: Page, tmp_path: Path, job: str, kind: str, words: str) -> None:
+    open_job(page, tmp_path, job)
+    assert rows_of(page, kind) == {1}
+    if kind == "absent":
+        assert 1 not in rows_of(page, "open") and 0 in rows_of(page, "open")
+        assert len(set(page.locator("rect.open").all_text_contents())) == 1
+    expect(page.locator(".fate", has_text=words)).to_be_in_viewport()
+
+
+def test_there_are_time_labels_at_any_zoom_and_keys_read_the_bars(page: Page, tmp_path: Path) -> None:
+    open_job(page, tmp_path, "straggler")
+    for _ in range(8):
+        page.get_by_label("Zoom in").click()
+    labels = page.locator(".ticks text")
+    expect(labels.nth(2)).to_be_in_viewport()
+    assert len(set(labels.all_text_contents())) == labels.count() > 3
+    for key in ["ArrowRight", "ArrowDown"]:
+        page.press(".track", key)
+    expect(page.locator("rect.chosen")).to_have_attribute("data-row", "1")
+    expect(page.locator("output")).to_have_text(page.locator("rect.chosen").text_content() or "")

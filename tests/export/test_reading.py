@@ -93,8 +93,8 @@ def test_an_idle_block_has_a_chain_its_fix_and_a_flame_graph(page: Page, tmp_pat
     expect(page.locator("#details")).to_contain_text(report(LOADER)["findings"][0]["parts"][0]["fix"])
     expect(page.locator(".chain li").first).to_contain_text("lasts until")
     expect(page.locator(".chain li").nth(1)).to_contain_text("into it")
-    expect(page.locator(".flame")).to_contain_text("one_worker.py:14")
-    frames = page.locator(".flame span").all_inner_texts()
+    expect(page.locator(".flame").first).to_contain_text("one_worker.py:14")
+    frames = page.locator(".flame b").all_inner_texts()
     assert frames.index("_bootstrap at threading.py:1030") < frames.index("poll in libc.so.6")
 
 

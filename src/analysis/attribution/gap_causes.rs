@@ -94,7 +94,7 @@ fn dominant_wait(piece: &Piece, windows: &[PathWindow]) -> Option<Cause> {
 
 fn largest_cause(slices: &GapSlices) -> Option<Cause> {
     let mut totals = PerCause::<Ns>::default();
-    slices.iter().for_each(|(time, cause)| totals[*cause as usize] += time.duration());
+    slices.iter().for_each(|(time, cause, _)| totals[*cause as usize] += time.duration());
     largest_causes(totals).first().map(|&(cause, _)| cause)
 }
 

@@ -5,6 +5,8 @@ use super::path::largest_causes;
 use super::piece::{Piece, TracePieces};
 use super::walk::{self, PathSegment};
 use crate::analysis::cause::{Cause, PerCause};
+use crate::analysis::evidence::blame::Blame;
+use crate::analysis::evidence::loss::Loss;
 use crate::analysis::graph::{Dependency, Graph, Leg, Node, NodeId, RecordId, is_ordered};
 use crate::analysis::stats::{self, Gap, Lane};
 use crate::trace::{DeviceId, Id, Interval, MILLISECOND, Ns, OpId};
@@ -19,27 +21,41 @@ const MOST_SLICES_AFTER_WAIT: usize = 256;
 pub struct IdleSlice {
     pub device: DeviceId,
     pub interval: Interval,
-    pub cause: Cause,
+    /// The cause, and the line or task that has most of the slice.
+    pub blame: Blame,
 }
 
-/// Parts of a gap with their causes, latest first.
-pub type GapSlices = Vec<(Interval, Cause)>;
+/// Parts of a gap with their causes, latest first. Time that no rule has claimed has no loss.
+pub type GapSlices = Vec<(Interval, Cause, Option<Loss>)>;
 
 pub fn slices(attribution: &Attribution) -> Vec<IdleSlice> {
-    let mut slices = fold(attribution, Vec::new, |all, slice| all.push(slice)).concat();
+    let by_piece = fold(attribution, Vec::new, |all, piece, device, run| {
+        let ((latest, cause, _), (earliest, ..)) = (run[0], run[run.len() - 1]);
+        let losses = run.iter().filter_map(|&(time, _, loss)| Some((loss?, time.duration())));
+        let blame = piece.case.main_blame(losses).unwrap_or(Blame::of(cause));
+        all.push(IdleSlice { device, interval: Interval::new(earliest.start, latest.end), blame });
+    });
+    let mut slices = by_piece.concat();
     slices.sort_by_key(|slice| (slice.device, slice.interval.start));
     slices
 }
 
 pub fn by_cause(attribution: &Attribution) -> Vec<(Cause, Ns)> {
-    let by_piece = fold(attribution, PerCause::<Ns>::default, |totals, slice| {
-        totals[slice.cause as usize] += slice.interval.duration();
+    let by_piece = fold(attribution, PerCause::<Ns>::default, |totals, _, _, run| {
+        run.iter().for_each(|&(time, cause, _)| totals[cause as usize] += time.duration());
     });
     largest_causes(std::array::from_fn(|cause| by_piece.iter().map(|totals| totals[cause]).sum()))
 }
 
+/// Neighbouring parts of a gap with one cause.
+type Run = [(Interval, Cause, Option<Loss>)];
+
 /// One result for each piece.
-fn fold<T: Send>(attribution: &Attribution, new: fn() -> T, add: fn(&mut T, IdleSlice)) -> Vec<T> {
+fn fold<T: Send>(
+    attribution: &Attribution,
+    new: fn() -> T,
+    add: fn(&mut T, &Piece, DeviceId, &Run),
+) -> Vec<T> {
     let (pieces, whole) = (&attribution.pieces, attribution.whole());
     let mut gaps = vec![Vec::new(); pieces.cuts.pieces().len()];
     for gap in stats::gaps(whole.trace, whole.scope, &whole.observed, false) {
@@ -51,10 +67,8 @@ fn fold<T: Send>(attribution: &Attribution, new: fn() -> T, add: fn(&mut T, Idle
         let (mut result, mut slices) = (new(), Vec::new());
         for &(device, time, last) in &gaps[piece.index()] {
             divide_gap(piece, last, time, &mut slices);
-            for run in slices.chunk_by(|(_, later), (_, earlier)| later == earlier).rev() {
-                let ((latest, cause), (earliest, _)) = (run[0], run[run.len() - 1]);
-                let interval = Interval::new(earliest.start, latest.end);
-                add(&mut result, IdleSlice { device, interval, cause });
+            for run in slices.chunk_by(|later, earlier| later.1 == earlier.1).rev() {
+                add(&mut result, piece, device, run);
             }
             slices.clear();
         }
@@ -91,8 +105,8 @@ pub fn divide_gap(piece: &Piece, last: Option<RecordId>, gap: Interval, slices: 
     match last.and_then(|record| graph.node_of(record)) {
         Some(node) if graph.binding(node).is_some() => divide_path(piece, node, gap, slices),
         // Only migrations depend on nothing.
-        Some(_) => slices.push((gap, Cause::UnifiedMemory)),
-        None => slices.push((gap, Cause::Unexplained)),
+        Some(_) => slices.push((gap, Cause::UnifiedMemory, None)),
+        None => slices.push((gap, Cause::Unexplained, None)),
     }
 }
 
@@ -101,35 +115,39 @@ pub fn divide_gap(piece: &Piece, last: Option<RecordId>, gap: Interval, slices: 
 pub fn divide_path(piece: &Piece, last: NodeId, gap: Interval, slices: &mut GapSlices) {
     let graph = &piece.case.graph;
     // Why work on another GPU or in another stream keeps this gap open.
-    let mut last_wait = Cause::Unexplained;
+    let mut last_wait = (Cause::Unexplained, None);
     walk::within_piece(
         piece,
         last,
         gap,
         |PathSegment { leg, time, own, enters, holds_lock, .. }| {
             let (own, rest) = match leg {
-                _ if holds_lock => (None, Cause::DriverLock),
+                _ if holds_lock => (None, (Cause::DriverLock, last_wait.1)),
                 Leg::Running(node) if graph.op(node).is_some() => (None, last_wait),
-                _ => (own, ordinary_cause(graph, leg, time)),
+                _ => (own, (ordinary_cause(graph, leg, time), None)),
             };
             let split = own.map_or(time.start, |loss| loss.interval.end);
             if split < time.end {
-                slices.push((Interval::new(split, time.end), rest));
+                slices.push((
+                    Interval::new(split, time.end),
+                    rest.0,
+                    rest.1.filter(|loss: &Loss| loss.cause == rest.0),
+                ));
             }
-            slices.extend(own.map(|loss| (loss.interval, loss.cause)));
+            slices.extend(own.map(|loss| (loss.interval, loss.cause, Some(loss))));
             let Leg::Following(node, edge) = leg else { return };
             match (enters, graph.edge(edge).kind) {
                 (Some(wait), _) => {
-                    last_wait = wait.saved.loss.cause;
+                    last_wait = (wait.saved.loss.cause, Some(wait.saved.loss));
                     if graph.op(node).is_none() {
-                        charge_to_wait(slices, graph.held(node, edge), last_wait);
+                        charge_to_wait(slices, graph.held(node, edge), wait.saved.loss);
                     }
                 }
-                (None, Dependency::HostWait) => last_wait = Cause::ExplicitSync,
+                (None, Dependency::HostWait) => last_wait = (Cause::ExplicitSync, None),
                 (None, Dependency::Peer | Dependency::Data | Dependency::Graph)
-                    if last_wait == Cause::Unexplained =>
+                    if last_wait.0 == Cause::Unexplained =>
                 {
-                    last_wait = Cause::EventWait
+                    last_wait = (Cause::EventWait, None)
                 }
                 _ => {}
             }
@@ -155,17 +173,18 @@ fn ordinary_cause(graph: &Graph, leg: Leg, time: Interval) -> Cause {
 
 /// Had the host not waited, it would have been ahead by the length of the wait. That much of its
 /// ordinary time after the wait is the wait's fault.
-fn charge_to_wait(slices: &mut GapSlices, wait: Interval, cause: Cause) {
+fn charge_to_wait(slices: &mut GapSlices, wait: Interval, loss: Loss) {
     let until = wait.end + wait.duration();
     for index in (0..slices.len()).rev().take(MOST_SLICES_AFTER_WAIT) {
-        let (time, ordinary) = slices[index];
+        let (time, ordinary, own) = slices[index];
         if time.start >= until {
             return;
         }
         if matches!(ordinary, Cause::HostWork | Cause::LaunchBound) {
-            slices[index] = (Interval::new(time.start, time.end.min(until)), cause);
+            slices[index] =
+                (Interval::new(time.start, time.end.min(until)), loss.cause, Some(loss));
             if time.end > until {
-                return slices.insert(index, (Interval::new(until, time.end), ordinary));
+                return slices.insert(index, (Interval::new(until, time.end), ordinary, own));
             }
         }
     }

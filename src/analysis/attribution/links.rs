@@ -6,7 +6,8 @@ use super::blocker::awaited;
 use super::overview::Attribution;
 use super::piece::Piece;
 use crate::analysis::cause::Cause;
-use crate::analysis::evidence::loss::is_hold;
+use crate::analysis::evidence::blame::Blame;
+use crate::analysis::evidence::loss::{Loss, LossKind, is_hold};
 use crate::analysis::graph::{Dependency, Node, NodeId, RecordId};
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{CallId, IdVec, MICROSECOND, Ns, OpId};
@@ -34,6 +35,8 @@ pub struct Links {
     pub submissions: FxHashMap<CallId, LastWait>,
     /// What most of a long call's own duration is put down to.
     pub costs: IdVec<CallId, Option<Cause>>,
+    /// The line or task behind that cost, or else behind a wait that has a cause.
+    pub blames: FxHashMap<RecordId, Blame>,
 }
 
 impl Links {
@@ -45,6 +48,7 @@ impl Links {
             calls: vec![None; calls].into(),
             submissions: FxHashMap::default(),
             costs: vec![None; calls].into(),
+            blames: FxHashMap::default(),
         };
         let of_piece = |piece: &Piece| {
             let graph = &piece.case.graph;
@@ -58,11 +62,19 @@ impl Links {
                     Node::Submit(call) => (Node::Submit(graph.whole_call(call)), None),
                     _ => return None,
                 };
-                Some((whole, last_wait(piece, node), cost))
+                let wait = last_wait(piece, node);
+                Some((whole, wait, cost, blame(piece, node, wait, cost)))
             }))
         };
         attribution.for_each_piece(of_piece, |found| {
-            for (node, link, cost) in found {
+            for (node, link, cost, blame) in found {
+                match (node, blame) {
+                    (Node::Op(op), Some(blame)) => _ = links.blames.insert(RecordId::Op(op), blame),
+                    (Node::Call(call), Some(blame)) => {
+                        _ = links.blames.insert(RecordId::Call(call), blame)
+                    }
+                    _ => {}
+                }
                 match node {
                     Node::Op(op) => links.ops[op] = link,
                     Node::Call(call) => (links.calls[call], links.costs[call]) = (link, cost),
@@ -79,6 +91,33 @@ fn notable_cost(Piece { case, labels }: &Piece, call: CallId) -> Option<Cause> {
     let (cause, cost) = labels.cost(case, case.graph.call_node(call))?;
     let is_most = Ratio::HALF.is_exceeded(cost, case.trace.calls[call].duration());
     (cost >= NOTABLE_COST && is_most).then_some(cause)
+}
+
+fn blame(
+    piece: &Piece,
+    node: NodeId,
+    wait: Option<LastWait>,
+    cost: Option<Cause>,
+) -> Option<Blame> {
+    let graph = &piece.case.graph;
+    let (cause, kind) = match (cost, piece.labels.stall(node)) {
+        (Some(cause), _) => (cause, LossKind::Cost),
+        (None, Some(cause)) => (cause, LossKind::Stall),
+        (None, None) => {
+            let (cause, (_, edge)) = (wait?.cause?, awaited(graph, node)?);
+            (
+                cause,
+                if is_hold(graph.edge(edge).kind) {
+                    LossKind::Held(edge)
+                } else {
+                    LossKind::Gap(edge)
+                },
+            )
+        }
+    };
+    let loss = Loss { cause, node, kind, interval: graph.interval(node) };
+    let time = piece.case.pause_in(&loss).map_or(1, |pause| pause.interval.duration());
+    piece.case.main_blame([(loss, time)].into_iter())
 }
 
 fn last_wait(Piece { case, labels }: &Piece, node: NodeId) -> Option<LastWait> {

@@ -3,10 +3,10 @@
 use super::partial_path::PartialPath;
 use super::path::CriticalPath;
 use super::piece::TracePieces;
-use crate::analysis::rounds::{Requests, Steps};
+use crate::analysis::rounds::{Requests, Rounds, Steps};
 use crate::plumbing::quantile::quantile;
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{Interval, Ns};
+use crate::trace::{Interval, Ns, Scope};
 
 /// A step or a request is slow above this share of the median; hosts jitter by less.
 const SLOW: Ratio = Ratio::percent(130);
@@ -76,6 +76,62 @@ pub fn slow_count(durations: &[Ns]) -> usize {
     durations.iter().filter(|&&duration| SLOW.is_exceeded(duration, median)).count()
 }
 
+/// Which of the steps, or else of the requests, a report calls slow.
+pub fn are_slow(rounds: &Rounds, scope: &Scope) -> Vec<bool> {
+    let durations = round_durations(rounds, scope);
+    let [median, p99] =
+        [50, 99].map(|percent| quantile(durations.iter().copied(), percent).unwrap_or(0));
+    let is_slow =
+        |&time: &Ns| SLOW.is_exceeded(time, median) && (rounds.requests.is_none() || time >= p99);
+    durations.iter().map(is_slow).collect()
+}
+
+fn round_durations(rounds: &Rounds, scope: &Scope) -> Vec<Ns> {
+    match (&rounds.steps, &rounds.requests) {
+        (Some(steps), _) => steps.durations(scope),
+        (_, Some(requests)) => requests.all.iter().map(|(_, time)| time.duration()).collect(),
+        _ => Vec::new(),
+    }
+}
+
+/// The path of each of the `most` slowest steps or requests, by its place among them.
+pub fn of_slowest(pieces: &TracePieces, most: usize) -> Vec<(usize, CriticalPath)> {
+    let rounds = &pieces.whole.rounds;
+    let slowest =
+        by_duration(&round_durations(rounds, pieces.whole.scope)).into_iter().rev().take(most);
+    let mut paths = Vec::from_iter(slowest.filter_map(|index| {
+        let of_steps = rounds.steps.as_ref().map(|steps| path_of_steps(pieces, steps, &[index]));
+        Some((
+            index,
+            of_steps
+                .or_else(|| Some(path_of_requests(pieces, rounds.requests.as_ref()?, &[index])))?,
+        ))
+    }));
+    while let Some(index) = paths.iter().filter_map(|(_, path)| path.next_piece()).max() {
+        pieces.in_piece(index, |piece| {
+            paths.iter_mut().for_each(|(_, path)| path.advance(pieces, piece))
+        });
+    }
+    paths.into_iter().map(|(index, partial)| (index, partial.path)).collect()
+}
+
+fn path_of_steps(pieces: &TracePieces, steps: &Steps, chosen: &[usize]) -> PartialPath {
+    let windows = chosen.iter().map(|&step| {
+        let (from, to) = (steps.bounds[step], steps.bounds[step + 1]);
+        (Interval::new(from.time, to.time), to.op)
+    });
+    PartialPath::within(pieces, windows)
+}
+
+fn path_of_requests(pieces: &TracePieces, requests: &Requests, chosen: &[usize]) -> PartialPath {
+    let mut path = PartialPath::default();
+    for &index in chosen {
+        let ([_, end], (_, time)) = (pieces.whole.shared.requests[index], requests.all[index]);
+        path.add(pieces, end, time);
+    }
+    path
+}
+
 /// The places of the durations, from the quickest to the slowest.
 fn by_duration(durations: &[Ns]) -> Vec<usize> {
     let mut order = Vec::from_iter(0..durations.len());
@@ -91,13 +147,7 @@ fn typical(order: &[usize], middle: usize) -> &[usize] {
 fn of_steps(pieces: &TracePieces, steps: &Steps) -> Option<[(PartialPath, usize); 2]> {
     let durations = steps.durations(pieces.whole.scope);
     let (order, slow) = (by_duration(&durations), slow_count(&durations).min(COMPARED));
-    let path = |chosen: &[usize]| {
-        let windows = chosen.iter().map(|&step| {
-            let (from, to) = (steps.bounds[step], steps.bounds[step + 1]);
-            (Interval::new(from.time, to.time), to.op)
-        });
-        (PartialPath::within(pieces, windows), chosen.len())
-    };
+    let path = |chosen: &[usize]| (path_of_steps(pieces, steps, chosen), chosen.len());
     let count = order.len();
     (slow > 0).then(|| [&order[count - slow..], typical(&order, (count - 1) / 2)].map(path))
 }
@@ -110,14 +160,7 @@ fn of_requests(
 ) -> (PartialPath, Option<[(PartialPath, usize); 2]>) {
     let durations = Vec::from_iter(requests.all.iter().map(|(_, time)| time.duration()));
     let order = by_duration(&durations);
-    let path = |chosen: &[usize]| {
-        let mut path = PartialPath::default();
-        for &index in chosen {
-            let ([_, end], (_, time)) = (pieces.whole.shared.requests[index], requests.all[index]);
-            path.add(pieces, end, time);
-        }
-        (path, chosen.len())
-    };
+    let path = |chosen: &[usize]| (path_of_requests(pieces, requests, chosen), chosen.len());
     let [p50_ns, p99_ns] = [50, 99].map(|percent| requests.percentile(percent));
     let (count, at_p99) = (order.len(), order.partition_point(|&index| durations[index] < p99_ns));
     let (tail, _) = path(&order[at_p99.min(count - count / TAIL_DIVISOR)..]);

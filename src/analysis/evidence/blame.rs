@@ -1,5 +1,7 @@
 //! Puts lost time down to a cause, a line and, for the host's work, a task.
 
+use std::collections::BTreeMap;
+
 use super::activity::{HostTask, ThreadActivity};
 use super::case::Case;
 use super::loss::Loss;
@@ -34,6 +36,11 @@ pub struct Blame {
 }
 
 impl Blame {
+    /// Where no line or task is known.
+    pub fn of(cause: Cause) -> Self {
+        Self { cause, task: HostTask::default(), site: None, is_optimizers_launch: false }
+    }
+
     pub fn is_at(&self, target: Target) -> bool {
         match target {
             Target::Everywhere | Target::Once => true,
@@ -68,6 +75,17 @@ impl Case<'_> {
     /// The function of the call to blame.
     pub fn api_of(&self, loss: &Loss) -> Option<ApiId> {
         self.culprit_of(loss).map(|call| self.trace.calls[call].api)
+    }
+
+    /// The one that most of these losses' time goes to.
+    pub fn main_blame(&self, losses: impl Iterator<Item = (Loss, Ns)>) -> Option<Blame> {
+        let mut times = BTreeMap::<Blame, Ns>::new();
+        for (loss, time) in losses {
+            self.share_out(&loss, time, |share| {
+                *times.entry(share.blame(loss.cause)).or_default() += share.time
+            });
+        }
+        times.into_iter().max_by_key(|&(_, time)| time).map(|(blame, _)| blame)
     }
 
     /// Divides `time` of a loss. Only the host's work has more than one share.

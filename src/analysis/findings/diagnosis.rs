@@ -3,6 +3,7 @@
 use super::candidates::{Candidates, ReplayedFix};
 use super::finding::Finding;
 use super::hints::{self, Hint};
+use super::part::Part;
 use super::plan::{self, Change, Stage};
 use super::ranking;
 use super::slow_steps::{self, StepTimes};
@@ -15,6 +16,7 @@ use crate::analysis::attribution::start_up::StartUpCost;
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::rule::Depth;
 use crate::analysis::evidence::background::{Background, SLICES};
+use crate::analysis::evidence::blame::{Blame, Target};
 use crate::analysis::prediction::gain::GainBaseline;
 use crate::analysis::prediction::replays::{ReplayCache, Replays};
 use crate::analysis::prediction::scenario::Scenario;
@@ -120,6 +122,31 @@ impl Diagnosis {
         let Change::Fix(causes, target) = &stage.change else { return None };
         let is_its = |finding: &Finding| finding.causes == *causes && finding.target == *target;
         self.findings.iter().position(is_its)
+    }
+
+    /// The places of the finding and of its part. Advice for one reason or for some lines is not
+    /// given for others.
+    pub fn finding_for(&self, whole: &Background, blame: Blame, at: Ns) -> Option<(usize, usize)> {
+        let is_steady = match &whole.rounds.requests {
+            Some(requests) => requests.any_at(at),
+            None => (whole.rounds.steady.start..whole.rounds.steady.end).contains(&at),
+        };
+        let line = blame.site.map(|site| whole.sites.frame(site));
+        let fits = |finding: &Finding, part: &Part| {
+            let is_anywhere = matches!(finding.target, Target::Everywhere | Target::Once);
+            let is_about_lines = is_anywhere
+                && !matches!(part.cause, Cause::LaunchBound | Cause::Dispatch)
+                && !part.reason.is_some_and(Reason::is_global);
+            part.cause == blame.cause
+                && blame.is_at(finding.target)
+                && !(is_steady && finding.target == Target::Once)
+                && (part.cause != Cause::HostWork || part.reason == blame.task.reason)
+                && (!is_about_lines || line.is_none_or(|line| part.sites.contains(line)))
+        };
+        let found = self.findings.iter().enumerate().filter_map(|(index, finding)| {
+            Some((index, finding.parts.iter().position(|part| fits(finding, part))?))
+        });
+        found.min_by_key(|&(index, _)| self.findings[index].target != Target::Once)
     }
 
     pub fn repeats(&self) -> bool {

@@ -4,7 +4,7 @@ use super::lookup::is_ordered;
 use crate::trace::{CallId, Id, Interval, Ns, Op, OpId, RangeKind, Scope, ThreadId, Trace};
 
 /// A node by the name that it has in every piece. The ids are the whole trace's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum RecordId {
     Op(OpId),
     Call(CallId),

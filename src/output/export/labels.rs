@@ -20,6 +20,8 @@ pub struct Label {
     pub full: Option<String>,
     pub cause: Option<Cause>,
     pub is_open: bool,
+    /// Of a step or a request.
+    pub is_slow: bool,
     pub facts: Vec<(&'static str, String)>,
 }
 
@@ -32,7 +34,7 @@ enum Key {
     Overhead(&'static str),
     Idle(Cause),
     StartUp,
-    Step(Option<u32>),
+    Round { noun: &'static str, number: Option<u32>, is_slow: bool },
 }
 
 #[derive(Default)]
@@ -83,12 +85,14 @@ impl Key {
                 OverheadKind::Profiler => "profiler",
                 OverheadKind::Other => "overhead",
             }),
-            Record::Idle(at) => Self::Idle(subject.idle[at as usize].cause),
+            Record::Idle(at) => Self::Idle(subject.idle[at as usize].blame.cause),
             Record::Phase(at) => match subject.phases[at as usize].0 {
                 Phase::StartUp => Self::StartUp,
-                Phase::Step(number) => {
-                    Self::Step((subject.phases.len() <= MAX_NUMBERED_STEPS).then_some(number))
-                }
+                phase @ (Phase::Step(number) | Phase::Request(number)) => Self::Round {
+                    noun: if matches!(phase, Phase::Step(_)) { "step" } else { "request" },
+                    number: (subject.phases.len() <= MAX_NUMBERED_STEPS).then_some(number),
+                    is_slow: subject.are_slow[number as usize - 1],
+                },
             },
         }
     }
@@ -100,6 +104,7 @@ impl Key {
             full: None,
             cause: None,
             is_open: false,
+            is_slow: false,
             facts: Vec::new(),
         };
         match self {
@@ -124,8 +129,10 @@ impl Key {
                 plain(&trace.texts[name], if is_operator { "operator" } else { "range" })
             }
             Self::StartUp => plain("start-up", "start-up"),
-            Self::Step(None) => plain("step", "step"),
-            Self::Step(Some(number)) => plain(&format!("step {number}"), "step"),
+            Self::Round { noun, number, is_slow } => {
+                let name = number.map_or(noun.into(), |number| format!("{noun} {number}"));
+                Label { is_slow, ..plain(&name, "step") }
+            }
             Self::Overhead(name) => plain(name, "overhead"),
             Self::Idle(cause) => Label { cause: Some(cause), ..plain(cause.name(), "idle") },
         }

@@ -44,7 +44,7 @@ fn write_gaps(database: &Connection, subject: &Subject) -> Result<()> {
         let Interval { start, end } = slice.interval;
         insert.execute(params![
             trace.devices[slice.device].number,
-            slice.cause.name(),
+            slice.blame.cause.name(),
             start,
             end
         ])?;

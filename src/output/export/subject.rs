@@ -6,15 +6,16 @@ use std::sync::OnceLock;
 use crate::analysis::Analysis;
 use crate::analysis::attribution::idle::IdleSlice;
 use crate::analysis::attribution::links::{LastWait, Links};
+use crate::analysis::attribution::paths;
 use crate::analysis::cause::Cause;
+use crate::analysis::evidence::blame::Blame;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::finding::Finding;
 use crate::analysis::graph::{self, Dependency};
 use crate::analysis::rounds::Rounds;
 use crate::analysis::stats::{self, Gap};
 use crate::output::report::findings::Findings;
-use crate::output::report::hang;
-use crate::output::report::hang::HangText;
+use crate::output::report::hang::{Failures, HangText};
 use crate::trace::{CallId, Frame, IdVec, Interval, Ns, OpId, Scope, StackId, StreamId, Trace};
 
 pub struct Subject<'a> {
@@ -28,6 +29,12 @@ pub struct Subject<'a> {
     pub unfinished: BTreeMap<CallId, (StreamId, Interval)>,
     /// In order. Empty if there is neither a loop nor any set-up.
     pub phases: Vec<(Phase, Interval)>,
+    /// For each step or request, in order.
+    pub are_slow: Vec<bool>,
+    /// The call that returned a crash's error.
+    pub fatal: Option<CallId>,
+    /// A report on this run would give findings, and not only its hang or its crash.
+    pub is_timed: bool,
     /// By GPU, then by time.
     pub idle: Vec<IdleSlice>,
     /// Where an operation's stream ran dry before it: after which one, and the gap's main cause.
@@ -75,6 +82,7 @@ pub enum Phase {
     StartUp,
     /// From one.
     Step(u32),
+    Request(u32),
 }
 
 pub struct Wait {
@@ -123,12 +131,15 @@ impl<'a> Subject<'a> {
         let analysis = Analysis::new(trace, scope);
         let mut idle = analysis.idle();
         let (diagnosis, gaps) = rayon::join(|| analysis.diagnosis(), || stream_gaps(&analysis));
-        let hang = hang::describe(trace);
+        let failures = Failures::new(trace);
+        let (is_timed, Failures { hang, fatal, .. }) =
+            (failures.verdict(scope).is_none(), failures);
+        let are_slow = paths::are_slow(analysis.rounds(), scope);
         let phases = phases(analysis.rounds(), scope);
         // The analysis sees only work that ran, so a final stall is the hang's to explain.
         let root = hang.as_ref().and_then(|hang| hang.causes.first().copied());
         for device in BTreeSet::from_iter(scope.ops(trace).map(|(op, _)| trace.device_of(op))) {
-            let slice = |(interval, cause)| IdleSlice { device, interval, cause };
+            let slice = |(interval, cause)| IdleSlice { device, interval, blame: Blame::of(cause) };
             idle.extend(scope.stalled.iter().filter_map(|time| Some((time, root?))).map(slice));
         }
         idle.sort_by_key(|slice| slice.device);
@@ -141,6 +152,9 @@ impl<'a> Subject<'a> {
             hang,
             unfinished,
             phases,
+            are_slow,
+            fatal,
+            is_timed,
             idle,
             gaps,
             links: OnceLock::new(),
@@ -180,18 +194,56 @@ impl<'a> Subject<'a> {
     /// The host's pause after a wait is that wait's fault, as the GPU's idle time says.
     fn as_in_idle_row(&self, mut wait: Wait, call: CallId) -> Wait {
         if wait.reason.cause == Some(Cause::HostWork) {
-            let middle = wait.awaited.time(self).end.midpoint(self.trace.calls[call].start);
-            let gpus = self.trace.devices.ids().filter_map(|device| {
-                let at = self
-                    .idle
-                    .partition_point(|idle| (idle.device, idle.interval.end) <= (device, middle));
-                self.idle
-                    .get(at)
-                    .filter(|idle| idle.device == device && idle.interval.start <= middle)
-            });
-            wait.reason.cause = gpus.map(|idle| idle.cause).next().or(wait.reason.cause);
+            let idle = self.idle_before(&wait, call);
+            wait.reason.cause = idle.map(|idle| idle.blame.cause).or(wait.reason.cause);
         }
         wait
+    }
+
+    fn idle_before(&self, wait: &Wait, call: CallId) -> Option<&IdleSlice> {
+        self.idle_at(wait.awaited.time(self).end.midpoint(self.trace.calls[call].start))
+    }
+
+    fn idle_at(&self, time: Ns) -> Option<&IdleSlice> {
+        self.trace.devices.ids().find_map(|device| {
+            let at = self
+                .idle
+                .partition_point(|idle| (idle.device, idle.interval.end) <= (device, time));
+            self.idle.get(at).filter(|idle| idle.device == device && idle.interval.start <= time)
+        })
+    }
+
+    /// Why a record is there, is so long or came so late, and a moment at which that time was lost.
+    pub fn blame(&self, record: Record) -> Option<(Blame, Ns)> {
+        let own = |record| self.links().blames.get(&record).copied();
+        let time = record.time(self);
+        match record {
+            Record::Idle(at) => Some((self.idle[at as usize].blame, time.start.midpoint(time.end))),
+            Record::Call(call) => {
+                let blame = own(graph::RecordId::Call(call))?;
+                let is_pause = blame.cause == Cause::HostWork && self.cost_of(call).is_none();
+                let idle = self
+                    .wait(record)
+                    .filter(|_| is_pause)
+                    .and_then(|wait| self.idle_before(&wait, call));
+                Some((idle.map_or(blame, |idle| idle.blame), time.start))
+            }
+            Record::Op(op) => {
+                let own = own(graph::RecordId::Op(op));
+                let Some((gap, cause)) = self.gap_before(op) else {
+                    return Some((own?, time.start));
+                };
+                let middle = gap.start.midpoint(gap.end);
+                let mut known = own.into_iter().chain(self.idle_at(middle).map(|idle| idle.blame));
+                Some((known.find(|blame| blame.cause == cause).unwrap_or(Blame::of(cause)), middle))
+            }
+            _ => None,
+        }
+    }
+
+    /// The findings, unless the run's hang or crash takes their place.
+    pub fn advised(&self) -> &[Finding] {
+        if self.is_timed { &self.diagnosis.findings } else { &[] }
     }
 
     /// What a long call that waits for nothing loses its time to.
@@ -230,6 +282,7 @@ impl<'a> Subject<'a> {
         let steps = self.hang.iter().flat_map(|hang| hang.chains.iter().flatten());
         let mut moments = Vec::from_iter(worst.flat_map(|time| [time.start, time.end]));
         moments.extend(steps.map(|step| self.trace.calls[step.call].start));
+        moments.extend(self.fatal.map(|call| self.trace.calls[call].start));
         if moments.is_empty() {
             let span = self.scope.span.hull();
             moments.push(span.start + span.duration() / 2);
@@ -259,11 +312,17 @@ fn unfinished(trace: &Trace, hang: Option<&HangText>) -> BTreeMap<CallId, (Strea
     hang.streams.iter().map(|it| it.oldest).chain(in_chains).filter_map(place).collect()
 }
 
-fn phases(Rounds { steady, steps, .. }: &Rounds, scope: &Scope) -> Vec<(Phase, Interval)> {
+fn phases(
+    Rounds { steady, steps, requests, .. }: &Rounds,
+    scope: &Scope,
+) -> Vec<(Phase, Interval)> {
     let start_up = Interval::new(scope.span.hull().start, steady.start);
     let mut phases =
         if start_up.duration() > 0 { vec![(Phase::StartUp, start_up)] } else { Vec::new() };
     phases.extend(steps.iter().flat_map(|steps| (1..).map(Phase::Step).zip(steps.iter())));
+    let served = requests.iter().flat_map(|requests| &requests.all).map(|&(_, time)| time);
+    phases.extend((1..).map(Phase::Request).zip(served));
+    phases.sort_by_key(|(_, time)| time.start);
     phases
 }
 

@@ -79,7 +79,8 @@ pub fn groups(subject: &Subject) -> Vec<Group> {
         && !subject.phases.is_empty()
     {
         let records = (0..subject.phases.len() as u32).map(Record::Phase).collect();
-        top.tracks.insert(0, Track { name: "steps".into(), kind: TrackKind::Steps, records });
+        let name = if subject.analysis.rounds().requests.is_some() { "requests" } else { "steps" };
+        top.tracks.insert(0, Track { name: name.into(), kind: TrackKind::Steps, records });
     }
     groups
 }

@@ -56,7 +56,7 @@ impl Section for Findings<'_> {
 }
 
 /// Findings are numbered, and hints have letters.
-fn letter(index: usize) -> String {
+pub fn letter(index: usize) -> String {
     ('a'..='z').nth(index).into_iter().collect()
 }
 
@@ -177,7 +177,7 @@ impl Findings<'_> {
     }
 
     /// `Plan: 93 ms → 64 ms (1) → 41 ms (2).`
-    fn plan(&self, listed: usize) -> Option<String> {
+    pub fn plan(&self, listed: usize) -> Option<String> {
         let stages @ [first, _, ..] = &self.diagnosis.plan[..] else { return None };
         let told = stages.iter().map(|stage| {
             let finding = self.diagnosis.finding_of(stage).filter(|&index| index < listed);
@@ -346,7 +346,7 @@ impl Findings<'_> {
     }
 
     /// The line's text after its number, cut to fit on one line of the screen.
-    fn source_line(&self, frame: &Frame) -> Option<String> {
+    pub fn source_line(&self, frame: &Frame) -> Option<String> {
         let SourceLine { text, is_checked } = sources::line(self.trace, frame)?;
         let doubt = if is_checked { "" } else { " (file not checked)" };
         Some(format!(

@@ -29,6 +29,11 @@ pub struct Requests {
 }
 
 impl Requests {
+    /// Whether any thread is serving one.
+    pub fn any_at(&self, time: Ns) -> bool {
+        self.by_thread.ids().any(|thread| self.at(thread, time).is_some())
+    }
+
     pub(super) fn new(
         trace: &Trace,
         scope: &Scope,

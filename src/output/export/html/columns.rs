@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use prost::encoding::encode_varint;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::explanations::Explanations;
 use super::items::Layout;
 use crate::analysis::cause::Cause;
 use crate::output::export::Subject;
@@ -50,11 +51,27 @@ impl Column {
     }
 }
 
-pub fn encode(subject: &Subject, layout: &Layout, causes: &[Cause]) -> (Vec<u8>, Tables) {
+pub fn encode(
+    subject: &Subject,
+    layout: &Layout,
+    causes: &[Cause],
+    explanations: &mut Explanations,
+) -> (Vec<u8>, Tables) {
     let mut tables = Tables::default();
-    let mut columns: [Column; 10] = Default::default();
-    let [start, duration, label, place, gap_cause, merged, hollow, number, waits, onward_waits] =
-        &mut columns;
+    let mut columns: [Column; 11] = Default::default();
+    let [
+        start,
+        duration,
+        label,
+        place,
+        gap_cause,
+        explanation,
+        merged,
+        hollow,
+        number,
+        waits,
+        onward_waits,
+    ] = &mut columns;
     let (mut last_start, mut last_number) = (0, 0);
     // In a loop, each reason's target lies about as far away as it did the last time.
     let mut last_offsets: [FxHashMap<u32, i64>; 2] = Default::default();
@@ -70,6 +87,7 @@ pub fn encode(subject: &Subject, layout: &Layout, causes: &[Cause]) -> (Vec<u8>,
         let gap = item.op().and_then(|op| subject.gap_before(op));
         let rank = gap.and_then(|(_, cause)| causes.iter().position(|&known| known == cause));
         gap_cause.unsigned(rank.map_or(0, |rank| rank as u64 + 1));
+        explanation.unsigned(record.map_or(0, |record| explanations.of_record(record)));
         merged.unsigned(item.merged);
         hollow.unsigned(item.hollow as u64);
         number.step(&mut last_number, item.op().map_or(0, |op| op.number() as i64));

@@ -1,6 +1,8 @@
 //! The offline timeline: one HTML file that holds its script, its style and the trace.
 
 mod columns;
+mod explanations;
+mod failures;
 mod items;
 mod samples;
 mod story;
@@ -17,6 +19,7 @@ use flate2::write::ZlibEncoder;
 use rayon::prelude::*;
 
 use super::{Subject, tracks};
+use explanations::Explanations;
 use items::Layout;
 
 /// More items than this are summarised, which keeps the file under about 20 MB.
@@ -32,10 +35,9 @@ macro_rules! sources {
 
 const STYLES: [&str; 4] = sources![".css": "theme", "layout", "answer", "details"];
 
-/// The modules become one by losing their `import` lines, so their top-level names must differ.
-const SCRIPTS: [&str; 22] = sources![".js":
+const SCRIPTS: [&str; 23] = sources![".js":
     "dom", "format", "data", "lanes", "rows", "viewport", "palette", "search", "state", "brush",
-    "chain", "timeline", "axis", "steps", "flame", "answer", "details", "pointer",
+    "chain", "timeline", "axis", "steps", "flame", "answer", "why", "details", "pointer",
     "splitter", "address", "controls", "main"
 ];
 
@@ -43,12 +45,13 @@ const SCRIPTS: [&str; 22] = sources![".js":
 pub fn write(out: &mut dyn Write, subject: &Subject, title: &str) -> Result<bool> {
     let layout = Layout::new(subject, tracks::groups(subject), MAX_ITEMS);
     let causes = story::ranked_causes(subject);
-    let (columns, tables) = columns::encode(subject, &layout, &causes);
-    let story = story::tell(subject, &layout, &tables, &causes, title);
+    let mut explanations = Explanations::new(subject);
+    let (columns, tables) = columns::encode(subject, &layout, &causes, &mut explanations);
+    let story = story::tell(subject, &layout, &tables, explanations, &causes, title);
     let mut blocks =
         vec![("story".to_owned(), serde_json::to_vec(&story)?), ("columns".into(), columns)];
     blocks.push(("samples".into(), serde_json::to_vec(&samples::tell(subject))?));
-    let findings = subject.diagnosis.findings.iter().enumerate();
+    let findings = subject.advised().iter().enumerate();
     let (indices, findings): (Vec<_>, Vec<_>) =
         findings.filter(|&(index, finding)| story::has_prediction(&layout, index, finding)).unzip();
     for (index, ops) in indices.into_iter().zip(subject.analysis.predict(&findings)) {
@@ -60,15 +63,17 @@ pub fn write(out: &mut dyn Write, subject: &Subject, title: &str) -> Result<bool
         match line {
             "<!-- style -->" => out.write_all(STYLES.concat().as_bytes())?,
             "<!-- data -->" => blocks.iter().try_for_each(|block| out.write_all(block))?,
-            "<!-- script -->" => SCRIPTS
-                .iter()
-                .flat_map(|script| script.lines())
-                .filter(|line| !line.starts_with("import "))
-                .try_for_each(|line| writeln!(out, "{line}"))?,
+            "<!-- script -->" => out.write_all(one_module(&SCRIPTS).as_bytes())?,
             _ => writeln!(out, "{line}")?,
         }
     }
     Ok(!layout.summarised.is_empty())
+}
+
+/// The modules become one by losing their `import` lines, so their top-level names must differ.
+pub fn one_module(scripts: &[&str]) -> String {
+    let lines = scripts.iter().flat_map(|script| script.split_inclusive('\n'));
+    lines.filter(|line| !line.starts_with("import ")).collect()
 }
 
 /// All that comes from the trace is deflated and in Base64, so none of it can be read as markup.

@@ -1,12 +1,15 @@
-//! What the host's threads did while a GPU was idle, for the page's flame graphs.
+//! What the host's threads did, for the page's flame graphs.
+
+use std::collections::BTreeSet;
 
 use indexmap::IndexSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use serde_json::{Value, json};
 
 use crate::output::export::Subject;
 use crate::trace::{IntervalSet, Sample, ThreadState, Trace};
 
-/// About a megabyte of the page.
+/// About a megabyte of the page. Those of a GPU's idle time are kept first.
 const MOST_SAMPLES: usize = 200_000;
 const DEEPEST: usize = 24;
 /// Of a library's frames, where the user's line is known.
@@ -16,6 +19,7 @@ const DEEPEST_UNDER_USER: usize = 4;
 pub fn tell(subject: &Subject) -> Value {
     let trace = subject.trace;
     let idle = IntervalSet::from_iter(subject.idle.iter().map(|it| it.interval));
+    let callers = FxHashSet::from_iter(trace.calls.iter().map(|call| call.thread));
     let is_shown = |sample: &&Sample| {
         // The pools of libraries wait all the time, and would hide the threads that matter.
         let is_parked = matches!(sample.state, ThreadState::Sleeping | ThreadState::Waiting)
@@ -23,16 +27,17 @@ pub fn tell(subject: &Subject) -> Value {
                 .stack
                 .is_some_and(|id| trace.stacks[id].frames.iter().any(|frame| frame.is_user));
         subject.scope.contains_process(trace.threads[sample.thread].process)
-            && !is_parked
-            && idle.touches(sample.interval())
+            && (!is_parked || callers.contains(&sample.thread))
     };
     let mut samples = Vec::from_iter(trace.samples.iter().filter(is_shown));
     if samples.len() > MOST_SAMPLES {
-        samples.select_nth_unstable_by_key(MOST_SAMPLES, |it| -it.interval().duration());
+        samples.select_nth_unstable_by_key(MOST_SAMPLES, |it| {
+            (!idle.touches(it.interval()), -it.interval().duration())
+        });
         samples.truncate(MOST_SAMPLES);
     }
     samples.sort_by_key(|it| it.start);
-    let (mut nodes, mut known) = (IndexSet::new(), rustc_hash::FxHashMap::default());
+    let (mut nodes, mut known) = (IndexSet::new(), FxHashMap::default());
     let mut leaf = |sample: &Sample| {
         *known.entry((sample.thread, sample.stack, sample.state)).or_insert_with(|| {
             names(trace, sample)
@@ -42,7 +47,11 @@ pub fn tell(subject: &Subject) -> Value {
     };
     let rows =
         Value::from_iter(samples.iter().map(|it| json!([it.start, it.end - it.start, leaf(it)])));
-    json!({"rows": rows, "nodes": nodes})
+    let runs_own =
+        |sample: &&&Sample| sample.stack.is_some_and(|id| trace.stacks[id].user_frame().is_some());
+    let own = BTreeSet::from_iter(samples.iter().filter(runs_own).map(|sample| sample.thread));
+    let own = Value::from_iter(own.into_iter().map(|thread| trace.thread_label(thread)));
+    json!({"rows": rows, "nodes": nodes, "own": own})
 }
 
 /// Outermost first: the thread, the user's frames, the innermost of a library's, and the state.

@@ -3,19 +3,23 @@
 use serde_json::{Value, json};
 
 use super::columns::Tables;
+use super::explanations::Explanations;
+use super::failures;
 use super::items::Layout;
+use crate::analysis::attribution::path::largest_sums;
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::finding::Finding;
+use crate::analysis::findings::verdict::Verdict;
+use crate::analysis::reason::Reason;
 use crate::analysis::stats::Usage;
 use crate::output::export::Subject;
-use crate::output::export::subject::{Record, worst_instance};
+use crate::output::export::subject::worst_instance;
 use crate::output::export::tracks::{Owner, TrackKind};
 use crate::output::report::accounts::NOTABLE;
-use crate::output::report::crash::Crash;
-use crate::output::report::hang::HangText;
+use crate::output::report::findings::letter;
 use crate::output::report::{DataQuality, Headline, brief, verdict};
 use crate::plumbing::units;
-use crate::trace::{CallId, Interval, Ns, Severity, Trace};
+use crate::trace::{Interval, Ns, Severity, Trace};
 
 const MAX_FRAMES: usize = 12;
 
@@ -33,7 +37,7 @@ pub fn ranked_causes(subject: &Subject) -> Vec<Cause> {
 /// The causes of the hang and of the findings, and any that idles a GPU for long.
 fn blamed(subject: &Subject, idle: &[Ns]) -> Vec<Cause> {
     let of_hang = subject.hang.iter().flat_map(|hang| &hang.causes);
-    let of_findings = subject.diagnosis.findings.iter().flat_map(|finding| &finding.causes);
+    let of_findings = subject.advised().iter().flat_map(|finding| &finding.causes);
     let mut idling = Cause::ALL.to_vec();
     let is_notable =
         |time: Ns| subject.hang.is_none() && NOTABLE.is_exceeded(time, subject.scope.span_ns());
@@ -44,7 +48,10 @@ fn blamed(subject: &Subject, idle: &[Ns]) -> Vec<Cause> {
 
 fn idle_by_cause(subject: &Subject) -> [Ns; Cause::ALL.len()] {
     let mut totals = [0; Cause::ALL.len()];
-    subject.idle.iter().for_each(|slice| totals[slice.cause as usize] += slice.interval.duration());
+    subject
+        .idle
+        .iter()
+        .for_each(|slice| totals[slice.blame.cause as usize] += slice.interval.duration());
     totals
 }
 
@@ -63,6 +70,7 @@ pub fn tell(
     subject: &Subject,
     layout: &Layout,
     tables: &Tables,
+    mut explanations: Explanations,
     causes: &[Cause],
     title: &str,
 ) -> Value {
@@ -76,6 +84,7 @@ pub fn tell(
             ("full", label.full.as_ref().map(|full| json!(full))),
             ("cause", rank(label.cause).map(Value::from)),
             ("isOpen", label.is_open.then_some(true.into())),
+            ("isSlow", label.is_slow.then_some(true.into())),
             ("facts", (!label.facts.is_empty()).then(|| json!(label.facts))),
         ];
         for (key, field) in optional.into_iter().filter_map(|(key, field)| Some((key, field?))) {
@@ -110,7 +119,7 @@ pub fn tell(
         })
     });
     let words = subject.findings();
-    let findings = subject.diagnosis.findings.iter().enumerate().map(|(index, finding)| {
+    let findings = subject.advised().iter().enumerate().map(|(index, finding)| {
         let (worst, record) = worst_instance(finding);
         let gain = finding.gain;
         json!({
@@ -118,24 +127,21 @@ pub fn tell(
             "gain": finding.has_fix().then(|| json!({
                 "ns": gain.shown_ns, "ofNs": gain.of_ns, "unit": words.unit(gain), "spanNs": gain.span_ns,
             })),
+            "reasons": Value::from_iter(finding.parts.iter().map(|part| part.reason.map(Reason::name))),
             "lostNs": finding.lost_ns,
             "where": Value::from_iter(finding.parts.iter().map(|part| words.place(part))),
             "paragraphs": words.story(finding),
             "worst": pair(worst),
             "item": record.and_then(|record| layout.position(record)),
+            "explanation": explanations.of_finding(index),
             "hasPrediction": has_prediction(layout, index, finding),
         })
     });
-    let crash = crate::analysis::hang::crash::crash(trace).map(|crash| Crash::new(trace, &crash));
-    let hints = subject
-        .diagnosis
-        .hints
-        .iter()
-        .enumerate()
-        .filter(|_| crash.is_none() && subject.hang.is_none());
+    let findings = Value::from_iter(findings);
+    let hints = subject.diagnosis.hints.iter().enumerate().filter(|_| subject.is_timed);
     let hints = hints.map(|(index, hint)| {
         let [gain, kind, place] = words.hint_row(hint);
-        json!({ "gain": gain, "kind": kind, "where": place, "paragraphs": words.hint_story(index) })
+        json!({ "letter": letter(index), "gain": gain, "kind": kind, "where": place, "paragraphs": words.hint_story(index) })
     });
     let steady = &scope.within(brief::steady_window(&subject.analysis, scope));
     let headline = Headline { trace, scope: steady, usage: &Usage::new(trace, steady) }
@@ -143,7 +149,7 @@ pub fn tell(
     json!({
         "title": title,
         "madeBy": made_by(trace),
-        "verdict": crash.as_ref().map_or_else(|| verdict::sentence(trace, &subject.diagnosis), |it| format!("{} {}", it.summary, it.next)),
+        "verdict": verdict::sentence(trace, &subject.diagnosis),
         "headline": headline,
         "notices": notices(subject, layout),
         "extent": pair(layout.extent.hull(home)),
@@ -152,9 +158,15 @@ pub fn tell(
         "blind": Value::from_iter(trace.blind.iter().copied().map(pair)),
         "summarised": Value::from_iter(layout.summarised.iter().map(pair)),
         "causes": Value::from_iter(described),
-        "findings": if crash.is_some() { json!([]) } else { Value::from_iter(findings) },
+        "findings": findings,
+        "plan": words.plan(subject.advised().len()).filter(|_| subject.is_timed),
+        "gpuTime": gpu_time(subject),
+        "heldBy": explanations.of_rounds(layout),
+        "explanations": explanations.tell(|cause| rank(Some(cause))),
+        "crash": failures::crash(subject, layout),
+        "hintsLead": subject.diagnosis.verdict == Verdict::Headroom,
         "hints": Value::from_iter(hints),
-        "hang": subject.hang.as_ref().map(|hang| tell_hang(subject, layout, hang)),
+        "hang": subject.hang.as_ref().map(|hang| failures::hang(subject, layout, hang)),
         "groups": groups(trace, layout),
         "labels": Value::from_iter(labels),
         "reasons": Value::from_iter(reasons),
@@ -162,47 +174,21 @@ pub fn tell(
     })
 }
 
-fn tell_hang(subject: &Subject, layout: &Layout, hang: &HangText) -> Value {
-    let trace = subject.trace;
-    let entry = |call: CallId, relation: &str, what: String, is_inferred: bool| {
-        // A step without a relation is the stuck call itself, and not the work that it submitted.
-        let work =
-            if relation.is_empty() { None } else { layout.position(Record::Unfinished(call)) };
-        json!({
-            "relation": relation,
-            "what": what,
-            "isInferred": is_inferred,
-            "site": trace.call_site(call),
-            "item": work.or(layout.position(Record::Call(call))),
-        })
-    };
-    let chains = hang.chains.iter().filter(|chain| chain.len() > 1).map(|chain| {
-        Value::from_iter(chain.iter().map(|step| {
-            let what = match step.same_as {
-                Some(earlier) => format!("step {}, which closes the circle", earlier + 1),
-                None => step.what.clone(),
-            };
-            entry(step.call, step.relation, what, step.is_inferred)
-        }))
+/// The lines that launch most of the steady state's work. `null` where none is known.
+fn gpu_time(subject: &Subject) -> Value {
+    const MOST_LINES: usize = 6;
+    let rows = subject.analysis.kernel_lines();
+    let lines = largest_sums(rows.iter().map(|row| (row.site, row.total_ns)));
+    if !subject.is_timed || lines.iter().all(|(site, _)| site.is_none()) {
+        return Value::Null;
+    }
+    let all = lines.iter().map(|&(_, time)| time).fold(0, Ns::saturating_add);
+    let steps = subject.diagnosis.steps.as_ref().map(|steps| steps.count as Ns);
+    let lines = lines.iter().take(MOST_LINES).map(|(site, time)| {
+        let site = site.map(|frame| subject.trace.frame_site(&frame));
+        json!({ "site": site, "ns": time / steps.unwrap_or(1), "share": units::share(*time, all) })
     });
-    let open_calls = hang.threads.iter().map(|stuck| {
-        let calls = [stuck.call].into_iter().chain(stuck.inner.iter().copied());
-        let names = Vec::from_iter(calls.map(|call| trace.api(call).name.as_str())).join(" › ");
-        let verb = if stuck.is_polling { "has polled" } else { "has been in" };
-        let thread = trace.thread_label(trace.calls[stuck.call].thread);
-        let what = format!("{thread} {verb} {names} for {}", units::duration(stuck.waited));
-        entry(stuck.call, "", what, false)
-    });
-    let lead = if hang.causes.is_empty() { "Next" } else { "Fix" };
-    json!({
-        "headline": hang.headline,
-        "hasCause": !hang.causes.is_empty(),
-        "stall": subject.stall().map(pair),
-        "advice": Value::from_iter(hang.fixes.iter().map(|fix| format!("{lead}: {fix}"))),
-        "chains": Value::from_iter(chains),
-        "openCalls": Value::from_iter(open_calls),
-        "doubts": hang.doubts,
-    })
+    json!({ "isPerStep": steps.is_some(), "lines": Value::from_iter(lines) })
 }
 
 fn made_by(trace: &Trace) -> String {

@@ -33,8 +33,14 @@ fn a_summary_keeps_the_findings_in_detail_and_every_nanosecond_of_work() {
     for finding in &subject.diagnosis.findings {
         assert!(worst_instance(finding).1.and_then(|record| layout.position(record)).is_some());
     }
-    let told =
-        story::tell(&subject, &layout, &Default::default(), &story::ranked_causes(&subject), "");
+    let told = story::tell(
+        &subject,
+        &layout,
+        &Default::default(),
+        super::Explanations::new(&subject),
+        &story::ranked_causes(&subject),
+        "",
+    );
     assert!(told["notices"].to_string().contains("This trace is summarised"));
 }
 

@@ -6,10 +6,12 @@ use std::io::Write;
 
 use anyhow::Result;
 
+use super::html::one_module;
 use crate::output::report::ranks::JobReport;
 use crate::output::report::{Page, Section, sanitise};
 
 const STYLE: [&str; 2] = [include_str!("../page/theme.css"), include_str!("style.css")];
+const SCRIPTS: [&str; 2] = [include_str!("../page/format.js"), include_str!("script.js")];
 
 pub fn write(out: &mut dyn Write, report: &JobReport, title: &str) -> Result<()> {
     let mut page = Page::default();
@@ -21,6 +23,7 @@ pub fn write(out: &mut dyn Write, report: &JobReport, title: &str) -> Result<()>
         include_str!("page.html"),
         title = escaped(title),
         style = STYLE.concat(),
+        script = one_module(&SCRIPTS),
         headline = escaped(&report.headline()),
         verdict = verdict,
         picture = picture::draw(report),

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 
 use super::escaped;
-use crate::analysis::ledger::{Signature, State};
+use crate::analysis::ledger::{End, FinalState, Signature, State};
 use crate::analysis::ranks::Job;
+use crate::analysis::ranks::desync::DesyncKind;
 use crate::analysis::ranks::excess::excesses;
 use crate::analysis::ranks::graph::{Arrival, JobGraph, TimedCollective};
 use crate::analysis::ranks::matching::Participant;
@@ -17,6 +18,7 @@ const MOST_ROWS: usize = 48;
 const MOST_BARS: usize = 12_000;
 /// Before a hang.
 const LAST_COLLECTIVES: usize = 12;
+const BEFORE_MISMATCH: usize = 2;
 const STEPS_IN_VIEW: f64 = 4.0;
 /// Shorter waits, as a share of the own time and the collective, get no arrow.
 const WORTH_AN_ARROW: Ratio = Ratio::percent(10);
@@ -26,12 +28,15 @@ const AXIS: usize = 22;
 
 const LEGEND: &str = "<div class=legend><button value=0.5 aria-label='Zoom out'>−</button> \
     <button value=2 aria-label='Zoom in'>+</button><i class=own></i>own work<i class=extra></i>more than its \
-    peers<i class=waits></i>waiting<i class=moves></i>transfer<i class=open></i>never ends</div>";
+    peers<i class=waits></i>waiting<i class=moves></i>transfer<i class=open></i>never ends\
+    <i class=differs></i>another call<i class=absent></i>never came</div>";
 
 struct Canvas {
     time: Interval,
     rows: Vec<usize>,
     shapes: String,
+    /// Drawn over the shapes, since own times may overlap: what is at fault, and words.
+    marks: String,
     arrows: String,
 }
 
@@ -52,9 +57,26 @@ impl Canvas {
             if matches!(class, "own" | "extra") { (top + 4, 9) } else { (top + 14, 15) };
         let (x, title) = (self.x(time.start), escaped(title));
         let width = self.x(time.end) - x;
-        self.shapes += &format!(
-            r#"<rect class="{class}" x="{x:.5}%" width="{width:.5}%" y="{y}" height="{height}"><title>{title}</title></rect>"#
+        let layer =
+            if matches!(class, "extra" | "differs") { &mut self.marks } else { &mut self.shapes };
+        let row = (top - AXIS) / ROW;
+        *layer += &format!(
+            r#"<rect class="{class}" data-row="{row}" x="{x:.5}%" width="{width:.5}%" y="{y}" height="{height}"><title>{title}</title></rect>"#
         );
+    }
+
+    /// A bar to the picture's end, with its words above it.
+    fn last_bar(&mut self, rank: usize, class: &str, start: Ns, words: &str) {
+        self.bar(rank, class, Interval::new(start, self.time.end), words);
+        self.words(rank, self.time.end, "ending", words);
+    }
+
+    fn words(&mut self, rank: usize, time: Ns, class: &str, words: &str) {
+        if let Some(top) = self.y(rank) {
+            let (x, y, words) = (self.x(time), top + 11, escaped(words));
+            self.marks +=
+                &format!(r#"<text class="fate {class}" x="{x:.5}%" y="{y}">{words}</text>"#);
+        }
     }
 
     fn arrow(&mut self, from: usize, to: usize, time: Ns) {
@@ -63,23 +85,6 @@ impl Canvas {
             self.arrows +=
                 &format!(r#"<line class="arrow" x1="{x:.5}%" x2="{x:.5}%" y1="{y1}" y2="{y2}"/>"#);
         }
-    }
-
-    fn axis(&self, screens: f64) -> String {
-        let least = (self.time.duration() as f64 / (8.0 * screens)).max(1.0);
-        let power = 10_f64.powf(least.log10().floor());
-        let spacing = [1.0, 2.0, 5.0, 10.0]
-            .map(|factor| factor * power)
-            .into_iter()
-            .find(|&spacing| spacing >= least)
-            .unwrap_or(least);
-        let tick = |since: Ns| {
-            let (x, label) = (self.x(self.time.start + since), duration(since));
-            format!(
-                r#"<line class="tick" x1="{x:.5}%" x2="{x:.5}%" y2="100%"/><text x="{x:.5}%" dx="3" y="14">{label}</text>"#
-            )
-        };
-        (0..self.time.duration()).step_by(spacing as usize).map(tick).collect()
     }
 }
 
@@ -94,12 +99,39 @@ fn blamed(job: &Job) -> BTreeSet<usize> {
     stragglers.map(|it| it.rank).chain(culprits.map(|it| it.rank)).take(MOST_ROWS / 2).collect()
 }
 
-/// The call that a rank of a hung job never left: when it began, and its title.
-fn open_call(graph: &JobGraph, rank: usize) -> Option<(usize, Ns, String)> {
-    let ledger = graph.members.ledgers[rank];
+/// How a rank of a job that hung or lost a member ends: its class, since when, and in words.
+fn fate(job: &Job, graph: &JobGraph, rank: usize) -> Option<(&'static str, Ns, String)> {
+    let (ledger, offset) = (graph.members.ledgers[rank], graph.offsets[rank]);
+    let desync = job.desync();
+    let culprit =
+        desync.and_then(|desync| desync.culprits.iter().find(|culprit| culprit.rank == rank));
+    if culprit.is_some() && desync?.kind == DesyncKind::Missing {
+        // A dead rank's last records are lost, so its last collective only looks open.
+        let FinalState { end, site, is_earlier, .. } = &ledger.final_state;
+        let what = match end {
+            End::Died | End::Crashed => "died",
+            End::Exited => "exited",
+            End::Stalled | End::Unseen => "never came",
+        };
+        let lead = if *is_earlier { "last seen at" } else { "it is at" };
+        let place = site.as_ref().map(|site| format!("; {lead} {site}")).unwrap_or_default();
+        return Some((
+            "absent",
+            ledger.entries.last().map_or(Ns::MIN, |last| last.end() + offset),
+            format!("{what}{place}"),
+        ));
+    }
     let ended = ledger.entries.iter().rposition(|entry| entry.is_timed()).map_or(0, |at| at + 1);
-    let open = ledger.entries[ended..].iter().find(|entry| entry.state == State::Open)?;
-    Some((rank, open.start + graph.offsets[rank], title(ledger.signatures_of(open).next()?)))
+    let open =
+        ledger.entries[ended..].iter().filter(|entry| entry.state == State::Open && job.is_hung());
+    let open =
+        Vec::from_iter(open.filter_map(|entry| Some((entry, ledger.signatures_of(entry).next()?))));
+    // Calls before the one that the job is stuck in may have lost their records too.
+    let stuck =
+        desync.filter(|desync| desync.present.contains(&rank)).map(|desync| title(&desync.call));
+    let &(open, call) = open.iter().find(|(_, call)| Some(title(call)) == stuck).or(open.first())?;
+    let differs = culprit.is_some_and(|culprit| culprit.call.as_ref() == Some(call));
+    Some((if differs { "differs" } else { "open" }, open.start + offset, title(call)))
 }
 
 fn title(call: &Signature) -> String {
@@ -117,36 +149,51 @@ fn draw_worst_window(report: &JobReport) -> Option<String> {
     let sample = (0..members.ledgers.len()).step_by(members.ledgers.len().div_ceil(MOST_ROWS));
     let rows = Vec::from_iter(BTreeSet::from_iter(sample.chain(blamed.iter().copied())));
 
-    let is_shown =
-        |timed: &&TimedCollective| timed.is_steady || timing.is_none() && timed.arrivals.len() > 1;
+    let differs = |call: Participant| {
+        let mut culprits = job.desync().into_iter().flat_map(|desync| &desync.culprits);
+        culprits.any(|culprit| {
+            culprit.rank == call.rank && culprit.call.as_ref() == Some(members.signature(call))
+        })
+    };
+    let is_mismatch =
+        |timed: &TimedCollective| timed.arrivals.iter().any(|arrival| differs(arrival.call));
+    let is_shown = |timed: &&TimedCollective| {
+        timed.is_steady || timing.is_none() && timed.arrivals.len() > 1 || is_mismatch(timed)
+    };
     let shown = Vec::from_iter(graph.collectives.iter().filter(is_shown));
-    let most = if is_hung { LAST_COLLECTIVES } else { MOST_BARS / rows.len() };
-    let shown = &shown[shown.len().saturating_sub(most)..];
-    let mut open = Vec::new();
-    if is_hung {
-        open.extend(rows.iter().filter_map(|&rank| open_call(&graph, rank)));
-    }
+    let (most, mismatch) =
+        (MOST_BARS / rows.len(), shown.iter().position(|timed| is_mismatch(timed)));
+    let last = shown.len().saturating_sub(if is_hung { LAST_COLLECTIVES } else { most });
+    // A job may go on for long after its ranks have fallen out of step.
+    let first = mismatch.map_or(last, |at| last.min(at.saturating_sub(BEFORE_MISMATCH)));
+    let shown = &shown[first..shown.len().min(first + most)];
+    let open =
+        Vec::from_iter(rows.iter().filter_map(|&rank| Some((rank, fate(job, &graph, rank)?))));
     let arrivals = shown.iter().flat_map(|timed| &timed.arrivals);
     let ended =
         arrivals.map(|it| Interval::new(it.time, it.time + members.entry(it.call).duration));
-    let begun = open.iter().map(|&(_, start, _)| Interval::new(start, start + MICROSECOND));
+    let begun = open.iter().filter(|(_, fate)| fate.0 != "absent");
+    let begun = begun.map(|&(_, (_, start, _))| Interval::new(start, start + MICROSECOND));
     let mut time = ended.chain(begun).reduce(Interval::hull).filter(|it| it.duration() > 0)?;
     if !open.is_empty() {
         // Room for the calls that never end.
         time.end += time.duration() / 4;
     }
 
-    let mut canvas = Canvas { time, rows, shapes: String::new(), arrows: String::new() };
+    let mut canvas =
+        Canvas { time, rows, shapes: String::new(), marks: String::new(), arrows: String::new() };
     let excesses = excesses(&graph);
     let rotates = timing.is_some_and(|timing| timing.delays.rotation.is_some());
     let excess = |call: Participant| {
         if rotates || blamed.contains(&call.rank) { excesses[call].ns } else { 0 }
     };
     for timed in shown {
-        draw_collective(&mut canvas, &graph, timed, excess);
+        draw_collective(&mut canvas, &graph, timed, excess, differs);
     }
-    for (rank, start, title) in open {
-        canvas.bar(rank, "open", Interval::new(start, time.end), &title);
+    for (rank, (class, start, words)) in open {
+        // An absent rank's bar must show, however late its last record is.
+        let latest = if class == "absent" { time.end - time.duration() / 10 } else { time.end };
+        canvas.last_bar(rank, class, start.clamp(time.start, latest), &words);
         if let Some(&culprit) = blamed.first()
             && !blamed.contains(&rank)
         {
@@ -167,13 +214,14 @@ fn draw_worst_window(report: &JobReport) -> Option<String> {
         hidden => format!("{} are left out.", count(hidden, noun)),
     };
     Some(format!(
-        r#"{LEGEND}<div class="picture"><div class="names">{}</div><div class="track" tabindex="0"{}><svg style="width:{:.0}%" height="{}" role="img" aria-label="Collectives of each rank"><marker id="head" viewBox="0 0 6 6" refX="6" refY="3" markerWidth="6" markerHeight="6" orient="auto"><path d="M0 0L6 3L0 6z"/></marker>{}{}{}</svg></div></div><output>Arrows lead from the last to arrive to those that waited. {left_out}</output>"#,
+        r#"{LEGEND}<div class="picture"><div class="names">{}</div><div class="track" tabindex="0" data-length="{}"{}><svg style="width:{:.0}%" height="{}" role="img" aria-label="Collectives of each rank"><marker id="head" viewBox="0 0 6 6" refX="6" refY="3" markerWidth="6" markerHeight="6" orient="auto"><path d="M0 0L6 3L0 6z"/></marker><g class="ticks"></g>{}{}{}</svg></div></div><output>Arrows lead from the last to arrive to those that waited. Point at a bar, or use the arrow keys. {left_out}</output>"#,
         String::from_iter(canvas.rows.iter().map(label)),
+        time.duration(),
         if is_hung { " data-end=1" } else { "" },
         100.0 * screens,
         AXIS + ROW * canvas.rows.len(),
-        canvas.axis(screens),
         canvas.shapes,
+        canvas.marks,
         canvas.arrows,
     ))
 }
@@ -183,6 +231,7 @@ fn draw_collective(
     graph: &JobGraph,
     timed: &TimedCollective,
     excess: impl Fn(Participant) -> Ns,
+    differs: impl Fn(Participant) -> bool,
 ) {
     for &Arrival { call, time, arrived } in &timed.arrivals {
         let (rank, entry, wait) = (call.rank, graph.members.entry(call), graph.waits[call]);
@@ -201,6 +250,11 @@ fn draw_collective(
         let title = format!("{name}: waits {waits}, then transfers for {moves}");
         canvas.bar(rank, "waits", Interval::new(time, time + wait), &title);
         canvas.bar(rank, "moves", Interval::new(time + wait, time + entry.duration), &title);
+        if differs(call) {
+            let title = format!("Not the call of its peers: {title}");
+            canvas.bar(rank, "differs", Interval::new(time, time + entry.duration), &title);
+            canvas.words(rank, time, "", &name);
+        }
         if WORTH_AN_ARROW.is_exceeded(wait, entry.own_ns + entry.duration) {
             let last = timed.arrivals[arrived - 1];
             canvas.arrow(last.call.rank, rank, last.time);

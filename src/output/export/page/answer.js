@@ -28,10 +28,12 @@ export function buildAnswer(state) {
       "",
       story.hang
         ? `No progress for ${duration(story.hang.stall[1] - story.hang.stall[0])}`
-        : story.verdict,
+        : (story.crash?.summary ?? story.verdict),
     ),
     story.hang ? make("p", "", story.hang.headline) : make("p", "muted", story.headline),
     ...(story.hang ? hangSection(state, story.hang) : []),
+    story.crash && make("div", "advice", paragraph(`Next: ${story.crash.next}`)),
+    story.plan && make("p", "plan", ...paragraph(story.plan).childNodes),
     story.notices.length > 0 &&
       make(
         "details",
@@ -39,20 +41,11 @@ export function buildAnswer(state) {
         make("summary", "", `${story.notices.length} ${story.notices.length === 1 ? "note" : "notes"} on the data`),
         ...story.notices.map((notice) => make("p", "notice", notice)),
       ),
+    ...(story.hintsLead ? hintSection(state) : []),
     story.findings.length > 0 && make("h2", "", "Findings, by what a fix would gain"),
     make("ol", "", ...story.findings.map((finding, index) => findingCard(state, finding, index))),
-    story.hints.length > 0 && make("h2", "", "What faster kernels would gain"),
-    ...story.hints.map(({ gain, kind, where, paragraphs }, index) =>
-      Object.assign(
-        make(
-          "details",
-          "hint",
-          make("summary", "", [gain, kind, where].filter(Boolean).join(" · ")),
-          ...paragraphs.map((text) => make("p", "", text)),
-        ),
-        { open: index === 0 },
-      ),
-    ),
+    ...(story.hintsLead ? [] : hintSection(state)),
+    ...gpuTimeSection(state),
     ...idleSection(state),
     make("p", "muted made-by", story.madeBy),
   );
@@ -84,7 +77,7 @@ export function updateAnswer({ finding, prediction }) {
  * @param {number} index
  */
 function findingCard(state, finding, index) {
-  const { gain, lostNs, causes } = finding;
+  const { gain, lostNs, causes, reasons } = finding;
   const [gainNs, whole, unit] = gain ? [gain.ns, gain.ofNs, gain.unit] : [null, 1, ""];
   const share = (gainNs ?? 0) / Math.max(1, whole);
   const bar = make("span", "");
@@ -101,7 +94,7 @@ function findingCard(state, finding, index) {
       "span",
       "causes",
       make("span", "muted", String(index + 1)),
-      make("span", "chips", ...causes.map((cause) => causeChip(state, cause))),
+      make("span", "chips", ...causes.map((cause, part) => make("span", "", causeChip(state, cause), reasons[part] && `: ${reasons[part]}`))),
     ),
     figure,
     ...finding.where.map((place) => make("code", "where muted", place.replace("× ", "×\u00a0"))),
@@ -125,8 +118,9 @@ function findingCard(state, finding, index) {
   return card;
 }
 
-/** Sets a lead-in such as "Fix:" in bold, and keeps numbers on one line with their units. */
+/** Sets a lead-in such as "Fix:" in bold, a source line as code, and numbers on one line with their units. */
 export function paragraph(/** @type {string} */ text) {
+  if (/^ *\d+ \| /.test(text)) return make("code", "source", text.trim());
   const lead = /^[A-Z][a-z]+:/.exec(text)?.[0] ?? "";
   const rest = text
     .slice(lead.length)
@@ -155,6 +149,10 @@ function hangSection(state, hang) {
     ...hang.chains.map((chain) => make("ol", "steps wait-chain", ...numbered(chain))),
     hang.openCalls.length > 0 && make("h2", "", "Open calls"),
     make("ul", "steps open-calls", ...hang.openCalls.map((call) => entry(call))),
+    hang.stacks.length > 0 && make("h2", "", "Where the threads stand"),
+    ...hang.stacks.map(({ title, frames }) =>
+      make("div", "steps stack", make("p", "", make("b", "", title), ...frames.map((frame) => make("code", "muted", frame)))),
+    ),
     ...hang.doubts.map((doubt) => make("p", "notice", doubt)),
   ];
 }
@@ -170,5 +168,30 @@ function idleSection(state) {
       const share = make("span", "muted", percent(idleNs / total));
       return make("li", "", causeChip(state, cause), make("span", "", duration(idleNs)), share);
     });
-  return total > 0 ? [make("h2", "", "Idle GPU time, by cause"), make("ul", "idle", ...lines)] : [];
+  return total > 0 ? [make("h2", "", "Idle GPU time, by cause"), make("ul", "shares idle", ...lines)] : [];
+}
+
+/** @param {State} state */
+function gpuTimeSection({ items }) {
+  const { gpuTime } = items.story;
+  if (!gpuTime) return [];
+  const find = (/** @type {string} */ site) => {
+    const box = /** @type {HTMLInputElement} */ (byId("search"));
+    box.value = site;
+    box.dispatchEvent(new Event("input"));
+  };
+  const lines = gpuTime.lines.map(({ site, ns, share }) => {
+    const name = site ? button("to-finding", () => find(site), make("code", "", site)) : make("span", "muted", "no line known");
+    return make("li", "", name, make("span", "", duration(ns)), make("span", "muted", percent(share)));
+  });
+  return [make("h2", "", `GPU time${gpuTime.isPerStep ? " in a step" : ""}, by line`), make("ul", "shares gpu-time", ...lines)];
+}
+
+/** @param {State} state */
+function hintSection({ items }) {
+  const cards = items.story.hints.map(({ letter, gain, kind, where, paragraphs }, index) => {
+    const head = make("summary", "", make("span", "muted", `${letter} `), `${kind} · ${gain}`, make("code", "muted", where));
+    return Object.assign(make("details", "hint", head, ...paragraphs.map(paragraph)), { open: index === 0 });
+  });
+  return cards.length > 0 ? [make("h2", "", "What faster kernels would gain"), ...cards] : [];
 }

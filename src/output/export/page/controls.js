@@ -107,8 +107,8 @@ export function listenToControls(state) {
     "?": () => help.showModal(),
     arrowleft: () => state.selectNeighbour(-1),
     arrowright: () => state.selectNeighbour(1),
-    arrowup: () => byId("scroller").scrollBy(0, -60),
-    arrowdown: () => byId("scroller").scrollBy(0, 60),
+    arrowup: () => state.selectAcross(-1),
+    arrowdown: () => state.selectAcross(1),
     escape: clear,
   };
   state.items.story.findings.slice(0, 9).forEach((_, index) => {
@@ -123,6 +123,7 @@ export function listenToControls(state) {
     if (event.ctrlKey || event.metaKey || event.altKey || help.open) return;
     const scroller = byId("scroller");
     if (event.key === "Enter" && [box, scroller].some((it) => it === event.target)) {
+      if (state.search.matches.length === 0) return;
       // The other keys then move the view again.
       scroller.focus({ preventScroll: true });
       return goToMatch(state, event.shiftKey ? -1 : 1);

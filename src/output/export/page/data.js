@@ -6,18 +6,21 @@ import { firstAbove } from "./lanes.js";
 /**
  * @typedef {[number, number]} Stretch Start and end, in nanoseconds on the trace's clock.
  * @typedef {"kernel" | "graph" | "copy" | "memset" | "call" | "wait" | "range" | "operator" | "overhead" | "idle" | "step" | "start-up"} Style
- * @typedef {{name: string, style: Style, full?: string, cause?: number, isOpen?: boolean, facts?: [string, string][]}} Label
+ * @typedef {{name: string, style: Style, full?: string, cause?: number, isOpen?: boolean, isSlow?: boolean, facts?: [string, string][]}} Label
  * @typedef {{text: string, cause: number | null, isInferred: boolean, holdsEnd: boolean}} Reason
  *   Why an item came no sooner. `holdsEnd`: it was the item's end that waited, not its start.
  * @typedef {{name: string, note: string, kind: "steps" | "idle" | "stream" | "ranges" | "calls" | "overhead", from: number, to: number}} Track
  *   It holds the items `from` to `to`, sorted by start.
  * @typedef {{name: string, isGpu: boolean, tracks: Track[]}} Group
  * @typedef {{name: string, summary: string, fix: string, idleNs: number, isBlamed: boolean}} Cause
- * @typedef {{causes: number[], gain: {ns: number, ofNs: number, unit: string, spanNs: number} | null, lostNs: number, where: string[], paragraphs: string[],
- *   worst: Stretch, item: number | null, hasPrediction: boolean}} Finding
+ * @typedef {{causes: number[], gain: {ns: number, ofNs: number, unit: string, spanNs: number} | null, reasons: (string | null)[], lostNs: number, where: string[], paragraphs: string[],
+ *   worst: Stretch, item: number | null, explanation: number, hasPrediction: boolean}} Finding
  * @typedef {{relation: string, what: string, isInferred: boolean, site: string | null, item: number | null}} Step
- * @typedef {{gain: string, kind: string, where: string, paragraphs: string[]}} Hint
- * @typedef {{headline: string, hasCause: boolean, stall: Stretch, advice: string[], chains: Step[][], openCalls: Step[], doubts: string[]}} Hang
+ * @typedef {{letter: string, gain: string, kind: string, where: string, paragraphs: string[]}} Hint
+ * @typedef {{headline: string, hasCause: boolean, stall: Stretch, advice: string[], chains: Step[][], openCalls: Step[],
+ *   stacks: {title: string, frames: string[]}[], doubts: string[]}} Hang
+ * @typedef {{cause: number, reason: string | null, summary: string, site: string | null, source: string | null,
+ *   finding: number | null, fix: string | null}} Explanation Why a block lost time. It has a fix if it belongs to a finding.
  *
  * @typedef {object} Story
  * @property {string} title
@@ -33,6 +36,12 @@ import { firstAbove } from "./lanes.js";
  * @property {Cause[]} causes Those that deserve a colour come first.
  * @property {Finding[]} findings
  * @property {Hint[]} hints What faster kernels would gain.
+ * @property {boolean} hintsLead The verdict is the first hint.
+ * @property {string | null} plan
+ * @property {{isPerStep: boolean, lines: {site: string | null, ns: number, share: number}[]} | null} gpuTime
+ * @property {Explanation[]} explanations Others count them from 1.
+ * @property {Record<number, [number, number][] | undefined>} heldBy For a step's or a request's item: explanations, each with its time.
+ * @property {{summary: string, next: string, item: number | null} | null} crash
  * @property {Hang | null} hang
  * @property {Group[]} groups
  * @property {Label[]} labels
@@ -41,8 +50,9 @@ import { firstAbove } from "./lanes.js";
  *
  * @typedef {{item: number, name?: string, reason: Reason | undefined, target: number, waits?: Waits}} Link
  *   One step of a chain.
- * @typedef {{rows: [number, number, number][], nodes: [number, string][]}} Samples
+ * @typedef {{rows: [number, number, number][], nodes: [number, string][], own: string[]}} Samples
  *   A row has a start, a length and a node; a node has its parent and its name. Nodes count from 1.
+ *   `own` names the threads that run the user's code.
  * @typedef {{start: Float64Array, end: Float64Array, hollow?: Float64Array}} Times
  */
 
@@ -162,9 +172,10 @@ export class Items {
     this.end = reader.fill(new Float64Array(count));
     for (let item = 0; item < count; item++) this.end[item] += this.start[item];
     this.label = reader.fill(new Uint32Array(count));
-    /** An index into `story.places` plus one, or zero; `gapCause` counts likewise. */
+    /** An index into `story.places` plus one, or zero; `gapCause` and `explanation` count likewise. */
     this.place = reader.fill(new Uint32Array(count));
     this.gapCause = reader.fill(new Uint8Array(count));
+    this.explanation = reader.fill(new Uint32Array(count));
     /** How many records a summary stands for, or zero. */
     this.merged = reader.fill(new Uint32Array(count));
     /** The part of a summary that none of its records covers. */
@@ -190,6 +201,11 @@ export class Items {
   /** @returns {Story["places"][number] | undefined} */
   placeOf(/** @type {number} */ item) {
     return this.story.places[this.place[item] - 1];
+  }
+
+  /** @returns {Explanation | undefined} */
+  explanationOf(/** @type {number} */ item) {
+    return this.story.explanations[this.explanation[item] - 1];
   }
 
   /** @param {number} item */

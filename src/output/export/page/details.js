@@ -1,6 +1,7 @@
 // The panel under the timeline: the selected item, why it is there, and what it waited for.
 
 /** @import { Stretch } from "./data.js" */
+/** @import { Child } from "./dom.js" */
 /** @import { Placed, State } from "./state.js" */
 import { causeChip, paragraph } from "./answer.js";
 import { LEFT_OUT } from "./data.js";
@@ -8,14 +9,15 @@ import { button, byId, fill, make } from "./dom.js";
 import { flameGraph } from "./flame.js";
 import { duration, grouped, instant, percent } from "./format.js";
 import { CHAIN_STEPS } from "./state.js";
+import { explain, explanationFor, heldBy } from "./why.js";
 
 /**
  * @param {State} state
  * @param {number} item
  */
 export function itemTitle({ items }, item) {
-  const { name, style } = items.labelOf(item);
-  if (!items.merged[item]) return style === "idle" ? `idle: ${name}` : name;
+  const { isSlow, name, style } = items.labelOf(item);
+  if (!items.merged[item]) return style === "idle" ? `idle: ${name}` : isSlow ? `${name}, a slow one` : name;
   const covered = 1 - items.hollow[item] / (items.end[item] - items.start[item] || 1);
   return `Summary of ${grouped(items.merged[item])}, mostly ${name}, covering ${percent(covered)}`;
 }
@@ -26,51 +28,44 @@ export function updateDetails(state) {
   const panel = byId("details");
   const hadFocus = panel.contains(document.activeElement);
   const hang = stalls.slice(0, 1).flatMap((it) => [make("h2", "", "Who waits for whom"), chainList(state, it)]);
+  const column = (/** @type {Child[]} */ ...content) => content.some(Boolean) && make("div", "", ...content);
   if (chain.length > 0) {
     const isInHang = stalls[0]?.some(({ item }) => item === chain[0].item);
-    const stretch = idleStretch(state, chain[0]);
+    const stretch = hostStretch(state, chain[0]);
     const flames = stretch ? flameGraph(items, stretch) : [];
     const own = isInHang ? [] : describeChain(state);
-    fill(panel, describeItem(state, chain[0]), make("div", "", ...flames, ...own, ...hang));
+    fill(panel, describeItem(state, chain[0]), make("div", "beside", column(...own, ...hang), column(...flames)));
   } else {
     const flames = focus && hang.length === 0 ? flameGraph(items, focus.stretch) : [];
-    const hint = make("p", "muted", "Click any block to see why it came no sooner.");
-    fill(panel, make("div", "", hint, ...flames, ...hang));
+    const { explanations, findings } = items.story;
+    const worst = state.isAtWorst && state.finding !== null && explanations[findings[state.finding].explanation - 1];
+    const lead = worst ? explain(state, worst) : [make("p", "muted", "Click any block to see why it came no sooner.")];
+    fill(panel, make("div", "", ...lead, ...flames, ...hang));
   }
   // Its buttons are new, and the keyboard must not be left nowhere.
   if (hadFocus) (panel.querySelector("button") ?? byId("scroller")).focus({ preventScroll: true });
 }
 
 /**
- * The time without work that the selection is, or that it ends.
+ * The time of which the host's work is shown: a step, a finding's worst instance, or the time without
+ * work that the selection is or ends.
  * @param {State} state
  * @param {Placed} link
  * @returns {Stretch | undefined}
  */
-function idleStretch({ items }, { item, row }) {
+function hostStretch({ focus, isAtWorst, items }, { item, row }) {
   if (row.section.isPredicted) return undefined;
+  if (isAtWorst) return focus?.stretch;
+  if (row.track?.kind === "steps") return [items.start[item], items.end[item]];
   if (items.labelOf(item).style === "idle") return items.gapAround(item);
   return row.gaps && items.gapCause[item] ? [row.gaps.times.start[item], items.start[item]] : undefined;
 }
 
 /**
- * The cause in the report's words: its finding's fix, or else the usual one.
- * @param {State} state
- * @param {number} cause
- */
-function explain(state, cause) {
-  const { causes, findings } = state.items.story;
-  const { summary, fix } = causes[cause];
-  const finding = findings.find((it) => it.causes[0] === cause);
-  const own = finding?.paragraphs.find((text) => text.startsWith("Fix:"));
-  return [make("p", "why", causeChip(state, cause), `: ${summary}.`), paragraph(own ?? `Fix: ${fix}`)];
-}
-
-/**
  * @param {State} state
  * @param {Placed} link
  */
-function describeItem(state, { item, reason, row }) {
+function describeItem(state, { item, row }) {
   const { items } = state;
   const { isPredicted, times } = row.section;
   const label = items.labelOf(item);
@@ -87,13 +82,14 @@ function describeItem(state, { item, reason, row }) {
   const lines = facts.flatMap(([name, value]) => [make("dt", "", name), make("dd", "", value)]);
   const full = !items.merged[item] && label.full;
   const frames = items.placeOf(item)?.frames ?? [];
-  const ofGap = items.gapCause[item] ? items.gapCause[item] - 1 : undefined;
-  const cause = isPredicted ? undefined : (label.cause ?? ofGap ?? reason?.cause ?? undefined);
+  const explanation = isPredicted ? undefined : explanationFor(state, item);
+  const { crash } = items.story;
   return make(
     "div",
     "",
     make("h3", "", `${isPredicted ? "predicted: " : ""}${itemTitle(state, item)}`),
-    ...(cause === undefined ? [] : explain(state, cause)),
+    ...(crash?.item === item ? [make("p", "why", "This call returned the error."), paragraph(`Next: ${crash.next}`)] : []),
+    ...(explanation && crash?.item !== item ? explain(state, explanation) : []),
     make("dl", "facts", ...lines),
     frames.length > 0 && make("h2", "", "Called from"),
     ...frames.map((frame) => make("code", "", frame)),
@@ -150,12 +146,16 @@ function describeChain(state) {
   if (!rows.recorded.includes(first.row.section)) {
     return [make("p", "", button("link", () => state.reveal(first.item), "Go to where it was recorded"))];
   }
+  if (state.items.labelOf(first.item).style === "step" && !state.items.merged[first.item]) return heldBy(state, first.item);
   if (!first.reason) return [make("p", "muted", "No wait is known for this.")];
-  const further = () => state.select(first.item, chain.length + CHAIN_STEPS);
+  const further = () => {
+    state.follow(chain.length + CHAIN_STEPS);
+    document.querySelectorAll("#details .chain li")[chain.length]?.scrollIntoView({ block: "start" });
+  };
   return [
-    last.target >= 0 && button("link", further, "Follow it further"),
     make("h2", "", "What it waited for"),
     chainList(state, chain),
+    last.target >= 0 && button("link", further, "Follow it further"),
     last.target === LEFT_OUT &&
       make("p", "muted", "The chain goes on in a part of the trace that this page leaves out."),
   ];

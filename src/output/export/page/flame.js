@@ -6,8 +6,10 @@ import { duration } from "./format.js";
 
 /** @typedef {{time: number, under: Map<string, Flame>}} Flame */
 
+const UNSAMPLED = "not sampled";
 const LEAST_SHARE = 0.015;
 const MOST_ITEMS = 20000;
+const MOST_THREADS = 4;
 
 /**
  * @param {Flame} parent
@@ -74,8 +76,9 @@ function flameBoxes(parent, least) {
   return notable
     .sort(([, a], [, b]) => b.time - a.time)
     .map(([name, flame]) => {
-      const label = Object.assign(make("span", "", name), { title: `${name}: ${duration(flame.time)}` });
-      const box = make("div", "frame", label, make("div", "", ...flameBoxes(flame, least)));
+      const text = `${name} · ${duration(flame.time)}`;
+      const label = Object.assign(make("span", "", make("b", "", name), make("i", "", duration(flame.time))), { title: text });
+      const box = make("div", name === UNSAMPLED ? "frame unsampled" : "frame", label, make("div", "", ...flameBoxes(flame, least)));
       box.style.width = `${(100 * flame.time) / parent.time}%`;
       return box;
     });
@@ -93,12 +96,18 @@ export function flameGraph(items, stretch) {
   if (!isSampled) addRecords(root, items, stretch);
   // A thread with no line of its own, asleep throughout, is a library's idle worker.
   const isIdle = (/** @type {Flame} */ { under }) => under.size === 1 && under.has("(waits)");
-  for (const [name, thread] of root.under) {
-    if (isIdle(thread) && root.under.size > 1) root.under.delete(name);
-    else root.time += thread.time;
-  }
+  const length = stretch[1] - stretch[0];
+  const threads = [...root.under].filter(([, thread]) => !isIdle(thread) || root.under.size === 1);
+  const isOwn = (/** @type {string} */ name) => Number(items.samples.own.includes(name));
+  threads.sort(([a, first], [b, second]) => isOwn(b) - isOwn(a) || second.time - first.time);
+  // Each thread has the whole width, so that a box's width is its share of the time.
+  const graphs = threads.slice(0, MOST_THREADS).map(([name, thread]) => {
+    if (thread.time < length) grow(thread, UNSAMPLED, length - thread.time);
+    const whole = { time: Math.max(length, thread.time), under: thread.under };
+    const boxes = flameBoxes({ time: whole.time, under: new Map([[name, whole]]) }, LEAST_SHARE * length);
+    return make("div", "flame", ...boxes);
+  });
   const source = isSampled ? "samples" : "ranges and calls";
-  const title = `What the host did in these ${duration(stretch[1] - stretch[0])}, from its ${source}`;
-  const boxes = flameBoxes(root, LEAST_SHARE * root.time);
-  return boxes.length > 0 ? [make("h2", "", title), make("div", "flame", ...boxes)] : [];
+  const title = `What the host did in these ${duration(length)}, from its ${source}`;
+  return graphs.length > 0 && length > 0 ? [make("h2", "", title), ...graphs] : [];
 }

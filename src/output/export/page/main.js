@@ -60,8 +60,8 @@ async function start() {
   listenToPointer(state);
   listenToSplitter(layOut);
   listenToControls(state);
-  state.showTypical();
-  state.select(state.stalls[0]?.[0]?.item);
+  layOut();
+  state.begin();
   await readAddress(state);
   addEventListener("hashchange", () => readAddress(state));
   scroller.addEventListener("scroll", repaint);

@@ -35,7 +35,8 @@ export class Palette {
     this.known = new Map();
     const { causes, hang, labels, reasons } = items.story;
     this.causes = causes.map((_, cause) => this.get(causeColour(items, cause)));
-    this.labels = labels.map(({ style, cause, isOpen }) => {
+    this.labels = labels.map(({ style, cause, isOpen, isSlow }) => {
+      if (isSlow) return this.get("alarm");
       if (isOpen && hang) return this.get(hangColour(hang));
       const isColoured = cause !== undefined && (style === "idle" || causes[cause].isBlamed);
       return isColoured ? this.causes[cause] : this.get(style);

@@ -173,8 +173,7 @@ export function listenToPointer(state) {
     timeline,
     (start, last, now) => {
       if (start.shiftKey) {
-        state.focus = { stretch: between(view, start, now), name: "", colour: "accent" };
-        state.select(undefined);
+        state.measure(between(view, start, now));
       } else {
         view.pan(last.x - now.x);
         byId("scroller").scrollTop += last.y - now.y;

@@ -80,7 +80,7 @@ export class Section {
 function fixedHeight(/** @type {Row} */ row) {
   if (row.isHeading) return HEADING_HEIGHT;
   if (row.concurrency) return STRIP_HEIGHT;
-  if (row.track?.kind === "steps") return STEPS_HEIGHT;
+  if (row.track?.kind === "steps") return Math.max(STEPS_HEIGHT, row.lanes.length * LANE_HEIGHTS.least);
   return row.track?.kind === "overhead" ? row.lanes.length * LANE_HEIGHTS.least : 0;
 }
 

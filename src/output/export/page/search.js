@@ -1,7 +1,36 @@
-// Finds items by name, by their stream or thread, or by a line or function that called them.
+// Finds items by name, by their stream or thread, or by a line or function that called them. An idle
+// block is found by its cause and its line, and by the frames that the host was in meanwhile.
 
 /** @import { Items } from "./data.js" */
 /** @import { Lane } from "./lanes.js" */
+import { firstAbove } from "./lanes.js";
+
+const LONG_BLOCK_NS = 1e6;
+
+/**
+ * @param {Items} items
+ * @param {(text?: string) => boolean} has
+ */
+function idleMatches(items, has) {
+  const { nodes, rows } = items.samples;
+  const inFrame = [false];
+  // A node comes after its parent. Those without one are threads, which have their own rows.
+  for (const [parent, name] of nodes) inFrame.push(inFrame[parent] || (parent > 0 && has(name)));
+  const sampled = rows.filter(([, , leaf]) => inFrame[leaf]);
+  const explained = [false, ...items.story.explanations.map(({ reason, site }) => has(reason ?? "") || has(site ?? ""))];
+  /** @type {Set<number>} */
+  const found = new Set();
+  for (const { from, to } of items.tracks.filter(({ kind }) => kind === "idle")) {
+    for (let item = from; item < to; item++) if (explained[items.explanation[item]]) found.add(item);
+    for (const [start, length] of sampled) {
+      // A sample stands for a millisecond or so, and says nothing of a block that it mostly misses.
+      const item = firstAbove(items.end, start + length / 2, from, to);
+      const shared = Math.min(items.end[item], start + length) - Math.max(items.start[item], start);
+      if (item < to && 2 * shared >= Math.min(length, LONG_BLOCK_NS)) found.add(item);
+    }
+  }
+  return found;
+}
 
 export class Search {
   /**
@@ -14,12 +43,14 @@ export class Search {
       words !== "" && text.toLowerCase().includes(words);
     const labels = items.story.labels.map(({ name, full }) => has(name) || has(full));
     const places = [false, ...items.story.places.map(({ site, frames }) => has(site) || frames.some(has))];
-    const tracks = items.tracks.filter(({ name, kind }) => kind !== "idle" && has(name));
+    const tracks = items.tracks.filter(({ name }) => has(name));
+    const idle = idleMatches(items, has);
     this.items = items;
     this.isActive = words !== "";
     this.isMatch = (/** @type {number} */ item) =>
       !items.merged[item] && (labels[items.label[item]] ||
         places[items.place[item]] ||
+        idle.has(item) ||
         tracks.some(({ from, to }) => from <= item && item < to));
     /** @type {WeakMap<Lane, Lane>} */
     this.lanes = new WeakMap();

@@ -13,6 +13,8 @@ import { padded, Viewport } from "./viewport.js";
 /** @typedef {Link & {row: Row, depth: number}} Placed */
 
 export const CHAIN_STEPS = 6;
+/** The name of the focus on a finding's worst instance. */
+export const WORST = "worst: ";
 
 export class State {
   /**
@@ -48,7 +50,9 @@ export class State {
     /** @type {number | null} The step that is shown beside the typical one. */
     this.step = null;
     /** The open finding. */
-    this.finding = findings.length > 0 && !hang ? 0 : null;
+    this.finding = findings.length > 0 && !items.story.hintsLead ? 0 : null;
+    /** The selection and the focus are the open finding's worst instance. */
+    this.isAtWorst = false;
     /** @type {number | null} The finding whose prediction is shown. */
     this.prediction = null;
   }
@@ -70,9 +74,22 @@ export class State {
   }
 
   /** @param {number | undefined} item */
-  select(item, steps = CHAIN_STEPS) {
-    this.chain = item === undefined ? [] : this.placed(this.items.chain(item, steps));
+  select(item, isWorst = false) {
+    this.isAtWorst = isWorst;
+    this.chain = item === undefined ? [] : this.placed(this.items.chain(item, CHAIN_STEPS));
     this.refresh();
+  }
+
+  /** @param {number} steps The length that the selection's chain is to have. */
+  follow(steps) {
+    this.chain = this.placed(this.items.chain(this.chain[0].item, steps));
+    this.refresh();
+  }
+
+  /** @param {Stretch} stretch */
+  measure(stretch) {
+    this.focus = { stretch, name: "", colour: "accent" };
+    this.select(undefined);
   }
 
   /**
@@ -82,16 +99,20 @@ export class State {
    */
   selectIn(item, row) {
     const depth = row.lanes.findIndex((lane) => lane.members.includes(item));
+    this.isAtWorst = false;
     this.chain = [{ item, row, depth, reason: undefined, target: -1 }];
     this.refresh();
   }
 
-  /** Start-up is seldom what the reader came for. */
-  showTypical() {
-    const { items, typical } = this;
-    if (typical !== undefined && !items.story.hang) {
+  /** Opens on what the reader came for: a hang, a crash, or else a typical step. */
+  begin() {
+    const { items, stalls, typical } = this;
+    const { crash, hang } = items.story;
+    if (typical !== undefined && !hang && !crash) {
       this.show(padded([items.start[typical], items.end[typical]], 0.25));
     }
+    this.select(stalls[0]?.[0]?.item);
+    if (crash && crash.item !== null) this.reveal(crash.item);
   }
 
   /**
@@ -104,7 +125,7 @@ export class State {
     rows.typical = [];
     if (step !== null && typical !== undefined) {
       const [start, usual] = [items.start[step], items.length(typical)];
-      const name = `A typical step (${items.labelOf(typical).name}, ${duration(usual)})`;
+      const name = `A typical one (${items.labelOf(typical).name}, ${duration(usual)})`;
       const sections = step === typical ? [] : rows.recorded;
       rows.typical = sections.map((it) => it.shifted(start - items.start[typical], `${name} · ${it.group.name}`));
       this.hidePrediction();
@@ -112,7 +133,7 @@ export class State {
       this.show(padded([start, start + Math.max(usual, items.length(step))], 0.05));
       byId("scroller").scrollTop = 0;
     }
-    this.select(undefined);
+    this.select(step ?? undefined);
   }
 
   /** @param {1 | -1} direction */
@@ -178,6 +199,27 @@ export class State {
   }
 
   /**
+   * Selects what lies nearest in time in the lane above or below.
+   * @param {1 | -1} direction
+   */
+  selectAcross(direction) {
+    if (this.chain.length === 0) return byId("scroller").scrollBy(0, 60 * direction);
+    const [link] = this.chain;
+    const lanes = this.rows.shown.flatMap((row) => row.lanes.map((lane) => ({ row, lane })));
+    const here = lanes.findIndex(({ row, lane }) => row === link.row && lane === row.lanes[link.depth]);
+    const [start, end] = this.stretchOf(link);
+    const time = (Math.max(start, this.view.start) + Math.min(end, this.view.end)) / 2;
+    for (let at = here + direction; lanes[at]; at += direction) {
+      const { row, lane } = lanes[at];
+      const item = lane.itemAt(time - row.section.shift, this.view.length / 2);
+      if (item === undefined) continue;
+      if (this.rows.recorded.includes(row.section)) this.select(item);
+      else this.selectIn(item, row);
+      return this.scrollTo(row);
+    }
+  }
+
+  /**
    * Opens a finding and goes to its worst instance.
    * @param {number} index
    */
@@ -186,9 +228,9 @@ export class State {
     this.finding = index;
     if (this.prediction !== index) this.hidePrediction();
     [this.step, this.rows.typical] = [null, []];
-    this.focus = { stretch: worst, name: "worst: ", colour: causeColour(this.items, causes[0]) };
+    this.focus = { stretch: worst, name: WORST, colour: causeColour(this.items, causes[0]) };
     if (item !== null) this.rows.find(item).row.section.isFolded = false;
-    this.select(item ?? undefined);
+    this.select(item ?? undefined, true);
     this.show(padded(worst, 1.5));
     // The streams show what was lost, and the panel below shows the call.
     byId("scroller").scrollTop = 0;

@@ -1,4 +1,4 @@
-// The chart of step times.
+// The chart of the times of steps or requests.
 
 /** @import { State } from "./state.js" */
 import { cleared, frame } from "./axis.js";
@@ -6,8 +6,6 @@ import { byId } from "./dom.js";
 import { duration } from "./format.js";
 import { GUTTER } from "./viewport.js";
 
-/** As in the report. */
-const SLOW = 1.3;
 const WIDEST_BAR = 40;
 
 /**
@@ -36,12 +34,12 @@ export function paintSteps(state) {
   const scale = (height - 8) / Math.max(1, Math.min(items.length(slowest), 5 * usual));
   bars.forEach((step, at) => {
     const isShown = items.end[step] > view.start && items.start[step] < view.end;
-    const colour = items.length(step) > SLOW * usual ? "alarm" : isShown ? "accent" : "concurrency";
+    const colour = items.labelOf(step).isSlow ? "alarm" : isShown ? "accent" : "concurrency";
     const bar = Math.min(height - 4, items.length(step) * scale);
     pen.fillStyle = palette.css(step === state.step ? "text" : colour);
     pen.fillRect(GUTTER + at * pitch, height - 1 - bar, Math.max(1, pitch - 1), bar);
   });
-  frame(canvas, state, `steps, median ${duration(usual)}`);
+  frame(canvas, state, `${items.trackOf(typical).name}, median ${duration(usual)}`);
 }
 
 /**

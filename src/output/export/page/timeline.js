@@ -71,8 +71,9 @@ export function paintTimeline(state) {
  * @param {number} height
  */
 function paintBoundaries(pen, { palette, rows, view }, height) {
-  const lane = rows.recorded[0]?.rows.find(({ track }) => track?.kind === "steps")?.lanes[0];
-  if (!lane) return;
+  const [lane, beside] = rows.recorded[0]?.rows.find(({ track }) => track?.kind === "steps")?.lanes ?? [];
+  // The ends of requests that run side by side divide nothing.
+  if (!lane || beside) return;
   const [first, stop] = [view.start, view.end].map((time) => firstAbove(lane.end, time));
   const pixels = (lane.end[stop - 1] - lane.end[first]) / view.nsPerPixel;
   const isCrowded = pixels < (stop - 1 - first) * MIN_STEP_PIXELS;

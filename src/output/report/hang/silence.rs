@@ -103,7 +103,7 @@ impl Section for Ongoing<'_> {
             "It makes no CUDA call and does next to nothing else. That need not be a hang: time, the \
              GPU or something outside the program may still wake it. It is left running.",
         );
-        stacks(self.0, page);
+        write_stacks(self.0, page);
     }
 }
 
@@ -112,16 +112,36 @@ pub fn text(silence: &Silence, page: &mut Page) {
         let time = duration(silence.duration);
         page.heading(&format!("The program had been idle for {time} when it was ended"));
     }
-    stacks(silence, page);
+    write_stacks(silence, page);
 }
 
-/// Of a program that may only be idle, the libraries' threads are left to JSON.
-fn stacks(silence: &Silence, page: &mut Page) {
+fn write_stacks(silence: &Silence, page: &mut Page) {
+    for (title, frames) in stacks(silence) {
+        page.heading(&title);
+        frames.iter().for_each(|frame| page.hanging("  ", frame));
+    }
+}
+
+/// Who waits for whom, as far as can be told, where several threads wait for locks.
+pub fn lock_circle(silence: &Silence) -> Option<String> {
+    let locked = silence.threads.iter().filter(|thread| thread.waits_for == Awaiting::Lock);
+    let locked = Vec::from_iter(locked.map(|thread| thread.tid.to_string()));
+    let (last, others @ [_, ..]) = locked.split_last()? else { return None };
+    Some(format!(
+        "Threads {} and {last} each wait for a lock, so most likely for each other. A lock's holder is \
+         not recorded.",
+        others.join(", ")
+    ))
+}
+
+/// A title and some frames for each group of threads. Of a program that may only be idle, the
+/// libraries' threads are left to JSON.
+pub fn stacks(silence: &Silence) -> Vec<(String, &[String])> {
     let groups = groups(silence);
     let is_shown = |(at, group): &(usize, &Vec<&ThreadDump>)| {
         silence.is_hang || *at == 0 || group[0].site.is_some() || group[0].tid == group[0].pid
     };
-    for (at, group) in groups.iter().enumerate().filter(is_shown) {
+    let stacks = groups.iter().enumerate().filter(is_shown).map(|(at, group)| {
         let first = group[0];
         let name = if first.name.is_empty() { String::new() } else { format!(" ({})", first.name) };
         let who = match first.tid == first.pid {
@@ -131,15 +151,16 @@ fn stacks(silence: &Silence, page: &mut Page) {
         let role = if at == 0 { ", which fed the GPU," } else { "" };
         let alike =
             (group.len() > 1).then(|| format!("; likewise {}", count(group.len() - 1, "other")));
-        page.heading(&format!(
+        let title = format!(
             "{}{role} {}{}",
             capitalised(&who),
             predicate(first),
             alike.unwrap_or_default()
-        ));
+        );
         let most = if first.site.is_some() || at == 0 { MOST_FRAMES } else { LIBRARY_FRAMES };
-        first.frames.iter().take(most).for_each(|frame| page.hanging("  ", frame));
-    }
+        (title, &first.frames[..most.min(first.frames.len())])
+    });
+    stacks.collect()
 }
 
 results! {
