@@ -3,6 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use strum::IntoEnumIterator;
+
+use super::headroom::HeadroomKind;
 use super::reason::Reason;
 
 /// A name that is more like a cause's than this, in thousandths, is taken for a misspelling.
@@ -92,6 +95,9 @@ impl FromStr for Cause {
             _ if Reason::ALL.iter().any(|reason| reason.name() == text) => {
                 Err(format!("{text} is no cause but a reason for one; name host-work"))
             }
+            _ if HeadroomKind::iter().any(|kind| kind.name() == text) => Err(format!(
+                "{text} is no cause but a kind of headroom, whose gain `cuwhy report` gives"
+            )),
             Some(cause) if likeness(&cause) > MISSPELT => {
                 Err(format!("no cause is named {text:?}; did you mean {cause}?"))
             }

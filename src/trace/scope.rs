@@ -135,6 +135,15 @@ impl Scope {
         Self { span: self.span.intersect(&window.into()), ..self.clone() }
     }
 
+    /// The same without `--stream`.
+    pub fn with_all_streams(&self, trace: &Trace) -> Self {
+        if self.filter.streams.is_empty() {
+            return self.clone();
+        }
+        let filter = Filter { streams: Vec::new(), ..self.filter.clone() };
+        Self { streams: Self::choose(trace, &filter).streams, filter, ..self.clone() }
+    }
+
     /// The same without `--from` and `--to`.
     pub fn at_any_time(&self, trace: &Trace) -> Self {
         let filter = Filter { from: None, to: None, ..self.filter.clone() };

@@ -61,3 +61,13 @@ fn the_report_on_an_application_fits_one_screen() {
     let long: Vec<_> = all.par_iter().filter(|trace| text(&[trace]).lines().count() > 40).collect();
     assert!(all.len() > 20 && long.is_empty(), "{long:?}");
 }
+
+#[test]
+fn an_earlier_releases_wrong_guess_of_the_framework_is_not_believed() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, crate::gunzip("fixtures/libraries/cupy_jacobi.sqlite.gz")).unwrap();
+    let database = rusqlite::Connection::open(&file).unwrap();
+    database.execute_batch("UPDATE raw_origin SET framework = 'pytorch'").unwrap();
+    let screen = text(&["report", file.path().to_str().unwrap()]);
+    assert!(screen.contains("cupy.fuse") && !screen.contains("torch"), "{screen}");
+}

@@ -125,6 +125,7 @@ def test_a_crash_opens_on_the_failing_call(page: Page, tmp_path: Path) -> None:
     crash, (start, length) = report(trace)["crash"], window(page)
     expect(page.locator("#details h3")).to_have_text(crash["name"])
     expect(page.locator("#details")).to_contain_text(crash["next"])
+    expect(page.locator("#answer li").first).to_contain_text(crash["suspects"][0]["where"])
     assert start < crash["start_ns"] < start + length
 
 
@@ -170,7 +171,7 @@ def test_the_arrow_keys_change_rows(page: Page, tmp_path: Path) -> None:
     expect(page.locator("#details h3")).to_contain_text("idle")
 
 
-@pytest.mark.parametrize("words", ["idle", "data-loading", "_try_get_data"])
+@pytest.mark.parametrize("words", ["idle", "host-work: data-loading", "_try_get_data"])
 def test_search_finds_an_idle_block(page: Page, tmp_path: Path, words: str) -> None:
     show(page, tmp_path, LOADER)
     page.fill("#search", words)

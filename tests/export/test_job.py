@@ -99,4 +99,4 @@ def test_there_are_time_labels_at_any_zoom_and_keys_read_the_bars(page: Page, tm
     for key in ["ArrowRight", "ArrowDown"]:
         page.press(".track", key)
     expect(page.locator("rect.chosen")).to_have_attribute("data-row", "1")
-    expect(page.locator("output")).to_have_text(page.locator("rect.chosen").text_content() or "")
+    expect(page.locator("output")).to_have_text(f"rank 1: {page.locator('rect.chosen').text_content()}")

@@ -8,6 +8,7 @@ use crate::analysis::cause::{Cause, PerCause};
 use crate::analysis::evidence::blame::Blame;
 use crate::analysis::evidence::loss::Loss;
 use crate::analysis::graph::{Dependency, Graph, Leg, Node, NodeId, RecordId, is_ordered};
+use crate::analysis::reason::Reason;
 use crate::analysis::stats::{self, Gap, Lane};
 use crate::trace::{DeviceId, Id, Interval, MILLISECOND, Ns, OpId};
 
@@ -140,7 +141,7 @@ pub fn divide_path(piece: &Piece, last: NodeId, gap: Interval, slices: &mut GapS
                 (Some(wait), _) => {
                     last_wait = (wait.saved.loss.cause, Some(wait.saved.loss));
                     if graph.op(node).is_none() {
-                        charge_to_wait(slices, graph.held(node, edge), wait.saved.loss);
+                        charge_to_wait(piece, slices, graph.held(node, edge), wait.saved.loss);
                     }
                 }
                 (None, Dependency::HostWait) => last_wait = (Cause::ExplicitSync, None),
@@ -172,15 +173,21 @@ fn ordinary_cause(graph: &Graph, leg: Leg, time: Interval) -> Cause {
 }
 
 /// Had the host not waited, it would have been ahead by the length of the wait. That much of its
-/// ordinary time after the wait is the wait's fault.
-fn charge_to_wait(slices: &mut GapSlices, wait: Interval, loss: Loss) {
+/// ordinary time after the wait is the wait's fault. Work that is a fault by itself is not ordinary.
+fn charge_to_wait(piece: &Piece, slices: &mut GapSlices, wait: Interval, loss: Loss) {
     let until = wait.end + wait.duration();
     for index in (0..slices.len()).rev().take(MOST_SLICES_AFTER_WAIT) {
         let (time, ordinary, own) = slices[index];
         if time.start >= until {
             return;
         }
-        if matches!(ordinary, Cause::HostWork | Cause::LaunchBound) {
+        let is_fault = |own: Loss| {
+            let blame = piece.case.main_blame([(own, time.duration())].into_iter());
+            blame.and_then(|blame| blame.task.reason).is_some_and(Reason::is_fault)
+        };
+        if ordinary == Cause::LaunchBound
+            || ordinary == Cause::HostWork && !own.is_some_and(is_fault)
+        {
             slices[index] =
                 (Interval::new(time.start, time.end.min(until)), loss.cause, Some(loss));
             if time.end > until {

@@ -22,7 +22,7 @@ use crate::analysis::prediction::replays::{ReplayCache, Replays};
 use crate::analysis::prediction::scenario::Scenario;
 use crate::analysis::reason::Reason;
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{Counter, Frame, Interval, Ns};
+use crate::trace::{CallKind, Counter, Frame, Interval, Ns};
 
 /// A fix that takes so many percent off p99 leads a server's report. Otherwise the time between
 /// requests does, where nothing excuses that.
@@ -46,6 +46,8 @@ pub struct Diagnosis {
     pub findings: Vec<Finding>,
     /// What faster kernels would gain, the best first.
     pub hints: Vec<Hint>,
+    /// Those that only the plan has. They gain nothing by themselves.
+    pub later_hints: Vec<Hint>,
     pub plan: Vec<Stage>,
     pub path: CriticalPath,
     pub steps: Option<StepTimes>,
@@ -102,6 +104,7 @@ impl Diagnosis {
             replay_ns,
             unmodelled_ns: (replay_ns - modelled_ns).max(0),
             findings,
+            later_hints: hints::of_later_stages(whole, &plan, &hints),
             hints,
             plan,
             steps: rounds.steps.as_ref().map(|steps| StepTimes::new(steps, baseline, extras())),
@@ -124,6 +127,15 @@ impl Diagnosis {
         self.findings.iter().position(is_its)
     }
 
+    /// The hint of a stage, with its place among those that gain by themselves and then the later ones.
+    pub fn hint_of(&self, stage: &Stage) -> Option<(usize, &Hint)> {
+        self.all_hints().enumerate().find(|(_, hint)| stage.change == Change::Kernels(hint.waste))
+    }
+
+    pub fn all_hints(&self) -> impl Iterator<Item = &Hint> {
+        self.hints.iter().chain(&self.later_hints)
+    }
+
     /// The places of the finding and of its part. Advice for one reason or for some lines is not
     /// given for others.
     pub fn finding_for(&self, whole: &Background, blame: Blame, at: Ns) -> Option<(usize, usize)> {
@@ -134,14 +146,23 @@ impl Diagnosis {
         let line = blame.site.map(|site| whole.sites.frame(site));
         let fits = |finding: &Finding, part: &Part| {
             let is_anywhere = matches!(finding.target, Target::Everywhere | Target::Once);
-            let is_about_lines = is_anywhere
-                && !matches!(part.cause, Cause::LaunchBound | Cause::Dispatch)
-                && !part.reason.is_some_and(Reason::is_global);
+            // A graph takes in all of a step's launches, but advice on copies is for their lines.
+            let is_for_graph = matches!(part.cause, Cause::LaunchBound | Cause::Dispatch)
+                && is_steady
+                && part
+                    .instance
+                    .call
+                    .is_some_and(|call| whole.trace.api(call).kind == CallKind::Launch);
+            let is_about_lines =
+                is_anywhere && !is_for_graph && !part.reason.is_some_and(Reason::is_global);
             part.cause == blame.cause
                 && blame.is_at(finding.target)
                 && !(is_steady && finding.target == Target::Once)
                 && (part.cause != Cause::HostWork || part.reason == blame.task.reason)
-                && (!is_about_lines || line.is_none_or(|line| part.sites.contains(line)))
+                && (!is_about_lines
+                    || line.map_or(is_steady != finding.gain.is_once, |line| {
+                        part.sites.contains(line)
+                    }))
         };
         let found = self.findings.iter().enumerate().filter_map(|(index, finding)| {
             Some((index, finding.parts.iter().position(|part| fits(finding, part))?))

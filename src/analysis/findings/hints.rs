@@ -1,5 +1,6 @@
 //! What faster kernels would gain the program, where they are launched, and what to change.
 
+use super::plan::{Change, Stage};
 use super::verdict::WORTH_FIXING;
 use crate::analysis::attribution::path::largest_sums;
 use crate::analysis::evidence::background::Background;
@@ -60,6 +61,16 @@ pub(super) fn find(baseline: &GainBaseline) -> Vec<Hint> {
     let mut hints = Vec::from_iter(hints);
     hints.sort_by_key(|hint| -hint.middle().shown_ns);
     hints
+}
+
+/// For the plan's changes that gain nothing before those ahead of them are made.
+pub(super) fn of_later_stages(whole: &Background, plan: &[Stage], hints: &[Hint]) -> Vec<Hint> {
+    let is_later = |found: &&Opportunity| {
+        plan.iter().any(|stage| stage.change == Change::Kernels(found.waste))
+            && hints.iter().all(|hint| hint.waste != found.waste)
+    };
+    let later = whole.opportunities().iter().filter(is_later);
+    later.filter_map(|found| hint(whole, found, Default::default())).collect()
 }
 
 fn hint(whole: &Background, found: &Opportunity, mut gains: [Gain; 2]) -> Option<Hint> {

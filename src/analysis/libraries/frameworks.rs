@@ -7,7 +7,7 @@ use super::table::{AsFramework, Library, Quirk, Tip};
 use super::tags::{Sign, Situation};
 use super::{frames, known};
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{Framework, Trace, Work};
+use crate::trace::{Framework, Recorder, Trace, Work};
 
 pub fn guess(trace: &Trace) -> Option<Framework> {
     let is_used = |framework: &&AsFramework| {
@@ -22,6 +22,13 @@ pub fn guess(trace: &Trace) -> Option<Framework> {
 }
 
 impl Trace {
+    /// What an earlier release stored was its own guess. It stands where names are hidden.
+    pub fn guess_framework_anew(&mut self) {
+        if self.origin.recorder == Recorder::Cuwhy {
+            self.origin.framework = guess(self).or(self.origin.framework);
+        }
+    }
+
     /// A framework, whichever it is, turns the program's operators into calls of CUDA.
     pub fn has_framework(&self) -> bool {
         self.origin.framework.is_some()

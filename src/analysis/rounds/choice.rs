@@ -175,8 +175,20 @@ impl<'a> Loops<'a> {
         let is_over_batches = is_whole && !has_own(OpKind::Product) && (own_kinds == 0 || are_many);
         // What a loop does only now and then, such as logging, looks like a loop around it.
         let is_occasional = own_kinds == 0 && !has_own(OpKind::Upload)
-            || has_own(OpKind::Download) && own_kinds < MANY_KINDS;
+            || has_own(OpKind::Download)
+                && own_kinds < MANY_KINDS
+                && self.has_most_time(outer, inner);
         is_over_epochs || is_over_batches || is_occasional && are_many
+    }
+
+    /// Whether the inner loop's kernels take most of those of an outer round.
+    fn has_most_time(&self, outer: &Loop, inner: &Loop) -> bool {
+        let usual = |level: &Loop| {
+            median(level.samples.iter().map(|round| self.sequence.computing(round.clone()).1))
+                .unwrap_or(0)
+        };
+        Ratio::HALF
+            .is_reached(usual(inner).saturating_mul(repeats(outer, inner) as i64), usual(outer))
     }
 
     /// Whether a round is a piece of work by itself: it gets its input, or runs a model. A model's

@@ -160,6 +160,12 @@ impl Lines {
         body
     }
 
+    /// Whether one line calls the function that the other is in.
+    pub fn calls(&self, caller: &Frame, called: &Frame) -> bool {
+        let mut nodes = self.all.iter().filter(|line| line.frame == *called);
+        nodes.any(|line| self.callers(line).next().is_some_and(|own| own.frame == *caller))
+    }
+
     /// The line's callers, innermost first.
     fn callers(&self, line: &Line) -> impl Iterator<Item = &Line> {
         std::iter::successors(line.caller, |&id| self.all[id].caller).map(|id| &self.all[id])

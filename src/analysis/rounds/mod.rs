@@ -41,6 +41,8 @@ pub struct Rounds {
 
 impl Rounds {
     pub fn find(trace: &Trace, scope: &Scope) -> Self {
+        // One stream's work has a rhythm of its own, which is not the program's.
+        let scope = &scope.with_all_streams(trace);
         let Filter { step, requests: named, .. } = &scope.filter;
         let (steps, requests) = match (step, named) {
             (_, Some(name)) => (None, Requests::named(trace, scope, name)),

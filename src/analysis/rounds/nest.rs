@@ -95,6 +95,14 @@ pub fn flagged(
         if let Some(level) = level_of(lines, &levels, &line) {
             return Some(level.cuts.clone());
         }
+        // A body that is one call is never seen to be left, so the lines of its function stand in for it.
+        let is_body = |level: &&Level| {
+            count_within(&line.entries, &extent(&level.cuts)) < MIN_ROUNDS
+                && lines.calls(&line.frame, &level.line)
+        };
+        if let Some(level) = nest.iter().find(is_body) {
+            return Some(level.cuts.clone());
+        }
         let fewest = match line.is_complete() {
             true if line.frame.line == Some(number) => MIN_ROUNDS,
             true => 2,

@@ -451,3 +451,29 @@ fn layers_that_narrow_are_no_steps_although_nothing_follows_them() {
     };
     assert_eq!((count(true), count(false)), (None, Some(16)));
 }
+
+/// Thirty calls of a function with a long kernel, a readback and fifty tiny kernels.
+fn long_kernel_then_tiny_ones() -> Trace {
+    let mut program = Program::new();
+    for _ in 0..30 {
+        let now = program.now;
+        program.sketch.kernel("solve", 7, now..now + TICK / 4, now + TICK / 2..now + 100 * TICK);
+        let stack = program.sketch.stack(&["step|/a/b.py|36", "run|/a/b.py|24"]);
+        program.sketch.builder.trace.calls.last_mut().unwrap().stack = Some(stack);
+        program.pause(100 * TICK).at(&["step|/a/b.py|37", "run|/a/b.py|24"]).run("mean down wait");
+        program.stream = 13;
+        program.at(&["step|/a/b.py|39", "run|/a/b.py|24"]).repeat(50, "add");
+        program.stream = 7;
+    }
+    program.sketch.finish()
+}
+
+#[test]
+fn most_of_the_gpus_work_is_no_logging_around_an_inner_loop() {
+    let trace = long_kernel_then_tiny_ones();
+    let heading = Filter { step: Some("b.py:23".into()), ..Filter::default() };
+    for filter in [Filter::default(), heading, Filter { streams: vec![13], ..Filter::default() }] {
+        let steps = Rounds::find(&trace, &scope(&trace, &filter).unwrap()).steps.unwrap();
+        assert!((28..=30).contains(&steps.count()), "{filter:?}: {}", steps.count());
+    }
+}

@@ -144,5 +144,10 @@ fn the_host_ends_a_gain_and_the_plan_goes_on_after_its_fix() {
 #[test]
 fn with_nothing_found_the_verdict_points_inside_the_kernel_with_a_safe_command() {
     assert!(verdict(&USUAL.run(&[("relax(float*)", 900)])).ends_with("ncu -k relax -c 1 PROGRAM"));
+    let generic = "void cutlass::Kernel2<cutlass_80_tensorop_s1688gemm_128x128>(Params)";
+    assert!(
+        verdict(&USUAL.run(&[(generic, 900)]))
+            .contains("demangled -k regex:cutlass_80_tensorop_s1688gemm_128x128 ")
+    );
     assert!(verdict(&USUAL.run(&[("a;reboot", 900)])).ends_with(": ncu PROGRAM"));
 }

@@ -33,6 +33,7 @@ pub fn read(database: &Database) -> Result<Trace> {
         true => from.trace.exchanges = in_order(from.rows()?, Exchange::interval)?,
         false => settle_exchanges(&mut from.trace),
     }
+    from.trace.guess_framework_anew();
     Ok(from.trace)
 }
 

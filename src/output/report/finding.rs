@@ -1,5 +1,6 @@
 //! A finding as the library returns it and `--json` prints it.
 
+use super::headroom::Headroom;
 use super::{each, incident};
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
@@ -106,16 +107,13 @@ results! {
     }
 
     /// One fix of the plan, and what it and those before it leave.
-    pub(super) struct PlanStage(diagnosis: &Diagnosis, stage: &Stage) {
+    pub(super) struct PlanStage(trace: &Trace, diagnosis: &Diagnosis, stage: &Stage) {
         finding: Option<usize> = diagnosis.finding_of(stage).map(|index| index + 1),
         causes: Vec<Cause> = match &stage.change {
             Change::Fix(causes, _) => causes.clone(),
             Change::Kernels(_) => Vec::new(),
         },
-        headroom: Option<&'static str> = match stage.change {
-            Change::Fix(..) => None,
-            Change::Kernels(waste) => Some(waste.kind().name()),
-        },
+        headroom: Option<Headroom> = diagnosis.hint_of(stage).map(|(_, hint)| Headroom::new(trace, hint)),
         step_ns: Ns = stage.gain.left_ns(),
     }
 

@@ -51,7 +51,7 @@ impl Section for Findings<'_> {
         for (index, finding) in findings.iter().enumerate().take(self.told) {
             tell(page, index, &self.story(finding));
         }
-        (0..self.diagnosis.hints.len()).for_each(|index| self.tell_hint(page, index));
+        (0..self.diagnosis.all_hints().count()).for_each(|index| self.tell_hint(page, index));
     }
 }
 
@@ -94,7 +94,9 @@ impl Findings<'_> {
             page.paragraph(&costs);
         }
         for (index, finding) in listed.iter().enumerate() {
-            let is_worth_it = finding.gain.is_at_least(WORTH_FIXING);
+            let first_stage = self.diagnosis.plan.first().filter(|_| index > 0);
+            let is_worth_it = finding.gain.is_at_least(WORTH_FIXING)
+                || first_stage.is_some_and(|stage| self.diagnosis.finding_of(stage) == Some(index));
             if index == 0 && is_worth_it && finding.parts.len() > 1 {
                 // The table has the rest, and the screen no room for a worst case of each part.
                 let mut story = Vec::new();
@@ -118,7 +120,7 @@ impl Findings<'_> {
                 page.if_it_fits(|page| tell(page, index, &Vec::from_iter(fixes)));
             }
         }
-        for index in 0..self.diagnosis.hints.len() {
+        for index in 0..self.diagnosis.all_hints().count() {
             match index {
                 0 if self.hints_lead() => self.tell_hint(page, index),
                 _ => _ = page.if_it_fits(|page| self.tell_hint(page, index)),
@@ -136,8 +138,9 @@ impl Findings<'_> {
 
     /// The hint in paragraphs.
     pub fn hint_story(&self, index: usize) -> Vec<String> {
-        let hint = &self.diagnosis.hints[index];
-        let unit = self.diagnosis.steps.as_ref().map_or("", |_| " a step");
+        let Some(hint) = self.diagnosis.all_hints().nth(index) else { return Vec::new() };
+        let unit =
+            if self.diagnosis.requests.is_some() { " in all" } else { self.unit(Gain::default()) };
         let time = format!("{}{unit}", duration(hint.time_ns));
         let mut story = vec![match index == 0 && self.hints_lead() {
             true => {
@@ -185,10 +188,13 @@ impl Findings<'_> {
                 Change::Fix(causes, _) => {
                     ("", finding.map_or(Cause::join(causes), |index| (index + 1).to_string()))
                 }
-                Change::Kernels(waste) => {
-                    let hint = self.diagnosis.hints.iter().position(|hint| hint.waste == *waste);
-                    ("about ", hint.map_or(waste.kind().name().into(), letter))
-                }
+                Change::Kernels(_) => (
+                    "about ",
+                    self.diagnosis
+                        .hint_of(stage)
+                        .map(|(index, _)| letter(index))
+                        .unwrap_or_default(),
+                ),
             };
             format!(" → {about}{} ({change})", duration(stage.gain.left_ns()))
         });
@@ -255,7 +261,7 @@ impl Findings<'_> {
     }
 
     fn add_hints(&self, table: &mut Table) {
-        for (index, hint) in self.diagnosis.hints.iter().enumerate() {
+        for (index, hint) in self.diagnosis.all_hints().enumerate() {
             table.row([letter(index)].into_iter().chain(self.hint_row(hint)));
         }
     }
@@ -267,6 +273,7 @@ impl Findings<'_> {
         let place = hint.site.map(|(frame, has_most)| {
             self.trace.frame_site(&frame) + if has_most { "" } else { ", among others" }
         });
+        let gain = if hint.high.shown_ns > 0 { gain } else { "later".into() };
         [gain, hint.waste.kind().name().into(), place.unwrap_or_default()]
     }
 

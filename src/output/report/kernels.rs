@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Column::{Left, Name, Prose, Right};
+use super::incident::cut;
 use super::usage::with_share;
 use super::{Headline, Page, Quality, Section, Table, each};
 use crate::analysis::Analysis;
@@ -14,6 +15,8 @@ use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::{count, percent};
 use crate::trace::{Frame, Ns, Scope, Trace};
 
+/// Libraries' names differ near their start, and share their ends.
+const NAME_WIDTH: usize = 49;
 /// What one line of the screen has room for.
 const BRIEFLY_NAMED: usize = 4;
 /// A class with less of the GPU's time is left out of that line.
@@ -109,7 +112,7 @@ impl Section for KernelTables<'_> {
         );
         let mut table = Table::new([Right(heading), Left("class"), Name("work")]);
         for ((label, class), total) in kernels.iter().take(self.top) {
-            table.row([&time(*total), class.name(), label]);
+            table.row([&time(*total), class.name(), &cut(label.to_string(), NAME_WIDTH)]);
         }
         page.blank();
         page.table(&table);

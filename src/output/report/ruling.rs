@@ -123,6 +123,9 @@ fn message(trace: &Trace, grounds: Grounds) -> String {
         Grounds::Headroom { excuses, kind } => {
             format!("{}{}.", super::headroom::topic(kind).summary, apart(excuses))
         }
+        Grounds::NoHeadroom { excuses } => {
+            format!("its fix would save under 5% of the GPU's work{}.", apart(excuses))
+        }
         Grounds::Blocking { excuses, calls } => format!(
             "{} waited for GPU work or staged pageable memory{}.",
             if calls == 0 { "no Async call".into() } else { count(calls, "Async call") },

@@ -5,6 +5,7 @@ use std::path::Path;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
+use super::explanation::Topic;
 use super::ruling::{Check, Ruling};
 use super::sanitise;
 use crate::tools::check::Status;
@@ -18,13 +19,21 @@ impl Check {
     pub(crate) fn sarif(&self, name: &str, root: &Path) -> String {
         let broken = self.rules.iter().filter(|ruling| ruling.status != Status::Passed);
         let results = Vec::from_iter(broken.flat_map(|ruling| results(ruling, name, root)));
-        let rules = Vec::from_iter(self.rules.iter().map(|ruling| json!({ "id": ruling.rule })));
+        let rules = Vec::from_iter(self.rules.iter().map(|ruling| rule(&ruling.rule)));
         let tool = json!({ "driver": { "name": "cuwhy", "version": env!("CARGO_PKG_VERSION"), "rules": rules } });
         format!(
             "{:#}\n",
             json!({ "version": "2.1.0", "runs": [{ "tool": tool, "results": results }] })
         )
     }
+}
+
+fn rule(id: &str) -> Value {
+    let mut rule = json!({ "id": id });
+    if let Some(topic) = Topic::all().find(|topic| id.strip_prefix("deny ") == Some(topic.name)) {
+        rule["help"] = json!({ "text": topic.explanation.fix });
+    }
+    rule
 }
 
 fn results(ruling: &Ruling, name: &str, root: &Path) -> Vec<Value> {

@@ -145,7 +145,7 @@ results! {
             each(&diagnosis.findings, |it| Finding::new(trace, it, &Units { diagnosis, span_ns: scope.span_ns() })),
         /// What faster kernels would gain, the best first.
         pub headroom: Vec<Headroom> = each(&diagnosis.hints, |hint| Headroom::new(trace, hint)),
-        plan: Vec<PlanStage> = each(&diagnosis.plan, |stage| PlanStage::new(diagnosis, stage)),
+        plan: Vec<PlanStage> = each(&diagnosis.plan, |stage| PlanStage::new(trace, diagnosis, stage)),
         limit: Option<String> = verdict::limit(diagnosis),
         steady_from_ns: Option<Ns> = diagnosis.steady_from,
         steady_ns: Ns = scope.clip(full.analysis.rounds().steady),

@@ -160,7 +160,7 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
             let sentence = format!("{opening} {bound}{fills}{}.", gain.unwrap_or_default());
             if let Detail::ChiefKernel(work) = detail {
                 let step = step.map(|step| format!(" {step}.")).unwrap_or_default();
-                return format!("{sentence}{step} {}", look_inside(trace, &trace.works[work]));
+                return format!("{sentence}{step}{}", look_inside(trace, &trace.works[work]));
             }
             sentence
         }
@@ -168,14 +168,38 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
     step.map_or(bound.clone(), |step| format!("{bound} {step}."))
 }
 
+/// With a space before it.
 fn look_inside(trace: &Trace, work: &Work) -> String {
+    /// What fits on a line of the screen as one word.
+    const LONGEST_NAME: usize = 72;
+    if trace.apis.iter().any(|api| api.name.starts_with("hip")) {
+        return String::new();
+    }
     let label = trace.work_label(work);
-    let name = label.split('<').next().unwrap_or_default();
     // The reader may paste this into a shell.
-    let is_plain = name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_');
-    let choice =
-        if is_plain && !name.is_empty() { format!(" -k {name} -c 1") } else { String::new() };
-    format!("To see inside the kernels, use Nsight Compute: ncu{choice} PROGRAM")
+    let is_plain = |word: &str| {
+        !word.is_empty()
+            && word.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
+    };
+    // A library's generic kernel is told from its kin by its template's argument, unless that is
+    // only a number or a plain type.
+    let inner = label
+        .split_once('<')
+        .and_then(|(_, rest)| rest.strip_suffix('>'))
+        .filter(|inner| is_plain(inner));
+    let name = label.split('<').next().unwrap_or_default();
+    let part = |word: &str| String::from_iter(word.chars().take(LONGEST_NAME));
+    let choice = match inner {
+        _ if !is_plain(name) => String::new(),
+        Some(inner)
+            if inner.contains(|letter: char| letter == '_' || letter.is_ascii_uppercase()) =>
+        {
+            format!(" --kernel-name-base demangled -k regex:{} -c 1", part(inner))
+        }
+        _ if name.len() > LONGEST_NAME => format!(" -k regex:{} -c 1", part(name)),
+        _ => format!(" -k {name} -c 1"),
+    };
+    format!(" To see inside the kernels, use Nsight Compute: ncu{choice} PROGRAM")
 }
 
 pub fn limit(diagnosis: &Diagnosis) -> Option<String> {

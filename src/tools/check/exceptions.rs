@@ -48,10 +48,10 @@ impl ExcusedSite {
     }
 
     fn has(&self, analysis: &Analysis, call: CallId) -> bool {
-        match analysis.trace().calls[call].stack {
-            Some(stack) => self.stacks[stack],
-            None => analysis.site(call).is_some_and(|line| self.has_line(line)),
-        }
+        // A kernel of the backward pass has a stack, but not the forward line that reports give it.
+        let stack = analysis.trace().calls[call].stack;
+        stack.is_some_and(|stack| self.stacks[stack])
+            || analysis.site(call).is_some_and(|line| self.has_line(line))
     }
 
     fn has_line(&self, line: &Frame) -> bool {

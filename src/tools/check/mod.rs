@@ -61,6 +61,9 @@ pub enum Grounds {
         excuses: bool,
         kind: HeadroomKind,
     },
+    NoHeadroom {
+        excuses: bool,
+    },
     Blocking {
         excuses: bool,
         calls: u64,

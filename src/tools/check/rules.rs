@@ -135,16 +135,14 @@ impl Judge<'_> {
             return slight;
         }
         let mut works = self.scope.ops(self.trace).map(|(id, _)| self.trace.work(id));
-        let grounds = match places[..] {
-            [] if !self.rules.allow_incomplete
-                && works.any(|work| matches!(work, Work::Graph { .. })) =>
-            {
-                return undecided(
-                    &rule,
-                    Grounds::Unseen("graphs were recorded without their kernels"),
-                );
+        let has_graphs = works.any(|work| matches!(work, Work::Graph { .. }));
+        let blind_spot = has_graphs.then_some("graphs were recorded without their kernels");
+        let grounds = match (&places[..], blind_spot) {
+            ([], Some(why)) if !self.rules.allow_incomplete => {
+                return undecided(&rule, Grounds::Unseen(why));
             }
-            [] => Grounds::Absent { excuses, blind_spot: None },
+            ([], Some(_)) => Grounds::Absent { excuses, blind_spot },
+            ([], None) => Grounds::NoHeadroom { excuses },
             _ => Grounds::Headroom { excuses, kind },
         };
         ruling(&rule, places.is_empty(), grounds, || places)

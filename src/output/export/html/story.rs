@@ -113,7 +113,7 @@ pub fn tell(
         json!({
             "name": cause.name(),
             "summary": cause.summary(),
-            "fix": cause.explanation().fix,
+            "hasFix": cause.has_fix(),
             "idleNs": idle[*cause as usize],
             "isBlamed": blamed.contains(cause),
         })
@@ -126,6 +126,7 @@ pub fn tell(
             "causes": Value::from_iter(finding.causes.iter().map(|&cause| rank(Some(cause)))),
             "gain": finding.has_fix().then(|| json!({
                 "ns": gain.shown_ns, "ofNs": gain.of_ns, "unit": words.unit(gain), "spanNs": gain.span_ns,
+                "drawnNs": if gain.is_once { gain.shown_ns } else { gain.recorded_ns },
             })),
             "reasons": Value::from_iter(finding.parts.iter().map(|part| part.reason.map(Reason::name))),
             "lostNs": finding.lost_ns,
@@ -138,7 +139,7 @@ pub fn tell(
         })
     });
     let findings = Value::from_iter(findings);
-    let hints = subject.diagnosis.hints.iter().enumerate().filter(|_| subject.is_timed);
+    let hints = subject.diagnosis.all_hints().enumerate().filter(|_| subject.is_timed);
     let hints = hints.map(|(index, hint)| {
         let [gain, kind, place] = words.hint_row(hint);
         json!({ "letter": letter(index), "gain": gain, "kind": kind, "where": place, "paragraphs": words.hint_story(index) })

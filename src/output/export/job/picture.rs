@@ -135,7 +135,7 @@ fn fate(job: &Job, graph: &JobGraph, rank: usize) -> Option<(&'static str, Ns, S
 }
 
 fn title(call: &Signature) -> String {
-    format!("{} {}", call.function, call.site.as_deref().unwrap_or_default())
+    format!("{} {}", call.function, call.site.as_deref().unwrap_or_default()).trim_end().into()
 }
 
 fn draw_worst_window(report: &JobReport) -> Option<String> {
@@ -247,8 +247,13 @@ fn draw_collective(
 
         let name = title(graph.members.signature(call));
         let [waits, moves] = [wait, entry.duration - wait].map(duration);
-        let title = format!("{name}: waits {waits}, then transfers for {moves}");
-        canvas.bar(rank, "waits", Interval::new(time, time + wait), &title);
+        let title = format!("{name}: transfers for {moves}, after waiting {waits}");
+        canvas.bar(
+            rank,
+            "waits",
+            Interval::new(time, time + wait),
+            &format!("{name}: waits {waits}"),
+        );
         canvas.bar(rank, "moves", Interval::new(time + wait, time + entry.duration), &title);
         if differs(call) {
             let title = format!("Not the call of its peers: {title}");

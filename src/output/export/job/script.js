@@ -44,7 +44,7 @@ function listenToBars(track) {
   const choose = (/** @type {SVGRectElement} */ bar) => {
     chosen?.classList.remove("chosen");
     (chosen = bar).classList.add("chosen");
-    readout.value = bar.textContent ?? "";
+    readout.value = `${document.querySelectorAll(".names div")[Number(bar.dataset.row)].textContent}: ${bar.textContent}`;
   };
   track.addEventListener("pointerover", ({ target }) => target instanceof SVGRectElement && choose(target));
   track.addEventListener("keydown", (event) => {

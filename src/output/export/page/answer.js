@@ -6,6 +6,10 @@ import { button, byId, fill, make, swatch } from "./dom.js";
 import { duration, percent } from "./format.js";
 import { CAUSE_COLOURS, causeColour } from "./palette.js";
 
+/** A drawn gain that is off the printed one by more than this share needs a word. */
+const DRAWN_DIFFERS = 0.1;
+const MOST_SUSPECTS = 6;
+
 /**
  * A cause's name and colour, with its meaning as a hint.
  * @param {State} state
@@ -28,11 +32,11 @@ export function buildAnswer(state) {
       "",
       story.hang
         ? `No progress for ${duration(story.hang.stall[1] - story.hang.stall[0])}`
-        : (story.crash?.summary ?? story.verdict),
+        : (story.crash?.error.summary ?? story.verdict),
     ),
     story.hang ? make("p", "", story.hang.headline) : make("p", "muted", story.headline),
     ...(story.hang ? hangSection(state, story.hang) : []),
-    story.crash && make("div", "advice", paragraph(`Next: ${story.crash.next}`)),
+    ...crashSection(state),
     story.plan && make("p", "plan", ...paragraph(story.plan).childNodes),
     story.notices.length > 0 &&
       make(
@@ -109,6 +113,8 @@ function findingCard(state, finding, index) {
     "body",
     ...finding.paragraphs.map(paragraph),
     finding.hasPrediction && make("label", "switch", toggle, "Show the timeline after the fix"),
+    finding.hasPrediction && gain && Math.abs(gain.drawnNs - gain.ns) > DRAWN_DIFFERS * gain.ns &&
+      make("p", "muted", `The gain above is without the tracer's cost. The timeline keeps that, and gains ${duration(gain.drawnNs)}${unit}.`),
   );
   const card = make("li", "card", head, body);
   card.addEventListener("click", ({ target }) => {
@@ -194,4 +200,21 @@ function hintSection({ items }) {
     return Object.assign(make("details", "hint", head, ...paragraphs.map(paragraph)), { open: index === 0 });
   });
   return cards.length > 0 ? [make("h2", "", "What faster kernels would gain"), ...cards] : [];
+}
+
+/** @param {State} state */
+function crashSection({ items }) {
+  if (!items.story.crash) return [];
+  const { error, earlier } = items.story.crash;
+  const list = (/** @type {string} */ title, /** @type {[string, string | null][]} */ rows) => {
+    const entries = rows.map(([text, site]) => make("li", "", make("p", "", text, site && make("code", "muted", site))));
+    return rows.length > 0 ? [make("h2", "", title), make("ul", "steps", ...entries)] : [];
+  };
+  const suspects = error.suspects.slice(0, MOST_SUSPECTS);
+  return [
+    make("div", "advice", paragraph(`Next: ${error.next}`)),
+    ...list("The likeliest kernels", suspects.map(({ kernel, count, where }) => [`${kernel} × ${count}`, where])),
+    ...list("Who holds the memory", (error.memory?.holders ?? []).map(({ bytes, where }) => [`${Math.round(bytes / 2 ** 20)} MiB`, where])),
+    ...list("Other errors", earlier.map(({ summary, where }) => [summary, where])),
+  ];
 }

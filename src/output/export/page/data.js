@@ -12,10 +12,12 @@ import { firstAbove } from "./lanes.js";
  * @typedef {{name: string, note: string, kind: "steps" | "idle" | "stream" | "ranges" | "calls" | "overhead", from: number, to: number}} Track
  *   It holds the items `from` to `to`, sorted by start.
  * @typedef {{name: string, isGpu: boolean, tracks: Track[]}} Group
- * @typedef {{name: string, summary: string, fix: string, idleNs: number, isBlamed: boolean}} Cause
- * @typedef {{causes: number[], gain: {ns: number, ofNs: number, unit: string, spanNs: number} | null, reasons: (string | null)[], lostNs: number, where: string[], paragraphs: string[],
+ * @typedef {{name: string, summary: string, hasFix: boolean, idleNs: number, isBlamed: boolean}} Cause
+ * @typedef {{causes: number[], gain: {ns: number, ofNs: number, unit: string, spanNs: number, drawnNs: number} | null, reasons: (string | null)[], lostNs: number, where: string[], paragraphs: string[],
  *   worst: Stretch, item: number | null, explanation: number, hasPrediction: boolean}} Finding
  * @typedef {{relation: string, what: string, isInferred: boolean, site: string | null, item: number | null}} Step
+ * @typedef {{summary: string, next: string, suspects: {kernel: string, where: string | null, count: number}[],
+ *   memory: {holders: {where: string | null, bytes: number}[]} | null}} Crash As in the report's JSON.
  * @typedef {{letter: string, gain: string, kind: string, where: string, paragraphs: string[]}} Hint
  * @typedef {{headline: string, hasCause: boolean, stall: Stretch, advice: string[], chains: Step[][], openCalls: Step[],
  *   stacks: {title: string, frames: string[]}[], doubts: string[]}} Hang
@@ -41,7 +43,7 @@ import { firstAbove } from "./lanes.js";
  * @property {{isPerStep: boolean, lines: {site: string | null, ns: number, share: number}[]} | null} gpuTime
  * @property {Explanation[]} explanations Others count them from 1.
  * @property {Record<number, [number, number][] | undefined>} heldBy For a step's or a request's item: explanations, each with its time.
- * @property {{summary: string, next: string, item: number | null} | null} crash
+ * @property {{error: Crash, earlier: {summary: string, where: string | null}[], item: number | null} | null} crash
  * @property {Hang | null} hang
  * @property {Group[]} groups
  * @property {Label[]} labels

@@ -84,12 +84,16 @@ function describeItem(state, { item, row }) {
   const frames = items.placeOf(item)?.frames ?? [];
   const explanation = isPredicted ? undefined : explanationFor(state, item);
   const { crash } = items.story;
+  const site = items.placeOf(item)?.site;
+  // The host's work has a line of its own, before the call that came late.
+  const isElsewhere = state.isAtWorst && site && explanation?.site && !explanation.reason && site !== explanation.site;
   return make(
     "div",
     "",
     make("h3", "", `${isPredicted ? "predicted: " : ""}${itemTitle(state, item)}`),
-    ...(crash?.item === item ? [make("p", "why", "This call returned the error."), paragraph(`Next: ${crash.next}`)] : []),
+    ...(crash?.item === item ? [make("p", "why", "This call returned the error."), paragraph(`Next: ${crash.error.next}`)] : []),
     ...(explanation && crash?.item !== item ? explain(state, explanation) : []),
+    isElsewhere && make("p", "muted", `That line loses most in all. This instance is at ${site}.`),
     make("dl", "facts", ...lines),
     frames.length > 0 && make("h2", "", "Called from"),
     ...frames.map((frame) => make("code", "", frame)),

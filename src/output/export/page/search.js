@@ -17,7 +17,7 @@ function idleMatches(items, has) {
   // A node comes after its parent. Those without one are threads, which have their own rows.
   for (const [parent, name] of nodes) inFrame.push(inFrame[parent] || (parent > 0 && has(name)));
   const sampled = rows.filter(([, , leaf]) => inFrame[leaf]);
-  const explained = [false, ...items.story.explanations.map(({ reason, site }) => has(reason ?? "") || has(site ?? ""))];
+  const explained = [false, ...items.story.explanations.map(({ cause, reason, site }) => has(`${items.story.causes[cause].name}: ${reason ?? ""}`) || has(site ?? ""))];
   /** @type {Set<number>} */
   const found = new Set();
   for (const { from, to } of items.tracks.filter(({ kind }) => kind === "idle")) {

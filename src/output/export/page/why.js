@@ -25,7 +25,7 @@ export function explain(state, explanation) {
   if (finding !== null) {
     const open = button("to-finding", () => state.openFinding(finding), `Finding ${finding + 1}`);
     advice.push(paragraph(`Fix: ${fix}`), make("p", "", open));
-  } else if (!hang && !crash) {
+  } else if (!hang && !crash && causes[cause].hasFix) {
     advice.push(make("p", "muted", `This belongs to no finding. \`cuwhy explain ${causes[cause].name}\` has the usual fix.`));
   }
   return [
