@@ -140,8 +140,8 @@ impl<'t> Analysis<'t> {
     }
 
     /// What each operation and each call waited for last.
-    pub fn links(&self) -> Links {
-        Links::new(&self.attribution)
+    pub fn links(&self, with_blames: bool) -> Links {
+        Links::new(&self.attribution, with_blames)
     }
 
     /// For each cause, every place where it held something up, by time.

@@ -62,7 +62,7 @@ pub fn run(Args { output, source, folder }: Args) -> Result<ExitCode> {
     let mut is_summarised = false;
     file.write(|out| {
         let _bar = Progress::new("Drawing", None);
-        is_summarised = html::write(out, &Subject::new(&trace, &scope), &title(&source))?;
+        is_summarised = html::write(out, &Subject::for_page(&trace, &scope), &title(&source))?;
         Ok(())
     })?;
     let remark = if is_summarised { ", summarised away from the findings" } else { "" };

@@ -40,7 +40,8 @@ pub struct Links {
 }
 
 impl Links {
-    pub fn new(attribution: &Attribution) -> Self {
+    /// `blames` stays empty unless it is asked for, since it takes as long as the rest.
+    pub fn new(attribution: &Attribution, with_blames: bool) -> Self {
         let trace = attribution.whole().trace;
         let (ops, calls) = (trace.ops.len(), trace.calls.len());
         let mut links = Self {
@@ -63,7 +64,12 @@ impl Links {
                     _ => return None,
                 };
                 let wait = last_wait(piece, node);
-                Some((whole, wait, cost, blame(piece, node, wait, cost)))
+                Some((
+                    whole,
+                    wait,
+                    cost,
+                    with_blames.then(|| blame(piece, node, wait, cost)).flatten(),
+                ))
             }))
         };
         attribution.for_each_piece(of_piece, |found| {

@@ -107,11 +107,13 @@ pub fn of_slowest(pieces: &TracePieces, most: usize) -> Vec<(usize, CriticalPath
                 .or_else(|| Some(path_of_requests(pieces, rounds.requests.as_ref()?, &[index])))?,
         ))
     }));
-    while let Some(index) = paths.iter().filter_map(|(_, path)| path.next_piece()).max() {
-        pieces.in_piece(index, |piece| {
-            paths.iter_mut().for_each(|(_, path)| path.advance(pieces, piece))
-        });
-    }
+    let latest = paths.iter().filter_map(|(_, path)| path.next_piece()).max();
+    let order = pieces.needed.iter().rev().copied().filter(|&index| Some(index) <= latest);
+    pieces.in_batches(&Vec::from_iter(order), |batch| {
+        for piece in batch {
+            paths.iter_mut().for_each(|(_, path)| path.advance(pieces, piece));
+        }
+    });
     paths.into_iter().map(|(index, partial)| (index, partial.path)).collect()
 }
 

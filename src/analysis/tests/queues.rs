@@ -22,7 +22,7 @@ fn a_copy_that_stood_behind_another_streams_moves_with_that_one() {
     let scope = Scope::whole(&trace);
     let analysis = Analysis::new(&trace, &scope);
     let last = trace.ops.ids().last().unwrap();
-    assert_eq!(analysis.links().ops[last].unwrap().cause, Some(Cause::SharedQueue));
+    assert_eq!(analysis.links(false).ops[last].unwrap().cause, Some(Cause::SharedQueue));
     let diagnosis = analysis.diagnosis();
     assert_eq!(diagnosis.unmodelled_ns, 0);
     assert!((diagnosis.replay_ns - scope.span_ns()).abs() < 20 * US);

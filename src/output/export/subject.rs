@@ -41,6 +41,8 @@ pub struct Subject<'a> {
     gaps: IdVec<OpId, Option<(OpId, Cause)>>,
     /// Not every export shows these.
     links: OnceLock<Links>,
+    /// Only the page asks for `blame`.
+    is_for_page: bool,
 }
 
 /// Anything that a timeline shows. Ranges, overheads, idle slices and phases go by their position.
@@ -158,7 +160,12 @@ impl<'a> Subject<'a> {
             idle,
             gaps,
             links: OnceLock::new(),
+            is_for_page: false,
         }
+    }
+
+    pub fn for_page(trace: &'a Trace, scope: &'a Scope) -> Self {
+        Self { is_for_page: true, ..Self::new(trace, scope) }
     }
 
     /// A silence outside CUDA begins where the records end.
@@ -177,7 +184,7 @@ impl<'a> Subject<'a> {
     }
 
     fn links(&self) -> &Links {
-        self.links.get_or_init(|| self.analysis.links())
+        self.links.get_or_init(|| self.analysis.links(self.is_for_page))
     }
 
     /// The one thing that the record waited for last.
