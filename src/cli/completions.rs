@@ -5,11 +5,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Arg, CommandFactory};
-use strum::IntoEnumIterator;
 
 use super::{Cli, output};
-use crate::analysis::cause::Cause;
-use crate::analysis::headroom::HeadroomKind;
 use crate::tools::check::Denied;
 
 /// Print the script that completes cuwhy's commands in a shell
@@ -36,11 +33,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 /// Only here, since the real parser has the better error and `--help` has no room for the list.
 fn list_causes(argument: Arg) -> Arg {
     match argument.get_value_parser().type_id() == TypeId::of::<Denied>() {
-        true => {
-            let kinds = HeadroomKind::iter().map(HeadroomKind::name);
-            argument
-                .value_parser(Vec::from_iter(Cause::ALL.map(Cause::name).into_iter().chain(kinds)))
-        }
+        true => argument.value_parser(Vec::from_iter(Denied::names())),
         false => argument,
     }
 }

@@ -171,6 +171,13 @@ pub enum Memory {
 }
 
 impl Work {
+    pub fn kernel_name(&self) -> Option<TextId> {
+        match self {
+            Self::Kernel(kernel) => Some(kernel.name),
+            _ => None,
+        }
+    }
+
     /// The same for all launch shapes of a kernel, and for all sizes of a copy or a memset.
     pub fn without_size(&self) -> Self {
         match *self {

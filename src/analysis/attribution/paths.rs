@@ -97,16 +97,14 @@ fn round_durations(rounds: &Rounds, scope: &Scope) -> Vec<Ns> {
 /// The path of each of the `most` slowest steps or requests, by its place among them.
 pub fn of_slowest(pieces: &TracePieces, most: usize) -> Vec<(usize, CriticalPath)> {
     let rounds = &pieces.whole.rounds;
+    let path = |index: usize| match (&rounds.steps, &rounds.requests) {
+        (Some(steps), _) => Some(path_of_steps(pieces, steps, &[index])),
+        (_, Some(requests)) => Some(path_of_requests(pieces, requests, &[index])),
+        _ => None,
+    };
     let slowest =
         by_duration(&round_durations(rounds, pieces.whole.scope)).into_iter().rev().take(most);
-    let mut paths = Vec::from_iter(slowest.filter_map(|index| {
-        let of_steps = rounds.steps.as_ref().map(|steps| path_of_steps(pieces, steps, &[index]));
-        Some((
-            index,
-            of_steps
-                .or_else(|| Some(path_of_requests(pieces, rounds.requests.as_ref()?, &[index])))?,
-        ))
-    }));
+    let mut paths = Vec::from_iter(slowest.filter_map(|index| Some((index, path(index)?))));
     let latest = paths.iter().filter_map(|(_, path)| path.next_piece()).max();
     let order = pieces.needed.iter().rev().copied().filter(|&index| Some(index) <= latest);
     pieces.in_batches(&Vec::from_iter(order), |batch| {

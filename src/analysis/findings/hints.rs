@@ -36,8 +36,12 @@ pub struct Hint {
 
 impl Hint {
     pub fn middle(&self) -> Gain {
-        Gain { shown_ns: self.low.shown_ns.midpoint(self.high.shown_ns), ..self.low }
+        middle(self.low, self.high)
     }
+}
+
+fn middle(low: Gain, high: Gain) -> Gain {
+    Gain { shown_ns: low.shown_ns.midpoint(high.shown_ns), ..low }
 }
 
 /// The best first.
@@ -53,8 +57,7 @@ pub(super) fn find(baseline: &GainBaseline) -> Vec<Hint> {
         whole.opportunities().iter().take(MOST_HINTS).filter(may_gain).filter_map(|found| {
             let [low, high] = [Outlook::Low, Outlook::High]
                 .map(|outlook| baseline.gain_with(&[], &[found.waste], outlook));
-            let is_worth_it = Gain { shown_ns: low.shown_ns.midpoint(high.shown_ns), ..low }
-                .is_at_least(WORTH_FIXING);
+            let is_worth_it = middle(low, high).is_at_least(WORTH_FIXING);
             (is_worth_it && !baseline.replays.has_guessed())
                 .then(|| hint(whole, found, [low, high]))?
         });

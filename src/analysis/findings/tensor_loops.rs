@@ -12,7 +12,7 @@ use crate::analysis::evidence::blame::Target;
 use crate::analysis::libraries::names::{KernelName, Meaning};
 use crate::analysis::libraries::signs::Sign;
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{CallId, Work};
+use crate::trace::CallId;
 
 /// Each costs a replay of the whole trace.
 const MOST_LOOPS: usize = 2;
@@ -70,10 +70,7 @@ fn loops(whole: &Background, target: Target) -> bool {
         count += 1;
         works.insert(op.work);
     }
-    let names = BTreeSet::from_iter(works.into_iter().map(|work| match trace.works[work] {
-        Work::Kernel(kernel) => Some(kernel.name),
-        _ => None,
-    }));
+    let names = BTreeSet::from_iter(works.into_iter().map(|work| trace.works[work].kernel_name()));
     // These kernels take many tensors at once already.
     let takes_many =
         names.iter().flatten().filter(|&&name| KernelName::Optimizer.is_in(&trace.texts[name]));

@@ -8,7 +8,7 @@ use super::survey::{Claims, Survey};
 use crate::analysis::libraries::kernels::{WorkClass, WorkFacts};
 use crate::analysis::libraries::names::KernelName;
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{MICROSECOND, Ns, OpId, Work};
+use crate::trace::{MICROSECOND, Ns, OpId};
 
 /// A shorter kernel takes the time of its start, which is the subject of `launch-bound` and `dispatch`.
 const LONG_KERNEL: Ns = 5 * MICROSECOND;
@@ -107,9 +107,6 @@ pub fn optimizer(survey: &Survey) -> Claims {
 }
 
 fn kernels_among(survey: &Survey, ops: &[OpId]) -> usize {
-    let name = |&op: &OpId| match survey.trace.work(op) {
-        Work::Kernel(kernel) => Some(kernel.name),
-        _ => None,
-    };
+    let name = |&op: &OpId| survey.trace.work(op).kernel_name();
     BTreeSet::from_iter(ops.iter().filter_map(name)).len()
 }

@@ -10,6 +10,7 @@ mod survey;
 
 pub use kind::{HeadroomKind, Waste};
 use rustc_hash::FxHashMap;
+use strum::IntoEnumIterator;
 use survey::{Claims, Survey};
 
 use crate::plumbing::ratio::Ratio;
@@ -91,8 +92,7 @@ pub fn find(trace: &Trace, steady: &Scope) -> Vec<Opportunity> {
             Opportunity { waste, savings, time_ns, saved_ns }
         })
     };
-    let mut found =
-        Vec::from_iter(<Waste as strum::IntoEnumIterator>::iter().filter_map(worthwhile));
+    let mut found = Vec::from_iter(Waste::iter().filter_map(worthwhile));
     found.sort_by_key(|opportunity| std::cmp::Reverse(opportunity.saved_ns));
     found
 }

@@ -60,10 +60,7 @@ impl Trace {
 
     /// The library from whose directives most of the kernels were made.
     fn directives_table(&self) -> Option<&'static Library> {
-        let names = FxHashSet::from_iter(self.works.iter().filter_map(|work| match work {
-            Work::Kernel(kernel) => Some(kernel.name),
-            _ => None,
-        }));
+        let names = FxHashSet::from_iter(self.works.iter().filter_map(Work::kernel_name));
         let made_most = |tag: KernelName| {
             let made = names.iter().filter(|&&name| tag.is_in(&self.texts[name]));
             Ratio::HALF.is_exceeded(made.count(), names.len())

@@ -1,14 +1,12 @@
 //! What the name of each kernel in a trace shows, and which class of work that makes it.
 
 use rustc_hash::FxHashMap;
-use strum::{EnumCount, EnumIter, IntoEnumIterator, IntoStaticStr};
+use strum::{IntoEnumIterator, IntoStaticStr};
 
 use super::names::{KernelName, Meaning};
 use crate::trace::{Direction, IdVec, TextId, Trace, Work, WorkId};
 
-#[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, EnumCount, EnumIter, IntoStaticStr,
-)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum WorkClass {
     Products,

@@ -12,8 +12,10 @@ use crate::analysis::evidence::blame::Blame;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::finding::Finding;
 use crate::analysis::graph::{self, Dependency};
+use crate::analysis::hang::Fault;
 use crate::analysis::rounds::Rounds;
 use crate::analysis::stats::{self, Gap};
+use crate::output::report::crash::Crash;
 use crate::output::report::findings::Findings;
 use crate::output::report::hang::{Failures, HangText};
 use crate::trace::{CallId, Frame, IdVec, Interval, Ns, OpId, Scope, StackId, StreamId, Trace};
@@ -31,8 +33,10 @@ pub struct Subject<'a> {
     pub phases: Vec<(Phase, Interval)>,
     /// For each step or request, in order.
     pub are_slow: Vec<bool>,
+    pub crash: Option<Crash>,
     /// The call that returned a crash's error.
     pub fatal: Option<CallId>,
+    pub faults: Vec<Fault>,
     /// A report on this run would give findings, and not only its hang or its crash.
     pub is_timed: bool,
     /// By GPU, then by time.
@@ -134,8 +138,8 @@ impl<'a> Subject<'a> {
         let mut idle = analysis.idle();
         let (diagnosis, gaps) = rayon::join(|| analysis.diagnosis(), || stream_gaps(&analysis));
         let failures = Failures::new(trace);
-        let (is_timed, Failures { hang, fatal, .. }) =
-            (failures.verdict(scope).is_none(), failures);
+        let is_timed = failures.verdict(scope).is_none();
+        let Failures { hang, crash, fatal, faults, .. } = failures;
         let are_slow = paths::are_slow(analysis.rounds(), scope);
         let phases = phases(analysis.rounds(), scope);
         // The analysis sees only work that ran, so a final stall is the hang's to explain.
@@ -155,7 +159,9 @@ impl<'a> Subject<'a> {
             unfinished,
             phases,
             are_slow,
+            crash,
             fatal,
+            faults,
             is_timed,
             idle,
             gaps,

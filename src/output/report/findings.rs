@@ -128,7 +128,7 @@ impl Findings<'_> {
         }
     }
 
-    fn hints_lead(&self) -> bool {
+    pub fn hints_lead(&self) -> bool {
         self.diagnosis.verdict == Verdict::Headroom
     }
 

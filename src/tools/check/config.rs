@@ -47,6 +47,12 @@ pub enum Denied {
     Headroom(HeadroomKind),
 }
 
+impl Denied {
+    pub fn names() -> impl Iterator<Item = &'static str> {
+        Cause::ALL.map(Cause::name).into_iter().chain(HeadroomKind::iter().map(HeadroomKind::name))
+    }
+}
+
 impl FromStr for Denied {
     type Err = String;
 
@@ -84,9 +90,7 @@ impl Exception {
             self.site.is_some() || self.range.is_some(),
             "an exception needs a site or a range"
         );
-        let causes = Cause::ALL.iter().map(|cause| cause.name());
-        let causes = causes.chain(HeadroomKind::iter().map(HeadroomKind::name));
-        let known = Vec::from_iter(causes.chain([BLOCKING_ASYNC, MAX_IDLE, MIN_OVERLAP]));
+        let known = Vec::from_iter(Denied::names().chain([BLOCKING_ASYNC, MAX_IDLE, MIN_OVERLAP]));
         match self.rules.iter().find(|rule| !known.contains(&rule.as_str())) {
             Some(rule) => bail!("no rule is called `{rule}`; {}", suggestion(rule, &known)),
             None => Ok(()),

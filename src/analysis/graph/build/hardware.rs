@@ -135,10 +135,10 @@ fn demand(trace: &Trace, device: &Device, work: &Work) -> (u8, u8) {
 /// those of a current data-centre GPU.
 fn kernel_share(device: &Device, kernel: &Kernel) -> u8 {
     const WARP: f64 = 32.0;
-    let volume = |[x, y, z]: [u32; 3]| f64::from(x) * f64::from(y) * f64::from(z);
+    let [blocks, threads] = [kernel.blocks(), kernel.threads()].map(|it| it.unwrap_or(0) as f64);
     let limit =
         |known: Option<u32>, usual: u32| f64::from(known.filter(|&n| n > 0).unwrap_or(usual));
-    let threads = (volume(kernel.block) / WARP).ceil() * WARP;
+    let threads = (threads / WARP).ceil() * WARP;
     let shared = f64::from(kernel.static_shared_bytes) + f64::from(kernel.dynamic_shared_bytes);
     let per_sm = limit(device.blocks_per_sm, 32)
         .min(limit(device.threads_per_sm, 2048) / threads)
@@ -147,6 +147,6 @@ fn kernel_share(device: &Device, kernel: &Kernel) -> u8 {
                 / (threads * f64::from(kernel.registers_per_thread)),
         )
         .min(limit(device.shared_memory_per_sm, 164 << 10) / shared);
-    let filled = volume(kernel.grid) / (per_sm.floor().max(1.0) * limit(device.sm_count, 108));
+    let filled = blocks / (per_sm.floor().max(1.0) * limit(device.sm_count, 108));
     (filled * f64::from(WHOLE)).round().clamp(1.0, FILLING.into()) as u8
 }

@@ -6,17 +6,17 @@ use super::items::Layout;
 use crate::output::export::Subject;
 use crate::output::export::subject::Record;
 use crate::output::report::hang::results::Fault;
-use crate::output::report::hang::{Failures, HangText, silence};
+use crate::output::report::hang::{HangText, silence};
 use crate::plumbing::units;
 use crate::trace::CallId;
 
 /// `null` unless it crashed.
 pub fn crash(subject: &Subject, layout: &Layout) -> Value {
-    let Failures { crash, fatal, faults, .. } = Failures::new(subject.trace);
-    let earlier = faults.iter().filter(|fault| Some(fault.call) != fatal);
+    let Subject { crash, fatal, faults, .. } = subject;
+    let earlier = faults.iter().filter(|fault| Some(fault.call) != *fatal);
     let earlier = Vec::from_iter(earlier.map(|fault| Fault::new(subject.trace, fault)));
     let item = fatal.and_then(|call| layout.position(Record::Call(call)));
-    let shown = crash.filter(|_| !subject.is_timed);
+    let shown = crash.as_ref().filter(|_| !subject.is_timed);
     shown.map_or(Value::Null, |crash| json!({ "error": crash, "earlier": earlier, "item": item }))
 }
 

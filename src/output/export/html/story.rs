@@ -9,7 +9,6 @@ use super::items::Layout;
 use crate::analysis::attribution::path::largest_sums;
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::finding::Finding;
-use crate::analysis::findings::verdict::Verdict;
 use crate::analysis::reason::Reason;
 use crate::analysis::stats::Usage;
 use crate::output::export::Subject;
@@ -165,7 +164,7 @@ pub fn tell(
         "heldBy": explanations.of_rounds(layout),
         "explanations": explanations.tell(|cause| rank(Some(cause))),
         "crash": failures::crash(subject, layout),
-        "hintsLead": subject.diagnosis.verdict == Verdict::Headroom,
+        "hintsLead": subject.findings().hints_lead(),
         "hints": Value::from_iter(hints),
         "hang": subject.hang.as_ref().map(|hang| failures::hang(subject, layout, hang)),
         "groups": groups(trace, layout),

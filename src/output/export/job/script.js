@@ -1,6 +1,6 @@
 // Zooms the picture of a job, labels its time axis, and reads out its bars.
 
-import { duration, instant } from "../page/format.js";
+import { duration, instant, tickSpacing } from "../page/format.js";
 
 const SVG = "http://www.w3.org/2000/svg";
 const TICK_PIXELS = 130;
@@ -13,9 +13,7 @@ const WIDEST_PIXELS = 4e6;
  */
 function drawTicks(track) {
   const nsPerPixel = Number(track.dataset.length) / track.scrollWidth;
-  const rough = Math.max(1, TICK_PIXELS * nsPerPixel);
-  const power = 10 ** Math.floor(Math.log10(rough));
-  const spacing = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
+  const spacing = tickSpacing(TICK_PIXELS * nsPerPixel);
   const ticks = [];
   const end = (track.scrollLeft + track.clientWidth) * nsPerPixel;
   for (let time = Math.floor((track.scrollLeft * nsPerPixel) / spacing) * spacing; time < end; time += spacing) {

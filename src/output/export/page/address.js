@@ -1,7 +1,7 @@
 // Keeps the view in the address, so that a reload or a colleague sees the same.
 
 /** @import { State } from "./state.js" */
-import { byId } from "./dom.js";
+import { byId, typeSearch } from "./dom.js";
 import { WORST } from "./state.js";
 
 /** Browsers limit how often the address may change. */
@@ -55,7 +55,5 @@ export async function readAddress(state) {
   else if (!state.isAtWorst || fields.has("left")) state.select(item >= 0 && item < state.items.count ? item : undefined);
   state.show([from, to]);
   byId("scroller").scrollTop = number("top") || 0;
-  const box = /** @type {HTMLInputElement} */ (byId("search"));
-  box.value = fields.get("search") ?? "";
-  box.dispatchEvent(new Event("input"));
+  typeSearch(fields.get("search") ?? "");
 }

@@ -2,7 +2,7 @@
 
 /** @import { Finding, Hang, Step } from "./data.js" */
 /** @import { State } from "./state.js" */
-import { button, byId, fill, make, swatch } from "./dom.js";
+import { button, byId, fill, make, swatch, typeSearch } from "./dom.js";
 import { duration, percent } from "./format.js";
 import { CAUSE_COLOURS, causeColour } from "./palette.js";
 
@@ -181,13 +181,8 @@ function idleSection(state) {
 function gpuTimeSection({ items }) {
   const { gpuTime } = items.story;
   if (!gpuTime) return [];
-  const find = (/** @type {string} */ site) => {
-    const box = /** @type {HTMLInputElement} */ (byId("search"));
-    box.value = site;
-    box.dispatchEvent(new Event("input"));
-  };
   const lines = gpuTime.lines.map(({ site, ns, share }) => {
-    const name = site ? button("to-finding", () => find(site), make("code", "", site)) : make("span", "muted", "no line known");
+    const name = site ? button("to-finding", () => typeSearch(site), make("code", "", site)) : make("span", "muted", "no line known");
     return make("li", "", name, make("span", "", duration(ns)), make("span", "muted", percent(share)));
   });
   return [make("h2", "", `GPU time${gpuTime.isPerStep ? " in a step" : ""}, by line`), make("ul", "shares gpu-time", ...lines)];

@@ -66,3 +66,13 @@ export function surface(id) {
   pen.textBaseline = "middle";
   return { pen, width, height };
 }
+
+/**
+ * Does what typing into the search box does.
+ * @param {string} text
+ */
+export function typeSearch(text) {
+  const box = /** @type {HTMLInputElement} */ (byId("search"));
+  box.value = text;
+  box.dispatchEvent(new Event("input"));
+}

@@ -20,6 +20,16 @@ export function instant(ns, step = 1000) {
   return `${(ns / 1e6).toFixed(decimals)} ms`;
 }
 
+/**
+ * The least of 1, 2, 5, 10, 20 and so on that is at least `ns`.
+ * @param {number} ns
+ */
+export function tickSpacing(ns) {
+  const least = Math.max(1, ns);
+  const power = 10 ** Math.floor(Math.log10(least));
+  return power * ([1, 2, 5].find((factor) => factor * power >= least) ?? 10);
+}
+
 /** @param {number} share */
 export function percent(share) {
   if (share > 0 && share < 0.0005) return "<0.1%";

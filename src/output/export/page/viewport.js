@@ -1,5 +1,7 @@
 // The stretch of time on screen.
 
+import { tickSpacing } from "./format.js";
+
 /** @import { Stretch } from "./data.js" */
 
 /** The width of the rows' names, left of the time axis. */
@@ -104,9 +106,7 @@ export class Viewport {
 
   /** Round times about 120 pixels apart. */
   ticks() {
-    const rough = Math.max(1, 120 * this.nsPerPixel);
-    const power = 10 ** Math.floor(Math.log10(rough));
-    const step = power * ([1, 2, 5].find((factor) => factor * power >= rough) ?? 10);
+    const step = tickSpacing(120 * this.nsPerPixel);
     const first = Math.ceil(this.start / step);
     const count = Math.max(0, Math.floor(this.end / step) - first + 1);
     return { step, times: Array.from({ length: count }, (_, at) => (first + at) * step) };
