@@ -70,8 +70,8 @@ counters! {
     LostToFault, "lost_to_gpu_fault", Loss,
         "A kernel faulted, and CUPTI lost the records of finished kernels that it still held.";
     TakenByProfiler, "taken_by_another_profiler", Loss,
-        "Kernels ran but left no record: a profiler in the program, such as torch.profiler, took \
-         CUPTI over. Switch it off to record them.";
+        "Kernels ran but left no record: a profiler in the program, such as torch.profiler, had \
+         CUPTI at the time. Switch it off to record them.";
     UnnamedCalls, "unnamed_calls", Loss,
         "Calls have lost their names, so what they did is unknown.";
     FellSilent, "fell_silent", Loss,

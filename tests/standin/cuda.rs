@@ -27,6 +27,7 @@ struct Cupti {
     block_flush: extern "C" fn(),
     renumber_streams: extern "C" fn(),
     disable: extern "C" fn(u32),
+    timestamp: extern "C" fn(&mut u64),
 }
 
 static CUPTI: OnceLock<Cupti> = OnceLock::new();
@@ -74,6 +75,7 @@ pub fn start() {
             block_flush: function(library, true, c"standin_block_flush")?,
             renumber_streams: function(library, true, c"standin_renumber_streams")?,
             disable: function(library, true, c"cuptiActivityDisable")?,
+            timestamp: function(library, true, c"cuptiGetTimestamp")?,
         })
     };
     _ = cupti().map(|cupti| CUPTI.set(cupti));
@@ -95,13 +97,25 @@ pub fn has_runtime_callback(name: &CStr) -> bool {
     function::<Ask>(c"libcupti.so.13", true, c"standin_has_runtime_callback").unwrap()(name.as_ptr()) != 0
 }
 
-/// What `torch.profiler` leaves behind when it stops.
+#[allow(dead_code, reason = "only the stand-in program asks")]
+pub fn in_torch(name: &CStr) -> extern "C" fn() -> u32 {
+    function(c"libtorch_cpu.so", false, name).unwrap()
+}
+
+/// What a profiler in the program leaves behind when it stops.
 pub fn disable_kernel_records() {
     CUPTI.get().inspect(|cupti| (cupti.disable)(CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL));
 }
 
 pub fn now() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64
+}
+
+/// The time on CUPTI's clock.
+fn record_time() -> u64 {
+    let mut time = now();
+    CUPTI.get().inspect(|cupti| (cupti.timestamp)(&mut time));
+    time
 }
 
 pub fn sleep(milliseconds: u64) {
@@ -160,8 +174,8 @@ pub fn stream_id(stream: usize, is_per_thread: bool) -> u32 {
 /// An operation of the current call, which takes a microsecond.
 macro_rules! operation {
     ($type:ident, $kind:ident, $stream:expr, { $($field:ident: $value:expr),* }) => {{
-        let start = now();
-        while now() < start + 1000 {}
+        let (start, began) = (record_time(), now());
+        while now() < began + 1000 {}
         $type {
             kind: $kind,
             start,

@@ -73,6 +73,8 @@ struct Buffer {
 }
 
 static CALLBACK: Mutex<CUpti_CallbackFunc> = Mutex::new(None);
+static IS_SUBSCRIBED: AtomicBool = AtomicBool::new(false);
+static CLOCK: Mutex<Option<extern "C" fn() -> u64>> = Mutex::new(None);
 static CALLBACKS: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 static KINDS: AtomicU64 = AtomicU64::new(0);
 static HANDLERS: Mutex<(CUpti_BuffersCallbackRequestFunc, CUpti_BuffersCallbackCompleteFunc)> =
@@ -132,7 +134,7 @@ unsafe fn answer<T>(place: *mut T, value: T) -> u32 {
 
 export! {
     fn cuptiSubscribe(handle: *mut usize, callback: CUpti_CallbackFunc, _: usize) {
-        if is("taken") {
+        if is("taken") || IS_SUBSCRIBED.swap(true, SeqCst) {
             return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
         }
         *CALLBACK.lock().unwrap() = callback;
@@ -154,7 +156,12 @@ export! {
     }
     fn cuptiGetVersion(version: *mut u32) { answer(version, if is("11.8") { 18 } else { 130001 }) }
     fn cuptiGetTimestamp(time: *mut u64) {
-        answer(time, SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64)
+        let own = || SystemTime::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64;
+        answer(time, CLOCK.lock().unwrap().map_or_else(own, |clock| clock()))
+    }
+    fn cuptiActivityRegisterTimestampCallback(clock: extern "C" fn() -> u64) {
+        *CLOCK.lock().unwrap() = Some(clock);
+        CUPTI_SUCCESS
     }
     fn cuptiGetContextId(context: usize, id: *mut u32) { answer(id, context as u32) }
     fn cuptiGetDeviceId(context: usize, id: *mut u32) { answer(id, context as u32 - 1) }

@@ -26,7 +26,7 @@ const KINDS: [CUpti_ActivityKind; 7] = [
 pub struct Decoder {
     writer: Mutex<ChunkWriter>,
     /// The spool's epoch on CUPTI's clock.
-    epoch: u64,
+    pub epoch: u64,
     overhead_has_correlation: bool,
     knows_green_contexts: bool,
     follows_migrations: AtomicBool,

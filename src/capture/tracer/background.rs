@@ -148,7 +148,7 @@ fn flush(tracer: &Tracer, session: &Session, is_last: bool) {
     let began = tracer.spool.now();
     tracer.spool.set(header::FLUSHING, began);
     let held = session.buffers.held();
-    _ = session.cupti.flush(is_last || session.buffers.holds_too_many());
+    session.flush(is_last || session.buffers.holds_too_many());
     session.buffers.read_withheld(tracer, session, &held);
     tracer.spool.add(header::DROPPED, session.cupti.take_dropped());
     tracer.spool.set(header::FLUSHED, began);

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use cupti_sys::CUcontext;
 
 use crate::format::header;
+use crate::kineto;
 use crate::session::{self, Session};
 use crate::sys::{self, FastMap, lock};
 use crate::tracer::Tracer;
@@ -81,6 +82,10 @@ impl BufferPool {
 
 /// Always supplies a buffer: refusing crashes CUPTI before 12.9.
 pub unsafe extern "C" fn on_request(buffer: *mut *mut u8, size: *mut usize, records: *mut usize) {
+    if kineto::has_records() {
+        // SAFETY: the arguments are CUPTI's.
+        return unsafe { kineto::request_buffer(buffer, size, records) };
+    }
     let address = crate::guarded(|| {
         let Some((_, session)) = session::current() else { return allocate() };
         let pool = &session.buffers;
@@ -97,12 +102,16 @@ pub unsafe extern "C" fn on_request(buffer: *mut *mut u8, size: *mut usize, reco
 }
 
 pub unsafe extern "C" fn on_complete(
-    _: CUcontext,
-    _: u32,
+    context: CUcontext,
+    stream: u32,
     buffer: *mut u8,
-    _: usize,
+    size: usize,
     valid: usize,
 ) {
+    // SAFETY: the arguments are CUPTI's.
+    if unsafe { kineto::return_buffer(context, stream, buffer, size, valid) } {
+        return;
+    }
     crate::guarded(|| {
         let Some((tracer, session)) = session::current() else { return };
         let (pool, buffer) = (&session.buffers, buffer as usize);

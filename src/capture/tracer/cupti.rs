@@ -21,6 +21,11 @@ macro_rules! library {
     };
 }
 
+/// Gives the time that CUPTI stamps its records with.
+pub type Clock = extern "C" fn() -> u64;
+/// `cuptiActivityRegisterTimestampCallback`.
+type RegisterClock = Option<unsafe extern "C" fn(Clock) -> CUptiResult>;
+
 library! {
     configure_migrations = cuptiActivityConfigureUnifiedMemoryCounter: cuptiActivityConfigureUnifiedMemoryCounter_fn;
     disable = cuptiActivityDisable: cuptiActivityDisable_fn;
@@ -29,6 +34,7 @@ library! {
     next_record = cuptiActivityGetNextRecord: cuptiActivityGetNextRecord_fn;
     dropped = cuptiActivityGetNumDroppedRecords: cuptiActivityGetNumDroppedRecords_fn;
     register = cuptiActivityRegisterCallbacks: cuptiActivityRegisterCallbacks_fn;
+    register_clock = cuptiActivityRegisterTimestampCallback: RegisterClock;
     set_attribute = cuptiActivitySetAttribute: cuptiActivitySetAttribute_fn;
     enable_callback = cuptiEnableCallback: cuptiEnableCallback_fn;
     callback_name = cuptiGetCallbackName: cuptiGetCallbackName_fn;
@@ -81,6 +87,11 @@ impl Cupti {
         is_cupti.then_some(cupti).ok_or_else(|| format!("{} is not libcupti", path.display()))
     }
 
+    /// That of `cuptiSubscribe`, which tells this copy of the library from any other.
+    pub fn address(&self) -> usize {
+        self.subscribe.map_or(0, |function| function as usize)
+    }
+
     pub fn describe(&self, status: CUptiResult) -> String {
         let name = ask!(self.result_string, status => null()).unwrap_or(null());
         // SAFETY: CUPTI's names are static.
@@ -122,6 +133,10 @@ impl Cupti {
         complete: CUpti_BuffersCallbackCompleteFunc,
     ) -> Status {
         call!(self.register, request, complete)
+    }
+
+    pub fn register_clock(&self, clock: Clock) -> Status {
+        call!(self.register_clock, clock)
     }
 
     pub fn switch_on(&self, attribute: CUpti_ActivityAttribute) -> Status {

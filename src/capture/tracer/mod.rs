@@ -22,6 +22,8 @@ mod format;
 mod functions;
 mod handles;
 mod host;
+mod imports;
+mod kineto;
 mod locate;
 mod modules;
 mod mpi;

@@ -11,7 +11,7 @@ use crate::format::{self, header};
 use crate::functions::{Function, Functions};
 use crate::sys::lock;
 use crate::tracer::{self, Tracer};
-use crate::{activity, buffers, calls, handles, locate, untraced};
+use crate::{activity, buffers, calls, handles, kineto, locate, untraced};
 
 /// Why there was no session when CUDA started.
 static REFUSAL: OnceLock<String> = OnceLock::new();
@@ -31,10 +31,12 @@ pub struct Session {
 }
 
 /// Recording is on while both the clock and the program allow it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct RecordingGates {
     pub clock_allows: bool,
     pub program_allows: bool,
+    /// The GPU's records go to `torch.profiler`. Calls are logged all the same.
+    is_lent: bool,
 }
 
 enum Refusal {
@@ -136,7 +138,7 @@ impl Session {
             activity: activity::Decoder::new(tracer, &cupti),
             flusher: Flusher::new(tracer),
             driver_release: String::new(),
-            window: Mutex::new(RecordingGates { clock_allows: false, program_allows: false }),
+            window: Mutex::default(),
             subscriber: Mutex::new(Some(subscriber)),
             cupti,
         })
@@ -165,6 +167,7 @@ impl Session {
         tracer.spool.set(header::FLUSHED, now);
         tracer.spool.set(header::IS_FORKED, self.flusher.is_in_forked_child.into());
         tracer.spool.set(header::ATTACHED, now);
+        kineto::intercept(self);
         background::start(tracer, self);
     }
 
@@ -197,13 +200,29 @@ impl Session {
         }
         let is_open = window.clock_allows && (window.program_allows || tracer.settings.hangs_only);
         let was_open = tracer.is_recording();
-        if is_open && !was_open {
+        if is_open && !was_open && !window.is_lent {
             self.activity.set_enabled(tracer, &self.cupti, true);
         }
         tracer.define(&format::Window { time: tracer.spool.now(), is_open, is_by_program });
         tracer.set_recording(is_open);
-        if was_open && !is_open {
+        if was_open && !is_open && !window.is_lent {
             self.activity.set_enabled(tracer, &self.cupti, false);
+        }
+    }
+
+    /// Stops or resumes the tracer's own use of the GPU's records.
+    pub fn set_lent(&self, is_lent: bool) {
+        let mut window = lock(&self.window);
+        window.is_lent = is_lent;
+        if let Some(tracer) = tracer::current().filter(|tracer| tracer.is_recording()) {
+            self.activity.set_enabled(tracer, &self.cupti, !is_lent);
+        }
+    }
+
+    /// Fetches the tracer's records from CUPTI, and leaves those of `torch.profiler` alone.
+    pub fn flush(&self, is_forced: bool) {
+        if !kineto::has_records() {
+            _ = self.cupti.flush(is_forced);
         }
     }
 
@@ -211,7 +230,7 @@ impl Session {
     pub fn dismiss(&'static self, tracer: &Tracer) {
         self.change_window(tracer, false, |window| window.clock_allows = false);
         _ = self.cupti.set_enabled(CUPTI_ACTIVITY_KIND_UNIFIED_MEMORY_COUNTER, false);
-        _ = self.cupti.flush(true);
+        self.flush(true);
         tracer::retire();
         // `cuptiFinalize` would leave less behind, but it crashes programs that replay graphs.
         let subscriber = lock(&self.subscriber).take();

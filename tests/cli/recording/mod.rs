@@ -41,6 +41,7 @@ pub fn standins() -> &'static Path {
         for (source, name) in [
             ("cupti.rs", "libcupti.so.13"),
             ("driver.rs", "libcuda.so.1"),
+            ("kineto.rs", "libtorch_cpu.so"),
             ("library.rs", "libstandin.so"),
         ] {
             let soname = format!("-Clink-arg=-Wl,-soname,{name}");

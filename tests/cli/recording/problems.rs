@@ -53,6 +53,29 @@ fn another_profiler_is_named() {
 }
 
 #[test]
+fn torch_profiler_keeps_its_kernels_and_the_tracer_has_those_before_and_after() {
+    let lab = Lab::new();
+    let profile =
+        |kernels| format!("start-profiling kernels={kernels} sleep=250 kernels=1 stop-profiling");
+    let steps = format!(
+        "import-torch start kernels=2 {} kernels=4 {} kernels=8",
+        profile(999),
+        profile(29)
+    );
+    assert_eq!(lab.run("", &steps).expect_status(0).stdout, "1000\n30\n");
+    let report = lab.report("t.sqlite");
+    assert_eq!(report["devices"][0]["kernels"], 14);
+    assert_eq!(report["quality"]["counters"]["taken_by_another_profiler"], 1030);
+    assert!(report["quality"]["counters"]["zero_times"].is_null());
+    assert!(lab.count("blind") > 0);
+
+    let unrecorded = lab.run("--hangs-only", &steps).expect_status(0);
+    assert_eq!(unrecorded.stdout, "1000\n30\n");
+    let dismissed = format!("import-torch start train=300 {}", profile(9));
+    assert_eq!(lab.run("--steps 3", &dismissed).expect_status(0).stdout, "10\n");
+}
+
+#[test]
 fn records_that_a_profiler_takes_or_cupti_drops_are_counted_and_never_idle() {
     let lab = Lab::new();
     let taken = lab.run("", "start kernels=2 other-profiler kernels=30").expect_status(0);
