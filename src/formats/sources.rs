@@ -2,19 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::ops::Range;
 use std::path::{Component, Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use twox_hash::XxHash64;
 
-use crate::trace::{Frame, Trace};
+use crate::trace::{Columns, Frame, Trace};
 
 /// Nobody writes a larger file by hand.
 const LARGEST_FILE: u64 = 4 << 20;
 
 pub struct SourceLine {
+    pub number: u32,
     /// Without its indentation.
     pub text: String,
+    /// The bytes of the text that the frame's expression takes, unless that is all of them.
+    pub mark: Option<Range<usize>>,
     /// The file has the digest that was recorded. Otherwise the trace has none, and the user named
     /// the folder.
     pub is_checked: bool,
@@ -43,7 +47,7 @@ pub fn fingerprint(trace: &mut Trace) {
 
 /// The text at a frame, from its own path or from under `--source`.
 pub fn line(trace: &Trace, frame: &Frame) -> Option<SourceLine> {
-    let (name, index) = (&*trace.texts[frame.file?], frame.line?.checked_sub(1)?);
+    let (name, number) = (&*trace.texts[frame.file?], frame.line?);
     let recorded = trace.recording.as_ref().and_then(|recording| recording.sources.get(name));
     let moved = trace.source_folder.iter().flat_map(|folder| places_under(folder, Path::new(name)));
     let mut files = recorded
@@ -53,8 +57,30 @@ pub fn line(trace: &Trace, frame: &Frame) -> Option<SourceLine> {
         .filter_map(|path| read(&path));
     let bytes = files.find(|bytes| recorded.is_none_or(|recorded| *recorded == digest(bytes)))?;
     let all = String::from_utf8_lossy(&bytes);
-    let text = all.trim_start_matches('\u{feff}').lines().nth(index as usize)?.trim();
-    (!text.is_empty()).then(|| SourceLine { text: text.into(), is_checked: recorded.is_some() })
+    let whole = all.trim_start_matches('\u{feff}').lines().nth(number.checked_sub(1)? as usize)?;
+    let (text, indent) = (whole.trim(), whole.len() - whole.trim_start().len());
+    // Python counts bytes of UTF-8, whatever the file's encoding.
+    let columns =
+        frame.columns.filter(|_| recorded.is_some() && !text.contains(char::REPLACEMENT_CHARACTER));
+    let mark = columns.and_then(|Columns { start, end }| {
+        let [start, end] = [start, end].map(|column| usize::from(column).checked_sub(indent));
+        let mark = start?..end?.min(text.len());
+        (1..text.len()).contains(&text.get(mark.clone())?.len()).then_some(mark)
+    });
+    (!text.is_empty()).then(|| SourceLine {
+        number,
+        text: text.into(),
+        mark,
+        is_checked: recorded.is_some(),
+    })
+}
+
+impl SourceLine {
+    /// The text before the mark, under it and after it.
+    pub fn parts(&self) -> [&str; 3] {
+        let (text, mark) = (&self.text, self.mark.clone().unwrap_or_default());
+        [&text[..mark.start], &text[mark.clone()], &text[mark.end..]]
+    }
 }
 
 /// Each ending of the path under the folder, the longest first.

@@ -89,6 +89,7 @@ impl Trace {
             stacks: self.stacks.clone(),
             ranges: self.ranges.clone(),
             samples: self.samples.clone(),
+            worker_samples: self.worker_samples.clone(),
             blind: self.blind.clone(),
             has_peers: self.has_peers,
         }

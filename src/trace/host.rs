@@ -168,11 +168,43 @@ pub struct Frame {
     pub function: Option<TextId>,
     pub file: Option<TextId>,
     pub line: Option<u32>,
+    /// The expression that runs. Only the Python frames of calls have one.
+    pub columns: Option<Columns>,
     pub module: Option<TextId>,
     /// From the function's symbol if it has one, else from the module's base.
     pub offset: Option<u64>,
     pub is_python: bool,
     pub is_user: bool,
+}
+
+impl Frame {
+    /// The same for all frames in one line.
+    pub fn whole_line(&self) -> Self {
+        Self { columns: None, offset: None, ..*self }
+    }
+
+    /// The same for all frames in one function.
+    pub fn whole_function(&self) -> Self {
+        Self { line: None, ..self.whole_line() }
+    }
+
+    /// The place that a report names: the line, or without one the instruction.
+    pub fn site(&self) -> Self {
+        if self.line.is_some() { self.whole_line() } else { *self }
+    }
+}
+
+/// A part of a line, in bytes from its start. The end may lie beyond the line's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Columns {
+    pub start: u16,
+    pub end: u16,
+}
+
+impl Columns {
+    pub fn new(start: u16, end: u16) -> Option<Self> {
+        (start < end).then_some(Self { start, end })
+    }
 }
 
 impl Process {

@@ -74,6 +74,8 @@ pub struct Trace {
     pub memberships: Vec<Membership>,
     /// Sorted by thread, then by start.
     pub samples: Shared<Vec<Sample>>,
+    /// Sorted.
+    pub worker_samples: Shared<Vec<WorkerSample>>,
     /// Sorted, disjoint stretches whose GPU records are missing. They are never idle time.
     pub blind: Vec<Interval>,
     /// Something in the trace shows that the program works with more than one GPU.

@@ -1,6 +1,6 @@
 //! What the host's threads were doing between CUDA calls.
 
-use super::{Interval, Ns, StackId, ThreadId, Trace};
+use super::{Interval, Ns, ProcessId, StackId, ThreadId, Trace};
 use crate::plumbing::ratio::Ratio;
 
 /// A stretch of one thread's time. It stands for one look at the thread or for several that found
@@ -14,6 +14,18 @@ pub struct Sample {
     pub stack: Option<StackId>,
     /// While it waits for the GIL, the stack of the thread that holds it.
     pub holder: Option<StackId>,
+}
+
+/// One look at a process that loads data for a traced one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct WorkerSample {
+    /// The same for all the workers of a process that were looked at together.
+    pub start: Ns,
+    pub parent: ProcessId,
+    pub pid: u32,
+    pub stack: StackId,
+    /// It could run, but had no core.
+    pub is_starved: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

@@ -55,11 +55,11 @@ fn each_stage_of_a_plan_leaves_what_whatif_gives_for_the_fixes_so_far() {
 }
 
 #[test]
-fn the_report_on_an_application_fits_one_screen() {
+fn the_report_on_every_recording_fits_one_screen() {
     let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
-    let all = ["apps", "libraries", "kineto"].map(|name| traces(&fixtures.join(name))).concat();
+    let all = traces(&fixtures);
     let long: Vec<_> = all.par_iter().filter(|trace| text(&[trace]).lines().count() > 40).collect();
-    assert!(all.len() > 20 && long.is_empty(), "{long:?}");
+    assert!(all.len() > 300 && long.is_empty(), "{long:?}");
 }
 
 #[test]

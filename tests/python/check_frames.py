@@ -11,6 +11,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from types import FrameType
 
 IS_KNOWN = sys.version_info < ((3, 15) if sysconfig.get_config_var("Py_GIL_DISABLED") else (3, 16))
 HAS_CODE_PER_THREAD = sys.version_info >= (3, 14) and sysconfig.get_config_var("Py_GIL_DISABLED")
@@ -18,13 +19,27 @@ WITHOUT_GIL, WITH_GIL = ctypes.CDLL(sys.argv[1]), ctypes.PyDLL(sys.argv[1])
 failures: list[str] = []
 
 
+def own_frames(innermost: FrameType) -> list[tuple[str, str]]:
+    """Each frame's file and function, and its line and columns."""
+    found = []
+    for frame, line in traceback.walk_stack(innermost):
+        code, columns = frame.f_code, ""
+        if sys.version_info >= (3, 11):
+            _, last_line, start, end = list(code.co_positions())[frame.f_lasti // 2]
+            columns = "" if start is None else str([start, end if last_line == line else 0xFFFF])
+        found.append((f"{code.co_filename}|{code.co_name}", f"{line}|{columns}"))
+    return found
+
+
 def check(limit: int = 200) -> None:
     for library in WITHOUT_GIL, WITH_GIL:
         out = ctypes.create_string_buffer(1 << 16)
-        size, stack = library.frames(ctypes.c_size_t(limit), out), traceback.extract_stack()
+        size, stack = library.frames(ctypes.c_size_t(limit), out), own_frames(sys._getframe())
         actual = out.raw[:size].decode().splitlines()
         has_lines = not HAS_CODE_PER_THREAD or threading.current_thread() is threading.main_thread()
-        expected = [f"{f.filename}|{f.name}|{f.lineno if has_lines else 0}" for f in reversed(stack)]
+        expected = [f"{name}|{place if has_lines else '0|'}" for name, place in stack]
+        # This function's frame has moved on to the next expression of its line.
+        actual[:1], expected[:1] = ([line.rpartition("|")[0] for line in lines[:1]] for lines in (actual, expected))
         if actual != (expected[:limit] if IS_KNOWN else []):
             failures.append(f"{actual} is not {expected}")
 
@@ -63,6 +78,8 @@ model()
 for name in "café", "模型", "𐐀":
     source = "\n" * 700 + f"def {name}():\n" + "  x = 1\n" * 300 + "  check(\n" + "\n" * 200 + f"200)\n{name}()"
     exec(compile(source, f"/{name}.py", "exec"))
+for padding in 0, 70, 120, 5000:  # Each form of the table has its own range of columns.
+    exec(compile("x = 1;" + " " * padding + "check(); x = [x, " + " " * 20 + "check(" + " " * 20 + ")]", "/a.py", "exec"))
 thread = threading.Thread(target=descend, args=(3, check))
 thread.start()
 thread.join()

@@ -9,7 +9,8 @@ mod python;
 pub extern "C" fn frames(limit: usize, out: &mut [u8; 1 << 16]) -> usize {
     let mut text = String::new();
     python::frames(limit, &mut |frame| {
-        text += &format!("{}|{}|{}\n", frame.file, frame.function, frame.line);
+        let columns = frame.columns().map_or(String::new(), |columns| format!("{columns:?}"));
+        text += &format!("{}|{}|{}|{columns}\n", frame.file, frame.function, frame.line);
     });
     out[..text.len()].copy_from_slice(text.as_bytes());
     text.len()

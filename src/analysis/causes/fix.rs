@@ -3,12 +3,11 @@
 use rustc_hash::FxHashSet;
 
 use crate::analysis::cause::Cause;
-use crate::analysis::evidence::blame::Target;
+use crate::analysis::evidence::blame::{Phase, Target};
 use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::labels::Labels;
 use crate::analysis::evidence::loss::{Loss, LossKind, is_hold};
 use crate::analysis::graph::{Dependency, EdgeId, Node, NodeId, Plan};
-use crate::analysis::libraries::signs::Sign;
 use crate::analysis::rulebook::Machine;
 use crate::trace::Ns;
 
@@ -75,8 +74,8 @@ impl Fix<'_> {
             Target::Site(site) if self.cause != Cause::HostWork => {
                 case.site_of(node, kind) == Some(site)
             }
-            Target::Optimizer => {
-                case.whole.host.signs(case.stack_of(node, kind)).has(Sign::Optimizer)
+            Target::Phase(phase) => {
+                Phase::of(case.whole.host.signs(case.stack_of(node, kind))) == Some(phase)
             }
             // A pause is divided, so `share` decides.
             _ if matches!(kind, LossKind::Held(edge) if !is_hold(case.graph.edge(edge).kind)) => {

@@ -2,6 +2,7 @@
 
 use super::rule::Advice;
 use crate::analysis::evidence::case::Case;
+use crate::analysis::evidence::workers::Workers;
 use crate::analysis::libraries::tags::{Sign, Situation};
 use crate::analysis::reason::Reason;
 
@@ -12,6 +13,8 @@ pub struct Evidence<'a> {
     pub recurs: bool,
     /// The lost time over the time that would be left.
     pub ratio: f64,
+    /// Those of the loader that the thread waits for, if they were sampled.
+    pub workers: Option<&'a Workers>,
 }
 
 /// A clause that says what goes wrong, and the advice.
@@ -135,7 +138,19 @@ fn loading(case: &Case, evidence: &Evidence) -> (&'static str, Advice) {
     // Both leave a little to spare.
     let workers = (evidence.ratio.ceil() + 1.0).min(MOST_WORKERS);
     let factor = (evidence.ratio + 1.1).min(MOST_WORKERS);
-    let fix =
-        fix.replace("{workers}", &workers.to_string()).replace("{factor}", &format!("{factor:.1}"));
+    let by = match evidence.workers.map(|workers| workers.count as f64) {
+        Some(now) => {
+            format!("from {now} to {}", (now * factor).ceil().min(MOST_WORKERS.max(now + 1.0)))
+        }
+        None => format!("at least {factor:.1}-fold"),
+    };
+    let fix = match evidence.workers {
+        Some(workers) if workers.is_starved => {
+            "The workers wait for CPU cores, so more of them would not help. Give the program more \
+             cores, or make each sample cheaper to load."
+                .into()
+        }
+        _ => fix.replace("{workers}", &workers.to_string()).replace("{by}", &by),
+    };
     (summary, Advice::new(fix, "each batch is ready when it is asked for"))
 }

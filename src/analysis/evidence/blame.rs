@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use strum::IntoStaticStr;
+
 use super::activity::{HostTask, ThreadActivity};
 use super::case::Case;
 use super::loss::Loss;
 use super::sites::SiteId;
 use crate::analysis::cause::Cause;
-use crate::analysis::libraries::signs::Sign;
+use crate::analysis::libraries::signs::{Sign, Signs};
 use crate::analysis::reason::Reason;
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{ApiId, Ns};
@@ -21,10 +23,30 @@ pub enum Target {
     Task(HostTask),
     /// All that the host does for one reason, at one line if that is given.
     Reason(Reason, Option<SiteId>),
-    /// The launches of the optimizer, whichever of its lines make them.
-    Optimizer,
+    /// The launches of one phase of a training step, whichever lines make them.
+    Phase(Phase),
     /// Before and after the steady state, and between requests.
     Once,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "lowercase")]
+pub enum Phase {
+    Forward,
+    Backward,
+    Optimizer,
+}
+
+impl Phase {
+    /// An optimizer may call the model, and a backward pass may compute its layers again.
+    pub fn of(signs: Signs) -> Option<Self> {
+        let phases = [
+            (Sign::Backward, Self::Backward),
+            (Sign::Model, Self::Forward),
+            (Sign::Optimizer, Self::Optimizer),
+        ];
+        phases.into_iter().find(|&(sign, _)| signs.has(sign)).map(|(_, phase)| phase)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,20 +54,21 @@ pub struct Blame {
     pub cause: Cause,
     pub task: HostTask,
     pub site: Option<SiteId>,
-    pub is_optimizers_launch: bool,
+    /// Only launches are divided by it.
+    pub phase: Option<Phase>,
 }
 
 impl Blame {
     /// Where no line or task is known.
     pub fn of(cause: Cause) -> Self {
-        Self { cause, task: HostTask::default(), site: None, is_optimizers_launch: false }
+        Self { cause, task: HostTask::default(), site: None, phase: None }
     }
 
     pub fn is_at(&self, target: Target) -> bool {
         match target {
             Target::Everywhere | Target::Once => true,
             Target::Site(site) => self.site == Some(site),
-            Target::Optimizer => self.is_optimizers_launch,
+            Target::Phase(phase) => self.phase == Some(phase),
             Target::Task(task) => self.task == task,
             Target::Reason(reason, site) => {
                 self.task.reason == Some(reason) && site.is_none_or(|site| self.site == Some(site))
@@ -66,8 +89,7 @@ pub struct Share {
 impl Share {
     pub fn blame(&self, cause: Cause) -> Blame {
         let ThreadActivity { task, site, signs, .. } = self.activity;
-        let is_optimizers_launch = cause == Cause::LaunchBound && signs.has(Sign::Optimizer);
-        Blame { cause, task, site, is_optimizers_launch }
+        Blame { cause, task, site, phase: Phase::of(signs).filter(|_| cause == Cause::LaunchBound) }
     }
 }
 

@@ -40,7 +40,10 @@ impl Case<'_> {
     }
 
     pub fn site_of(&self, node: NodeId, kind: LossKind) -> Option<SiteId> {
-        self.whole.sites.of_stack(self.stack_of(node, kind)?)
+        match self.graph.sleep(node) {
+            Some(sleep) => self.whole.sites.of_stack(sleep.stack?),
+            None => self.whole.sites.of(self.graph.whole_call(self.culprit(node, kind)?)),
+        }
     }
 
     pub fn pause_in(&self, loss: &Loss) -> Option<Pause> {

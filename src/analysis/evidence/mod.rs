@@ -2,9 +2,11 @@
 
 pub mod activity;
 pub mod background;
+mod backward;
 pub mod blame;
 pub mod case;
 pub mod closing;
+mod context;
 pub mod culprit;
 pub mod gpu_use;
 pub mod habits;
@@ -13,3 +15,4 @@ pub mod labels;
 pub mod loss;
 pub mod obstacles;
 pub mod sites;
+pub mod workers;

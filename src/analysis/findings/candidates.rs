@@ -9,6 +9,8 @@ use crate::analysis::prediction::replays::Replays;
 use crate::analysis::prediction::scenario::Scenario;
 use crate::trace::Ns;
 
+/// A gain under so many percent is no reason to change a program.
+pub const WORTH_FIXING: Ns = 5;
 /// A gain under so many percent is within the replay's error, and no finding.
 pub const LEAST_GAIN: Ns = 2;
 /// A cause with under so many percent of the path is not worth a replay: its fix gains at most

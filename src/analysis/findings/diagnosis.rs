@@ -1,6 +1,6 @@
 //! The diagnosis of a run: a verdict, and findings with all that a reader needs to act on them.
 
-use super::candidates::{Candidates, ReplayedFix};
+use super::candidates::{Candidates, ReplayedFix, WORTH_FIXING};
 use super::finding::Finding;
 use super::hints::{self, Hint};
 use super::part::Part;
@@ -8,7 +8,7 @@ use super::plan::{self, Change, Stage};
 use super::ranking;
 use super::slow_steps::{self, StepTimes};
 use super::tail::RequestTimes;
-use super::verdict::{EngineLimit, Verdict, WORTH_FIXING};
+use super::verdict::{EngineLimit, Verdict};
 use crate::analysis::attribution::overview::{Attribution, Overview};
 use crate::analysis::attribution::path::CriticalPath;
 use crate::analysis::attribution::start_up::StartUpCost;

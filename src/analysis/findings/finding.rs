@@ -1,11 +1,14 @@
 //! One thing to change, with what it gains and how sure that is.
 
-use super::candidates::{RelatedFix, ReplayedFix};
+use std::collections::BTreeSet;
+
+use super::candidates::{RelatedFix, ReplayedFix, WORTH_FIXING};
 use super::part::Part;
+use super::plan::is_graph;
 use crate::analysis::attribution::path::CriticalPath;
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::fix::{GraphEdit, edits};
-use crate::analysis::evidence::blame::Target;
+use crate::analysis::evidence::blame::{Phase, Target};
 use crate::analysis::prediction::confidence::{Confidence, doubt};
 use crate::analysis::prediction::gain::{Gain, GainBaseline};
 use crate::analysis::prediction::scenario::Scenario;
@@ -28,6 +31,8 @@ pub struct Finding {
     pub parts: Vec<Part>,
     pub related: Vec<Related>,
     pub target: Target,
+    /// For a graph of a whole training step: what one of each phase alone would gain.
+    pub phases: Vec<(Phase, Gain)>,
 }
 
 /// Another fix that a finding mentions.
@@ -94,7 +99,22 @@ impl Finding {
         };
         let doubt = doubt(baseline, path, &causes, target, on_path);
         let confidence = Confidence::new(replays.whole(), doubt);
-        Some(Self { causes, lost_ns, gain, everywhere, confidence, doubt, parts, related, target })
+        let is_divided = is_graph(&causes, target) && !is_once && gain.is_at_least(WORTH_FIXING);
+        let phases = if is_divided { phases_of_launches(path) } else { Vec::new() };
+        let alone = |phase| (phase, replay(&[(Cause::LaunchBound, Target::Phase(phase))]));
+        let phases = Vec::from_iter(phases.into_iter().map(alone));
+        Some(Self {
+            causes,
+            lost_ns,
+            gain,
+            everywhere,
+            confidence,
+            doubt,
+            parts,
+            related,
+            target,
+            phases,
+        })
     }
 
     /// The first line to change.
@@ -123,6 +143,13 @@ impl Finding {
 
     /// The gain is that of one place, although the cause is at others too.
     pub fn is_for_one_site(&self) -> bool {
-        matches!(self.target, Target::Site(_) | Target::Task(_) | Target::Optimizer)
+        matches!(self.target, Target::Site(_) | Target::Task(_) | Target::Phase(_))
     }
+}
+
+/// Empty unless the launches are in several.
+fn phases_of_launches(path: &CriticalPath) -> Vec<Phase> {
+    let launches = path.blames(Cause::LaunchBound, Target::Everywhere);
+    let phases = BTreeSet::from_iter(launches.iter().filter_map(|(blame, _)| blame.phase));
+    if phases.len() > 1 { phases.into_iter().collect() } else { Vec::new() }
 }

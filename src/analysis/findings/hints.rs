@@ -1,7 +1,7 @@
 //! What faster kernels would gain the program, where they are launched, and what to change.
 
+use super::candidates::WORTH_FIXING;
 use super::plan::{Change, Stage};
-use super::verdict::WORTH_FIXING;
 use crate::analysis::attribution::path::largest_sums;
 use crate::analysis::evidence::background::Background;
 use crate::analysis::headroom::{Opportunity, Outlook, Waste};

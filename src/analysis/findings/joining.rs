@@ -1,7 +1,8 @@
 //! Joins fixes that are one thing to change, hide each other, or win the same time.
 
-use super::candidates::{Candidates, LEAST_GAIN, LEAST_LOSS, RelatedFix, ReplayedFix};
-use super::verdict::WORTH_FIXING;
+use super::candidates::{
+    Candidates, LEAST_GAIN, LEAST_LOSS, RelatedFix, ReplayedFix, WORTH_FIXING,
+};
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::rule::Depth;
 use crate::analysis::evidence::blame::Target;

@@ -14,18 +14,22 @@ use crate::analysis::causes::fix::GraphEdit;
 use crate::analysis::causes::launch_bound;
 use crate::analysis::causes::reasons::{self, Evidence};
 use crate::analysis::causes::rule::Advice;
-use crate::analysis::evidence::blame::Target;
+use crate::analysis::evidence::blame::{Phase, Target};
 use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::loss::{Loss, LossKind, Pause};
-use crate::analysis::evidence::sites::SiteId;
+use crate::analysis::evidence::sites::{SiteId, Sites};
+use crate::analysis::evidence::workers::Workers;
 use crate::analysis::graph::Dependency;
 use crate::analysis::libraries::callee::function_under;
+use crate::analysis::libraries::signs::Sign;
 use crate::analysis::prediction::gain::Gain;
 use crate::analysis::prediction::replays::Replays;
 use crate::analysis::reason::Reason;
 use crate::plumbing::ratio::Ratio;
 use crate::plumbing::units::share;
-use crate::trace::{CallId, CallKind, Frame, Interval, Ns, OpId, RangeKind, ThreadId, Trace};
+use crate::trace::{
+    CallId, CallKind, Columns, Frame, Interval, Ns, OpId, RangeKind, ThreadId, Trace,
+};
 
 /// A report has room for so many lines or functions of a part.
 const MOST_LISTED: usize = 3;
@@ -49,12 +53,16 @@ pub struct Part {
     pub sites: Vec<Frame>,
     /// The time at each of them.
     pub site_times: Vec<Ns>,
+    /// The expression that has most of the first line's time.
+    pub mark: Option<Columns>,
     /// The costliest callers of the first line, and how many it has, if it is in a helper with many.
     pub callers: Option<(Vec<Frame>, usize)>,
     /// Most of the first line's time was put down to it by a neighbouring call's stack.
     pub is_borrowed: bool,
     /// The functions under those lines, with their shares of the time.
     pub under: Vec<(String, f64)>,
+    /// Those of the data loader that the line waits for, with their costliest places.
+    pub workers: Option<Workers>,
     /// The function that is to blame, and how many of its calls.
     pub function: Option<String>,
     pub count: usize,
@@ -131,6 +139,11 @@ impl Part {
         }))
     }
 
+    /// The first line, with its mark.
+    pub fn marked_site(&self) -> Option<Frame> {
+        Some(Frame { columns: self.mark, ..*self.sites.first()? })
+    }
+
     /// The case is of the example's piece.
     fn describe(
         case: &Case,
@@ -140,12 +153,15 @@ impl Part {
         left: Ns,
     ) -> Self {
         let loss @ Loss { cause, .. } = example.saved.loss;
-        let Advice { fix, assumes, summary } = breakdown.advice(case, target, &loss, left);
+        let workers = breakdown.workers(case);
+        let Advice { fix, assumes, summary } =
+            breakdown.advice(case, target, &loss, left, workers.as_ref());
         let (instance, under, callers) =
             (Instance::new(case, &loss), breakdown.under(case), breakdown.callers(case, cause));
         let culprits = operators::behind(&case.whole, cause, &breakdown.blames, instance.call);
         let (summary, fix) = advise_on(case.trace, &culprits)
             .unwrap_or_else(|| (summary.unwrap_or(cause.summary()).into(), fix));
+        let mark = breakdown.mark(case.trace, &case.whole.sites);
         let Breakdown { reason, mut sites, first, .. } = breakdown;
         if sites.is_empty() {
             sites.extend(case.site_of(loss.node, loss.kind).map(|site| (site, 0)));
@@ -154,12 +170,17 @@ impl Part {
         // Most launches have their line from one like them, and that is no doubt about a loop.
         let is_borrowed = cause != Cause::LaunchBound
             && first.is_some_and(|first| Ratio::HALF.is_exceeded(first.borrowed, first.time));
+        let precedes_call = case.pause_in(&loss).is_some()
+            && cause != Cause::LaunchBound
+            && (!has_own_line || is_borrowed);
         Self {
             cause,
             reason,
+            mark: mark.filter(|_| !precedes_call && !is_borrowed),
             summary,
             operator: culprits.first().map(|culprit| culprit.operator.name.clone()),
             under,
+            workers,
             sites: sites.iter().map(|&(site, _)| *case.whole.sites.frame(site)).collect(),
             site_times: sites.iter().map(|&(_, time)| time).collect(),
             callers,
@@ -167,9 +188,7 @@ impl Part {
             function: example.saved.api.map(|api| case.trace.apis[api].name.clone()),
             count: example.count,
             is_one_of_many: !example.is_most && cause == Cause::HostWork && reason.is_none(),
-            precedes_call: case.pause_in(&loss).is_some()
-                && cause != Cause::LaunchBound
-                && (!has_own_line || is_borrowed),
+            precedes_call,
             instance,
             fix,
             assumes,
@@ -212,28 +231,63 @@ impl<'p> Breakdown<'p> {
         Self { lost: sum(&blames), blames, reason, sites, first, is_once }
     }
 
-    fn advice(&self, case: &Case, target: Target, example: &Loss, left: Ns) -> Advice {
-        let mostly = |sign| {
-            let with_sign = self.blames.iter().map(|(_, blamed)| blamed.time_with(sign)).sum();
-            Ratio::HALF.is_exceeded(with_sign, self.lost)
-        };
+    fn is_mostly(&self, sign: Sign) -> bool {
+        let with_sign = self.blames.iter().map(|(_, blamed)| blamed.time_with(sign)).sum();
+        Ratio::HALF.is_exceeded(with_sign, self.lost)
+    }
+
+    fn workers(&self, case: &Case) -> Option<Workers> {
+        let awaits_them = self.reason == Some(Reason::DataLoading)
+            && self.is_mostly(Sign::AwaitsWorkers)
+            && !self.is_mostly(Sign::StartsWorkers);
+        let mut workers = awaits_them.then(|| Workers::of(&case.whole))??;
+        workers.places.truncate(MOST_LISTED);
+        workers.places.retain(|&(_, share)| WORTH_LISTING.is_reached((100.0 * share) as Ns, 100));
+        Some(workers)
+    }
+
+    fn advice(
+        &self,
+        case: &Case,
+        target: Target,
+        example: &Loss,
+        left: Ns,
+        workers: Option<&Workers>,
+    ) -> Advice {
         let is_own_loop = example.cause == Cause::LaunchBound
-            && matches!(target, Target::Site(_) | Target::Optimizer);
+            && matches!(target, Target::Site(_) | Target::Phase(_));
         match self.reason {
             Some(reason) => {
                 let evidence = Evidence {
-                    mostly: &mostly,
+                    mostly: &|sign| self.is_mostly(sign),
+                    workers,
                     recurs: !self.is_once && case.whole.rounds.repeats(),
                     ratio: self.lost as f64 / left.max(1) as f64,
                 };
                 let (summary, advice) = reasons::advise(case, reason, &evidence);
                 advice.summarised(summary)
             }
-            None if is_own_loop => {
-                launch_bound::advise_on_tensor_loop(case.trace, target == Target::Optimizer)
-            }
+            None if is_own_loop => launch_bound::advise_on_tensor_loop(
+                case.trace,
+                target == Target::Phase(Phase::Optimizer),
+            ),
             None => (example.cause.rule().advice)(case, example),
         }
+    }
+
+    fn mark(&self, trace: &Trace, sites: &Sites) -> Option<Columns> {
+        let &(site, time) = self.sites.first()?;
+        let here = self.blames.iter().filter(|(blame, _)| blame.site == Some(site));
+        let expressions =
+            here.flat_map(|(_, blamed)| &blamed.by_stack).filter_map(|(&stack, &time)| {
+                let frame = trace.stacks[stack]
+                    .frames
+                    .iter()
+                    .find(|frame| frame.site() == *sites.frame(site))?;
+                Some((frame.columns?, time))
+            });
+        let &(columns, marked) = largest_sums(expressions).first()?;
+        Ratio::HALF.is_exceeded(marked, time).then_some(columns)
     }
 
     /// A wait in a helper that many lines call tells little without those lines.
@@ -244,7 +298,7 @@ impl<'p> Breakdown<'p> {
             here.flat_map(|(_, blamed)| &blamed.by_stack).filter_map(|(&stack, &time)| {
                 let caller =
                     case.trace.stacks[stack].frames.iter().filter(|frame| frame.is_user).nth(1)?;
-                Some((Frame { offset: None, ..*caller }, time))
+                Some((caller.whole_line(), time))
             });
         let callers = largest_sums(by_caller);
         let listed = callers.iter().take(MOST_LISTED).map(|&(frame, _)| frame);

@@ -1,8 +1,7 @@
 //! The order in which to make the fixes. Their gains do not add up, so each is replayed on top of
 //! those before it.
 
-use super::candidates::{LEAST_GAIN, ReplayedFix};
-use super::verdict::WORTH_FIXING;
+use super::candidates::{LEAST_GAIN, ReplayedFix, WORTH_FIXING};
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::fix::edits;
 use crate::analysis::evidence::blame::Target;

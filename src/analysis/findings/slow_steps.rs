@@ -12,7 +12,7 @@ use crate::analysis::reason::Reason;
 use crate::analysis::rounds::{Source, Steps};
 use crate::plumbing::quantile::quantile;
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{Frame, Interval, Ns, WorkId};
+use crate::trace::{Frame, Id, Interval, IntervalSet, Ns, Work, WorkId};
 
 /// What has less of a slow step's excess than this does not explain it.
 const LEAST_OF_EXCESS: Ratio = Ratio::percent(20);
@@ -29,6 +29,9 @@ pub struct StepTimes {
     pub worst_ns: Ns,
     /// The mean without the tracer's own cost.
     pub untraced_ns: Ns,
+    /// For how much of a mean step the busiest GPU runs kernels. Only faster kernels, or more of
+    /// them at once, take a step below that.
+    pub kernels_ns: Ns,
     /// What tracing added to each call, where that was measured.
     pub tracing_ns: Option<Ns>,
     pub annotation: Option<String>,
@@ -52,12 +55,24 @@ pub enum Extra {
     Work(WorkId),
 }
 
+fn kernel_time(Background { trace, scope, rounds, .. }: &Background) -> Ns {
+    let steady = scope.within(rounds.steady);
+    let mut by_device = vec![IntervalSet::default(); trace.devices.len()];
+    for (id, op) in steady.ops(trace) {
+        if matches!(trace.works[op.work], Work::Kernel(_) | Work::Graph { .. }) {
+            by_device[trace.device_of(id).index()].push(op.interval());
+        }
+    }
+    by_device.iter().map(|busy| busy.intersect(&steady.span).length()).max().unwrap_or(0)
+}
+
 impl StepTimes {
     pub fn new(steps: &Steps, baseline: &GainBaseline, extras: Vec<(Extra, Ns)>) -> Self {
         let durations = steps.durations(baseline.replays.whole().scope);
         let [median_ns, p99_ns, worst_ns] =
             [50, 99, 100].map(|percent| quantile(durations.iter().copied(), percent).unwrap_or(0));
         Self {
+            kernels_ns: kernel_time(baseline.replays.whole()) / steps.count().max(1) as Ns,
             count: durations.len(),
             hull: steps.hull(),
             mean_ns: baseline.recorded_ns,

@@ -3,12 +3,11 @@
 
 use std::collections::BTreeSet;
 
-use super::candidates::Candidates;
-use super::verdict::WORTH_FIXING;
+use super::candidates::{Candidates, WORTH_FIXING};
 use crate::analysis::attribution::path::largest_sums;
 use crate::analysis::cause::Cause;
 use crate::analysis::evidence::background::Background;
-use crate::analysis::evidence::blame::Target;
+use crate::analysis::evidence::blame::{Phase, Target};
 use crate::analysis::libraries::names::{KernelName, Meaning};
 use crate::analysis::libraries::signs::Sign;
 use crate::plumbing::ratio::Ratio;
@@ -44,10 +43,12 @@ fn find(candidates: &Candidates) -> Vec<Target> {
         return Vec::new();
     }
     let beside_model = launches.iter().filter_map(|(blame, blamed)| {
-        let in_model = blamed.time_with(Sign::Model) + blamed.time_with(Sign::Backward);
-        let target =
-            if blame.is_optimizers_launch { Target::Optimizer } else { Target::Site(blame.site?) };
-        (!Ratio::HALF.is_exceeded(in_model, blamed.time)).then_some((target, blamed.time))
+        let target = match blame.phase {
+            Some(Phase::Forward | Phase::Backward) => return None,
+            Some(phase @ Phase::Optimizer) => Target::Phase(phase),
+            None => Target::Site(blame.site?),
+        };
+        Some((target, blamed.time))
     });
     let costly = largest_sums(beside_model).into_iter().take(MOST_LOOPS);
     let costly = costly.filter(|&(_, time)| time >= candidates.percent(WORTH_FIXING));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::candidates::WORTH_FIXING;
 use super::finding::Finding;
 use super::hints::Hint;
 use crate::analysis::attribution::path::{Activity, CriticalPath};
@@ -14,10 +15,8 @@ use crate::analysis::prediction::gain::{Gain, GainBaseline};
 use crate::analysis::rulebook::Machine;
 use crate::analysis::stats;
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{ApiId, Direction, Id, IntervalSet, Ns, Trace, WorkId};
+use crate::trace::{ApiId, Direction, Id, IntervalSet, Ns, Trace, Work, WorkId};
 
-/// A gain under so many percent is no reason to change a program.
-pub const WORTH_FIXING: Ns = 5;
 /// Below this size a copy's set-up takes longer than its bytes.
 const SMALL_COPY: u64 = 64 << 10;
 /// From this part of the time on, gaps between queued operations are worth changing, although no
@@ -73,6 +72,7 @@ pub enum Verdict {
         rate: Option<f64>,
         are_small: bool,
     },
+    PeerCopies(Ns),
     /// So many GPUs share the work, and more than one is busy only for `together`.
     Turns {
         gpus: usize,
@@ -198,6 +198,17 @@ fn bound_by_transfers(
     let time = up + down;
     if LIMITING.is_reached(exchanging, path.length()) && exchanging > time {
         return Some(Verdict::Communication(exchanging));
+    }
+    let is_between_gpus =
+        |work| matches!(trace.works[work], Work::Copy(copy) if copy.direction == Direction::Peer);
+    let between_gpus = path
+        .works()
+        .into_iter()
+        .filter(|&(work, _)| is_between_gpus(work))
+        .map(|(_, time)| time)
+        .sum();
+    if Ratio::HALF.is_reached(between_gpus, path.length()) {
+        return Some(Verdict::PeerCopies(between_gpus));
     }
     if !Ratio::HALF.is_reached(time, path.length()) {
         return None;

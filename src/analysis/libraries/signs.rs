@@ -42,16 +42,22 @@ impl Signs {
         if kept != Self::default() {
             return kept;
         }
-        let rows = known::rows(|library| library.frames);
         if frame.is_python {
-            let file = frames::below_interpreter(file);
-            let name = function.rsplit('.').next().unwrap_or(function);
-            let rows = rows.filter(|(_, code)| code.has_python_frame(file, name));
-            return Self::of(rows.map(|&(sign, _)| sign));
+            return Self::of_python(file, function);
         }
         let module = file_name(text(frame.module));
-        let rows = rows.filter(|(_, code)| code.has_native_frame(module, function));
-        Self::of(rows.map(|&(sign, _)| sign))
+        Self::of_code(|code| code.has_native_frame(module, function))
+    }
+
+    pub fn of_python(file: &str, function: &str) -> Self {
+        let file = frames::below_interpreter(file);
+        let name = function.rsplit('.').next().unwrap_or(function);
+        Self::of_code(|code| code.has_python_frame(file, name))
+    }
+
+    fn of_code(fits: impl Fn(&Code) -> bool) -> Self {
+        let rows = known::rows(|library| library.frames);
+        Self::of(rows.filter(|(_, code)| fits(code)).map(|&(sign, _)| sign))
     }
 }
 
@@ -102,7 +108,7 @@ impl<'t> SignCache<'t> {
         let (python, native) =
             stack.frames.split_at(stack.frames.iter().take_while(|frame| frame.is_python).count());
         let signed = native.iter().chain(python).map(|frame| {
-            let function = Frame { line: None, offset: None, ..*frame };
+            let function = frame.whole_function();
             let of_frame = || Signs::of_frame(self.trace, frame);
             (frame, *self.known.entry(function).or_insert_with(of_frame))
         });

@@ -20,6 +20,8 @@ pub enum Sign {
     LoadsInline,
     StartsWorkers,
     AwaitsWorkers,
+    /// The loop of a process that makes a loader's batches.
+    LoaderWorker,
     /// Decodes or transforms media.
     Decoder,
     /// Takes what another thread or process has made.

@@ -91,10 +91,7 @@ impl Lines {
                     && !signs.has(Sign::Framework)
                     && !ROUTINES.iter().any(|&sign| seen.has(sign))
                 {
-                    let frame = Frame {
-                        offset: if frame.line.is_none() { frame.offset } else { None },
-                        ..*frame
-                    };
+                    let frame = frame.site();
                     let (caller, depth) = (path.last().copied(), path.len());
                     path.push(*ids.entry((caller, frame)).or_insert_with(|| {
                         let is_in_model = seen.has(Sign::Model);

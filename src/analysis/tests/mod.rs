@@ -7,6 +7,7 @@ mod calls;
 mod damage;
 mod headroom;
 mod host;
+mod lines;
 mod ordering;
 mod peers;
 mod pieces;

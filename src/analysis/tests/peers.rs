@@ -61,3 +61,11 @@ fn gpus_that_work_side_by_side_take_no_turns() {
     sketch.kernel("k", 23, 6 * US..11 * US, 14 * US..5 * MS);
     assert!(verdict(&sketch.finish()).starts_with("Nothing worth fixing"));
 }
+
+#[test]
+fn a_program_that_mostly_copies_between_gpus_is_told_so() {
+    let mut sketch = Sketch::new();
+    (0..10).for_each(|turn| peer_copy(&mut sketch, 13, turn * 5 * US, 8 * US + turn * 102 * US));
+    let verdict = verdict(&sketch.finish());
+    assert!(verdict.starts_with("The link between the GPUs bounds this"), "{verdict}");
+}

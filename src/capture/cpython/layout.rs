@@ -96,6 +96,29 @@ impl Layout {
         let read = if self.minor == 10 { line_by_pairs } else { line_by_locations };
         read(table, first_line, unit)
     }
+
+    /// The bytes of its line at which that instruction's expression starts and ends. One that goes
+    /// on in later lines ends at `u16::MAX`. Python 3.10 keeps no columns.
+    #[allow(dead_code, reason = "only the tracer asks")]
+    pub fn columns(&self, table: &[u8], unit: usize) -> Option<[u16; 2]> {
+        let Location { form, bytes, .. } = locate(table, 0, unit).filter(|_| self.minor > 10)?;
+        let byte = |at: usize| bytes.get(at).copied().map(u16::from);
+        match form {
+            NO_COLUMNS => None,
+            LONG_FORM => {
+                let mut numbers = varints(bytes).skip(1);
+                let more_lines = numbers.next()?;
+                // These two are one more than they are, and zero if unknown.
+                let mut column = || u16::try_from(numbers.next()? - 1).ok();
+                Some([column()?, if more_lines > 0 { u16::MAX } else { column()? }])
+            }
+            _ if ONE_LINE_FORMS.contains(&form) => Some([byte(0)?, byte(1)?]),
+            _ => {
+                let start = u16::from(form) << 3 | byte(0)? >> 4 & 7;
+                Some([start, start + (byte(0)? & 15)])
+            }
+        }
+    }
 }
 
 /// Reads 3.10's table, whose entries are a length in bytes and a signed step of the line.
@@ -113,33 +136,49 @@ fn line_by_pairs(table: &[u8], mut line: i64, unit: usize) -> Option<i64> {
     None
 }
 
-/// Reads the table of 3.11 and later, in which only an entry's first byte has its top bit set.
-fn line_by_locations(table: &[u8], mut line: i64, unit: usize) -> Option<i64> {
-    const NO_LINE: u8 = 15;
+/// An entry in the table of 3.11 and later.
+struct Location<'a> {
+    /// How its bytes are to be read.
+    form: u8,
+    line: i64,
+    /// Those after its first.
+    bytes: &'a [u8],
+}
+
+const ONE_LINE_FORMS: std::ops::RangeInclusive<u8> = 10..=12;
+const NO_COLUMNS: u8 = 13;
+const LONG_FORM: u8 = 14;
+const NO_LOCATION: u8 = 15;
+
+/// Only an entry's first byte has its top bit set.
+fn locate(table: &[u8], mut line: i64, unit: usize) -> Option<Location<'_>> {
     let mut end = 0;
     for (at, first) in table.iter().enumerate().filter(|(_, byte)| **byte >= 0x80) {
-        let form = first >> 3 & 15;
+        let (form, bytes) = (first >> 3 & 15, &table[at + 1..]);
         line += match form {
-            10..=12 => i64::from(form) - 10,
-            13 | 14 => signed_varint(&table[at + 1..]),
+            _ if ONE_LINE_FORMS.contains(&form) => i64::from(form - ONE_LINE_FORMS.start()),
+            NO_COLUMNS | LONG_FORM => {
+                // The lowest bit is the sign.
+                let step = varints(bytes).next()?;
+                if step & 1 == 0 { step >> 1 } else { -(step >> 1) }
+            }
             _ => 0,
         };
         end += usize::from(first & 7) + 1;
         if unit < end {
-            return (form != NO_LINE).then_some(line);
+            return (form != NO_LOCATION).then_some(Location { form, line, bytes });
         }
     }
     None
 }
 
-/// Six bits a byte, least first, while bit 6 is set; the lowest bit of all is the sign.
-fn signed_varint(bytes: &[u8]) -> i64 {
-    let mut value = 0;
-    for (index, byte) in bytes.iter().take(6).enumerate() {
-        value |= i64::from(byte & 63) << (6 * index);
-        if byte & 64 == 0 {
-            break;
-        }
-    }
-    if value & 1 == 0 { value >> 1 } else { -(value >> 1) }
+fn line_by_locations(table: &[u8], line: i64, unit: usize) -> Option<i64> {
+    Some(locate(table, line, unit)?.line)
+}
+
+/// Six bits a byte, least first, while bit 6 is set.
+fn varints(bytes: &[u8]) -> impl Iterator<Item = i64> {
+    let numbers = bytes.split_inclusive(|byte| byte & 64 == 0);
+    numbers
+        .map(|bytes| bytes.iter().take(6).rfold(0, |value, byte| value << 6 | i64::from(byte & 63)))
 }

@@ -63,7 +63,7 @@ fn each_frame(stack: &Unwound, mut visit: impl FnMut(&Module, u64)) {
 }
 
 fn describe(run: &TrialRun, key: u64, stack: &Unwound) {
-    python::frames(python::MOST_FRAMES, &mut |python::Frame { file, function, line }| {
+    python::frames(python::MOST_FRAMES, &mut |python::Frame { file, function, line, .. }| {
         run.log(tag::PYTHON, format_args!("{key}\t{line}\t{function}\t{file}"));
     });
     each_frame(stack, |module, address| {

@@ -201,8 +201,9 @@ records! {
         start: u64, end: u64, bias: u64, path: &'a [u8], build_id: &'a [u8], size: u64,
         modified: u64
     }
-    /// `python` holds a file, a function and a line for each frame.
-    10 Stack { id: u32, returns: Vec<u64>, python: Vec<u64> }
+    /// `python` holds a file, a function and a line for each frame, and `columns` where the
+    /// frame's expression starts and ends in that line, or two zeroes.
+    10 Stack { id: u32, returns: Vec<u64>, python: Vec<u64>, columns: Option<Vec<u64>> }
     /// Recording began or paused.
     11 Window { time: u64, is_open: bool, is_by_program: bool }
     /// Owns the records that follow it in its chunk.

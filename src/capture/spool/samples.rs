@@ -34,6 +34,11 @@ pub const STATES: [ThreadState; 7] = {
     [Running, Collecting, Starved, Gil, Io, Sleeping, Waiting]
 };
 
+#[cfg(target_os = "linux")]
+pub fn state_number(state: ThreadState) -> u32 {
+    STATES.iter().position(|&known| known == state).unwrap_or(0) as u32
+}
+
 #[derive(Message)]
 pub struct Batch {
     #[prost(string, repeated, tag = "1")]
@@ -107,6 +112,9 @@ pub struct Span {
     /// The Python frame of the thread that holds the GIL.
     #[prost(uint32, tag = "7")]
     pub holder: u32,
+    /// It is of a process that loads data for this one, and `tid` is that one's pid.
+    #[prost(bool, tag = "8")]
+    pub is_worker: bool,
 }
 
 #[cfg(target_os = "linux")]

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::libraries::frames;
 use crate::capture::spool::samples;
-use crate::trace::{Frame, Stack, TextId};
+use crate::trace::{Columns, Frame, Stack, TextId};
 pub use mapping::{Mapping, modified_ns};
 use module::ModuleSymbols;
 
@@ -19,6 +19,7 @@ pub struct PythonFrame<'a> {
     pub file: &'a str,
     pub function: &'a str,
     pub line: Option<u32>,
+    pub columns: Option<Columns>,
 }
 
 /// One of the sampler's Python stacks, innermost first.
@@ -29,6 +30,7 @@ pub fn python_frames(batch: &samples::Batch, innermost: u32) -> Vec<PythonFrame<
         file: text(frame.file),
         function: text(frame.function),
         line: Some(frame.line).filter(|&line| line != 0),
+        columns: None,
     }))
 }
 
@@ -63,6 +65,7 @@ impl Symbolizer {
                 function: Some(text(frame.function)),
                 file: Some(text(frame.file)),
                 line: frame.line,
+                columns: frame.columns,
                 is_python: true,
                 ..Frame::default()
             })

@@ -23,6 +23,18 @@ pub struct Frame<'a> {
     pub function: &'a str,
     /// Zero if unknown.
     pub line: u32,
+    /// The index of the running instruction, which tells the expressions of one line apart.
+    pub instruction: usize,
+    line_table: &'a [u8],
+    layout: &'a Layout,
+}
+
+impl Frame<'_> {
+    /// The bytes of the line at which the running expression starts and ends.
+    #[allow(dead_code, reason = "the interposer compiles this file too")]
+    pub fn columns(&self) -> Option<[u16; 2]> {
+        self.layout.columns(self.line_table, self.instruction)
+    }
 }
 
 /// Visits at most `limit` frames, innermost first; none without a CPython whose layout is known.
@@ -37,7 +49,14 @@ pub fn frames(limit: usize, visit: &mut dyn FnMut(Frame<'_>)) {
         let function = interpreter.text(code.name, &mut name_buffer);
         let is_shown = file != SHIM_FILE;
         if is_shown {
-            visit(Frame { file, function, line });
+            visit(Frame {
+                file,
+                function,
+                line,
+                instruction,
+                line_table: &table,
+                layout: &python.layout,
+            });
         }
         is_shown
     });

@@ -161,7 +161,7 @@ impl StackIds {
         let (mut hasher, mut has_python) = (FastHasher::default(), false);
         site.data.hash.hash(&mut hasher);
         python::frames(python::MOST_FRAMES, &mut |frame| {
-            (frame.file, frame.function, frame.line).hash(&mut hasher);
+            (frame.file, frame.function, frame.line, frame.instruction).hash(&mut hasher);
             has_python = true;
         });
         let known = lock(&self.ids).get(&hasher.finish()).copied();
@@ -171,16 +171,18 @@ impl StackIds {
     }
 
     fn define(&self, tracer: &Tracer, site: &mut CachedStack<CallSite>, hash: u64) -> u32 {
-        let mut python = Vec::new();
+        let (mut python, mut columns) = (Vec::new(), Vec::new());
         python::frames(python::MOST_FRAMES, &mut |frame| {
             let [file, function] = [frame.file, frame.function].map(|t| tracer.text(t.as_bytes()));
             python.extend([file, function, frame.line].map(u64::from));
+            columns.extend(frame.columns().unwrap_or_default().map(u64::from));
         });
         if !std::mem::replace(&mut site.data.has_modules_defined, true) {
             self.define_modules(tracer, site);
         }
         let id = self.last_id.fetch_add(1, Relaxed).wrapping_add(1);
-        tracer.define(&format::Stack { id, returns: site.frames.returns.clone(), python });
+        let returns = site.frames.returns.clone();
+        tracer.define(&format::Stack { id, returns, python, columns: Some(columns) });
         let mut ids = lock(&self.ids);
         if ids.len() >= TABLE_LIMIT {
             ids.clear();

@@ -1,6 +1,6 @@
 //! Each test holds one quirk of real files, in as few events as show it.
 
-use crate::analysis::libraries::backward::ForwardLines;
+use crate::analysis::libraries::backward::Autograd;
 use crate::formats::profiler_json::read;
 use crate::trace::*;
 
@@ -297,9 +297,12 @@ fn a_backward_call_gets_the_function_of_its_forward_operator() {
         ("cuda_runtime", "cudaMemset", 2, 210, 220),
         ("cuda_runtime", "cudaFree", 2, 260, 270),
     ]);
-    let (lines, stack) = (ForwardLines::new(&trace), |name| call(&trace, name).1.stack);
-    let forward = lines.of(stack("cudaMemset").unwrap()).unwrap();
-    assert_eq!(trace.stack_site(forward).unwrap(), "model.py:5");
-    assert_eq!((stack("cudaFree"), lines.of(stack("cudaMalloc").unwrap())), (None, None));
+    let (autograd, stack) = (Autograd::new(&trace).unwrap(), |name| call(&trace, name).1.stack);
+    let is_tied = |name| autograd.is_tied(&trace.stacks[stack(name).unwrap()]);
+    assert_eq!(trace.stack_site(stack("cudaMemset").unwrap()).unwrap(), "model.py:5");
+    assert_eq!(
+        (is_tied("cudaMemset"), is_tied("cudaMalloc"), stack("cudaFree")),
+        (true, false, None)
+    );
     assert_eq!(trace.samples.last().unwrap().state, ThreadState::Waiting);
 }

@@ -233,7 +233,11 @@ impl<'a> ProcessReader<'a> {
         let Definitions { stacks, texts, mappings, .. } = &self.defined;
         let (stack, modules) = stacks.get(&id)?;
         let text = |id: u64| texts.get(&(id as u32)).map_or("", String::as_str);
+        let mut columns = stack.columns.iter().flat_map(|columns| columns.as_chunks().0);
         let python = stack.python.as_chunks().0.iter().map(|&[file, function, line]| PythonFrame {
+            columns: columns
+                .next()
+                .and_then(|&[start, end]| Columns::new(start as u16, end as u16)),
             file: text(file),
             function: text(function),
             line: Some(line as u32).filter(|&line| line != 0),

@@ -63,6 +63,9 @@ integer!(i32, i64::from, |value, _| value.try_into().ok());
 integer!(u32, i64::from, |value, _| value.try_into().ok());
 integer!(u16, i64::from, |value, _| value.try_into().ok());
 integer!(bool, i64::from, |value, _| Some(value != 0));
+integer!(Columns, |Columns { start, end }| i64::from(start) << 16 | i64::from(end), |value, _| {
+    Columns::new(u16::try_from(value >> 16).ok()?, value as u16)
+});
 // SQLite has no unsigned integers, so the bits are kept.
 integer!(u64, u64::cast_signed, |value, _| Some(value.cast_unsigned()));
 

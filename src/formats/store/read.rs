@@ -29,6 +29,9 @@ pub fn read(database: &Database) -> Result<Trace> {
     if database.has(Membership::TABLE) {
         from.trace.memberships = from.rows()?;
     }
+    if database.has(WorkerSample::TABLE) {
+        from.trace.worker_samples = from.rows()?.into();
+    }
     match database.has(Exchange::TABLE) {
         true => from.trace.exchanges = in_order(from.rows()?, Exchange::interval)?,
         false => settle_exchanges(&mut from.trace),

@@ -74,7 +74,7 @@ record! { "raw_arguments", Arguments {
     status, context, kernel, address, source, bytes, value, flags, host_memory, direction,
     content, to_context, from_context
 } }
-record! { "raw_frames", Frame { function, file, line, module, offset, is_python, is_user } }
+record! { "raw_frames", Frame { function, file, line, module, offset, is_python, is_user, columns } }
 record! { "raw_calls", Call {
     start, end, thread, api, correlation, stream, event, arguments, stack, is_open, is_nested,
     is_captured
@@ -83,6 +83,7 @@ record! { "raw_ops", Op { start, end, stream, work, call, correlation, graph_nod
 record! { "raw_ranges", Range { start, end, thread, name, kind } }
 record! { "raw_overheads", Overhead { start, end, kind, thread, call } }
 record! { "raw_samples", Sample { start, end, thread, state, stack, holder } }
+record! { "raw_worker_samples", WorkerSample { start, parent, pid, stack, is_starved } }
 record! { "raw_exchanges", Exchange {
     start, end, thread, function, communicator, sequence, member, size, peer, bytes, datatype, stack,
     is_open, is_inferred, call, op

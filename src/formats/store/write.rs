@@ -127,6 +127,7 @@ fn write_tables(trace: &Trace, connection: &Connection) -> Result<()> {
     out.table(&trace.ranges)?;
     out.table(&trace.overheads)?;
     out.table(&trace.samples)?;
+    out.table(&trace.worker_samples)?;
     out.table(&trace.exchanges)?;
     out.table(&trace.memberships)?;
     out.table(&trace.blind)

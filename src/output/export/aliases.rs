@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use crate::analysis::libraries::backward::ForwardLines;
+use crate::analysis::libraries::backward::Autograd;
 use crate::analysis::libraries::names::{self, FileName, KernelName, Meaning, RangeName};
 use crate::analysis::libraries::signs::Signs;
 use crate::analysis::rounds::{as_line, is_named};
@@ -55,9 +55,8 @@ impl Aliases {
 
 /// Rewrites the filter too, so that it chooses the same records under their new names.
 pub fn replace_names(trace: &mut Trace, filter: &mut Filter) {
-    let (texts, stacks) = (trace.texts.clone(), trace.stacks.clone());
-    let real = Trace { texts, stacks, has_peers: trace.has_peers, ..Trace::default() };
-    let (forward, roles) = (ForwardLines::new(trace), range_roles(trace, filter));
+    let real = Trace { texts: trace.texts.clone(), has_peers: trace.has_peers, ..Trace::default() };
+    let (autograd, roles) = (Autograd::new(trace), range_roles(trace, filter));
     let unit = filter.step.as_ref().or(filter.requests.as_ref());
     let is_unit = |range: &Range| unit.is_some_and(|unit| is_named(&trace.texts[range.name], unit));
     let unit_role =
@@ -84,14 +83,9 @@ pub fn replace_names(trace: &mut Trace, filter: &mut Filter) {
     let ranges = FxHashMap::from_iter(ranges);
     trace.ranges.iter_mut().for_each(|range| range.name = ranges[&range.name]);
     let mut known = FxHashMap::default();
-    for (stack, frames) in real.stacks.ids().zip(trace.stacks.iter_mut()) {
-        for frame in &mut frames.frames {
-            let forward_tag = frame.function.and_then(|name| forward.tag(stack, &real.texts[name]));
-            let hide = |(frame, forward_tag): &(Frame, Option<String>)| {
-                hide(&real, frame, forward_tag.clone(), &mut aliases)
-            };
-            *frame = *known.entry((*frame, forward_tag)).or_insert_with_key(hide);
-        }
+    for frame in trace.stacks.iter_mut().flat_map(|stack| &mut stack.frames) {
+        let hide = |frame: &Frame| hide(&real, frame, autograd.as_ref(), &mut aliases);
+        *frame = *known.entry(*frame).or_insert_with_key(hide);
     }
     let line = line
         .map(|(file, line)| (aliases.id(file, "file", FileName::tags(&real.texts[file])), line));
@@ -123,19 +117,20 @@ fn kernel_names<'a>(
     of_works.chain(arguments.iter_mut().filter_map(|row| row.kernel.as_mut()))
 }
 
-fn hide(real: &Trace, frame: &Frame, forward_tag: Option<String>, aliases: &mut Aliases) -> Frame {
+fn hide(real: &Trace, frame: &Frame, autograd: Option<&Autograd>, aliases: &mut Aliases) -> Frame {
     // The frame's signs go on its function, or else on its file, or else on its module.
     let mut signs = Vec::from_iter(Signs::of_frame(real, frame).tags().map(String::from));
     let function = frame.function.map(|name| {
         let resumed = names::resumed_line(&real.texts[name]);
         let resumed = resumed.map(|line| format!("{}={line}", names::RESUMES));
-        aliases.id(name, "function", signs.drain(..).chain(resumed).chain(forward_tag).collect())
+        let role = autograd.and_then(|autograd| autograd.tag(name));
+        aliases.id(name, "function", signs.drain(..).chain(resumed).chain(role).collect())
     });
     let file = frame.file.map(|path| {
         aliases.id(path, "file", signs.drain(..).chain(FileName::tags(&real.texts[path])).collect())
     });
     let module = frame.module.map(|path| aliases.id(path, "module", signs));
-    Frame { function, file, module, ..*frame }
+    Frame { function, file, module, columns: None, ..*frame }
 }
 
 /// A stem has no digits, so groups are told apart by letters: `range_b`, `step_c`, `chosen`.

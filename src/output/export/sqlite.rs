@@ -87,7 +87,7 @@ fn write_findings(database: &Connection, subject: &Subject) -> Result<()> {
             worst.end,
             if let Some(Record::Op(op)) = record { Some(row_id(op)) } else { None },
             finding.parts.first().and_then(|part| part.instance.call).map(row_id),
-            subject.findings().story(finding).join("\n"),
+            subject.findings().story(finding).plain().join("\n"),
         ])?;
     }
     Ok(())

@@ -51,18 +51,22 @@ pub fn write(out: &mut dyn Write, mut page: Page, trace: &Trace, scope: &Scope) 
     );
     drop(bar);
     page.heading(&Headline { trace, scope: steady, usage }.sentence_of(rounds(trace, diagnosis)));
+    let (trouble, quality) = (Failures::new(trace), DataQuality::new(trace, scope));
+    if trouble.verdict(scope).is_some() || trace.ops.is_empty() {
+        page.within_screen("--full adds the other threads and streams.", |page| {
+            trouble.text(page);
+            quality.text(page);
+        });
+        return super::write_text(out, page, &[]);
+    }
     let length = page.as_str().len();
-    let trouble = Failures::new(trace);
     trouble.text(&mut page);
     if page.as_str().len() > length {
         page.blank();
     }
-    let is_timed = trouble.verdict(scope).is_none() && !trace.ops.is_empty();
-    if is_timed {
-        Findings { trace, span_ns: scope.span_ns(), diagnosis, told: 1 }.briefly(&mut page);
-    }
-    DataQuality::new(trace, scope).text(&mut page);
-    if is_timed && !usage.streams.is_empty() {
+    Findings { trace, span_ns: scope.span_ns(), diagnosis, told: 1 }.briefly(&mut page);
+    quality.text(&mut page);
+    if !usage.streams.is_empty() {
         let doubt = doubt(diagnosis, scope.span_ns());
         let has_figures = page.if_it_fits(|page| {
             StepSpread { trace, diagnosis }.text(page);

@@ -3,6 +3,8 @@
 use super::headroom::Headroom;
 use super::{each, incident};
 use crate::analysis::cause::Cause;
+use crate::analysis::evidence::blame::Phase;
+use crate::analysis::evidence::workers::{WorkerPlace, Workers};
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::finding;
 use crate::analysis::findings::part::{self, Instance};
@@ -69,6 +71,7 @@ results! {
         /// One for each cause.
         pub parts: Vec<Part> =
             each(&finding.parts, |part| Part::new(trace, part, finding.has_fix(), units)),
+        phases: Vec<PhaseGain> = each(&finding.phases, |&(phase, gain)| PhaseGain::new(phase, gain, units)),
         related: Vec<Related> = each(&finding.related, |it| Related::new(it, units)),
     }
 
@@ -82,8 +85,12 @@ results! {
         call: Option<String> = part.function.clone(),
         count: usize = part.count,
         sites: Vec<Site> = each(part.sites.iter().zip(&part.site_times), |(frame, &time)| Site::new(trace, frame, time)),
+        expression: Option<String> = part.marked_site()
+            .and_then(|frame| sources::line(trace, &frame))
+            .and_then(|line| Some(line.text[line.mark?].into())),
         site_is_borrowed: bool = part.is_borrowed,
         under: Vec<Callee> = each(&part.under, Callee::new),
+        workers: Option<LoaderWorkers> = part.workers.as_ref().map(|workers| LoaderWorkers::new(trace, workers)),
         /// What the user's line called, such as `linalg.inv` or `thrust::sort`.
         pub operator: Option<String> = part.operator.clone().or(part.instance.operator.clone()),
         callers: Vec<String> = each(part.callers.iter().flat_map(|(listed, _)| listed), |frame| trace.frame_site(frame)),
@@ -115,6 +122,31 @@ results! {
         },
         headroom: Option<Headroom> = diagnosis.hint_of(stage).map(|(_, hint)| Headroom::new(trace, hint)),
         step_ns: Ns = stage.gain.left_ns(),
+    }
+
+    struct LoaderWorkers(trace: &Trace, workers: &Workers) {
+        count: usize = workers.count,
+        starved: bool = workers.is_starved,
+        places: Vec<WorkerTime> = each(&workers.places, |(place, share)| WorkerTime::new(trace, place, *share)),
+    }
+
+    struct WorkerTime(trace: &Trace, place: &WorkerPlace, share: f64)
+    with frame = if let WorkerPlace::Line(frame) = place { Some(frame) } else { None };
+    {
+        function: Option<String> = match place {
+            WorkerPlace::Line(frame) => frame.function.map(|id| trace.texts[id].to_string()),
+            WorkerPlace::Function(name) => Some(name.clone()),
+        },
+        file: Option<String> = frame.and_then(|frame| frame.file).map(|id| trace.texts[id].to_string()),
+        line: Option<u32> = frame.and_then(|frame| frame.line),
+        source: Option<String> = frame.and_then(|frame| sources::line(trace, frame)).map(|line| line.text),
+        share: f64 = share,
+    }
+
+    struct PhaseGain(phase: Phase, gain: gain::Gain, units: &Units) {
+        phase: &'static str = phase.into(),
+        #[serde(flatten)]
+        gain: Gain = Gain::new(gain, units),
     }
 
     struct Callee(row: &(String, f64)) { function: String = row.0.clone(), share: f64 = row.1 }

@@ -3,26 +3,29 @@
 use super::Column::{Left, Prose, Right};
 use super::accounts::NOTABLE;
 use super::steps::StartUp;
+use super::story::Story;
 use super::{Page, Section, Table, headroom, incident, verdict, with_share};
 use crate::analysis::cause::Cause;
+use crate::analysis::evidence::workers::{WorkerPlace, Workers};
+use crate::analysis::findings::candidates::WORTH_FIXING;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::finding::{Finding, Related};
 use crate::analysis::findings::hints::Hint;
 use crate::analysis::findings::part::Part;
 use crate::analysis::findings::plan::Change;
-use crate::analysis::findings::verdict::{Verdict, WORTH_FIXING};
+use crate::analysis::findings::verdict::Verdict;
 use crate::analysis::prediction::gain::Gain;
-use crate::formats::sources::{self, SourceLine};
+use crate::formats::sources;
 use crate::plumbing::ratio::Ratio;
-use crate::plumbing::units::{capitalised, duration, percent};
-use crate::trace::{Frame, Ns, Trace};
+use crate::plumbing::units::{self, capitalised, duration, percent};
+use crate::trace::{Ns, Trace};
 
 /// A smaller gain gets no row in a brief report.
 const LEAST_LISTED: Ratio = Ratio::percent(1);
 /// A function with this share of a line's time is named without its share.
 const NEARLY_ALL: f64 = 0.95;
-/// What is left of the screen's width beside a line's number.
-const SOURCE_WIDTH: usize = 66;
+/// A kernel's name is cut to fit on one line of a story.
+const NAME_WIDTH: usize = 66;
 /// The rows of the table in a brief report.
 const BRIEFLY_LISTED: usize = 3;
 /// Findings beyond these have only their row in the table, unless the user chooses.
@@ -60,16 +63,8 @@ pub fn letter(index: usize) -> String {
     ('a'..='z').nth(index).into_iter().collect()
 }
 
-fn tell(page: &mut Page, index: usize, paragraphs: &[String]) {
-    tell_as(page, &(index + 1).to_string(), paragraphs);
-}
-
-fn tell_as(page: &mut Page, mark: &str, paragraphs: &[String]) {
-    page.blank();
-    let mut lead = format!("{mark:>2}  ");
-    for paragraph in paragraphs {
-        page.hanging(&std::mem::replace(&mut lead, "    ".into()), paragraph);
-    }
+fn tell(page: &mut Page, index: usize, story: &Story) {
+    story.tell(page, &(index + 1).to_string());
 }
 
 impl Findings<'_> {
@@ -99,25 +94,28 @@ impl Findings<'_> {
                 || first_stage.is_some_and(|stage| self.diagnosis.finding_of(stage) == Some(index));
             if index == 0 && is_worth_it && finding.parts.len() > 1 {
                 // The table has the rest, and the screen no room for a worst case of each part.
-                let mut story = Vec::new();
+                let mut story = Story::default();
                 for part in &finding.parts {
-                    story.extend(self.whereabouts(part).into_iter().chain(self.source(part)));
-                    story.push(format!("Fix for {}: {}", part.cause, part.fix));
+                    story.say(self.whereabouts(part));
+                    self.show_lines(&mut story, part);
+                    story.say(format!("Fix for {}: {}", part.cause, part.fix));
                 }
-                story.extend(self.estimate(finding));
+                story.say(self.estimate(finding));
                 tell(page, index, &story);
             } else if index == 0 && (is_worth_it || !finding.has_fix()) {
                 let mut story = self.story(finding);
                 // The verdict has said what the first paragraph does, but not that it is inferred.
-                if finding.has_fix() && !story[0].contains("inferred") {
-                    story.remove(0);
+                if finding.has_fix() && !finding.parts[0].instance.is_inferred {
+                    story.0.remove(0);
                 }
                 tell(page, index, &story);
             } else if is_worth_it {
-                let fix =
-                    |part| self.source(part).into_iter().chain([format!("Fix: {}", part.fix)]);
-                let fixes = finding.parts.iter().flat_map(fix);
-                page.if_it_fits(|page| tell(page, index, &Vec::from_iter(fixes)));
+                let mut story = Story::default();
+                for part in &finding.parts {
+                    self.show_lines(&mut story, part);
+                    story.say(format!("Fix: {}", part.fix));
+                }
+                page.if_it_fits(|page| tell(page, index, &story));
             }
         }
         for index in 0..self.diagnosis.all_hints().count() {
@@ -133,27 +131,27 @@ impl Findings<'_> {
     }
 
     fn tell_hint(&self, page: &mut Page, index: usize) {
-        tell_as(page, &letter(index), &self.hint_story(index));
+        self.hint_story(index).tell(page, &letter(index));
     }
 
-    /// The hint in paragraphs.
-    pub fn hint_story(&self, index: usize) -> Vec<String> {
-        let Some(hint) = self.diagnosis.all_hints().nth(index) else { return Vec::new() };
+    pub fn hint_story(&self, index: usize) -> Story {
+        let mut story = Story::default();
+        let Some(hint) = self.diagnosis.all_hints().nth(index) else { return story };
         let unit =
             if self.diagnosis.requests.is_some() { " in all" } else { self.unit(Gain::default()) };
         let time = format!("{}{unit}", duration(hint.time_ns));
-        let mut story = vec![match index == 0 && self.hints_lead() {
+        story.say(match index == 0 && self.hints_lead() {
             true => {
                 let example = self.trace.work_label(&self.trace.works[hint.example]);
                 format!(
                     "Such work takes {time}, most of all {}",
-                    incident::cut(example, SOURCE_WIDTH)
+                    incident::cut(example, NAME_WIDTH)
                 )
             }
             false => format!("{}: {time}.", capitalised(&hint.summary)),
-        }];
-        story.extend(hint.site.and_then(|(frame, _)| self.source_line(&frame)));
-        story.push(format!("Fix: {}", headroom::fix(hint)));
+        });
+        story.show(hint.site.and_then(|(frame, _)| sources::line(self.trace, &frame)));
+        story.say(format!("Fix: {}", headroom::fix(hint)));
         story
     }
 
@@ -199,8 +197,16 @@ impl Findings<'_> {
             format!(" → {about}{} ({change})", duration(stage.gain.left_ns()))
         });
         let told = String::from_iter(told);
+        let last_fix = stages.iter().rfind(|stage| matches!(stage.change, Change::Fix(..)));
+        let floor = self.diagnosis.steps.as_ref().map(|steps| steps.kernels_ns);
+        // A fix that lets kernels overlap goes below it.
+        let floor = floor.filter(|&floor| {
+            floor > 0 && last_fix.is_some_and(|stage| floor <= stage.gain.left_ns())
+        });
+        let floor = floor.map(|floor| format!(" Today's kernels alone take {}.", duration(floor)));
+        let (start, floor) = (duration(first.gain.of_ns), floor.unwrap_or_default());
         (listed > 0 || !self.diagnosis.hints.is_empty())
-            .then(|| format!("Plan, one fix after another: {}{told}.", duration(first.gain.of_ns)))
+            .then(|| format!("Plan, one fix after another: {start}{told}.{floor}"))
     }
 
     /// The largest cost that is paid once, but not at the start.
@@ -348,19 +354,27 @@ impl Findings<'_> {
         (!places.is_empty()).then(|| format!("Where: {}.", places.join(", ")))
     }
 
-    fn source(&self, part: &Part) -> Option<String> {
-        self.source_line(part.sites.first()?)
-    }
-
-    /// The line's text after its number, cut to fit on one line of the screen.
-    pub fn source_line(&self, frame: &Frame) -> Option<String> {
-        let SourceLine { text, is_checked } = sources::line(self.trace, frame)?;
-        let doubt = if is_checked { "" } else { " (file not checked)" };
-        Some(format!(
-            "{:>5} | {}{doubt}",
-            frame.line?,
-            incident::cut(text, SOURCE_WIDTH - doubt.len())
-        ))
+    /// The part's line, and after it where its loader's workers spend their time.
+    fn show_lines(&self, story: &mut Story, part: &Part) {
+        story.show(part.marked_site().and_then(|frame| sources::line(self.trace, &frame)));
+        let Some(Workers { count, places, .. }) = &part.workers else { return };
+        let shares = Vec::from_iter(places.iter().map(|(place, share)| {
+            let place = match place {
+                WorkerPlace::Line(frame) => self.trace.frame_label(frame),
+                WorkerPlace::Function(name) => name.clone(),
+            };
+            format!("{:.0}% in {place}", 100.0 * share)
+        }));
+        if !shares.is_empty() {
+            story.say(format!(
+                "The time of its {}: {}.",
+                units::count(*count, "worker"),
+                shares.join("; ")
+            ));
+        }
+        if let Some((WorkerPlace::Line(frame), _)) = places.first() {
+            story.show(sources::line(self.trace, frame));
+        }
     }
 
     fn estimate(&self, finding: &Finding) -> Option<String> {
@@ -383,41 +397,45 @@ impl Findings<'_> {
         Some(format!("Estimate: {before} → {left}{unit}{together}, if {assumes}.{doubt}"))
     }
 
-    /// The finding in paragraphs.
-    pub fn story(&self, finding: &Finding) -> Vec<String> {
-        let mut story = Vec::new();
+    pub fn story(&self, finding: &Finding) -> Story {
+        let mut story = Story::default();
         for part in &finding.parts {
-            story.push(self.summary(finding, part));
+            story.say(self.summary(finding, part));
             let worst = incident::sentence(self.trace, &part.instance);
             match part.is_one_of_many {
                 // The operator's name says more than the times of one of its calls.
                 _ if part.reason.is_some() || part.operator.is_some() => {}
-                true => story.push(worst + " That is one place of many."),
-                false => story.push(worst),
+                true => story.say(worst + " That is one place of many."),
+                false => story.say(worst),
             }
-            story.extend(self.whereabouts(part));
-            story.extend(self.source(part));
-            story.push(format!("Fix: {}", part.fix));
+            story.say(self.whereabouts(part));
+            self.show_lines(&mut story, part);
+            story.say(format!("Fix: {}", part.fix));
         }
-        story.extend(self.estimate(finding));
+        story.say(self.estimate(finding));
         let gain = finding.gain;
+        let phases = finding.phases.iter().map(|&(phase, gain)| {
+            format!("{} {}", <&str>::from(phase), percent(gain.shown_ns, gain.of_ns))
+        });
+        let phases = Vec::from_iter(phases).join(", ");
+        story.say((!phases.is_empty()).then(|| format!("One phase alone gains: {phases}.")));
         let alone = finding.parts.iter().filter_map(|part| {
             Some(format!("{} alone leaves {}", part.cause, duration(part.alone?.left_ns())))
         });
         let alone = Vec::from_iter(alone);
         if !alone.is_empty() {
-            story.push(format!("Each fix needs the others: {}.", alone.join(", ")));
+            story.say(format!("Each fix needs the others: {}.", alone.join(", ")));
         }
         let adds_much = |all: &Gain| {
             Gain { shown_ns: all.shown_ns - gain.shown_ns, ..gain }.is_at_least(WORTH_FIXING)
         };
         let everywhere = finding.everywhere.filter(adds_much).map(|all| duration(all.left_ns()));
-        story.extend(everywhere.map(|time| match finding.causes[..] {
+        story.say(everywhere.map(|time| match finding.causes[..] {
             [Cause::LaunchBound] => format!("With all launches in a CUDA graph: {time}."),
             _ if finding.reason().is_some() => format!("With all host work gone: {time}."),
             _ => format!("Fixing it at every call site: {time}."),
         }));
-        story.extend(finding.related.iter().map(|it| tell_related(finding, it)));
+        finding.related.iter().for_each(|related| story.say(tell_related(finding, related)));
         story
     }
 }

@@ -32,6 +32,7 @@ mod sarif;
 #[cfg(test)]
 mod schema;
 pub mod steps;
+pub mod story;
 pub mod summary;
 mod table;
 mod timeline;

@@ -10,6 +10,7 @@ use crate::plumbing::text::{sanitise, wrap};
 /// The width of prose, and of tables unless the terminal is wider.
 pub const WIDTH: usize = 80;
 const MAX_TABLE_WIDTH: usize = 160;
+const SCREEN_LINES: usize = 40;
 
 /// Text being laid out. Everything put on it is sanitised.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +18,9 @@ pub struct Page {
     text: String,
     is_styled: bool,
     terminal_width: usize,
+    /// How many more lines details may take, if there is a limit.
+    room: Option<usize>,
+    lacks_details: bool,
 }
 
 impl Page {
@@ -28,9 +32,9 @@ impl Page {
         let no_color = std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty());
         let is_dumb = std::env::var_os("TERM").is_none_or(|term| term == "dumb");
         Self {
-            text: String::new(),
             is_styled: !no_color && !is_dumb,
             terminal_width: comfy_table::Table::new().width().map_or(0, usize::from),
+            ..Self::default()
         }
     }
 
@@ -40,14 +44,42 @@ impl Page {
 
     /// Keeps what `add` writes only if the page then fits one screen, with two lines to spare.
     pub fn if_it_fits(&mut self, add: impl FnOnce(&mut Self)) -> bool {
-        const SCREEN_LINES: usize = 40;
         let mut longer = self.clone();
         add(&mut longer);
-        let fits = longer.as_str().trim_end().lines().count() + 2 <= SCREEN_LINES;
+        let fits = longer.length() + 2 <= SCREEN_LINES;
         if fits {
             *self = longer;
         }
         fits
+    }
+
+    /// Keeps as many of the [`detail`](Self::detail)s that `add` writes as fit one screen beside the
+    /// rest, and ends with `note` if that is not all.
+    pub fn within_screen(&mut self, note: &str, add: impl Fn(&mut Self)) {
+        let mut least = Self { room: Some(0), ..self.clone() };
+        add(&mut least);
+        self.room = Some(SCREEN_LINES.saturating_sub(least.length() + 2));
+        add(self);
+        self.room = None;
+        if self.lacks_details {
+            self.blank();
+            self.line(note);
+        }
+    }
+
+    /// What `add` writes may be left out of a brief report.
+    pub fn detail(&mut self, add: impl FnOnce(&mut Self)) {
+        let Some(room) = self.room else { return add(self) };
+        let mut longer = self.clone();
+        add(&mut longer);
+        match room.checked_sub(longer.length() - self.length()) {
+            Some(room) => *self = Self { room: Some(room), ..longer },
+            None => self.lacks_details = true,
+        }
+    }
+
+    fn length(&self) -> usize {
+        self.text.trim_end().lines().count()
     }
 
     pub fn table_width(&self) -> usize {

@@ -183,6 +183,7 @@ results! {
         to_ns: Ns = steps.hull.end,
         /// The mean without the tracer's own cost.
         pub untraced_ns: Ns = steps.untraced_ns,
+        kernels_ns: Ns = steps.kernels_ns,
         /// The loop's first line, such as `train.py:70`, where stacks show it.
         pub site: Option<String> = steps.site.map(|it| trace.frame_site(&it)),
         source: Source = steps.source,

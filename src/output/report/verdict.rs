@@ -118,6 +118,11 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
             let path = format!("{} of the critical path{speed}", share(time));
             format!("The link to the host bounds this: {what} take {path}. {help}.")
         }
+        Verdict::PeerCopies(time) => format!(
+            "The link between the GPUs bounds this: copies from one to another take {} of the \
+             critical path. Send less, or in a stream of its own while kernels run.",
+            share(time)
+        ),
         Verdict::Turns { gpus, together } => format!(
             "The {gpus} GPUs take turns: they work side by side for {} of the time. If each needs \
              the results of the one before, split the input, so that they work on different parts \

@@ -41,7 +41,7 @@ impl ExcusedSite {
         let mut lines = FxHashMap::default();
         for (frame, &passes) in trace.stacks.iter().map(Stack::user_frame).zip(stacks.iter()) {
             if let Some(frame) = frame {
-                *lines.entry(line_of(frame)).or_insert(true) &= passes;
+                *lines.entry(frame.whole_line()).or_insert(true) &= passes;
             }
         }
         Self { stacks, lines }
@@ -55,12 +55,8 @@ impl ExcusedSite {
     }
 
     fn has_line(&self, line: &Frame) -> bool {
-        self.lines.get(&line_of(line)) == Some(&true)
+        self.lines.get(&line.whole_line()) == Some(&true)
     }
-}
-
-fn line_of(frame: &Frame) -> Frame {
-    Frame { offset: None, ..*frame }
 }
 
 impl<'a> Exceptions<'a> {

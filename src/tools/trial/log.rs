@@ -124,6 +124,7 @@ impl CallSurvey {
                 file,
                 function,
                 line: Some(*line).filter(|&it| it != 0),
+                columns: None,
             });
             let stack =
                 symbolizer.stack(&it.mappings, &it.returns, &Vec::from_iter(python), &mut |text| {

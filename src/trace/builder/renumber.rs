@@ -95,6 +95,11 @@ impl Builder {
             stacks.set_some(&mut sample.stack);
             stacks.set_some(&mut sample.holder);
         }
+        for sample in trace.worker_samples.iter_mut() {
+            processes.set(&mut sample.parent);
+            stacks.set(&mut sample.stack);
+        }
+        trace.worker_samples.sort_unstable();
         self.overheads.iter_mut().for_each(|(overhead, _)| threads.set_some(&mut overhead.thread));
         for detail in &mut self.details {
             contexts.set(&mut detail.context);

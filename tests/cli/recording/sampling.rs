@@ -212,3 +212,27 @@ fn a_spool_is_read_whatever_became_of_its_samples() {
     std::fs::remove_file(file).unwrap();
     assert_eq!(reread(), 0);
 }
+
+#[test]
+fn a_loaders_workers_are_counted_and_their_costliest_line_is_shown() {
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/python/loader.py");
+    let python = pythons().pop().unwrap();
+    // Python 3.10 keeps its interpreter on the heap, where only a forked child has it too.
+    let methods =
+        if python.ends_with("3.10") { &["fork"][..] } else { &["fork", "spawn", "forkserver"] };
+    for method in methods {
+        let lab = Lab::new();
+        let run = lab
+            .sh(&format!("cuwhy run -o t.sqlite -- {python} {script} {method}"))
+            .expect_status(0);
+        let part = &lab.report("t.sqlite")["findings"][0]["parts"][0];
+        assert_eq!(part["workers"]["count"], 2, "{method}: {}", run.stderr);
+        assert_eq!(part["workers"]["places"][0]["source"], "time.sleep(0.09)  # decoding");
+        assert_says(&run.stderr, "24 | time.sleep(0.09)");
+        let is_starved = part["workers"]["starved"] == true;
+        assert_says(
+            &run.stderr,
+            if is_starved { "would not help" } else { "Raise num_workers from 2 to" },
+        );
+    }
+}

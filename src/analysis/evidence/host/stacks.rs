@@ -30,8 +30,9 @@ pub fn read_all(trace: &Trace, sites: &mut Sites) -> IdVec<StackId, StackFacts> 
     trace.calls.iter().filter_map(|call| call.stack).for_each(|stack| is_of_call[stack] = true);
     let of_calls = trace.stacks.entries().filter(|&(id, _)| is_of_call[id]);
     let calling = of_calls.flat_map(|(_, stack)| &stack.frames).filter(|frame| frame.is_user);
-    let calling =
-        FxHashSet::from_iter(calling.flat_map(|frame| [line_of(frame), function_of(frame)]));
+    let calling = FxHashSet::from_iter(
+        calling.flat_map(|frame| [frame.whole_line(), frame.whole_function()]),
+    );
     let mut signs_of = SignCache::new(trace);
     let read = |(id, stack)| {
         let frames = signs_of.read(stack);
@@ -42,15 +43,18 @@ pub fn read_all(trace: &Trace, sites: &mut Sites) -> IdVec<StackId, StackFacts> 
         let routine = routines.find_map(|(at, (_, signs))| Some((routine(*signs)?, at)));
         // A thread's outermost function is its whole life, not one thing that it does.
         let inner = Vec::from_iter(own(0).rev().skip(1));
-        let host_function = inner.into_iter().find(|frame| !calling.contains(&function_of(frame)));
+        let host_function =
+            inner.into_iter().find(|frame| !calling.contains(&frame.whole_function()));
         let callers = frames.iter().filter(|(frame, _)| frame.is_python || frame.is_user);
         StackFacts {
             signs: frames.iter().fold(Signs::default(), |all, (_, signs)| all.with(*signs)),
             site: sites.of_stack(id),
             routine: routine
                 .map(|(reason, at)| (reason, own(at).next().map(|frame| sites.add(frame)))),
-            host_function: host_function.map(|frame| sites.add(&function_of(frame))),
-            line_calls_cuda: own(0).next().is_some_and(|frame| calling.contains(&line_of(frame))),
+            host_function: host_function.map(|frame| sites.add(&frame.whole_function())),
+            line_calls_cuda: own(0)
+                .next()
+                .is_some_and(|frame| calling.contains(&frame.whole_line())),
             caller: callers.fold(0, |hash, (frame, _)| FxBuildHasher.hash_one((hash, frame))),
         }
     };
@@ -66,12 +70,4 @@ fn routine(signs: Signs) -> Option<Reason> {
         (Sign::Mpi, Reason::Mpi),
     ];
     routines.into_iter().find(|&(sign, _)| signs.has(sign)).map(|(_, reason)| reason)
-}
-
-fn line_of(frame: &Frame) -> Frame {
-    Frame { offset: None, ..*frame }
-}
-
-fn function_of(frame: &Frame) -> Frame {
-    Frame { line: None, offset: None, ..*frame }
 }

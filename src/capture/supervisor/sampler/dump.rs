@@ -185,7 +185,7 @@ impl Dumper {
 }
 
 /// A child that runs the same Python has it at another address, unless it was forked.
-fn interpreter(pid: u32, traced: &ProcessHeader) -> Option<Interpreter> {
+pub(super) fn interpreter(pid: u32, traced: &ProcessHeader) -> Option<Interpreter> {
     let (mut addresses, [theirs, own]) = (traced.python()?, [traced.pid(), pid].map(maps::read));
     let [_, _, code_type, ..] = addresses;
     let mut files = theirs.iter().filter(|region| region.path.is_absolute());

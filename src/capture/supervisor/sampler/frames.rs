@@ -9,6 +9,7 @@ use super::blocks;
 use super::log::SampleLog;
 use super::memory::{Copied, Pages, RemoteMemory};
 use crate::analysis::libraries::frames;
+use crate::analysis::libraries::signs::{Sign, Signs};
 use crate::capture::cpython::{CPython, CodeObject, RawFrame, SHIM_FILE};
 use crate::capture::spool::samples::PythonFrame;
 use crate::trace::file_name;
@@ -24,6 +25,8 @@ pub struct PythonStacks {
     pub python: CPython,
     /// The address of `None`.
     none: u64,
+    /// A stack has shown a wait for a data loader's workers.
+    pub has_awaited_workers: bool,
     cache: Caches,
 }
 
@@ -47,7 +50,7 @@ struct PythonFunction {
     lines: FxHashMap<usize, u32>,
 }
 
-/// What a function has to do with waiting for the outside.
+/// What a function has to do with waiting for the outside, or for data.
 #[derive(Clone, Copy, PartialEq)]
 enum FrameRole {
     /// Takes connections or messages.
@@ -57,13 +60,19 @@ enum FrameRole {
     Select,
     /// asyncio's frame around each task that it resumes.
     Resume,
+    AwaitsWorkers,
+    /// All that a loader's worker does happens inside it.
+    Worker,
     Library,
     Own,
 }
 
 impl FrameRole {
     fn of(file: &str, function: &str) -> Self {
+        let signs = Signs::of_python(file, function);
         match (file_name(file), function.rsplit('.').next().unwrap_or(function)) {
+            _ if signs.has(Sign::AwaitsWorkers) => Self::AwaitsWorkers,
+            _ if signs.has(Sign::LoaderWorker) => Self::Worker,
             ("base_events.py", "_run_once") => Self::EventLoop,
             ("events.py", "_run") => Self::Resume,
             ("selectors.py", "select") => Self::Select,
@@ -87,7 +96,7 @@ struct NamedFrame {
 
 impl PythonStacks {
     pub fn new(memory: RemoteMemory, python: CPython, none: u64) -> Self {
-        Self { memory, python, none, cache: Caches::default() }
+        Self { memory, python, none, has_awaited_workers: false, cache: Caches::default() }
     }
 
     /// Zero for a thread that runs no Python; `None` if its frames kept changing.
@@ -97,6 +106,7 @@ impl PythonStacks {
         }
         let mut frames = (0..ATTEMPTS).find_map(|_| self.named_frames(thread, log))?;
         let roles = Vec::from_iter(frames.iter().map(|frame| frame.role));
+        self.has_awaited_workers |= roles.contains(&FrameRole::AwaitsWorkers);
         let is_resumed = |pair: &[FrameRole]| pair == [FrameRole::Own, FrameRole::Resume];
         if let Some(coroutine) = roles.windows(2).position(is_resumed) {
             self.cache.coroutines.insert(thread, frames[coroutine].raw);
@@ -104,6 +114,13 @@ impl PythonStacks {
             frames.splice(..0, self.suspended_coroutine(thread, log));
         }
         Some(log.python(&Vec::from_iter(frames.iter().map(|frame| frame.logged))))
+    }
+
+    /// `None` unless the thread is a loader's worker. The frames that it inherited are left out.
+    pub fn worker_stack(&mut self, thread: u64, log: &mut SampleLog) -> Option<u32> {
+        let frames = (0..ATTEMPTS).find_map(|_| self.named_frames(thread, log))?;
+        let outermost = frames.iter().position(|frame| frame.role == FrameRole::Worker)?;
+        Some(log.python(&Vec::from_iter(frames[..=outermost].iter().map(|frame| frame.logged))))
     }
 
     /// Whether the thread is in a library that takes connections or messages.

@@ -19,6 +19,7 @@ mod servers;
 mod timeline;
 mod unwind;
 mod waits;
+mod workers;
 
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};

@@ -17,9 +17,10 @@ use super::procfs::{Blocked, Schedule, ThreadFiles, ThreadStatus};
 use super::registers::Registers;
 use super::timeline::{Observation, Timeline};
 use super::unwind::{NativeStacks, Unwinding};
+use super::workers::LoaderWorkers;
 use crate::capture::cpython::Memory;
 use crate::capture::spool::headers::ProcessHeader;
-use crate::capture::spool::samples::{self, STATES};
+use crate::capture::spool::samples::{self, Span};
 use crate::capture::supervisor::maps;
 use crate::trace::{MILLISECOND, Ns, SECOND, ThreadState};
 
@@ -43,6 +44,7 @@ pub struct SampledProcess {
     header: ProcessHeader,
     threads: BTreeMap<u32, SampledThread>,
     servers: super::servers::ServerThreads,
+    workers: LoaderWorkers,
     view: ProcessView,
     written: Ns,
     is_gone: bool,
@@ -89,6 +91,7 @@ impl SampledProcess {
             header,
             threads,
             servers: Default::default(),
+            workers: Default::default(),
             written: view.now(),
             view,
             is_gone: false,
@@ -126,6 +129,9 @@ impl SampledProcess {
         if let Some(interpreter) = interpreter {
             interpreter.update();
             self.servers.update(now, memory.pid, interpreter, &mut self.view.log);
+            if std::mem::take(&mut interpreter.frames.has_awaited_workers) {
+                self.workers.search(header, self.threads.keys().copied(), &mut self.view.log);
+            }
         }
         let mut handles =
             BTreeMap::from_iter(self.servers.lasting.iter().map(|&tid| (tid, tid.into())));
@@ -181,6 +187,10 @@ impl SampledProcess {
     }
 
     pub fn tick(&mut self, common: &mut SharedState) {
+        if !self.threads.is_empty() {
+            let now = self.view.now() - self.view.epoch;
+            self.workers.tick(now, common.pace.period(), &mut self.view.log);
+        }
         self.threads.retain(|&tid, thread| {
             let is_alive = thread.tick(tid, &mut self.view, common).is_ok();
             if !is_alive {
@@ -349,10 +359,19 @@ impl ProcessView {
     fn record(&mut self, tid: u32, timeline: &mut Timeline, until: Ns) {
         while let Some(span) = timeline.take_until(until) {
             let Observation { state, python, native, holder } = span.seen;
-            let state = STATES.iter().position(|&known| known == state).unwrap_or(0) as u32;
+            let state = samples::state_number(state);
             let start = (span.start - self.epoch).max(1) as u64;
             let length = (span.end - span.start) as u64;
-            self.log.span(samples::Span { start, length, tid, state, python, native, holder });
+            self.log.span(Span {
+                start,
+                length,
+                tid,
+                state,
+                python,
+                native,
+                holder,
+                is_worker: false,
+            });
         }
     }
 }

@@ -77,6 +77,12 @@ impl ThreadFiles {
     }
 }
 
+/// The processes that a thread has started.
+pub fn children(pid: u32, tid: u32) -> Vec<u32> {
+    let listed = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/children"));
+    Vec::from_iter(listed.unwrap_or_default().split_whitespace().filter_map(|pid| pid.parse().ok()))
+}
+
 fn read<'a>(file: &File, buffer: &'a mut [u8]) -> io::Result<std::borrow::Cow<'a, str>> {
     let length = file.read_at(buffer, 0)?;
     Ok(String::from_utf8_lossy(&buffer[..length]))

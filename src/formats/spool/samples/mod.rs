@@ -36,6 +36,15 @@ impl ProcessReader<'_> {
             let Some(&state) = STATES.get(span.state as usize) else { continue };
             let times = [span.start, span.start.saturating_add(span.length)];
             let [Some(start), Some(end)] = times.map(|time| self.time(time)) else { continue };
+            if span.is_worker {
+                let is_wanted = self.is_in_window(start);
+                if is_wanted && let Some(stack) = stacks.get(self.shared, span.python, 0) {
+                    let (parent, is_starved) = (self.process, state == ThreadState::Starved);
+                    let sample = WorkerSample { start, parent, pid: span.tid, stack, is_starved };
+                    self.shared.builder.trace.worker_samples.push(sample);
+                }
+                continue;
+            }
             let first = self.windows.partition_point(|window| window.end <= start);
             let windows = self.windows[first..].iter().take_while(|window| window.start < end);
             for window in windows {

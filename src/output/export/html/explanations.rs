@@ -8,9 +8,12 @@ use super::items::Layout;
 use crate::analysis::attribution::path::largest_sums;
 use crate::analysis::cause::Cause;
 use crate::analysis::evidence::blame::Blame;
+use crate::analysis::findings::part::Part;
 use crate::analysis::reason::Reason;
+use crate::formats::sources::{self, SourceLine};
 use crate::output::export::Subject;
 use crate::output::export::subject::{Phase, Record, worst_instance};
+use crate::output::report::story;
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{Frame, Ns};
 
@@ -105,19 +108,24 @@ impl<'a> Explanations<'a> {
     }
 
     pub fn tell(&self, rank: impl Fn(Cause) -> Option<usize>) -> Value {
-        let (trace, words) = (self.subject.trace, self.subject.findings());
+        let trace = self.subject.trace;
         Value::from_iter(self.all.iter().map(|explanation| {
             let Explanation { cause, reason, site, part } = *explanation;
             let own = part.map(|(finding, part)| &self.subject.advised()[finding].parts[part]);
+            let marked = own.and_then(Part::marked_site).filter(|frame| Some(frame.site()) == site);
             json!({
                 "cause": rank(cause),
                 "reason": reason.map(Reason::name),
                 "summary": own.map_or(cause.summary(), |part| &part.summary),
                 "site": site.map(|frame| trace.frame_site(&frame)),
-                "source": site.and_then(|frame| words.source_line(&frame)),
+                "source": marked.or(site).and_then(|frame| sources::line(trace, &frame)).map(|line| source(&line)),
                 "finding": part.map(|(finding, _)| finding),
                 "fix": own.map(|part| &part.fix),
             })
         }))
     }
+}
+
+pub fn source(line: &SourceLine) -> Value {
+    json!({ "number": line.number, "parts": line.parts(), "doubt": story::doubt(line) })
 }

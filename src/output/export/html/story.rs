@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::columns::Tables;
-use super::explanations::Explanations;
+use super::explanations::{Explanations, source};
 use super::failures;
 use super::items::Layout;
 use crate::analysis::attribution::path::largest_sums;
@@ -16,6 +16,7 @@ use crate::output::export::subject::worst_instance;
 use crate::output::export::tracks::{Owner, TrackKind};
 use crate::output::report::accounts::NOTABLE;
 use crate::output::report::findings::letter;
+use crate::output::report::story::{Paragraph, Story};
 use crate::output::report::{DataQuality, Headline, brief, verdict};
 use crate::plumbing::units;
 use crate::trace::{Interval, Ns, Severity, Trace};
@@ -59,6 +60,13 @@ pub fn has_prediction(layout: &Layout, index: usize, finding: &Finding) -> bool 
     const BEST: usize = 3;
     const LARGE_PAGE: usize = 200_000;
     finding.has_fix() && (index < BEST || layout.items.len() < LARGE_PAGE)
+}
+
+fn paragraphs(story: &Story) -> Value {
+    Value::from_iter(story.0.iter().map(|paragraph| match paragraph {
+        Paragraph::Prose(text) => json!(text),
+        Paragraph::Source(line) => source(line),
+    }))
 }
 
 fn pair(time: Interval) -> Value {
@@ -130,7 +138,7 @@ pub fn tell(
             "reasons": Value::from_iter(finding.parts.iter().map(|part| part.reason.map(Reason::name))),
             "lostNs": finding.lost_ns,
             "where": Value::from_iter(finding.parts.iter().map(|part| words.place(part))),
-            "paragraphs": words.story(finding),
+            "paragraphs": paragraphs(&words.story(finding)),
             "worst": pair(worst),
             "item": record.and_then(|record| layout.position(record)),
             "explanation": explanations.of_finding(index),
@@ -141,7 +149,7 @@ pub fn tell(
     let hints = subject.diagnosis.all_hints().enumerate().filter(|_| subject.is_timed);
     let hints = hints.map(|(index, hint)| {
         let [gain, kind, place] = words.hint_row(hint);
-        json!({ "letter": letter(index), "gain": gain, "kind": kind, "where": place, "paragraphs": words.hint_story(index) })
+        json!({ "letter": letter(index), "gain": gain, "kind": kind, "where": place, "paragraphs": paragraphs(&words.hint_story(index)) })
     });
     let steady = &scope.within(brief::steady_window(&subject.analysis, scope));
     let headline = Headline { trace, scope: steady, usage: &Usage::new(trace, steady) }

@@ -1,6 +1,6 @@
 // The side panel: the verdict, a hang, the findings and the idle time; and the legend.
 
-/** @import { Finding, Hang, Step } from "./data.js" */
+/** @import { Finding, Hang, Paragraph, Step } from "./data.js" */
 /** @import { State } from "./state.js" */
 import { button, byId, fill, make, swatch, typeSearch } from "./dom.js";
 import { duration, percent } from "./format.js";
@@ -125,8 +125,11 @@ function findingCard(state, finding, index) {
 }
 
 /** Sets a lead-in such as "Fix:" in bold, a source line as code, and numbers on one line with their units. */
-export function paragraph(/** @type {string} */ text) {
-  if (/^ *\d+ \| /.test(text)) return make("code", "source", text.trim());
+export function paragraph(/** @type {Paragraph} */ text) {
+  if (typeof text !== "string") {
+    const [before, marked, after] = text.parts;
+    return make("code", "source", `${text.number} | ${before}`, marked && make("mark", "", marked), after + text.doubt);
+  }
   const lead = /^[A-Z][a-z]+:/.exec(text)?.[0] ?? "";
   const rest = text
     .slice(lead.length)

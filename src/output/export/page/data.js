@@ -13,15 +13,17 @@ import { firstAbove } from "./lanes.js";
  *   It holds the items `from` to `to`, sorted by start.
  * @typedef {{name: string, isGpu: boolean, tracks: Track[]}} Group
  * @typedef {{name: string, summary: string, hasFix: boolean, idleNs: number, isBlamed: boolean}} Cause
- * @typedef {{causes: number[], gain: {ns: number, ofNs: number, unit: string, spanNs: number, drawnNs: number} | null, reasons: (string | null)[], lostNs: number, where: string[], paragraphs: string[],
+ * @typedef {{causes: number[], gain: {ns: number, ofNs: number, unit: string, spanNs: number, drawnNs: number} | null, reasons: (string | null)[], lostNs: number, where: string[], paragraphs: Paragraph[],
  *   worst: Stretch, item: number | null, explanation: number, hasPrediction: boolean}} Finding
  * @typedef {{relation: string, what: string, isInferred: boolean, site: string | null, item: number | null}} Step
  * @typedef {{summary: string, next: string, suspects: {kernel: string, where: string | null, count: number}[],
  *   memory: {holders: {where: string | null, bytes: number}[]} | null}} Crash As in the report's JSON.
- * @typedef {{letter: string, gain: string, kind: string, where: string, paragraphs: string[]}} Hint
+ * @typedef {{number: number, parts: [before: string, marked: string, after: string], doubt: string}} SourceLine
+ * @typedef {string | SourceLine} Paragraph
+ * @typedef {{letter: string, gain: string, kind: string, where: string, paragraphs: Paragraph[]}} Hint
  * @typedef {{headline: string, hasCause: boolean, stall: Stretch, advice: string[], chains: Step[][], openCalls: Step[],
  *   stacks: {title: string, frames: string[]}[], doubts: string[]}} Hang
- * @typedef {{cause: number, reason: string | null, summary: string, site: string | null, source: string | null,
+ * @typedef {{cause: number, reason: string | null, summary: string, site: string | null, source: SourceLine | null,
  *   finding: number | null, fix: string | null}} Explanation Why a block lost time. It has a fix if it belongs to a finding.
  *
  * @typedef {object} Story

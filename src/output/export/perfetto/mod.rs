@@ -66,7 +66,7 @@ impl Writer<'_> {
             let track = TrackDescriptor { name: "Findings".into(), ..Default::default() };
             let uuid = packets.track(track)?;
             let mut event = packets.named_event(SLICE_BEGIN, "finding", &name);
-            let story = subject.findings().story(finding).join(" ");
+            let story = subject.findings().story(finding).plain().join(" ");
             event.debug_annotations.push(packets.text_argument("explanation", &story));
             packets.event(uuid, worst.start, event)?;
             packets.end_slice(uuid, worst.end)?;

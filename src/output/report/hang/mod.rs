@@ -83,39 +83,45 @@ impl<'a> Failures<'a> {
         for fix in &hang.fixes {
             page.hanging(if hang.causes.is_empty() { "Next: " } else { "Fix: " }, fix);
         }
-        let chains = hang.chains.iter().filter(|chain| chain.len() > 1).take(MAX_CHAINS);
-        for (index, chain) in chains.enumerate() {
-            if index == 0 {
-                page.heading("Who waits for whom")
-            } else {
-                page.blank()
-            }
+        let mut chains = hang.chains.iter().filter(|chain| chain.len() > 1).take(MAX_CHAINS);
+        if let Some(chain) = chains.next() {
+            page.heading("Who waits for whom");
             self.chain_text(chain, page);
         }
-        for stuck in hang.threads.iter().take(MAX_ROWS) {
-            self.thread_text(stuck, page);
+        for chain in chains {
+            page.detail(|page| {
+                page.blank();
+                self.chain_text(chain, page);
+            });
         }
-        page.more_in_json(MAX_ROWS, hang.threads.len());
+        for stuck in hang.threads.iter().take(MAX_ROWS) {
+            page.detail(|page| self.thread_text(stuck, page));
+        }
+        page.detail(|page| page.more_in_json(MAX_ROWS, hang.threads.len()));
         if !hang.streams.is_empty() {
-            page.heading("Unfinished work");
-            let mut table = Table::new([
-                Column::Left("stream"),
-                Column::Right("items"),
-                Column::Prose("oldest"),
-                Column::Prose("waits for"),
-            ]);
-            for row in hang.streams.iter().take(MAX_ROWS) {
-                let (stream, oldest) =
-                    (self.trace.stream_tag(row.stream), self.at(&row.what, row.oldest));
-                table.row([&stream, &row.unfinished.to_string(), &oldest, &row.waits_for]);
-            }
-            page.table(&table);
-            page.more_in_json(MAX_ROWS, hang.streams.len());
+            page.detail(|page| self.streams_text(hang, page));
         }
         if !hang.doubts.is_empty() {
             page.heading("Not known");
             hang.doubts.iter().for_each(|doubt| page.hanging("- ", doubt));
         }
+    }
+
+    fn streams_text(&self, hang: &HangText, page: &mut Page) {
+        page.heading("Unfinished work");
+        let mut table = Table::new([
+            Column::Left("stream"),
+            Column::Right("items"),
+            Column::Prose("oldest"),
+            Column::Prose("waits for"),
+        ]);
+        for row in hang.streams.iter().take(MAX_ROWS) {
+            let (stream, oldest) =
+                (self.trace.stream_tag(row.stream), self.at(&row.what, row.oldest));
+            table.row([&stream, &row.unfinished.to_string(), &oldest, &row.waits_for]);
+        }
+        page.table(&table);
+        page.more_in_json(MAX_ROWS, hang.streams.len());
     }
 
     fn at(&self, what: &str, call: CallId) -> String {

@@ -117,8 +117,10 @@ pub fn text(silence: &Silence, page: &mut Page) {
 
 fn write_stacks(silence: &Silence, page: &mut Page) {
     for (title, frames) in stacks(silence) {
-        page.heading(&title);
-        frames.iter().for_each(|frame| page.hanging("  ", frame));
+        page.detail(|page| {
+            page.heading(&title);
+            frames.iter().for_each(|frame| page.hanging("  ", frame));
+        });
     }
 }
 

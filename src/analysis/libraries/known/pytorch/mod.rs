@@ -52,6 +52,7 @@ pub static LIBRARY: Library = Library {
         (Sign::LoadsInline, Files(&["torch/utils/data/_utils/fetch.py"])),
         (Sign::StartsWorkers, Functions("torch/utils/data/dataloader.py", &["_get_iterator", "_reset", "_shutdown_workers"])),
         (Sign::AwaitsWorkers, Functions("torch/utils/data/dataloader.py", &["_get_data"])),
+        (Sign::LoaderWorker, Functions("torch/utils/data/_utils/worker.py", &["_worker_loop"])),
         (Sign::Decoder, Files(&["torchvision/io/", "torchvision/transforms/", "torchcodec/"])),
         (Sign::Decoder, Functions("torchaudio/", &["load"])),
     ],
@@ -160,7 +161,7 @@ const TIPS: &[Tip] = &[
     Tip::new(Loading, "Give the DataLoader persistent_workers=True.")
         .inside(Sign::StartsWorkers)
         .summarised("the GPU waits while the DataLoader starts its workers anew"),
-    Tip::new(Loading, "Raise num_workers at least {factor}-fold if there are cores for it, or make \
+    Tip::new(Loading, "Raise num_workers {by} if there are cores for it, or make \
         each sample cheaper to load.")
         .inside(Sign::AwaitsWorkers)
         .summarised("the GPU waits for the DataLoader, whose workers cannot keep up"),
