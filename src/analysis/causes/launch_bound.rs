@@ -165,8 +165,12 @@ fn advise_on_other_calls(case: &Case, loss: &Loss) -> Option<Advice> {
         );
     }
     issues_runs_of_copies(case).then(|| {
-        let fix = "Merge the copies: gather the pieces into one buffer and copy that, or hand them all to cudaMemcpyBatchAsync.";
-        Advice::new(fix, "one call replaces each run of copies").summarised("the GPU finishes small copies faster than the host issues them")
+        let fix = case.trace.tip(Situation::RunsOfCopies).unwrap_or(
+            "Merge the copies: gather the pieces into one buffer and copy that, or hand them all to \
+             cudaMemcpyBatchAsync.",
+        );
+        Advice::new(fix, "one call replaces each run of copies")
+            .summarised("the GPU finishes small copies faster than the host issues them")
     })
 }
 

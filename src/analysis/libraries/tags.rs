@@ -176,6 +176,7 @@ pub enum Situation {
     Launches,
     CompiledLaunches,
     LaunchesBesideGraphs,
+    RunsOfCopies,
     OptimizerLoop,
     TensorLoop,
 

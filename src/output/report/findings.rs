@@ -113,7 +113,9 @@ impl Findings<'_> {
                 let mut story = Story::default();
                 for part in &finding.parts {
                     self.show_lines(&mut story, part);
-                    story.say(format!("Fix: {}", part.fix));
+                    let is_told = listed[0].gain.is_at_least(WORTH_FIXING)
+                        && listed[0].parts.iter().any(|first| first.fix == part.fix);
+                    story.say(format!("Fix: {}", if is_told { "As for 1." } else { &part.fix }));
                 }
                 page.if_it_fits(|page| tell(page, index, &story));
             }
@@ -405,6 +407,8 @@ impl Findings<'_> {
             match part.is_one_of_many {
                 // The operator's name says more than the times of one of its calls.
                 _ if part.reason.is_some() || part.operator.is_some() => {}
+                // The time goes into every launch, and the longest pause says nothing of those.
+                _ if part.cause == Cause::LaunchBound => {}
                 true => story.say(worst + " That is one place of many."),
                 false => story.say(worst),
             }

@@ -29,6 +29,7 @@ pub static LIBRARY: Library = Library {
         Tip::new(NoTf32, "Allow TF32: run with CUPY_TF32=1."),
         Tip::new(SeparateKernels, "Fuse them: put the expression in a function under cupy.fuse, or \
             write it as an ElementwiseKernel."),
+        Tip::new(RunsOfCopies, "Copy one array in place of many: concatenate or stack the pieces first."),
         Tip::new(Launches, "Fuse the operations (cupy.fuse, ElementwiseKernel), or capture them in a \
             graph with Stream.begin_capture()."),
     ],

@@ -34,6 +34,7 @@ pub static LIBRARY: Library = Library {
             loop, or apply them to the previous step's results."),
         Tip::new(RepeatedUpload, "call jax.device_put() before the loop"),
         Tip::new(RoundTrip, "pass the JAX array on, without np.asarray() or device_get()"),
+        Tip::new(RunsOfCopies, "Copy one array in place of many: concatenate or stack the pieces first."),
         Tip::new(Launches, "Put more of the step under one jax.jit, with lax.scan for its loops, or \
             use a larger batch."),
         Tip::new(NoTf32, "Leave jax_default_matmul_precision and each `precision=` at the default, \

@@ -141,6 +141,8 @@ const TIPS: &[Tip] = &[
         mode=\"reduce-overhead\", or use a larger batch."),
     Tip::new(LaunchesBesideGraphs, "Part of the step runs as CUDA graphs already. Bring these \
         launches into them too, or use a larger batch."),
+    Tip::new(RunsOfCopies, "Copy one tensor in place of many: torch.stack or torch.cat the pieces \
+        first, and read a tensor's elements with a single .tolist()."),
     Tip::new(OptimizerLoop, "Make the optimizer with fused=True, or foreach=True. If it has \
         neither, write its update with the torch._foreach_ functions."),
     Tip::new(TensorLoop, "Treat the tensors together: stack them, or use the torch._foreach_ functions."),

@@ -113,8 +113,8 @@ pub const CURES: &[Cure] = &[
         &["item", "_local_scalar_dense"],
         "the host waits for the GPU to turn a tensor into a Python number",
         "Drop the .item(), float() or int(): accumulate on the GPU (total += loss.detach()), and \
-         read it every so many steps. A tensor used as a size or a slice's bound is read too, so \
-         keep those as Python numbers.",
+         read it every so many steps. Read many elements with one .tolist(). A tensor used as a size \
+         or a slice's bound is read too, so keep those as Python numbers.",
     ),
     Cure::of(
         &["equal", "allclose"],
