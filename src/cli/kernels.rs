@@ -12,7 +12,7 @@ use crate::output::report::kernels::{KernelTables, Kernels};
 /// Show where the GPU's time goes
 ///
 /// Prints the GPU's time in a step, or in the steady state if nothing repeats: by class of work, by
-/// the line that launched it, and by kernel.
+/// the line and the module that launched it, and by kernel.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:

@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use crate::analysis::evidence::background::Background;
 use crate::analysis::libraries::kernels::{WorkClass, WorkFacts};
-use crate::trace::{Frame, IdVec, Ns, Work, WorkId};
+use crate::analysis::libraries::signs::SignCache;
+use crate::trace::{Frame, IdVec, Ns, StackId, Work, WorkId};
 
 /// The launches of one kernel, or one kind of copy, from one line.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +16,8 @@ pub struct KernelAtLine {
     pub work: Work,
     pub class: WorkClass,
     pub site: Option<Frame>,
+    /// The line in the `forward` of an installed module, such as a library's model or `nn.Linear`.
+    pub module: Option<Frame>,
     pub count: u64,
     /// Clipped to the steady state.
     pub total_ns: Ns,
@@ -27,18 +30,24 @@ pub fn find(Background { trace, scope, rounds, sites, .. }: &Background) -> Vec<
     let first_alike =
         |(id, work): (WorkId, &Work)| *firsts.entry(work.without_size()).or_insert(id);
     let first_alike: IdVec<WorkId, WorkId> = trace.works.entries().map(first_alike).collect();
+    let mut signs = SignCache::new(trace);
+    let modules: IdVec<StackId, _> =
+        trace.stacks.iter().map(|stack| signs.module_line(stack)).collect();
     let mut totals = FxHashMap::<_, (u64, Ns)>::default();
     for (_, op) in steady.ops(trace) {
-        let site = op.call.and_then(|call| sites.of(call));
-        let (count, time) = totals.entry((first_alike[op.work], site)).or_default();
+        let stack = op.call.and_then(|call| sites.origin(call));
+        let (site, module) =
+            stack.map(|stack| (sites.of_stack(stack), modules[stack])).unwrap_or_default();
+        let (count, time) = totals.entry((first_alike[op.work], site, module)).or_default();
         (*count, *time) = (*count + 1, time.saturating_add(steady.clip(op.interval())));
     }
     let mut totals = Vec::from_iter(totals);
     totals.sort_by_key(|&(key, (_, time))| (Reverse(time), key));
-    let rows = totals.into_iter().map(|((work, site), (count, total_ns))| KernelAtLine {
+    let rows = totals.into_iter().map(|((work, site, module), (count, total_ns))| KernelAtLine {
         work: trace.works[work].without_size(),
         class: facts[work].class,
         site: site.map(|site| *sites.frame(site)),
+        module,
         count,
         total_ns,
     });

@@ -131,7 +131,18 @@ pub fn advice(case: &Case, loss: &Loss) -> Advice {
             .unwrap_or("Capture the launches in a CUDA graph and replay it, or fuse the kernels.")
     };
     let fix = match case.whole.obstacles() {
-        Some(obstacles) => format!("{} Then: {fix}", in_the_way(case, obstacles)),
+        Some(obstacles) if obstacles.can_stay_outside => {
+            format!(
+                "{fix} {} No graph can hold a wait, so leave that outside.",
+                waits_of_step(case, obstacles)
+            )
+        }
+        Some(obstacles) => {
+            format!(
+                "{} Remove that first: no graph can hold a wait. Then: {fix}",
+                waits_of_step(case, obstacles)
+            )
+        }
         None => fix.into(),
     };
     Advice::new(
@@ -140,7 +151,7 @@ pub fn advice(case: &Case, loss: &Loss) -> Advice {
     )
 }
 
-fn in_the_way(case: &Case, Obstacles { per_step, stack, .. }: Obstacles) -> String {
+fn waits_of_step(case: &Case, Obstacles { per_step, stack, .. }: Obstacles) -> String {
     let (trace, sites) = (case.trace, &case.whole.sites);
     let line = stack.and_then(|stack| {
         let site = sites.frame(sites.of_stack(stack)?);
@@ -149,7 +160,7 @@ fn in_the_way(case: &Case, Obstacles { per_step, stack, .. }: Obstacles) -> Stri
     });
     let line = line.map(|line| format!(", as at {line}")).unwrap_or_default();
     let waits = units::count(per_step, "wait");
-    format!("Each step has {waits} for the GPU{line}. Remove that first: no graph can hold a wait.")
+    format!("Each step has {waits} for the GPU{line}.")
 }
 
 /// Where the host's time goes into copies or graphs, and not into launching kernels.

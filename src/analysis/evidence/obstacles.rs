@@ -16,12 +16,13 @@ pub struct Obstacles {
     pub per_step: usize,
     /// The stack with most of them.
     pub stack: Option<StackId>,
+    /// They are few and not inside a model, so a graph of the rest leaves them as they are.
+    pub can_stay_outside: bool,
     pub forbid_graph: bool,
 }
 
 impl Obstacles {
-    /// Where stacks show a model, only the waits inside it count. Those around it can stay outside
-    /// the graph. Elsewhere a few waits may be at a step's ends, so only many count.
+    /// `None` unless every step has a wait. Those inside a model count first.
     pub fn find(trace: &Trace, steps: &Steps, sites: &Sites, host: &Host) -> Option<Self> {
         let (hull, mut has_model) = (steps.hull(), false);
         let [mut inside, mut all] = [(); 2].map(|()| BTreeMap::<Option<StackId>, usize>::new());
@@ -37,13 +38,17 @@ impl Obstacles {
                 *inside.entry(sites.stack(id)).or_default() += usize::from(is_in_model);
             }
         }
-        let waits = if has_model { inside } else { all };
-        let count: usize = waits.values().sum();
-        let forbid_graph = count >= TOO_MANY * steps.unflagged_count;
-        let (stack, _) = waits.into_iter().max_by_key(|&(_, count)| count)?;
-        (forbid_graph || has_model && count >= steps.unflagged_count).then_some(Self {
-            per_step: count.div_ceil(steps.count()),
-            stack,
+        let in_each_step = |waits: &BTreeMap<_, usize>, least| {
+            waits.values().sum::<usize>() >= least * steps.unflagged_count
+        };
+        let is_in_model = in_each_step(&inside, 1);
+        let forbid_graph = in_each_step(if has_model { &inside } else { &all }, TOO_MANY);
+        let waits =
+            Some(if is_in_model { inside } else { all }).filter(|waits| in_each_step(waits, 1))?;
+        Some(Self {
+            per_step: waits.values().sum::<usize>().div_ceil(steps.count()),
+            stack: waits.into_iter().max_by_key(|&(_, count)| count)?.0,
+            can_stay_outside: !is_in_model && !forbid_graph,
             forbid_graph,
         })
     }

@@ -47,7 +47,12 @@ impl<'t> Sites<'t> {
     }
 
     pub fn of(&self, call: CallId) -> Option<SiteId> {
-        self.of_stack(self.forward.of(call).or(self.stack(call))?)
+        self.of_stack(self.origin(call)?)
+    }
+
+    /// The stack that has the call's line: in a backward pass, that of the forward operator.
+    pub fn origin(&self, call: CallId) -> Option<StackId> {
+        self.forward.of(call).or(self.stack(call))
     }
 
     pub fn of_stack(&self, stack: StackId) -> Option<SiteId> {

@@ -90,7 +90,7 @@ impl Trace {
 
     /// `bert/modeling_bert.py:412 forward`, `torch/optim/adam.py:545 adam`, `queue.py:171 get`,
     /// `sleep`, `thrust::sort`.
-    pub(super) fn library_label(&self, frame: &Frame) -> String {
+    pub fn library_label(&self, frame: &Frame) -> String {
         const LONGEST_PATH: usize = 32;
         let function = frame.function.map_or("?", |name| &self.texts[name]);
         if !frame.is_python {

@@ -103,6 +103,20 @@ impl<'t> SignCache<'t> {
         self.read(stack).iter().fold(Signs::default(), |all, (_, signs)| all.with(*signs))
     }
 
+    /// The line that an installed module of a model is at, under the user's innermost line. A module
+    /// of the framework itself counts only if no other package's is there.
+    pub fn module_line(&mut self, stack: &'t Stack) -> Option<Frame> {
+        let frames = self.read(stack);
+        let called =
+            frames.windows(2).take_while(|pair| !(pair[0].0.is_user && pair[0].0.is_python));
+        let modules = called.filter(|pair| {
+            pair[1].1.has(Sign::Model) && !pair[0].1.has(Sign::Model) && pair[0].0.is_python
+        });
+        let (frame, _) =
+            modules.map(|pair| pair[0]).min_by_key(|(_, signs)| signs.has(Sign::Framework))?;
+        Some(frame.site())
+    }
+
     /// A stack's frames with their signs, innermost first: native code runs inside Python's.
     pub fn read(&mut self, stack: &'t Stack) -> Vec<(&'t Frame, Signs)> {
         let (python, native) =

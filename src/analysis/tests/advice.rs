@@ -2,12 +2,16 @@
 
 use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
+use crate::analysis::evidence::blame::Phase;
 use crate::analysis::findings::finding::Finding;
 use crate::trace::sketch::Sketch;
 use crate::trace::{MICROSECOND as US, Ns, Scope};
 
 const MODULE: &str = "_call_impl|/env/site-packages/torch/nn/modules/module.py|1786";
 const MODEL: &[&str] = &["forward|/a/train.py|5", MODULE, "main|/a/train.py|20"];
+const BACKWARD: &[&str] =
+    &["backward|/env/site-packages/torch/autograd/__init__.py|1", "main|/a/train.py|20"];
+const LOG: &[&str] = &["main|/a/train.py|22"];
 const AVERAGE: &[&str] = &["update_ema|/a/train.py|12", "main|/a/train.py|21"];
 
 #[derive(Clone, Copy)]
@@ -67,4 +71,33 @@ fn a_program_of_directives_is_told_of_directives() {
     assert!(fix("nvkernel_diffuse_F1L88_2").contains("target regions"));
     assert!(fix("advance_120_gpu").starts_with("Merge neighbouring regions"));
     assert!(fix("advance_gpu").contains("CUDA graph"));
+}
+
+#[test]
+fn a_wait_around_a_model_is_to_stay_outside_its_graph() {
+    let fix = fix_for_launches(
+        &[&[Action::Launch("layer", MODEL); 30][..], &[Action::Wait(LOG)]].concat(),
+    );
+    assert!(
+        fix.ends_with("as at train.py:22. No graph can hold a wait, so leave that outside."),
+        "{fix}"
+    );
+}
+
+#[test]
+fn a_graphs_gain_is_divided_between_the_phases_of_a_step() {
+    let step =
+        [&[Action::Launch("layer", MODEL); 20][..], &[Action::Launch("gradient", BACKWARD); 40]]
+            .concat();
+    let graph = &findings(&step)[0];
+    let [(Phase::Forward, forward), (Phase::Backward, backward)] = graph.phases[..] else {
+        panic!("{:?}", graph.phases)
+    };
+    // Each launch that goes saves the same time.
+    assert!(
+        (1.8..2.2).contains(&(backward.shown_ns as f64 / forward.shown_ns as f64)),
+        "{:?}",
+        graph.phases
+    );
+    assert!(backward.shown_ns < graph.gain.shown_ns);
 }

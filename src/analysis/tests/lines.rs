@@ -1,5 +1,6 @@
 //! The lines of launches that have no stack, or whose thread runs none of the user's code.
 
+use crate::analysis::Analysis;
 use crate::analysis::evidence::sites::Sites;
 use crate::analysis::graph::SharedFacts;
 use crate::trace::sketch::Sketch;
@@ -63,4 +64,25 @@ fn a_node_that_fits_two_lines_or_none_gets_no_line() {
     assert_eq!(lines("mul@1 mul@2 tanh@3 Tanh Mul")[3..], [3, 0]);
     assert_eq!(lines("exp@1 tanh@2 Tanh ? + View Exp")[2..], [2, 0, 0, 0, 1]);
     assert_eq!(lines("exp@1 tanh@1 Tanh View Exp")[2..], [1, 1, 1]);
+}
+
+#[test]
+fn work_under_a_librarys_model_has_the_line_of_its_innermost_module() {
+    const CALL: &str = "_call_impl|/env/site-packages/torch/nn/modules/module.py|1786";
+    const LINEAR: &str = "forward|/env/site-packages/torch/nn/modules/linear.py|134";
+    const BLOCK: &str = "forward|/env/site-packages/timm/layers/mlp.py|48";
+    const MODEL: &str = "forward|/env/site-packages/timm/models/vit.py|900";
+    let module = |frames: &[&str]| {
+        let mut sketch = Sketch::new();
+        let stack = sketch.stack(&[frames, &["main|/a/train.py|7"]].concat());
+        sketch.kernel("gemm", 7, 10..12, 13..15);
+        sketch.builder.trace.calls[Id::new(0)].stack = Some(stack);
+        let trace = sketch.finish();
+        Analysis::new(&trace, &Scope::whole(&trace)).kernel_lines()[0]
+            .module
+            .and_then(|frame| frame.line)
+    };
+    assert_eq!(module(&[LINEAR, CALL, BLOCK, CALL, MODEL, CALL]), Some(48));
+    assert_eq!(module(&[LINEAR, CALL, "forward|/a/own.py|3", CALL, MODEL, CALL]), Some(134));
+    assert_eq!(module(&["forward|/a/own.py|3", CALL]), None);
 }

@@ -40,6 +40,7 @@ pub fn in_brief(trace: &Trace, steady: &Scope) -> Option<String> {
 pub struct KernelTables<'a> {
     trace: &'a Trace,
     rows: Vec<KernelAtLine>,
+    total_ns: Ns,
     steps: Option<usize>,
     headline: String,
     top: usize,
@@ -52,7 +53,9 @@ impl<'a> KernelTables<'a> {
         let scope = &analysis.scope().within(rounds.steady);
         let headline = Headline { trace, scope, usage: &Usage::new(trace, scope) }
             .sentence_of(steps.map(|steps| count(steps, "step")));
-        Self { trace, rows: analysis.kernel_lines(), steps, headline, top }
+        let rows = analysis.kernel_lines();
+        let total_ns = rows.iter().map(|row| row.total_ns).fold(0, Ns::saturating_add);
+        Self { trace, rows, total_ns, steps, headline, top }
     }
 
     pub fn rows(&self) -> impl Iterator<Item = KernelRow> {
@@ -67,21 +70,42 @@ impl<'a> KernelTables<'a> {
         largest_sums(self.rows.iter().map(|row| (key(row), row.total_ns)))
     }
 
-    /// The class that has most of each line's time.
-    fn chief_classes(&self) -> BTreeMap<Option<Frame>, WorkClass> {
-        self.by(|row| (row.site, row.class)).into_iter().rev().map(|(key, _)| key).collect()
+    /// A row for each of the costliest lines, with the class that has most of its time.
+    fn add_lines(
+        &self,
+        page: &mut Page,
+        title: &str,
+        line_of: impl Fn(&KernelAtLine) -> Option<Frame>,
+        label: impl Fn(Option<Frame>) -> String,
+    ) {
+        let by_class = self.by(|row| (line_of(row), row.class));
+        let chief = BTreeMap::from_iter(by_class.into_iter().rev().map(|(key, _)| key));
+        let (lines, mut table) =
+            (self.by(line_of), Table::new([Right(self.heading()), Left("mostly"), Prose(title)]));
+        for &(line, total) in lines.iter().take(self.top) {
+            table.row([&self.time(total), chief[&line].name(), &label(line)]);
+        }
+        page.blank();
+        page.table(&table);
+        page.more(self.top, lines.len());
+    }
+
+    fn heading(&self) -> &'static str {
+        if self.steps.is_some() { "time a step" } else { "time" }
+    }
+
+    fn time(&self, total: Ns) -> String {
+        with_share(self.per_step(total), self.per_step(self.total_ns))
     }
 }
 
 impl Section for KernelTables<'_> {
     fn text(&self, page: &mut Page) {
-        let all = self.rows.iter().map(|row| row.total_ns).fold(0, Ns::saturating_add);
         page.heading(&self.headline);
-        if all == 0 {
+        if self.total_ns == 0 {
             return;
         }
-        let heading = if self.steps.is_some() { "time a step" } else { "time" };
-        let time = |total| with_share(self.per_step(total), self.per_step(all));
+        let (trace, heading, time) = (self.trace, self.heading(), |total| self.time(total));
         let mut classes = Table::new([Right(heading), Left("class")]);
         self.by(|row| row.class)
             .iter()
@@ -89,18 +113,20 @@ impl Section for KernelTables<'_> {
         page.blank();
         page.table(&classes);
 
-        let (lines, chief) = (self.by(|row| row.site), self.chief_classes());
-        page.blank();
-        if lines.iter().all(|(site, _)| site.is_none()) {
-            page.paragraph("No launch has a stack, so the work has no lines.");
+        if self.rows.iter().any(|row| row.site.is_some()) {
+            let label = |line: Option<Frame>| {
+                line.map_or("not known".into(), |frame| trace.frame_label(&frame))
+            };
+            self.add_lines(page, "line", |row| row.site, label);
         } else {
-            let mut table = Table::new([Right(heading), Left("mostly"), Prose("line")]);
-            for (site, total) in lines.iter().take(self.top) {
-                let line = site.map_or("not known".into(), |frame| self.trace.frame_label(&frame));
-                table.row([&time(*total), chief[site].name(), &line]);
-            }
-            page.table(&table);
-            page.more(self.top, lines.len());
+            page.blank();
+            page.paragraph("No launch has a stack, so the work has no lines.");
+        }
+        if self.rows.iter().any(|row| row.module.is_some()) {
+            let label = |line: Option<Frame>| {
+                line.map_or("none".into(), |frame| trace.library_label(&frame))
+            };
+            self.add_lines(page, "installed module", |row| row.module, label);
         }
 
         // Instances of one template that look the same here are one row.
@@ -128,10 +154,18 @@ results! {
             each(tables.by(|row| row.class), |(class, total)| ClassTime::new(class, tables.per_step(total))),
         lines: Vec<LineTime> =
             each(tables.by(|row| row.site), |(site, total)| LineTime::new(tables.trace, site, tables.per_step(total))),
+        modules: Vec<ModuleTime> = Vec::from_iter(tables.by(|row| row.module).into_iter().filter_map(|(frame, total)| {
+            Some(ModuleTime::new(tables.trace, &frame?, tables.per_step(total)))
+        })),
         kernels: Vec<KernelRow> = Vec::new(),
     }
 
     struct ClassTime(class: WorkClass, time_ns: Ns) { class: &'static str = class.name(), time_ns: Ns = time_ns }
+
+    struct ModuleTime(trace: &Trace, frame: &Frame, time_ns: Ns) {
+        module: String = trace.library_label(frame),
+        time_ns: Ns = time_ns,
+    }
 
     struct LineTime(trace: &Trace, frame: Option<Frame>, time_ns: Ns) {
         site: Option<String> = frame.map(|frame| trace.frame_site(&frame)),
@@ -144,6 +178,7 @@ row! {
     pub struct KernelRow(tables: &KernelTables, row: &KernelAtLine) {
         class: &'static str = row.class.name(),
         site: Option<String> = row.site.map(|frame| tables.trace.frame_site(&frame)),
+        module: Option<String> = row.module.map(|frame| tables.trace.library_label(&frame)),
         time_ns: Ns = tables.per_step(row.total_ns),
         total_ns: Ns = row.total_ns,
         count: u64 = row.count,
