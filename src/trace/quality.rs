@@ -77,6 +77,9 @@ counters! {
     FellSilent, "fell_silent", Loss,
         "Processes fell silent in the middle of their work, long before the profiler stopped. If \
          they hung, the call that never returned has no record; `cuwhy run` keeps it.";
+    ThreadUnflushed, "unflushed_threads", Loss,
+        "The profiler did not collect the last calls and kernels of a thread, while other threads' \
+         records go on.";
     CountersOn, "counters_on", Loss,
         "CUPTI's counters were on, so kernels ran one by one and their times are not the \
          program's. Record again without profiler_metrics.";

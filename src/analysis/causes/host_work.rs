@@ -100,6 +100,10 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
         LossKind::Cost => {
             "This call sets something up. Make it once, at start-up, and keep its result."
         }
+        _ if api.is_some_and(|api| api.kind == CallKind::Load) => {
+            "A module is loaded right after this pause, so most likely it is compiled here, or read \
+            from a cache. That is paid once for each: run a warm-up first."
+        }
         _ if case.trace.samples.is_empty() => {
             "Do this work in another thread, ahead of time, or make it cheaper. This trace has \
             no samples of the host; `cuwhy run` takes them, and names the work."

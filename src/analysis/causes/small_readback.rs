@@ -132,8 +132,8 @@ fn remove_operator(case: &Case, call: NodeId, plan: &mut Plan) {
 
 fn advice(case: &Case, _: &Loss) -> Advice {
     let fix = case.trace.tip(Situation::Readback).unwrap_or(
-        "Keep the value on the GPU, or collect the values there and read them after \
-            the loop.",
+        "Keep the value on the GPU, or collect the values there and read them after the loop. If it \
+         only decides when to stop, read it every so many rounds.",
     );
     Advice::new(fix, "the host does not need each value at once")
 }

@@ -38,8 +38,9 @@ impl Obstacles {
                 *inside.entry(sites.stack(id)).or_default() += usize::from(is_in_model);
             }
         }
+        // A wait that ends the last step comes after the steps.
         let in_each_step = |waits: &BTreeMap<_, usize>, least| {
-            waits.values().sum::<usize>() >= least * steps.unflagged_count
+            waits.values().sum::<usize>() >= least * steps.unflagged_count.saturating_sub(1).max(1)
         };
         let is_in_model = in_each_step(&inside, 1);
         let forbid_graph = in_each_step(if has_model { &inside } else { &all }, TOO_MANY);

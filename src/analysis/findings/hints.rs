@@ -153,14 +153,7 @@ fn advice(
             Some(Situation::SeparateKernels),
             "Fuse them into one kernel.",
         ),
-        Waste::SmallGrid => {
-            return (
-                small_grid(trace, example),
-                None,
-                "If its work can be split, launch more blocks than the GPU has SMs, of 128 threads or more. \
-             If not, run other work beside it in another stream.",
-            );
-        }
+        Waste::SmallGrid => return small_grid(trace, example),
         Waste::Memsets => (
             "memsets take much of the GPU's time",
             None,
@@ -176,12 +169,24 @@ fn advice(
     (summary.into(), situation, fix)
 }
 
-fn small_grid(trace: &Trace, work: &Work) -> String {
-    let Work::Kernel(kernel) = work else { return String::new() };
-    let blocks = units::count(kernel.blocks().unwrap_or(0), "block");
-    let threads = units::count(kernel.threads().unwrap_or(0), "thread");
-    format!(
-        "the kernel {} runs alone with {blocks} of {threads}, which leaves most of the GPU empty",
-        trace.work_label(work)
+fn small_grid(trace: &Trace, work: &Work) -> (String, Option<Situation>, &'static str) {
+    let shape =
+        if let Work::Kernel(kernel) = work { kernel.blocks().zip(kernel.threads()) } else { None };
+    let (name, (blocks, threads)) = (trace.work_label(work), shape.unwrap_or_default());
+    let threads = units::count(threads, "thread");
+    if trace.devices.iter().all(|device| device.sm_count.is_some_and(|sms| blocks >= sms.into())) {
+        let summary = format!(
+            "the kernel {name} has blocks of {threads}, which leave half of each warp idle, or more"
+        );
+        return (summary, None, "Give its blocks 128 threads or more, in a multiple of 32.");
+    }
+    let blocks = units::count(blocks, "block");
+    (
+        format!(
+            "the kernel {name} runs alone with {blocks} of {threads}, which leaves most of the GPU empty"
+        ),
+        Some(Situation::SmallGrid),
+        "If its work can be split, launch more blocks than the GPU has SMs, of 128 threads or more. If \
+         not, run other work beside it in another stream.",
     )
 }

@@ -24,7 +24,9 @@ pub fn small_grids(survey: &Survey) -> Claims {
     let trace = survey.trace;
     let saving = |work: &Work, device: &Device| {
         let Work::Kernel(kernel) = work else { return None };
-        let room = room_for(kernel, device).filter(|&room| room >= MOSTLY_EMPTY)?;
+        // However many blocks there are, nothing else can use the idle half of their warps.
+        let wastes_warps = kernel.threads()? as f64 <= WARP / 2.0;
+        let room = room_for(kernel, device).filter(|&room| room >= MOSTLY_EMPTY || wastes_warps)?;
         // Work that is spread has to be summed up again, and shares the memory's bandwidth.
         Some(Saving::of_speed_up(room.sqrt().min(MOST_SPEED_UP), room.min(MOST_SPEED_UP)))
     };

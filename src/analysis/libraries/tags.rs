@@ -189,6 +189,7 @@ pub enum Situation {
     SpelledOptimizer,
     SeparateKernels,
     DeviceCopies,
+    SmallGrid,
 
     /// `{workers}` becomes how many would keep up, and `{factor}` how many times more than now.
     Loading,

@@ -240,10 +240,17 @@ impl<'a> Loops<'a> {
     /// A loop that computes little beside the rest only prepares it, or fetches its results.
     fn is_main_work(&self, candidate: &Loop) -> bool {
         let (sequence, extent) = (self.sequence, candidate.extent(self.sequence));
-        let (all, own) =
-            (sequence.computing(0..sequence.items.len()), sequence.computing(extent.clone()));
-        let launches = candidate.count * candidate.submissions(sequence, OpKind::computes) as f64;
-        let kernel_time = own.1 as f64 * (launches / own.0.max(1) as f64).min(1.0);
+        let (all, in_body) = (
+            sequence.computing(0..sequence.items.len()),
+            candidate.submissions(sequence, OpKind::computes),
+        );
+        let launches = candidate.count * in_body as f64;
+        let body_times = candidate.samples.iter().map(|round| {
+            let (count, time) = sequence.computing(round.clone());
+            time as f64 * (in_body as f64 / count.max(1) as f64).min(1.0)
+        });
+        let kernel_time =
+            candidate.count * body_times.sum::<f64>() / candidate.samples.len() as f64;
         let has_time = kernel_time >= MAIN_WORK * all.1 as f64;
         if candidate.count < MANY_ROUNDS {
             let in_rounds = candidate.count * candidate.body.size as f64;

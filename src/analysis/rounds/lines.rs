@@ -172,8 +172,12 @@ impl Lines {
     /// entered anew during these submissions.
     pub fn is_in_one_call(&self, line: &Line, during: std::ops::Range<usize>) -> bool {
         let parts = || self.callers(line).filter(|caller| caller.is_in_model);
-        let has_others =
-            |line: &Line| self.all.iter().filter(|other| other.is_beside(line)).count() > 1;
+        // PyTorch's profiler gives a function one line for all its parts, so there they show as
+        // work that the line did before the loop.
+        let has_others = |line: &Line| {
+            self.all.iter().filter(|other| other.is_beside(line)).count() > 1
+                || line.entries.first().is_some_and(|&entry| entry + 1 < during.start)
+        };
         parts().any(has_others) && parts().all(|line| count_within(&line.entries, &during) == 0)
     }
 

@@ -28,6 +28,22 @@ pub fn steps<'a>(sequence: &Sequence, cuts: &'a [usize]) -> &'a [usize] {
     cuts.get(start..=end.unwrap_or_else(|| steps.whole_periods())).unwrap_or_default()
 }
 
+/// For each round, whether it has a kernel or a kind of copy that none before it has.
+fn have_new_work(sequence: &Sequence, cuts: &[usize]) -> Vec<bool> {
+    let mut seen = vec![false; sequence.kinds.len()];
+    Vec::from_iter(cuts.windows(2).map(|round| {
+        let symbols = sequence.items[round[0]..round[1]].iter().map(|item| item.symbol as usize);
+        symbols.filter(|&symbol| !std::mem::replace(&mut seen[symbol], true)).count() > 0
+    }))
+}
+
+/// A loop soon runs out of new kernels. Straight code, such as the layers of one pass, does not,
+/// although its pieces may be alike.
+pub fn keeps_changing(sequence: &Sequence, cuts: &[usize]) -> bool {
+    let rounds = have_new_work(sequence, cuts);
+    Ratio::HALF.is_reached(rounds.iter().filter(|&&is_new| is_new).count(), rounds.len())
+}
+
 /// What is known of each step of a loop.
 struct LoopSteps<'a> {
     sequence: &'a Sequence<'a>,
@@ -45,11 +61,7 @@ impl<'a> LoopSteps<'a> {
         const USUAL_PERCENT: usize = 70;
         let steps = || cuts.windows(2).map(|step| step[0]..step[1]);
         let times = Vec::from_iter(steps().map(|step| sequence.time(step)));
-        let mut seen = vec![false; sequence.kinds.len()];
-        let has_new_kernel = Vec::from_iter(steps().map(|step| {
-            let symbols = sequence.items[step].iter().map(|item| item.symbol as usize);
-            symbols.filter(|&symbol| !std::mem::replace(&mut seen[symbol], true)).count() > 0
-        }));
+        let has_new_kernel = have_new_work(sequence, cuts);
         let usual_time = quantile(times.iter().copied(), USUAL_PERCENT).unwrap_or(0);
         let usual_length = quantile(steps().map(|step| step.len()), USUAL_PERCENT).unwrap_or(0);
         Self { sequence, cuts, count: times.len(), times, has_new_kernel, usual_time, usual_length }

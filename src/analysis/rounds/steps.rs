@@ -120,9 +120,19 @@ impl Steps {
         let (steps, _) = loops.max_by(|a, b| a.1.total_cmp(&b.1))?;
         let longest = scope.ops(trace).map(|(_, op)| op.duration()).max().unwrap_or(0);
         let blind_ns = scope.within(steps.hull()).blind_ns(trace);
-        let is_seen = !TOO_BLIND.is_reached(blind_ns, scope.clip(steps.hull()));
-        let is_steady = is_seen && DWARFED * steps.hull().duration() > longest;
-        (is_steady || steps.source == Source::Flag).then_some(steps)
+        let is_flagged = steps.source == Source::Flag;
+        let steps = match TOO_BLIND.is_reached(blind_ns, scope.clip(steps.hull())) {
+            true => steps.longest_seen(trace).or(Some(steps).filter(|_| is_flagged))?,
+            false => steps,
+        };
+        (is_flagged || DWARFED * steps.hull().duration() > longest).then_some(steps)
+    }
+
+    /// The most steps in a row that lack no record, if they are enough for a loop.
+    fn longest_seen(&self, trace: &Trace) -> Option<Self> {
+        let steps = Vec::from_iter(self.iter());
+        let seen = steps.split(|&step| trace.is_blind_during(step)).max_by_key(|run| run.len())?;
+        self.clone().within(seen.first()?.hull(*seen.last()?), MIN_ROUNDS)
     }
 
     pub fn count(&self) -> usize {
@@ -178,7 +188,7 @@ fn in_sequence(
     let lines = &Lines::new(sequence);
     let loops = &Loops::new(sequence, lines, marked.iter().map(|(_, held)| starts(held)), &updates);
 
-    let (own, source) = unflagged(sequence, loops, &marked).unzip();
+    let (own, source) = unflagged(sequence, loops, lines, &marked).unzip();
     let steady = own.as_ref().map(|cuts| steady::steps(sequence, cuts));
     let mut nest = steady.map_or(Vec::new(), |cuts| nest::levels(sequence, loops, lines, cuts));
     let (cuts, source) = match &scope.filter.step {
@@ -209,7 +219,12 @@ fn in_sequence(
 }
 
 /// The rounds of an annotation that says "step", or else of the main loop.
-fn unflagged(sequence: &Sequence, loops: &Loops, marked: &[Marked]) -> Option<(RoundCuts, Source)> {
+fn unflagged(
+    sequence: &Sequence,
+    loops: &Loops,
+    lines: &Lines,
+    marked: &[Marked],
+) -> Option<(RoundCuts, Source)> {
     let annotated = marked.iter().filter(|(name, _)| names_step(name)).map(|(_, held)| held);
     // A profile of one annotated step has loops too, over layers or parameters.
     let is_part_of_step = |guess: &Loop| {
@@ -224,8 +239,15 @@ fn unflagged(sequence: &Sequence, loops: &Loops, marked: &[Marked]) -> Option<(R
     let believed = annotated.filter_map(|held| annotated_steps(sequence, loops, guess, held));
     match believed.min_by_key(Vec::len) {
         Some(cuts) => Some((cuts, Source::Annotation)),
-        None => Some((guess?.cuts(sequence), Source::Records))
-            .filter(|(cuts, _)| cuts.len() > MIN_ROUNDS),
+        None => {
+            let (guess, cuts) = guess.map(|guess| (guess, guess.cuts(sequence)))?;
+            let is_loop = || {
+                loops.optimizes(guess)
+                    || lines.loop_of(&cuts).is_some()
+                    || !steady::keeps_changing(sequence, &cuts)
+            };
+            (cuts.len() > MIN_ROUNDS && is_loop()).then_some((cuts, Source::Records))
+        }
     }
 }
 

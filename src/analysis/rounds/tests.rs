@@ -477,3 +477,45 @@ fn most_of_the_gpus_work_is_no_logging_around_an_inner_loop() {
         assert!((28..=30).contains(&steps.count()), "{filter:?}: {}", steps.count());
     }
 }
+
+#[test]
+fn straight_code_whose_pieces_are_alike_is_no_loop() {
+    let mut straight = Program::new();
+    straight.run("arange fill ceil down wait ceil down wait place ceil down wait ceil down wait");
+    assert_eq!(straight.count(), None);
+    let mut short = Program::new();
+    short.run("arange fill").repeat(5, "ceil down wait");
+    assert!(short.count().is_some());
+}
+
+#[test]
+fn a_loop_with_most_of_the_time_is_found_behind_many_short_launches() {
+    let mut program = Program::new();
+    program.run("clear").repeat(1500, "fill");
+    for _ in 0..100 {
+        let now = program.run("clear").now;
+        program.sketch.kernel("relax", 7, now..now + TICK, now + TICK..now + 50 * MILLISECOND);
+        program.pause(50 * MILLISECOND).run("down wait");
+    }
+    assert!(program.count().is_some_and(|count| (98..=100).contains(&count)));
+}
+
+#[test]
+fn where_much_is_unknown_the_steps_are_those_that_were_seen() {
+    let mut program = Program::new();
+    let seen = program.repeat(30, SWEEP).now;
+    let end = program.repeat(30, SWEEP).now;
+    program.sketch.builder.trace.blind.push(Interval::new(seen + TICK, end));
+    assert_eq!(program.count(), Some(30));
+}
+
+#[test]
+fn layers_are_no_steps_where_a_function_has_one_line_for_all_it_does() {
+    let (mut program, model) = (Program::new(), ["forward|model.py|3", CALL, "main|run.py|9"]);
+    program.at(&model).run("embed scale");
+    for _ in 0..10 {
+        program.at(&[&["forward|model.py|20", CALL], &model[..]].concat()).run("route down wait");
+        program.at(&[&["forward|model.py|40", CALL], &model[..]].concat()).run("gemm_a add");
+    }
+    assert_eq!(program.count(), None);
+}

@@ -18,6 +18,7 @@ const MUL: &str = "void at::native::vectorized_elementwise_kernel<4, Mul<float> 
 struct Program {
     gpu: (&'static str, (u32, u32)),
     blocks: u32,
+    threads: u32,
     /// The steps go to so many streams in turn.
     streams: u32,
     /// What the host takes for a step, where it is not ahead.
@@ -25,7 +26,7 @@ struct Program {
 }
 
 const USUAL: Program =
-    Program { gpu: ("NVIDIA H100", (9, 0)), blocks: 4096, streams: 1, host_ns: 0 };
+    Program { gpu: ("NVIDIA H100", (9, 0)), blocks: 4096, threads: 256, streams: 1, host_ns: 0 };
 
 impl Program {
     /// Ten steps of these kernels, with their times in µs.
@@ -35,7 +36,8 @@ impl Program {
             for &(name, time) in step {
                 sketch.call("cudaLaunchKernel", call..call + 2 * US);
                 let named = Kernel::named(sketch.builder.text(name));
-                let kernel = Kernel { grid: [self.blocks, 1, 1], block: [256, 1, 1], ..named };
+                let kernel =
+                    Kernel { grid: [self.blocks, 1, 1], block: [self.threads, 1, 1], ..named };
                 let start = (call + 5 * US).max(free + US);
                 (call, free) = (call + 3 * US, start + time * US);
                 sketch.op(7 + round % self.streams, Work::Kernel(kernel), start..free);
@@ -150,4 +152,11 @@ fn with_nothing_found_the_verdict_points_inside_the_kernel_with_a_safe_command()
             .contains("demangled -k regex:cutlass_80_tensorop_s1688gemm_128x128 ")
     );
     assert!(verdict(&USUAL.run(&[("a;reboot", 900)])).ends_with(": ncu PROGRAM"));
+}
+
+#[test]
+fn blocks_of_half_a_warp_are_a_fault_however_many_there_are() {
+    let verdict = verdict(&Program { threads: 16, ..USUAL }.run(&[("relax(float*)", 900)]));
+    assert!(verdict.contains("has blocks of 16 threads"), "{verdict}");
+    assert_eq!(Program { threads: 32, ..USUAL }.hints(&[("relax(float*)", 900)]), []);
 }

@@ -12,6 +12,7 @@ mod silence;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod unflushed;
 
 use anyhow::Result;
 
@@ -34,6 +35,7 @@ pub fn read(database: &Database) -> Result<Trace> {
     samples::read(export, &mut builder);
     machine::describe(export, &mut builder)?;
     silence::mark(export, &mut builder)?;
+    unflushed::mark(&mut builder.trace);
     let mut trace = builder.finish_renumbered();
     legacy::infer(&mut trace, has_per_thread_streams);
     Ok(trace)

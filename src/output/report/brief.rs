@@ -18,6 +18,8 @@ use crate::trace::{Interval, Ns, Scope, Trace};
 
 /// Copies that take less of the busy time are not worth overlapping.
 const SOME_COPIES: Ratio = Ratio::percent(1);
+/// A steady state with this much of the span may be called the span.
+const NEARLY_THE_SPAN: Ratio = Ratio::percent(95);
 const STREAMS: usize = 4;
 /// Enough to show the pattern, and few enough to show its parts.
 const STEPS_DRAWN: usize = 3;
@@ -26,7 +28,9 @@ const STEPS_DRAWN: usize = 3;
 pub fn steady_window(analysis: &Analysis, scope: &Scope) -> Interval {
     let (steady, hull) = (analysis.rounds().steady, scope.span.hull());
     // A short start-up is not worth two different lengths on one screen.
-    if analysis.rounds().repeats() || !Ratio::HALF.is_reached(scope.clip(steady), scope.span_ns()) {
+    if analysis.rounds().repeats()
+        || !NEARLY_THE_SPAN.is_reached(scope.clip(steady), scope.span_ns())
+    {
         steady
     } else {
         hull

@@ -146,7 +146,7 @@ impl Findings<'_> {
             true => {
                 let example = self.trace.work_label(&self.trace.works[hint.example]);
                 format!(
-                    "Such work takes {time}, most of all {}",
+                    "The operations in question take {time}, most of all {}",
                     incident::cut(example, NAME_WIDTH)
                 )
             }

@@ -143,7 +143,7 @@ fn why_records_were_lost(trace: &Trace) -> &'static str {
     if recording.is_some_and(|it| it.stall.is_some() || it.ending != Ending::Finished) {
         "Most likely the run hung or ended before any record was delivered."
     } else if trace.quality.count(Counter::DriverTooNew) > 0 {
-        "The profiler said that it is older than the driver: update it and record again."
+        "The profiler warned that the driver is too new for it. Update the profiler, and record again."
     } else if trace.origin.platform == Platform::Wsl && trace.origin.recorder == Recorder::Nsys {
         "It was recorded under WSL, where nsys is known to lose them: update nsys, or set \
          CuptiUseRawGpuTimestamps=false in the file that `nsys -z` names."

@@ -5,7 +5,11 @@ use crate::analysis::libraries::symbols::qualified_name;
 
 pub static LIBRARY: Library = Library {
     modules: &["libnvhpc", "libacchost", "libaccdevice", "libcudadevice", "libcudafor"],
-    kernels: &[(KernelName::OpenAcc, Passes(is_region))],
+    kernels: &[
+        (KernelName::OpenAcc, Passes(is_region)),
+        // The compiler's own: the last stage of a reduction, and the runtime's helpers.
+        (KernelName::OfLibrary, Has(&["_gpu__red", "__pgi_uacc_"])),
+    ],
     directives: Some(KernelName::OpenAcc),
     tips: &[
         Tip::new(Wait, "Each region waits for its kernel. Give the regions an `async` clause, and put \
@@ -17,13 +21,16 @@ pub static LIBRARY: Library = Library {
         Tip::new(Allocating, KEEP_PRESENT),
         Tip::new(RepeatedUpload, DATA_REGION),
         Tip::new(RoundTrip, DATA_REGION),
+        Tip::new(SmallGrid, "The compiler has left most of this region's loop serial; -Minfo=accel says \
+            why. If its rounds are independent, write `acc parallel loop`, with `collapse` for a nest."),
+        Tip::new(RunsOfCopies, "Each array in a data clause is a copy of its own. Join small arrays into one."),
         Tip::new(Launches, "Merge neighbouring regions, so that each has more work."),
     ],
     ..Library::EMPTY
 };
 
 const DATA_REGION: &str = "put `acc data` around the loop, so that its regions find their arrays present";
-const KEEP_PRESENT: &str = "Put `acc data` around the loop, so that its regions find their data \
+const KEEP_PRESENT: &str = "Unless it is there, put `acc data` around the loop, so that its regions find their data \
     present. Use `acc update` only for what the host needs.";
 
 /// NVIDIA's compilers name a region after its function and line: `advance_120_gpu`.

@@ -17,11 +17,14 @@ pub static LIBRARY: Library = Library {
         Tip::new(Allocating, MAP_ONCE),
         Tip::new(RepeatedUpload, DATA_REGION),
         Tip::new(RoundTrip, DATA_REGION),
+        Tip::new(SmallGrid, "Spread the region's loop with `teams distribute parallel for`, and `collapse` \
+            a nest."),
+        Tip::new(RunsOfCopies, "Each array in a map clause is a copy of its own. Join small arrays into one."),
         Tip::new(Launches, "Merge neighbouring target regions, so that each has more work."),
     ],
     ..Library::EMPTY
 };
 
 const DATA_REGION: &str = "put `omp target data` around the loop, so that its regions find their arrays mapped";
-const MAP_ONCE: &str = "Put `omp target data` around the loop, so that its regions find their data \
+const MAP_ONCE: &str = "Unless it is there, put `omp target data` around the loop, so that its regions find their data \
     mapped. Use `target update` only for what the host needs.";
