@@ -1,5 +1,6 @@
-//! Compiles the tracer and the interposer, which the binary embeds: `cargo install` installs only
-//! executables. Cargo resolves no dependencies for them, so they use std and cupti-sys alone.
+//! Compiles the tracer, the interposer and the journal, which the binary embeds: `cargo install`
+//! installs only executables. Cargo resolves no dependencies for them, so they use std and cupti-sys
+//! alone.
 
 #[path = "src/capture/interposer/list.rs"]
 mod list;
@@ -13,6 +14,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     for source in [
         "src/capture/tracer",
         "src/capture/interposer",
+        "src/capture/journal",
         "src/capture/cpython",
         "src/capture/spool",
         "src/trace/api.rs",
@@ -31,7 +33,9 @@ fn main() -> Result<(), Box<dyn Error>> {
     let declarations = std::fs::read_to_string(source.with_file_name("bindings.rs"))?;
     std::fs::write(out.join("functions.rs"), list::source(&declarations))?;
 
-    for (folder, name) in [("tracer", "inject"), ("interposer", "interpose")] {
+    for (folder, name) in
+        [("tracer", "inject"), ("interposer", "interpose"), ("journal", "journal")]
+    {
         let source = format!("src/capture/{folder}/mod.rs");
         let library = out.join(format!("{name}.so"));
         let mut command = rustc(&format!("cuwhy_{name}"), "cdylib", source.as_ref(), &library)?;

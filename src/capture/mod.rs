@@ -1,5 +1,5 @@
-//! Records a program. `tracer/` and `interposer/` are no modules of this crate: build.rs compiles
-//! each into a library, which runs inside the user's process.
+//! Records a program. `tracer/`, `interposer/` and `journal/` are no modules of this crate: build.rs
+//! compiles each into a library, which runs inside the user's process. So does the Python in `switches/`.
 
 #[cfg(target_os = "linux")]
 mod cpython;

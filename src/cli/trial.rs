@@ -10,24 +10,27 @@ use anyhow::{Result, ensure};
 use super::args::Format;
 use super::output::note;
 use crate::output::report::trials::Trials;
-use crate::tools::trial::{self, Choice, TryOptions};
+use crate::tools::trial::{self, Choice, FEWEST_STEPS, RunLength, TryOptions};
 
-const WARNING: &str = "`try` runs the program many times, with waits and barriers taken out. It may \
-    then compute wrong values, and write them wherever it writes";
+const WARNING: &str = "`try` runs the program many times, with waits and barriers taken out and \
+    settings changed. It may then compute wrong values, and write them wherever it writes";
 
 /// Measure the leading fixes on the unmodified program
 ///
 /// It records the program once, runs it with and without each fix in turns, and compares what it
-/// computed. The program gets no input, and its output is compared, not shown.
+/// computed. The program gets no input, and its output is compared, not shown. For a PyTorch program
+/// it also tries the framework's switches, stops each run early, and ends with the edits that gain.
 #[derive(Debug, clap::Args)]
 #[command(after_help = "\
 Examples:
   cuwhy try -- ./solver
+  cuwhy try -- python train.py
+  cuwhy try --fix tf32 --fix compile --steps 40 -- torchrun train.py
   cuwhy try --yes --range work --fix explicit-sync@solver.cu:88 -- ./solver
   cuwhy try --verify 'cmp out.bin expected.bin' -- ./solver")]
 pub struct Args {
-    /// Try this fix, in place of the leading ones; may be given several times
-    #[arg(long, value_name = "CAUSE[@FILE:LINE]")]
+    /// Try this fix or PyTorch switch, in place of the leading ones; may be given several times
+    #[arg(long, value_name = "CAUSE[@FILE:LINE]|SWITCH")]
     fix: Vec<Choice>,
     /// Time the part from the first NVTX range of this name to the last
     #[arg(long, value_name = "NAME")]
@@ -37,9 +40,13 @@ pub struct Args {
     /// A shell command that succeeds if the run before it was right; it gets that run's stdout
     #[arg(long, value_name = "CMD")]
     verify: Option<String>,
-    /// Timed runs of each variant
-    #[arg(long, value_name = "N", default_value = "5", value_parser = clap::value_parser!(u32).range(2..=1000))]
-    runs: u32,
+    /// Timed runs of each variant [default: 5, or 3 of a switch]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..=1000))]
+    runs: Option<u32>,
+    /// Stop each run of a PyTorch program after this many steps [default: once enough are steady,
+    /// or all with --range or --verify]
+    #[arg(long, value_name = "N|all", value_parser = length)]
+    steps: Option<RunLength>,
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
@@ -53,8 +60,17 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
+fn length(text: &str) -> Result<RunLength, String> {
+    match text.parse() {
+        _ if text == "all" => Ok(RunLength::Whole),
+        Ok(count @ FEWEST_STEPS..) => Ok(RunLength::Steps(count)),
+        _ => Err(format!("expected `all`, or a number of {FEWEST_STEPS} or more")),
+    }
+}
+
 pub fn run(args: Args) -> Result<ExitCode> {
-    let Args { fix: choices, range, rounds, verify, runs, yes, cupti, format, command } = args;
+    let Args { fix: choices, range, rounds, verify, runs, steps, yes, cupti, format, command } =
+        args;
     let can_ask = io::stdin().is_terminal() && io::stderr().is_terminal();
     ensure!(yes || can_ask, "{WARNING}. Pass --yes to allow that");
     note(&format!("{WARNING}."));
@@ -63,8 +79,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
         ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was run");
     }
+    // Both may need the end of the program.
+    let needs_end = range.is_some() || verify.is_some();
+    let length = steps.unwrap_or(if needs_end { RunLength::Whole } else { RunLength::UntilSteady });
     let filter = crate::Filter { range, ..rounds.to_filter() };
-    let options = TryOptions { command, choices, filter, verify, runs, cupti };
+    let options = TryOptions { command, choices, filter, verify, runs, length, cupti };
     let trials = Trials::new(trial::run(&options, note)?);
     format.print(&[&trials], || &trials)?;
     Ok(ExitCode::SUCCESS)

@@ -37,7 +37,7 @@ const LAYERS: &[&str] = &[
 ];
 
 /// These are crates of their own, in which `crate` means something else.
-const INJECTED: [&str; 2] = ["capture::tracer", "capture::interposer"];
+const INJECTED: [&str; 3] = ["capture::tracer", "capture::interposer", "capture::journal"];
 
 /// The place in `LAYERS` of the innermost one that holds a path.
 fn layer(path: &[String]) -> Option<usize> {

@@ -24,7 +24,7 @@ def own_frames(innermost: FrameType) -> list[tuple[str, str]]:
     found = []
     for frame, line in traceback.walk_stack(innermost):
         code, columns = frame.f_code, ""
-        if sys.version_info >= (3, 11):
+        if hasattr(code, "co_positions"):
             _, last_line, start, end = list(code.co_positions())[frame.f_lasti // 2]
             columns = "" if start is None else str([start, end if last_line == line else 0xFFFF])
         found.append((f"{code.co_filename}|{code.co_name}", f"{line}|{columns}"))
@@ -79,7 +79,7 @@ for name in "café", "模型", "𐐀":
     source = "\n" * 700 + f"def {name}():\n" + "  x = 1\n" * 300 + "  check(\n" + "\n" * 200 + f"200)\n{name}()"
     exec(compile(source, f"/{name}.py", "exec"))
 for padding in 0, 70, 120, 5000:  # Each form of the table has its own range of columns.
-    exec(compile("x = 1;" + " " * padding + "check(); x = [x, " + " " * 20 + "check(" + " " * 20 + ")]", "/a.py", "exec"))
+    exec(compile(f"x = 1;{'':{padding}}check(); x = [x, {'':20}check({'':20})]", "/a.py", "exec"))
 thread = threading.Thread(target=descend, args=(3, check))
 thread.start()
 thread.join()

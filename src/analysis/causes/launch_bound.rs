@@ -1,8 +1,10 @@
 //! The GPU runs kernels faster than the host launches them.
 
 use super::prelude::*;
+use crate::analysis::evidence::habits::Habits;
 use crate::analysis::evidence::obstacles::Obstacles;
 use crate::analysis::libraries::callee::function_under;
+use crate::analysis::libraries::switch::Switches;
 use crate::analysis::libraries::tags::Situation;
 use crate::plumbing::units;
 
@@ -149,6 +151,16 @@ pub fn advice(case: &Case, loss: &Loss) -> Advice {
         fix,
         "one graph launch replaces each run of launches and the short host work between them",
     )
+    .tried_with(switches(case.whole.trace, habits))
+}
+
+/// How `cuwhy try` follows that advice.
+pub fn switches(trace: &Trace, habits: &Habits) -> Switches {
+    trace.switches(match habits {
+        Habits { launches_graphs: true, .. } => Situation::LaunchesBesideGraphs,
+        Habits { is_compiled: true, .. } => Situation::CompiledLaunches,
+        _ => Situation::Launches,
+    })
 }
 
 fn waits_of_step(case: &Case, Obstacles { per_step, stack, .. }: Obstacles) -> String {
@@ -220,5 +232,7 @@ pub fn advise_on_tensor_loop(trace: &Trace, is_optimizer: bool) -> Advice {
         }
     };
     let fix = trace.tip(situation).unwrap_or("Treat the tensors together, in one kernel.");
-    Advice::new(fix, "a few launches replace that loop's").summarised(summary)
+    Advice::new(fix, "a few launches replace that loop's")
+        .summarised(summary)
+        .tried_with(trace.switches(situation))
 }

@@ -134,13 +134,15 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
         .and_then(|op| case.trace.transfer(op))
         .map_or(Direction::HostToDevice, |copy| copy.direction);
     let is_async = case.culprit_of(loss).is_some_and(|call| trace.api(call).kind != CallKind::Copy);
-    let batches = trace.tip(Situation::PageableBatches);
-    let tip = match direction {
-        Direction::DeviceToHost => trace.tip(Situation::PageableDownload),
-        _ if batches.is_some() && case.whole.habits().has_loader && !pins_batches(case) => batches,
-        _ => trace.tip(Situation::PageableUpload),
+    let knows_batches = trace.tip(Situation::PageableBatches).is_some();
+    let situation = match direction {
+        Direction::DeviceToHost => Situation::PageableDownload,
+        _ if knows_batches && case.whole.habits().has_loader && !pins_batches(case) => {
+            Situation::PageableBatches
+        }
+        _ => Situation::PageableUpload,
     };
-    let fix = tip.unwrap_or(if is_async {
+    let fix = trace.tip(situation).unwrap_or(if is_async {
         "Allocate the host buffer once with cudaMallocHost, or pin it with cudaHostRegister."
     } else {
         "Allocate the host buffer once with cudaMallocHost, or pin it with cudaHostRegister, and \
@@ -156,4 +158,5 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
         false => fix.into(),
     };
     Advice::new(fix, rate.unwrap_or_default() + "the host can go on without waiting for them")
+        .tried_with(trace.switches(situation))
 }

@@ -3,6 +3,7 @@
 use super::rule::Advice;
 use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::workers::Workers;
+use crate::analysis::libraries::switch::{Switch, Switches};
 use crate::analysis::libraries::tags::{Sign, Situation};
 use crate::analysis::reason::Reason;
 
@@ -116,6 +117,19 @@ pub fn advise(case: &Case, reason: Reason, evidence: &Evidence) -> (&'static str
         ),
     };
     (summary, Advice::new(fix, assumes))
+}
+
+/// How `cuwhy try` follows that advice.
+pub fn switches(case: &Case, reason: Reason, evidence: &Evidence) -> Switches {
+    let situation = match reason {
+        Reason::GarbageCollection => return &[Switch::GcFreeze],
+        Reason::DataLoading if !evidence.workers.is_some_and(|it| it.is_starved) => {
+            Situation::Loading
+        }
+        Reason::Autotuning if (evidence.mostly)(Sign::MayTune) => Situation::AlgorithmSearch,
+        _ => return &[],
+    };
+    case.trace.tip_inside(situation, evidence.mostly).map_or(&[], |tip| tip.switches)
 }
 
 /// No advice asks for more workers than this, since few machines have the cores for them.

@@ -6,6 +6,7 @@ use crate::analysis::evidence::background::Background;
 use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::loss::{Loss, Pause};
 use crate::analysis::graph::{Edge, NodeId, Plan};
+use crate::analysis::libraries::switch::Switches;
 use crate::capture::spool::trial::Change;
 use crate::trace::{CallId, CallKind, Interval, Ns, OpId};
 
@@ -97,11 +98,16 @@ pub struct Advice {
     pub assumes: String,
     /// Takes the place of the rule's own.
     pub summary: Option<&'static str>,
+    pub switches: Switches,
 }
 
 impl Advice {
     pub fn new(fix: impl Into<String>, assumes: impl Into<String>) -> Self {
-        Self { fix: fix.into(), assumes: assumes.into(), summary: None }
+        Self { fix: fix.into(), assumes: assumes.into(), summary: None, switches: &[] }
+    }
+
+    pub fn tried_with(self, switches: Switches) -> Self {
+        Self { switches, ..self }
     }
 
     pub fn summarised(self, summary: &'static str) -> Self {

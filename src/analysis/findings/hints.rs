@@ -5,6 +5,7 @@ use super::plan::{Change, Stage};
 use crate::analysis::attribution::path::largest_sums;
 use crate::analysis::evidence::background::Background;
 use crate::analysis::headroom::{Opportunity, Outlook, Waste};
+use crate::analysis::libraries::switch::Switches;
 use crate::analysis::libraries::tags::Situation;
 use crate::analysis::prediction::gain::{Gain, GainBaseline};
 use crate::plumbing::ratio::Ratio;
@@ -30,6 +31,8 @@ pub struct Hint {
     /// A clause that says what goes wrong.
     pub summary: String,
     pub fix: String,
+    /// How `cuwhy try` makes that fix.
+    pub switches: Switches,
     /// What the fix does to the results, if more than to reorder sums.
     pub numerics: Option<&'static str>,
 }
@@ -95,6 +98,7 @@ fn hint(whole: &Background, found: &Opportunity, mut gains: [Gain; 2]) -> Option
         example,
         summary,
         fix: situation.and_then(|situation| trace.tip(situation)).unwrap_or(fix).into(),
+        switches: situation.map_or(&[], |situation| trace.switches(situation)),
         numerics: match found.waste {
             Waste::NoTf32 => Some("TF32 rounds a product's inputs to about three digits."),
             Waste::NoHalves => Some("fp16 has about three digits, and overflows at 65504."),

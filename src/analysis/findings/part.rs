@@ -22,6 +22,7 @@ use crate::analysis::evidence::workers::Workers;
 use crate::analysis::graph::Dependency;
 use crate::analysis::libraries::callee::function_under;
 use crate::analysis::libraries::signs::Sign;
+use crate::analysis::libraries::switch::Switches;
 use crate::analysis::prediction::gain::Gain;
 use crate::analysis::prediction::replays::Replays;
 use crate::analysis::reason::Reason;
@@ -72,6 +73,8 @@ pub struct Part {
     pub precedes_call: bool,
     pub instance: Instance,
     pub fix: String,
+    /// How `cuwhy try` makes that fix.
+    pub switches: Switches,
     /// Completes "if …".
     pub assumes: String,
     /// In a finding of several causes: what this one's fix gains without the others.
@@ -154,7 +157,7 @@ impl Part {
     ) -> Self {
         let loss @ Loss { cause, .. } = example.saved.loss;
         let workers = breakdown.workers(case);
-        let Advice { fix, assumes, summary } =
+        let Advice { fix, assumes, summary, switches } =
             breakdown.advice(case, target, &loss, left, workers.as_ref());
         let (instance, under, callers) =
             (Instance::new(case, &loss), breakdown.under(case), breakdown.callers(case, cause));
@@ -162,6 +165,7 @@ impl Part {
         let (summary, fix) = advise_on(case.trace, &culprits)
             .unwrap_or_else(|| (summary.unwrap_or(cause.summary()).into(), fix));
         let mark = breakdown.mark(case.trace, &case.whole.sites);
+        let cured = culprits.iter().find(|culprit| !culprit.operator.switches.is_empty());
         let Breakdown { reason, mut sites, first, .. } = breakdown;
         if sites.is_empty() {
             sites.extend(case.site_of(loss.node, loss.kind).map(|site| (site, 0)));
@@ -191,6 +195,7 @@ impl Part {
             precedes_call,
             instance,
             fix,
+            switches: cured.map_or(switches, |culprit| culprit.operator.switches),
             assumes,
             alone: None,
         }
@@ -265,7 +270,7 @@ impl<'p> Breakdown<'p> {
                     ratio: self.lost as f64 / left.max(1) as f64,
                 };
                 let (summary, advice) = reasons::advise(case, reason, &evidence);
-                advice.summarised(summary)
+                advice.summarised(summary).tried_with(reasons::switches(case, reason, &evidence))
             }
             None if is_own_loop => launch_bound::advise_on_tensor_loop(
                 case.trace,

@@ -3,6 +3,7 @@
 use rustc_hash::FxHashSet;
 
 use super::names::{KernelName, Meaning};
+use super::switch::Switches;
 use super::table::{AsFramework, Library, Quirk, Tip};
 use super::tags::{Sign, Situation};
 use super::{frames, known};
@@ -42,6 +43,11 @@ impl Trace {
     /// The advice of the program's framework.
     pub fn tip(&self, situation: Situation) -> Option<&'static str> {
         self.tip_inside(situation, |_| false).map(|tip| tip.fix)
+    }
+
+    /// How `cuwhy try` follows that advice.
+    pub fn switches(&self, situation: Situation) -> Switches {
+        self.tip_inside(situation, |_| false).map_or(&[], |tip| tip.switches)
     }
 
     /// The advice of the library in which the time went, or else of the program's framework.

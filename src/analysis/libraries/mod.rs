@@ -17,6 +17,7 @@ mod labels;
 pub mod names;
 pub mod operators;
 pub mod signs;
+pub mod switch;
 pub mod symbols;
 pub mod table;
 pub mod tags;

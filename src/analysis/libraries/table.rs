@@ -1,5 +1,6 @@
 //! The table that describes a library. Each file in `known` fills one in.
 
+use super::switch::Switches;
 use super::symbols::short_function_name;
 use super::tags::{Effect, KernelName, RangeName, Sign, Situation};
 use crate::trace::Framework;
@@ -156,11 +157,17 @@ pub struct Tip {
     /// A clause that says what goes wrong, if it is not the rule's.
     pub summary: Option<&'static str>,
     pub fix: &'static str,
+    pub switches: Switches,
 }
 
 impl Tip {
     pub const fn new(situation: Situation, fix: &'static str) -> Self {
-        Self { situation, inside: None, summary: None, fix }
+        Self { situation, inside: None, summary: None, fix, switches: &[] }
+    }
+
+    /// How `cuwhy try` follows this advice.
+    pub const fn tried_with(self, switches: Switches) -> Self {
+        Self { switches, ..self }
     }
 
     pub const fn inside(self, sign: Sign) -> Self {
@@ -198,6 +205,7 @@ pub struct Cure {
     /// `{creator}` that of the function which makes what it destroys.
     pub problem: &'static str,
     pub fix: &'static str,
+    pub switches: Switches,
     /// It does nothing but copy, so the rules for copies know better.
     pub is_plain_copy: bool,
 }
@@ -218,6 +226,7 @@ impl Cure {
         name: None,
         problem: "",
         fix: "",
+        switches: &[],
         is_plain_copy: false,
     };
 

@@ -15,7 +15,6 @@ mod batches;
 mod call;
 mod checksums;
 mod clock;
-mod files;
 mod functions;
 #[allow(dead_code, reason = "shared with the tracer")]
 #[path = "../tracer/modules.rs"]

@@ -1,5 +1,10 @@
-//! What the supervisor and the interposer tell each other, as lines of words in one folder. Both
-//! come from one build, so this is no public format.
+//! What the supervisor and the libraries of `try` tell each other, as lines of words in one folder.
+//! All come from one build, so this is no public format.
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+#[cfg(unix)]
+use std::{fs, io};
 
 /// Names the folder. It holds the plan, the journal, and a log for each process.
 pub const FOLDER: &str = "CUWHY_TRY";
@@ -22,6 +27,65 @@ pub enum Access {
 impl Access {
     pub const ALL: [Self; 4] = [Self::Replace, Self::Append, Self::Update, Self::Rename];
 }
+
+/// Is set for a run that is to be undone, and names the folder for copies of the files that it changes.
+pub const ORIGINALS: &str = "CUWHY_TRY_ORIGINALS";
+
+/// Folders beside the journal. Each has a symbolic link to every path of its kind.
+pub mod mark {
+    pub const CREATED: &str = "created";
+    /// Created by the first run before its first step. The Python module moves these marks here.
+    pub const STAYS: &str = "stays";
+    pub const KEPT: &str = "kept";
+    /// Copying it failed, so the program was not allowed to change it.
+    pub const NOT_KEPT: &str = "not-kept";
+    pub const ALL: [&str; 4] = [CREATED, STAYS, KEPT, NOT_KEPT];
+}
+
+/// Where the original of an absolute path is kept.
+pub fn copy_of(path: &Path, originals: &Path) -> PathBuf {
+    originals.join(path.strip_prefix("/").unwrap_or(path))
+}
+
+/// Copies a symbolic link as a link, and a file with its time. A file that is there is written in
+/// place, which keeps its owner and its hard links.
+#[cfg(unix)]
+pub fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
+    if from.is_symlink() || to.is_symlink() {
+        _ = fs::remove_file(to);
+    }
+    if from.is_symlink() {
+        return std::os::unix::fs::symlink(from.read_link()?, to);
+    }
+    let modified = from.metadata()?.modified()?;
+    // A file that is read-only can still be replaced.
+    if let Err(error) = fs::copy(from, to) {
+        fs::remove_file(to).map_err(|_| error)?;
+        fs::copy(from, to)?;
+    }
+    // Only its owner may set a file's time.
+    _ = fs::File::open(to)?.set_modified(modified);
+    Ok(())
+}
+
+/// Whether a file or a link is as it was when `copy_file` copied it.
+pub fn is_unchanged(path: &Path, copy: &Path) -> bool {
+    let state = |path: &Path| {
+        let file = path.symlink_metadata().ok()?;
+        Some((path.read_link().ok(), file.len(), file.modified().ok().filter(|_| file.is_file())))
+    };
+    state(copy).is_some() && state(copy) == state(path)
+}
+
+/// Whether it names a folder of compiled code. Runs share that, and it is none of their results.
+pub fn is_compilers_cache(name: &OsStr) -> bool {
+    const STARTS: [&str; 5] = ["__pycache__", ".cupy", ".nv", ".triton", "torchinductor_"];
+    STARTS.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+}
+
+/// These move such a folder.
+pub const CACHE_VARIABLES: [&str; 3] =
+    ["TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"];
 
 /// When a file was last changed.
 pub fn stamp(seconds: i64, nanoseconds: i64) -> u64 {

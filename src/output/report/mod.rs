@@ -34,6 +34,7 @@ mod schema;
 pub mod steps;
 pub mod story;
 pub mod summary;
+pub mod switches;
 mod table;
 mod timeline;
 pub mod trials;

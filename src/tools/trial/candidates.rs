@@ -4,13 +4,16 @@ use std::str::FromStr;
 
 use anyhow::Result;
 use indexmap::IndexSet;
+use strum::VariantNames;
 
+use super::switches::choice::is_worth_runs;
 use super::window::TimedWindow;
 use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::rule::Remedy;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::findings::finding::Finding;
+use crate::analysis::libraries::switch::Switch;
 use crate::capture::spool::trial::Change;
 use crate::tools::trial_outcome::{Results, TriedFix};
 use crate::trace::Ns;
@@ -20,18 +23,30 @@ const LEADING: usize = 5;
 
 /// What `--fix` names.
 #[derive(Clone, Debug)]
-pub struct Choice {
-    cause: Cause,
-    site: Option<String>,
+pub enum Choice {
+    /// At one line, or at all that findings name.
+    Cause(Cause, Option<String>),
+    Switch(Switch),
+}
+
+impl Choice {
+    pub fn switch(&self) -> Option<Switch> {
+        if let Self::Switch(switch) = self { Some(*switch) } else { None }
+    }
 }
 
 impl FromStr for Choice {
     type Err = <Cause as FromStr>::Err;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
+        if let Ok(switch) = text.parse() {
+            return Ok(Self::Switch(switch));
+        }
         let (cause, site) =
             text.split_once('@').map_or((text, None), |(cause, site)| (cause, Some(site.into())));
-        Ok(Self { cause: cause.parse()?, site })
+        let with_switches =
+            |error| format!("{error}\nPyTorch's switches are {}", Switch::VARIANTS.join(", "));
+        Ok(Self::Cause(cause.parse().map_err(with_switches)?, site))
     }
 }
 
@@ -44,11 +59,13 @@ pub struct FixCandidate {
     pub obstacle: Option<&'static str>,
 }
 
+/// `has_switches` is for a program on which PyTorch's switches can be tried.
 pub fn choose(
     analysis: &Analysis,
     diagnosis: &Diagnosis,
     window: &TimedWindow,
     choices: &[Choice],
+    has_switches: bool,
 ) -> Result<Vec<FixCandidate>> {
     let fixes = |finding: &Finding| {
         let trace = analysis.trace();
@@ -68,7 +85,7 @@ pub fn choose(
         }
         replayed(analysis, window, possible)
     };
-    let chosen = |Choice { cause, site }: &Choice| {
+    let chosen = |cause: &Cause, site: &Option<String>| {
         let found = diagnosis.findings.iter().flat_map(fixes);
         let mut fixes = Fixes::from_iter(found.filter(|(found, _)| found == cause));
         if site.is_some() || fixes.is_empty() {
@@ -76,12 +93,21 @@ pub fn choose(
         }
         replayed(analysis, window, fixes)
     };
-    match choices {
-        [] => {
-            diagnosis.findings.iter().filter(|it| it.has_fix()).take(LEADING).map(leading).collect()
-        }
-        _ => choices.iter().map(chosen).collect(),
+    // Such a program is slow to start, and a switch makes its fix as the source would.
+    let is_left_out = |finding: &Finding| {
+        has_switches
+            && (!is_worth_runs(finding)
+                || finding.parts.iter().all(|part| !part.switches.is_empty()))
+    };
+    if choices.is_empty() {
+        let findings = diagnosis.findings.iter().filter(|it| it.has_fix() && !is_left_out(it));
+        return findings.take(LEADING).map(leading).collect();
     }
+    let each = choices.iter().filter_map(|choice| match choice {
+        Choice::Cause(cause, site) => Some(chosen(cause, site)),
+        Choice::Switch(_) => None,
+    });
+    each.collect()
 }
 
 pub fn combine(
@@ -122,12 +148,13 @@ impl FixCandidate {
             before: None,
             measured: None,
             results: Results::Unknown,
+            only_log_differs: false,
             note: self.obstacle.map(|reason| format!("it cannot be tried: {reason}")),
         }
     }
 
     /// The one most likely to matter.
-    fn change(&self) -> Option<Change> {
+    pub fn change(&self) -> Option<Change> {
         let changes = self.fixes.iter().filter_map(|(cause, _)| match cause.remedy() {
             Remedy::AtSite(change) => Some(change),
             _ => None,

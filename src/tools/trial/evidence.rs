@@ -11,15 +11,24 @@ use crate::plumbing::units::count;
 pub struct Baseline {
     logs: [InterposerLog; 2],
     output: Expected,
+    /// Of the files that are no logs, if the first two plain runs agree on them.
+    results_hash: Option<u64>,
     is_verified: bool,
 }
 
 impl Baseline {
     /// Of two untimed runs.
     pub fn new(first: ProgramRun, second: ProgramRun) -> Result<Self> {
+        let results_hash =
+            Some(first.output.results_hash).filter(|&it| it == second.output.results_hash);
         let mut output = Expected::new(first.output)?;
         output.add(&second.output)?;
-        Ok(Self { is_verified: first.is_verified.is_some(), logs: [first.log, second.log], output })
+        Ok(Self {
+            is_verified: first.is_verified.is_some(),
+            logs: [first.log, second.log],
+            output,
+            results_hash,
+        })
     }
 
     pub fn add(&mut self, plain: &ProgramRun) -> Result<()> {
@@ -39,6 +48,14 @@ impl Baseline {
             _ if self.is_verified => None,
             (doubtful, None) => doubtful,
         })
+    }
+
+    /// Whether all that can differ in a run is what it prints and logs.
+    pub fn differs_at_most_in_log(&self, run: &ProgramRun) -> bool {
+        run.ending == Exit::Exited(0)
+            && self.doubt().is_none()
+            && self.cuda_difference(run).is_none()
+            && self.results_hash == Some(run.output.results_hash)
     }
 
     /// In the kernels and copies, which only an untimed run notes. Where the plain runs differ, it

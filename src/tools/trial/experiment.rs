@@ -8,7 +8,7 @@ use super::launcher::{Changes, Launcher, ProgramRun};
 use super::log::CallSurvey;
 use super::window::TimedWindow;
 use crate::analysis::causes::rule::Remedy;
-use crate::capture::spool::trial::{Plan, Purpose};
+use crate::capture::spool::trial::{Change, Plan, Purpose};
 use crate::plumbing::progress::Progress;
 use crate::tools::trial_outcome::{Results, RunTimes, TriedFix};
 use crate::trace::Ns;
@@ -22,7 +22,7 @@ pub struct Experiment<'a, 'b> {
     runs: u32,
 }
 
-/// A fix whose untimed runs showed no certain difference, and so is worth timing.
+/// A fix whose untimed runs showed no certain difference outside the log, and so is worth timing.
 struct TimedFix {
     changes: Changes,
     times: Vec<Ns>,
@@ -123,7 +123,7 @@ impl<'a, 'b> Experiment<'a, 'b> {
                 return Ok(None);
             }
             let Some(difference) = self.baseline.difference(&run)? else { continue };
-            if difference.is_certain {
+            if difference.is_certain && !self.only_logs(candidate, &run) {
                 // The plain runs so far may have agreed by chance, or on a date that has passed.
                 self.plain_time()?;
                 if let Some(still) = self.baseline.difference(&run)?
@@ -139,6 +139,11 @@ impl<'a, 'b> Experiment<'a, 'b> {
         Ok(Some(TimedFix { changes, times: Vec::new(), doubtful }))
     }
 
+    /// Whether the values that the fix no longer waits for went nowhere but into the log.
+    fn only_logs(&self, candidate: &FixCandidate, run: &ProgramRun) -> bool {
+        candidate.change() == Some(Change::PutOffWait) && self.baseline.differs_at_most_in_log(run)
+    }
+
     /// Judges the doubtful runs again, now that more plain runs show what varies by itself.
     fn conclude(
         &self,
@@ -147,8 +152,13 @@ impl<'a, 'b> Experiment<'a, 'b> {
         tried: &mut TriedFix,
     ) -> Result<()> {
         let mut doubt = self.baseline.doubt().map(String::from);
+        let mut in_log = None;
         for run in &fix.doubtful {
             let Some(difference) = self.baseline.difference(run)? else { continue };
+            if difference.is_certain && self.only_logs(candidate, run) {
+                in_log.get_or_insert(difference.what);
+                continue;
+            }
             if difference.is_certain {
                 (tried.results, tried.note) =
                     (Results::Differs, Some(candidate.needed(&difference.what)));
@@ -157,6 +167,13 @@ impl<'a, 'b> Experiment<'a, 'b> {
             doubt.get_or_insert(difference.what);
         }
         tried.measured = RunTimes::of(fix.times);
+        if let Some(what) = in_log {
+            (tried.results, tried.only_log_differs) = (Results::Differs, true);
+            tried.note = Some(format!(
+                "{what}. To keep the log right, collect the values on the GPU and read them together"
+            ));
+            return Ok(());
+        }
         tried.note = match tried.measured.and(tried.before) {
             None => Some(
                 "it could not be timed: the program submits less in some runs than in others"

@@ -1,4 +1,4 @@
-//! The files that a run wrote, from the interposer's journal.
+//! The files that a run wrote, from its journal.
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -9,10 +9,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::capture::spool::trial::{self, Access};
-
-/// Starts of the names of folders in which libraries keep compiled code and downloads. What a run
-/// writes there depends on the runs before it.
-const CACHES: [&str; 6] = ["__pycache__", ".cache", ".cupy", ".nv", ".triton", "torchinductor_"];
 
 pub struct WrittenFile {
     /// From the working folder, if it lies in that.
@@ -30,7 +26,7 @@ struct FileBefore {
     modified: u64,
 }
 
-/// Those that are still there, by name. `logs` is the interposer's folder, which lies in `own`.
+/// Those that are still there, by name. `logs` is the journal's folder, which lies in `own`.
 pub fn written(logs: &Path, own: &Path) -> io::Result<Vec<WrittenFile>> {
     let journal = match File::open(logs.join(trial::JOURNAL)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
@@ -47,9 +43,9 @@ pub fn written(logs: &Path, own: &Path) -> io::Result<Vec<WrittenFile>> {
         if ignored.iter().any(|folder| path.starts_with(folder) && !here.starts_with(folder)) {
             continue;
         }
-        let path = path.strip_prefix(&here).map_or(path.clone(), Path::to_owned);
-        let is_cache =
-            |part: &OsStr| CACHES.iter().any(|name| part.as_bytes().starts_with(name.as_bytes()));
+        let path = from_here(path);
+        // What a run writes there depends on the runs before it.
+        let is_cache = |part: &OsStr| trial::is_compilers_cache(part) || part == ".cache";
         if path.parent().is_some_and(|folder| folder.iter().any(is_cache)) {
             continue;
         }
@@ -69,6 +65,12 @@ pub fn written(logs: &Path, own: &Path) -> io::Result<Vec<WrittenFile>> {
         (is_replaced || is_touched).then_some(WrittenFile { path, start, is_replaced })
     };
     Ok(entries.into_iter().filter_map(written).collect())
+}
+
+/// From the working folder, if it lies in that.
+pub fn from_here(path: PathBuf) -> PathBuf {
+    let here = std::env::current_dir().unwrap_or_default();
+    path.strip_prefix(here).map_or(path.clone(), Path::to_owned)
 }
 
 /// A process that was killed may leave half an entry.

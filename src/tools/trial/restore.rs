@@ -1,6 +1,8 @@
 //! Leaves the program's files as a plain run writes them, however the trials end, or else says
 //! which are not.
 
+use std::path::PathBuf;
+
 use anyhow::{Result, bail};
 
 use super::launcher::Launcher;
@@ -10,6 +12,11 @@ use crate::plumbing::progress::Progress;
 const MOST_NAMED: usize = 10;
 
 pub fn after<T>(launcher: &mut Launcher, outcome: Result<T>, tell: fn(&str)) -> Result<T> {
+    name(
+        "the runs wrote these files, and that was undone",
+        launcher.files.put_back.iter().collect(),
+        tell,
+    );
     if !launcher.files.is_disturbed {
         name_suspects(launcher, tell);
         return outcome;
@@ -41,12 +48,17 @@ pub fn after<T>(launcher: &mut Launcher, outcome: Result<T>, tell: fn(&str)) -> 
 
 /// After a plain run, these are the files that it adds to, and those that it does not write.
 fn name_suspects(launcher: &Launcher, tell: fn(&str)) {
-    let left = Vec::from_iter(launcher.files.suspect.iter().filter(|it| it.exists()));
-    let mut names = Vec::from_iter(left.iter().take(MOST_NAMED).map(|it| it.display().to_string()));
-    if left.len() > MOST_NAMED {
-        names.push(format!("and {} more", left.len() - MOST_NAMED));
+    let left = launcher.files.suspect.iter().filter(|it| it.exists());
+    name("these files may hold values from runs with a fix", left.collect(), tell);
+}
+
+fn name(lead: &str, files: Vec<&PathBuf>, tell: fn(&str)) {
+    let mut names =
+        Vec::from_iter(files.iter().take(MOST_NAMED).map(|it| it.display().to_string()));
+    if files.len() > MOST_NAMED {
+        names.push(format!("and {} more", files.len() - MOST_NAMED));
     }
     if !names.is_empty() {
-        tell(&format!("these files may hold values from runs with a fix: {}", names.join(", ")));
+        tell(&format!("{lead}: {}", names.join(", ")));
     }
 }

@@ -92,8 +92,11 @@ fn each_change_keeps_the_results_of_a_program_that_allows_it() {
 #[test]
 fn a_needed_wait_is_told_by_what_differs() {
     for (cause, program, note) in [
-        ("small-readback", "prints", "this wait is needed: without it the output differs"),
-        ("small-readback", "branches", "other kernels are launched"),
+        (
+            "small-readback",
+            "branches",
+            "this wait is needed: without it other kernels are launched",
+        ),
         ("small-readback", "crashes", "the program crashes (SIGABRT)"),
         ("explicit-sync", "refills", "the uploaded bytes differ"),
         ("explicit-sync", "batches", "the uploaded bytes differ"),
@@ -111,6 +114,39 @@ fn a_needed_wait_is_told_by_what_differs() {
         );
         assert_says(trial["note"].as_str().unwrap(), note);
     }
+}
+
+#[test]
+fn a_wait_that_only_logs_is_timed() {
+    let trial = with_fix("small-readback", "prints");
+    assert_eq!(
+        (&trial["results"], &trial["only_log_differs"]),
+        (&"differs".into(), &true.into()),
+        "{trial}"
+    );
+    assert!(trial["measured_ns"].is_i64(), "{trial}");
+    assert_says(trial["note"].as_str().unwrap(), "in place of \"round 0: 1\"");
+
+    let said = |script| in_script(&Lab::new(), "prints", script).stdout;
+    assert_says(&said("solver prints >train.log"), "; only the log differs");
+    assert_says(
+        &said("solver prints >answer"),
+        "this wait is needed: without it the file answer differs",
+    );
+}
+
+#[test]
+fn a_switch_says_why_it_cannot_be_tried_without_pytorch() {
+    let lab = Lab::new();
+    assert_says(
+        &run(&lab, "--yes --fix tf32", "collects").expect_status(0).stdout,
+        "no process imported torch",
+    );
+    assert_says(
+        &run(&lab, "--yes --fix tf23", "collects").expect_status(2).stderr,
+        "switches are workers,",
+    );
+    assert_says(&run(&lab, "--yes --steps 2", "collects").expect_status(2).stderr, "8 or more");
 }
 
 #[test]
@@ -257,6 +293,16 @@ fn an_interrupted_recording_says_that_nothing_was_changed() {
     wait_for(&lab, "begun");
     running.signal(libc::SIGTERM);
     assert_says(&running.finish().expect_status(2).stderr, "interrupted. No fix had been applied");
+}
+
+#[test]
+fn a_file_of_which_no_copy_can_be_kept_is_not_overwritten() {
+    let lab = Lab::new();
+    std::fs::write(lab.path("checkpoint"), "old").unwrap();
+    let script = "env -u LD_PRELOAD touch $CUWHY_TRY_ORIGINALS; echo new >checkpoint";
+    let said = lab.sh(&script_line(&lab, "collects", script)).expect_status(2).stderr;
+    assert_says(&said, "checkpoint, since no copy of it could be kept");
+    assert_eq!(read(&lab, "checkpoint"), "old");
 }
 
 #[test]

@@ -55,6 +55,7 @@ const CURES: &[Cure] = &[
     Cure {
         effects: &[Effect::SetUp, Effect::Wait],
         called_from: Some(Functions("torch/cuda/memory.py", &["empty_cache"])),
+        switches: &[Switch::NoEmptyCache],
         ..Cure::inside(
             Functions("accelerate/utils/memory.py", &["clear_device_cache"]),
             "torch.cuda.empty_cache",

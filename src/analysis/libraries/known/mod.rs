@@ -37,6 +37,7 @@ libraries! {
 
 /// What tables are written with.
 mod prelude {
+    pub use crate::analysis::libraries::switch::Switch;
     pub use crate::analysis::libraries::table::{Code::*, Spelling::*, *};
     pub use crate::analysis::libraries::tags::{Situation::*, *};
     pub use crate::trace::Framework;

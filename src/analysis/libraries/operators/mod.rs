@@ -1,5 +1,6 @@
 //! The operator that the user's line called, and its cure.
 
+use super::switch::Switches;
 use super::table::{Code, Cure, OperatorName};
 use super::tags::Effect;
 use super::{frames, known};
@@ -21,6 +22,7 @@ pub struct Operator {
     pub name: String,
     /// A clause that says what goes wrong, and the advice. `None` where the rule's own fit.
     pub advice: Option<(String, String)>,
+    pub switches: Switches,
     pub is_plain_copy: bool,
 }
 
@@ -69,7 +71,8 @@ impl<'t> CallPath<'t> {
             None => self.without_cure(name),
         };
         let is_plain_copy = cure.is_some_and(|cure| cure.is_plain_copy);
-        Some(Operator { name: name.into(), advice, is_plain_copy })
+        let switches = cure.map_or(&[][..], |cure| cure.switches);
+        Some(Operator { name: name.into(), advice, switches, is_plain_copy })
     }
 
     fn fits(&self, cure: &Cure) -> bool {

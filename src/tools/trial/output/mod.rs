@@ -29,6 +29,8 @@ pub struct Output {
     /// Holds the text of the sources.
     _folder: TempDir,
     sources: Vec<OutputSource>,
+    /// Of the files that are no logs, with their names.
+    pub results_hash: u64,
 }
 
 /// A stream or a file.
@@ -59,6 +61,7 @@ impl Output {
             let (title, key) = ("the output".into(), values::hash((false, name)));
             sources.push(OutputSource { title, key, content });
         }
+        let mut results_hash = 0;
         for WrittenFile { path, start, .. } in files {
             let copy = folder.path().join(sources.len().to_string());
             let content = match File::open(path) {
@@ -74,14 +77,28 @@ impl Output {
             };
             let name = path.to_string_lossy();
             let key = values::hash((true, name.replace(|it: char| it.is_ascii_digit(), "")));
+            if !is_log(&name) {
+                let bytes = if let Content::Bytes(hash) = content {
+                    hash
+                } else {
+                    hash_from(path, *start)?
+                };
+                results_hash = values::hash((results_hash, key, bytes));
+            }
             sources.push(OutputSource { title: format!("the file {name}"), key, content });
         }
-        Ok(Self { _folder: folder, sources })
+        Ok(Self { _folder: folder, sources, results_hash })
     }
 
     pub fn file_count(&self) -> usize {
         self.sources.len() - STREAMS.len()
     }
+}
+
+/// Judges by its name. TensorBoard's files have "tfevents" in theirs.
+fn is_log(path: &str) -> bool {
+    let mut words = crate::trace::file_name(path).split(|it: char| !it.is_alphabetic());
+    words.any(|word| ["log", "tfevents"].contains(&word))
 }
 
 fn open_at(path: &Path, start: u64) -> io::Result<BufReader<File>> {

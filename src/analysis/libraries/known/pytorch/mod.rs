@@ -5,7 +5,8 @@ mod operators;
 use super::prelude::*;
 
 pub static LIBRARY: Library = Library {
-    packages: &["torch", "functorch"],
+    // The last is the module that `cuwhy try` loads into a PyTorch program.
+    packages: &["torch", "functorch", "cuwhy_try"],
     installed_packages: &[
         "apex", "bitsandbytes", "einops", "flash_attn", "lightning", "pytorch_lightning", "timm",
         "torchaudio", "torchmetrics", "torchvision", "xformers",
@@ -119,7 +120,8 @@ const TIPS: &[Tip] = &[
     Tip::new(PageableUpload, "Pin the tensor (.pin_memory() once, or a pinned buffer that is reused) \
         and move it with .to(device, non_blocking=True). Make constants on the GPU, once."),
     Tip::new(PageableBatches, "Give the DataLoader pin_memory=True, and move its batches with \
-        .to(device, non_blocking=True). Make constants on the GPU, once."),
+        .to(device, non_blocking=True). Make constants on the GPU, once.")
+        .tried_with(&[Switch::PinMemory]),
     Tip::new(RepeatedUpload, "move the tensor before the loop, or use register_buffer()"),
     Tip::new(RoundTrip, "pass the tensor on, without .cpu() or .numpy()"),
 
@@ -136,40 +138,51 @@ const TIPS: &[Tip] = &[
         computed, and join them with wait_stream()."),
 
     Tip::new(Launches, "Replay the step as a CUDA graph (torch.cuda.graph, or torch.compile with \
-        mode=\"reduce-overhead\"), or use a larger batch."),
+        mode=\"reduce-overhead\"), or use a larger batch.")
+        .tried_with(&[Switch::CompileGraphs, Switch::Compile]),
     Tip::new(CompiledLaunches, "The model is compiled already. Add CUDA graphs with \
-        mode=\"reduce-overhead\", or use a larger batch."),
+        mode=\"reduce-overhead\", or use a larger batch.")
+        .tried_with(&[Switch::CompileGraphs]),
     Tip::new(LaunchesBesideGraphs, "Part of the step runs as CUDA graphs already. Bring these \
         launches into them too, or use a larger batch."),
     Tip::new(RunsOfCopies, "Copy one tensor in place of many: torch.stack or torch.cat the pieces \
         first, and read a tensor's elements with a single .tolist()."),
     Tip::new(OptimizerLoop, "Make the optimizer with fused=True, or foreach=True. If it has \
-        neither, write its update with the torch._foreach_ functions."),
+        neither, write its update with the torch._foreach_ functions.")
+        .tried_with(&[Switch::Fused, Switch::Foreach]),
     Tip::new(TensorLoop, "Treat the tensors together: stack them, or use the torch._foreach_ functions."),
 
     Tip::new(NoTf32, "Allow TF32: torch.set_float32_matmul_precision(\"high\"), and leave \
-        torch.backends.cudnn.allow_tf32 on. Or run under torch.autocast."),
+        torch.backends.cudnn.allow_tf32 on. Or run under torch.autocast.")
+        .tried_with(&[Switch::Tf32]),
     Tip::new(NoHalves, "Run the model under torch.autocast with float16, and train with a GradScaler."),
     Tip::new(Doubles, "If you do not need that precision, make the tensors float32. One that comes \
         from NumPy is float64, and makes every result that it enters so."),
-    Tip::new(ChannelsFirst, "Move the model and its inputs with .to(memory_format=torch.channels_last)."),
+    Tip::new(ChannelsFirst, "Move the model and its inputs with .to(memory_format=torch.channels_last).")
+        .tried_with(&[Switch::ChannelsLast]),
     Tip::new(SpelledAttention, "Call F.scaled_dot_product_attention, with any bias as its attn_mask."),
     Tip::new(SpelledOptimizer, "Make the optimizer with fused=True. If it has no such option, put \
-        its step under torch.compile."),
+        its step under torch.compile.")
+        .tried_with(&[Switch::Fused]),
     Tip::new(SeparateKernels, "Fuse them with torch.compile, or call a fused operator such as F.gelu \
-        or F.rms_norm."),
+        or F.rms_norm.")
+        .tried_with(&[Switch::Compile]),
     Tip::new(DeviceCopies, "Look for clone(), copy_() and operators that have an in-place form, or \
-        let torch.compile remove the copies."),
+        let torch.compile remove the copies.")
+        .tried_with(&[Switch::Compile]),
     Tip::new(Loading, "Give the DataLoader persistent_workers=True.")
         .inside(Sign::StartsWorkers)
-        .summarised("the GPU waits while the DataLoader starts its workers anew"),
+        .summarised("the GPU waits while the DataLoader starts its workers anew")
+        .tried_with(&[Switch::PersistentWorkers]),
     Tip::new(Loading, "Raise num_workers {by} if there are cores for it, or make \
         each sample cheaper to load.")
         .inside(Sign::AwaitsWorkers)
-        .summarised("the GPU waits for the DataLoader, whose workers cannot keep up"),
+        .summarised("the GPU waits for the DataLoader, whose workers cannot keep up")
+        .tried_with(&[Switch::Workers]),
     Tip::new(Loading, "Give the DataLoader num_workers={workers} or more.")
         .inside(Sign::LoadsInline)
-        .summarised("the GPU waits for the DataLoader, which has no workers"),
+        .summarised("the GPU waits for the DataLoader, which has no workers")
+        .tried_with(&[Switch::Workers]),
     Tip::new(Compiling, "torch.compile compiles anew when a shape or a Python value changes; \
         TORCH_LOGS=recompiles says which. Pad inputs to a few sizes, drop the short last batch, or \
         mark the dimension with torch._dynamo.mark_dynamic.")
@@ -179,7 +192,8 @@ const TIPS: &[Tip] = &[
     Tip::new(Gil, "That thread is the DataLoader's own, which receives and pins each batch. Its work \
         grows with the number of objects in a batch, so collate into a few large tensors.")
         .inside(Sign::PinsBatches),
-    Tip::new(AlgorithmSearch, "Set torch.backends.cudnn.benchmark = False, or pad inputs to a few sizes."),
+    Tip::new(AlgorithmSearch, "Set torch.backends.cudnn.benchmark = False, or pad inputs to a few sizes.")
+        .tried_with(&[Switch::NoCudnnBenchmark]),
     Tip::new(GraphBreaks, "torch.compile has to break its graph at {lines}. Keep tensors out of \
         Python conditions and prints there; TORCH_LOGS=graph_breaks says more.")
         .inside(Sign::Dynamo),

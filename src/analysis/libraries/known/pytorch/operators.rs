@@ -40,10 +40,12 @@ pub const CURES: &[Cure] = &[
         problem: "a distribution checks its arguments on the host, and waits for the GPU to do so",
         fix: "Make it with validate_args=False, or call \
             torch.distributions.Distribution.set_default_validate_args(False) once.",
+        switches: &[Switch::NoValidateArgs],
         ..Cure::ANY
     },
     Cure {
         called_from: Some(Files(&["torch/amp/grad_scaler.py"])),
+        switches: &[Switch::Fused],
         ..Cure::inside(
             Functions("torch/amp/grad_scaler.py", &["_maybe_opt_step"]),
             "GradScaler.step",
@@ -81,6 +83,7 @@ pub const CURES: &[Cure] = &[
         name: Some("Optimizer.step"),
         problem: "the optimizer reads a step count or a rate from the GPU for each parameter",
         fix: "Make it with fused=True or capturable=True, which use them on the GPU.",
+        switches: &[Switch::Fused],
         ..Cure::ANY
     },
     Cure::inside(
@@ -91,6 +94,7 @@ pub const CURES: &[Cure] = &[
     ),
     Cure {
         effects: &[Effect::SetUp, Effect::Wait],
+        switches: &[Switch::NoEmptyCache],
         ..Cure::inside(
             Functions("torch/cuda/memory.py", &["empty_cache"]),
             "torch.cuda.empty_cache",
