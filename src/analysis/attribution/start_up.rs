@@ -72,12 +72,15 @@ pub fn before_span(case: &Case) -> Vec<(StartUpCost, Ns)> {
     }
     let until = scope.span.hull().start;
     let is_chosen = |thread| scope.contains_process(trace.threads[thread].process);
-    let early = trace.calls.iter().take_while(|call| call.start < until);
-    let mut calls = early.filter(|call| !call.is_nested && is_chosen(call.thread)).peekable();
-    let Some(&first) = calls.peek() else { return times };
-    let (thread, mut now) = (first.thread, first.start);
+    let calls = trace.calls.iter().filter(|call| !call.is_nested && is_chosen(call.thread));
+    let Some(first) = calls.clone().next() else { return times };
+    let (thread, mut now) = (first.thread, first.start.min(until));
+    let calls = calls.take_while(|call| call.start < until);
     if let Some(started) = trace.recording.as_ref().and_then(|recording| recording.started) {
         times.push((StartUpCost::BeforeCuda, now - started));
+    } else if let Some(range) = trace.ranges.iter().find(|range| range.thread == thread) {
+        // A framework's profiler shows what came before, such as the wait for a first batch.
+        now = now.min(range.start);
     }
     for call in calls.filter(|call| call.thread == thread).map(Some).chain([None]) {
         let interval = Interval::new(now, call.map_or(until, |call| call.start));

@@ -97,6 +97,10 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
             "The time goes into making a context, as the first call on a GPU does, and the first \
             after cudaDeviceReset. Make it once, at start-up, and keep it."
         }
+        LossKind::Cost if case.trace.has_framework() => {
+            "A library sets something up in this call, as it does at its first use: run a warm-up \
+            step first. If the call comes back, keep the object that makes it."
+        }
         LossKind::Cost => {
             "This call sets something up. Make it once, at start-up, and keep its result."
         }

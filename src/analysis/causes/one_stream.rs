@@ -254,8 +254,10 @@ fn advice(case: &Case, loss: &Loss) -> Advice {
             .summarised("requests wait behind another thread's work in their stream");
     }
     if !upload_rounds(case).hidden_by_chunks.is_empty() {
-        let fix = "Cut the data into about eight chunks, and give each its own stream for its \
-            cudaMemcpyAsync up, its kernel and its cudaMemcpyAsync down.";
+        let fix = case.trace.tip(Situation::Chunks).unwrap_or(
+            "Cut the data into about eight chunks, and give each its own stream for its \
+            cudaMemcpyAsync up, its kernel and its cudaMemcpyAsync down.",
+        );
         return Advice::new(fix, "each part of the output needs only its own part of the input")
             .summarised("the upload, the kernel and the download run one after the other");
     }

@@ -68,15 +68,21 @@ impl Diagnosis {
         let Background { trace, scope, .. } = attribution.whole();
         let has_counters = trace.quality.count(Counter::CountersOn) > 0;
         Replays::run(attribution, cache, |replays| {
+            let queued = Verdict::of_queued_work(replays.whole());
             if has_counters || scope.ops(trace).next().is_none() {
-                let verdict = if has_counters { Verdict::CountersOn } else { Verdict::NoWork };
+                let verdict = if has_counters {
+                    Verdict::CountersOn
+                } else {
+                    queued.unwrap_or(Verdict::NoWork)
+                };
                 return Self { verdict, replay_ns: replays.fixed(&[]).span_ns, ..Self::default() };
             }
-            Self::of_work(replays)
+            Self::of_work(replays, queued)
         })
     }
 
-    fn of_work(replays: &Replays) -> Self {
+    /// With a `refusal`, it has times and no advice.
+    fn of_work(replays: &Replays, refusal: Option<Verdict>) -> Self {
         let whole @ Background { scope, rounds, .. } = replays.whole();
         let Overview { paths, totals, start_up, .. } = replays.overview();
         let leading = paths.leading.as_ref().unwrap_or(&paths.span);
@@ -87,8 +93,10 @@ impl Diagnosis {
         } else {
             replay_ns
         };
-        let (findings, plan) = findings(baseline, leading);
-        let hints = hints::find(baseline);
+        let ((findings, plan), hints) = match refusal {
+            None => (findings(baseline, leading), hints::find(baseline)),
+            Some(_) => Default::default(),
+        };
         if replays.has_guessed() {
             return Self::default();
         }
@@ -97,7 +105,7 @@ impl Diagnosis {
         let blind_spot = |cause: Cause| Some((cause, (cause.rule().blind_spot)(whole)?));
         let extras = || slow_steps::extras(whole, paths);
         Self {
-            verdict: Verdict::new(&findings, &hints, leading, baseline),
+            verdict: refusal.unwrap_or_else(|| Verdict::new(&findings, &hints, leading, baseline)),
             leading_ns: leading.length(),
             limit: EngineLimit::find(whole.trace, &findings, leading),
             replay_ns,

@@ -138,7 +138,7 @@ fn advice(
              instance. Leave the padding out of the results.",
         ),
         Waste::ChannelsFirst => (
-            "tensors are in NCHW, and are converted for each convolution",
+            "tensors are in NCHW, which takes conversions and slower kernels",
             Some(Situation::ChannelsFirst),
             "Keep the tensors in NHWC throughout.",
         ),

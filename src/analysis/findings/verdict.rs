@@ -47,6 +47,8 @@ pub enum Verdict {
     #[default]
     NoWork,
     CountersOn,
+    /// So much of the GPU's time for the work that a chosen range submits comes after that range.
+    LeavesWorkQueued(Ns),
     /// The first finding's fix, made at so many call sites.
     Fix {
         gain: Gain,
@@ -118,6 +120,21 @@ impl EngineLimit {
 }
 
 impl Verdict {
+    /// Such a range holds the launches alone, and any finding in it would be about those.
+    pub fn of_queued_work(Background { trace, scope, .. }: &Background) -> Option<Self> {
+        scope.filter.range.as_ref()?;
+        let submitted = trace
+            .ops
+            .iter()
+            .filter(|op| op.call.is_some_and(|call| scope.contains_call(trace, call)));
+        let (mut inside, mut after) = (0, 0);
+        for op in submitted {
+            let clipped = scope.clip(op.interval());
+            (inside, after) = (inside + clipped, after + op.duration() - clipped);
+        }
+        (after > inside && after > scope.span_ns()).then_some(Self::LeavesWorkQueued(after))
+    }
+
     /// `findings` are ranked.
     pub fn new(
         findings: &[Finding],

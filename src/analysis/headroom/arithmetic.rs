@@ -41,13 +41,13 @@ pub fn no_halves(survey: &Survey) -> Claims {
 }
 
 /// Where most of a class runs on tensor cores, they are allowed already, and the library has passed
-/// them over for the rest.
+/// them over for the rest. cuDNN passes them over so often that one such convolution shows it.
 fn plain_fp32(survey: &Survey, saving: impl Fn(&Device) -> Option<Saving>) -> Claims {
     let is_plain = |facts: WorkFacts| facts.has(KernelName::PlainFp32);
     let is_forbidden = |&class: &WorkClass| {
         let [plain, tf32] = [KernelName::PlainFp32, KernelName::Tf32]
             .map(|tag| survey.time_in(|_, facts| facts.class == class && facts.has(tag)));
-        plain > tf32
+        plain > tf32 && (class == WorkClass::Products || tf32 == 0)
     };
     let classes = Vec::from_iter(
         [WorkClass::Products, WorkClass::Convolutions].into_iter().filter(is_forbidden),

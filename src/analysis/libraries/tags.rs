@@ -172,6 +172,7 @@ pub enum Situation {
     EventWait,
     LegacyStream,
     OneStream,
+    Chunks,
 
     Launches,
     CompiledLaunches,

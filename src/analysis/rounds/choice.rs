@@ -29,6 +29,8 @@ const MOST_LAUNCHES: f64 = 0.7;
 /// With fewer rounds in each outer one, they are the passes of one step: two optimizers, or the
 /// turns of a few streams or buffers.
 const LEAST_REPEATS: usize = 5;
+/// Two alike parts make a block of a model, as in a ResNet or a transformer, and not yet a model.
+const FEWEST_LAYERS: usize = 3;
 /// Few models are deeper.
 const MOST_LAYERS: usize = 128;
 /// A network narrows if its slower layers take this many times as long as its quicker ones.
@@ -198,6 +200,7 @@ impl<'a> Loops<'a> {
         let has_layers = || {
             self.inside(candidate).any(|inner| {
                 inner.kernel_kinds(self.sequence) > 1
+                    && repeats(candidate, inner) >= FEWEST_LAYERS
                     && self.share(candidate, inner) >= MOST_LAUNCHES
             })
         };

@@ -242,9 +242,11 @@ fn unflagged(
         None => {
             let (guess, cuts) = guess.map(|guess| (guess, guess.cuts(sequence)))?;
             let is_loop = || {
+                // Every product is the same symbol, so one of them in each round is no pattern yet.
+                let has_pattern = guess.body.size > 1 || guess.length == 1;
                 loops.optimizes(guess)
                     || lines.loop_of(&cuts).is_some()
-                    || !steady::keeps_changing(sequence, &cuts)
+                    || has_pattern && !steady::keeps_changing(sequence, &cuts)
             };
             (cuts.len() > MIN_ROUNDS && is_loop()).then_some((cuts, Source::Records))
         }

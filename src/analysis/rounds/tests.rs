@@ -519,3 +519,20 @@ fn layers_are_no_steps_where_a_function_has_one_line_for_all_it_does() {
     }
     assert_eq!(program.count(), None);
 }
+
+#[test]
+fn the_products_of_two_passes_are_no_steps() {
+    let mut program = Program::new();
+    program.repeat(
+        2,
+        "clear gemm_a clear gemm_a clear gemm_a gemm_b scale softmax gemm_c move gemm_a",
+    );
+    assert_eq!(program.count(), None);
+}
+
+#[test]
+fn blocks_with_two_alike_halves_are_layers_and_no_steps() {
+    let mut program = Program::new();
+    program.run("embed").repeat(9, "gemm_a norm relu gemm_b norm relu add").run("pool argmax");
+    assert_eq!(program.count(), None);
+}

@@ -4,7 +4,9 @@ use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::trace::sketch::Sketch;
-use crate::trace::{MICROSECOND as US, MILLISECOND as MS, Memory, Ns, Recorder, Scope, Trace};
+use crate::trace::{
+    Filter, Kernel, MICROSECOND as US, MILLISECOND as MS, Memory, Ns, Recorder, Scope, Trace, Work,
+};
 
 const UP: (Memory, Memory) = (Memory::Pinned, Memory::Device);
 
@@ -225,4 +227,52 @@ fn the_profilers_own_stalls_are_taken_out_of_steps_and_not_offered_as_a_fix() {
     let trace = sketch.finish();
     assert!(diagnose(&trace).findings.iter().all(|it| it.gain.is_once));
     assert!(verdict(&trace).contains("untraced"));
+}
+
+#[test]
+fn a_range_that_ends_before_its_work_has_run_is_not_diagnosed() {
+    let verdict = |range_end: Ns| {
+        let mut sketch = Sketch::new();
+        sketch.range("model", 0..range_end);
+        for turn in 0..20 {
+            let start = 10 * US + turn * MS;
+            sketch.kernel("k", 7, turn * 9 * US..turn * 9 * US + 5 * US, start..start + MS - US);
+        }
+        let (trace, filter) =
+            (sketch.finish(), Filter { range: Some("model".into()), ..Filter::default() });
+        let diagnosis = Analysis::new(&trace, &Scope::new(&trace, &filter).unwrap()).diagnosis();
+        crate::output::report::verdict::sentence(&trace, &diagnosis)
+    };
+    assert!(verdict(200 * US).contains("still queued, and 19.8 ms"), "{}", verdict(200 * US));
+    assert!(verdict(21 * MS).starts_with("Nothing worth fixing"), "{}", verdict(21 * MS));
+}
+
+#[test]
+fn nodes_of_a_graph_that_seem_to_overlap_by_a_hair_follow_each_other() {
+    let mut sketch = Sketch::new();
+    sketch.call("cudaGraphLaunch", 0..5 * US);
+    for node in 0..10 {
+        let kernel = Kernel {
+            grid: [9999, 1, 1],
+            block: [256, 1, 1],
+            ..Kernel::named(sketch.builder.text("k"))
+        };
+        sketch.op(7, Work::Kernel(kernel), 10 * US + node * MS..10 * US + (node + 1) * MS + 90);
+    }
+    assert_eq!(diagnose(&sketch.finish()).path.lost(Cause::GpuFull), 0);
+}
+
+#[test]
+fn a_collective_behind_an_unnamed_event_waits_for_its_input_and_not_for_room() {
+    let mut sketch = Sketch::new();
+    sketch.call("cudaLaunchKernel", 0..5 * US);
+    let full = Kernel {
+        grid: [9999, 1, 1],
+        block: [256, 1, 1],
+        ..Kernel::named(sketch.builder.text("k"))
+    };
+    sketch.op(7, Work::Kernel(full), 10 * US..5 * MS);
+    sketch.call("cudaStreamWaitEvent", 6 * US..7 * US);
+    sketch.kernel("ncclDevKernel_AllReduce(int)", 13, 8 * US..12 * US, 5 * MS + 3 * US..10 * MS);
+    assert!(diagnose(&sketch.finish()).findings.is_empty());
 }

@@ -111,8 +111,11 @@ impl Findings<'_> {
                 tell(page, index, &story);
             } else if is_worth_it {
                 let mut story = Story::default();
-                for part in &finding.parts {
+                for (position, part) in finding.parts.iter().enumerate() {
                     self.show_lines(&mut story, part);
+                    if finding.parts.get(position + 1).is_some_and(|next| next.fix == part.fix) {
+                        continue;
+                    }
                     let is_told = listed[0].gain.is_at_least(WORTH_FIXING)
                         && listed[0].parts.iter().any(|first| first.fix == part.fix);
                     story.say(format!("Fix: {}", if is_told { "As for 1." } else { &part.fix }));

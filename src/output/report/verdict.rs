@@ -42,6 +42,11 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
              run one by one."
                 .into()
         }
+        Verdict::LeavesWorkQueued(time) => format!(
+            "Nothing to diagnose: the range ends while most of its work is still queued, and {} of \
+             that runs later. Wait for the GPU at the end of the range, or leave --range out.",
+            duration(time)
+        ),
         Verdict::Fix { gain, sites } => {
             let (best, after) = (&diagnosis.findings[0], duration(gain.left_ns()));
             let what = if diagnosis.steady_from.is_some() && !gain.is_once {
@@ -158,6 +163,9 @@ pub fn sentence(trace: &Trace, diagnosis: &Diagnosis) -> String {
                 && HOST_BOUND.is_reached(time, whole)
             {
                 true => "No single fix gains much, although",
+                false if by == Activity::Teardown => {
+                    "Nothing worth fixing in the GPU's short work:"
+                }
                 false => "Nothing worth fixing:",
             };
             let gain = first.map(|gain| format!("; the first finding gains {gain}"));

@@ -9,6 +9,8 @@ use crate::trace::{CallId, CallKind, ContextId, Direction, Ns, OpId, StreamId, W
 
 /// A graph's node that started this long before its launch returned did not wait for that.
 const WHILE_SUBMITTING: Ns = 2 * Machine::SUBMITTING;
+/// A node may be recorded as starting this long before the end of the one that it follows.
+const SEEMING_OVERLAP: Ns = 250;
 /// The work that an upload feeds is looked for among so many calls.
 const CALLS_AFTER_UPLOAD: usize = 16;
 
@@ -72,7 +74,8 @@ impl GraphBuilder<'_> {
             .extend(self.streams[stream].tail.map(|tail| Edge::recorded(tail, Dependency::Stream)));
         let (mut ended, mut leaves) = (0, vec![true; by_end.len()]);
         for &op in &by_start {
-            let has_ended = |&other: &OpId| other < op && ops[other].end <= ops[op].start;
+            let has_ended =
+                |&other: &OpId| other < op && ops[other].end <= ops[op].start + SEEMING_OVERLAP;
             ended += by_end[ended..].iter().take_while(|other| has_ended(other)).count();
             let node = self.graph.op_node(op);
             match ended.checked_sub(1) {

@@ -9,7 +9,9 @@ use crate::analysis::graph::lookup::{Lookup, is_ordered};
 use crate::analysis::graph::{Dependency, Edge, Graph, NodeId};
 use crate::analysis::rulebook::Machine;
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{ContextId, Direction, Id, IdVec, Interval, Ns, OpId, Recorder, Scope, Work};
+use crate::trace::{
+    ContextId, Direction, Id, IdVec, Interval, Ns, OpId, Recorder, Scope, Trace, Work,
+};
 
 type PossibleWaitsByOp = FxHashMap<OpId, PossibleWaits>;
 
@@ -27,6 +29,7 @@ pub fn settle(
     for (id, op) in ops() {
         let (node, contention) = (graph.op_node(id), hardware.admit(graph, id));
         let Some((ready, edge)) = last_source(graph, node) else { continue };
+        let contention = contention.filter(|_| !awaits_input(trace, possible_waits, id));
         match contention.filter(|contention| explains(graph, contention, ready, id)) {
             Some(contention) => {
                 let gap = op.start - graph.end(contention.holder);
@@ -79,6 +82,9 @@ pub fn settle(
                     match trace.origin.recorder {
                         // XLA records no events, and waits for them only where data flows.
                         Recorder::Xla => Some(Edge { kind: Dependency::Data, ..edge }),
+                        _ if awaits_input(trace, possible_waits, id) => {
+                            Some(Edge { kind: Dependency::Data, ..edge })
+                        }
                         _ => possible.follows_unknown_event.then_some(edge),
                     }
                 };
@@ -106,6 +112,12 @@ pub fn settle(
             }
         }
     }
+}
+
+/// A collective behind an event that the trace does not name waits for what it is to exchange.
+fn awaits_input(trace: &Trace, possible_waits: &PossibleWaitsByOp, op: OpId) -> bool {
+    possible_waits.get(&op).is_some_and(|possible| possible.follows_unknown_event)
+        && trace.work(op).kernel_name().is_some_and(|name| trace.is_collective(name))
 }
 
 fn last_source(graph: &Graph, node: NodeId) -> Option<(Ns, Edge)> {

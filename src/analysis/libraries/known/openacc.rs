@@ -24,11 +24,15 @@ pub static LIBRARY: Library = Library {
         Tip::new(SmallGrid, "The compiler has left most of this region's loop serial; -Minfo=accel says \
             why. If its rounds are independent, write `acc parallel loop`, with `collapse` for a nest."),
         Tip::new(RunsOfCopies, "Each array in a data clause is a copy of its own. Join small arrays into one."),
+        Tip::new(OneStream, IN_QUEUES),
+        Tip::new(Chunks, IN_QUEUES),
         Tip::new(Launches, "Merge neighbouring regions, so that each has more work."),
     ],
     ..Library::EMPTY
 };
 
+const IN_QUEUES: &str = "Cut the data into about eight chunks, and give each its own `async` queue for \
+    its `update device`, its region and its `update self`.";
 const DATA_REGION: &str = "put `acc data` around the loop, so that its regions find their arrays present";
 const KEEP_PRESENT: &str = "Unless it is there, put `acc data` around the loop, so that its regions find their data \
     present. Use `acc update` only for what the host needs.";

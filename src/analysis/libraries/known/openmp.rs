@@ -20,11 +20,15 @@ pub static LIBRARY: Library = Library {
         Tip::new(SmallGrid, "Spread the region's loop with `teams distribute parallel for`, and `collapse` \
             a nest."),
         Tip::new(RunsOfCopies, "Each array in a map clause is a copy of its own. Join small arrays into one."),
+        Tip::new(OneStream, IN_TASKS),
+        Tip::new(Chunks, IN_TASKS),
         Tip::new(Launches, "Merge neighbouring target regions, so that each has more work."),
     ],
     ..Library::EMPTY
 };
 
+const IN_TASKS: &str = "Cut the data into about eight chunks, and give each a `target` region of its \
+    own that maps its part, with `nowait`.";
 const DATA_REGION: &str = "put `omp target data` around the loop, so that its regions find their arrays mapped";
 const MAP_ONCE: &str = "Unless it is there, put `omp target data` around the loop, so that its regions find their data \
     mapped. Use `target update` only for what the host needs.";

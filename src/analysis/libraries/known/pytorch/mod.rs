@@ -134,6 +134,8 @@ const TIPS: &[Tip] = &[
         right after the work that is needed, and drop the waits that protect no data."),
     Tip::new(LegacyStream, "An extension or library uses a blocking stream beside PyTorch's default \
         one. Give it torch.cuda.current_stream(), or a non-blocking stream."),
+    Tip::new(Chunks, "Cut the data into about eight chunks, and give each its own torch.cuda.Stream() \
+        for its upload, its work and its download, with pinned tensors and non_blocking=True."),
     Tip::new(OneStream, "Upload the next batch in a torch.cuda.Stream() of its own while this one is \
         computed, and join them with wait_stream()."),
 

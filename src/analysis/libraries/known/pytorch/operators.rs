@@ -142,6 +142,16 @@ pub const CURES: &[Cure] = &[
 
     // The size of the result is read.
     Cure {
+        operator: None,
+        through: Some(Is(&["coalesce", "_coalesce"])),
+        ..Cure::of(
+            &[],
+            "{operator} sorts and merges the entries of a sparse tensor, and waits for their number",
+            "If the tensor does not change, call .coalesce() or .to_sparse_csr() on it once, where it \
+             is made.",
+        )
+    },
+    Cure {
         through: Some(Is(&["nonzero"])),
         name: Some("tensor[mask]"),
         ..Cure::of(
