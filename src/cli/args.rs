@@ -194,6 +194,12 @@ pub struct TableFormat {
 }
 
 impl TableFormat {
+    /// For a command that has no flags for tables.
+    #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+    pub fn of(json: bool) -> Self {
+        Self { format: Format { json }, csv: false, top: Top { top: None } }
+    }
+
     /// Text has a default; CSV and JSON are complete unless --top is given.
     pub fn top_or(&self, default: usize) -> usize {
         self.top.rows().unwrap_or(if self.csv || self.format.json { usize::MAX } else { default })

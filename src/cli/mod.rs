@@ -1,6 +1,8 @@
 //! Argument parsing, and the glue between commands and the layers below.
 
 mod args;
+#[cfg(target_os = "linux")]
+mod attach;
 mod check;
 mod completions;
 mod diff;
@@ -59,6 +61,8 @@ enum Command {
     Run(run::Args),
     #[cfg(target_os = "linux")]
     Snapshot(snapshot::Args),
+    #[cfg(target_os = "linux")]
+    Attach(attach::Args),
     Report(report::Args),
     Ops(ops::Args),
     Gaps(gaps::Args),
@@ -92,6 +96,8 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         #[cfg(target_os = "linux")]
         Command::Snapshot(args) => snapshot::run(args),
+        #[cfg(target_os = "linux")]
+        Command::Attach(args) => attach::run(args),
         Command::Report(args) => report::run(args),
         Command::Ops(args) => ops::run(args),
         Command::Gaps(args) => gaps::run(args),

@@ -20,7 +20,7 @@ use crate::trace::{Filter, Interval, MILLISECOND, Ns, SECOND, Trace};
 
 const USUAL_WINDOW: Ns = 30 * SECOND;
 /// A process looks at its orders, and flushes its records, ten times a second.
-const WAKING: Ns = 300 * MILLISECOND;
+pub const WAKING: Ns = 300 * MILLISECOND;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// A job that has waited this long is reported as it stands.
 const STALL: Ns = 2 * SECOND;
@@ -80,7 +80,7 @@ fn find(pid: Option<u32>) -> Result<PathBuf> {
     Ok(folder)
 }
 
-fn now(headers: &[ProcessHeader]) -> Ns {
+pub fn now(headers: &[ProcessHeader]) -> Ns {
     headers.iter().map(ProcessHeader::last_sign).max().unwrap_or(0)
 }
 
@@ -118,18 +118,25 @@ fn take(folder: &Path, length: Option<Ns>) -> Result<Trace> {
         }
     }
     let _bar = Progress::new("Recording", None);
-    let deadline = Instant::now() + Duration::from_nanos(length.unwrap_or(0) as u64) + PATIENCE;
-    let is_behind = |it: &ProcessHeader| {
-        it.may_be_running()
-            && it.time(header::FLUSHED).is_some_and(|at| at < window.end + supervisor::SAMPLE_LAG)
-    };
-    let mut latest = headers.clone();
-    while latest.iter().any(is_behind) && Instant::now() < deadline {
-        std::thread::sleep(Duration::from_millis(50));
-        latest = headers::read(folder)?;
-    }
+    let latest = await_records(folder, window)?;
     ensure!(!latest.is_empty(), "the job has ended, and printed its own report");
     let trace = spool::read_window(&latest, &supervision, window)?;
     ensure!(!trace.calls.is_empty(), "the job made no CUDA call that was recorded in that time");
     Ok(trace)
+}
+
+/// Waits until the window has passed, and its records and samples are in the spool.
+pub fn await_records(folder: &Path, window: Interval) -> Result<Vec<ProcessHeader>> {
+    let mut latest = headers::read(folder)?;
+    let still_to_come = window.end.saturating_sub(now(&latest)).max(0);
+    let deadline = Instant::now() + Duration::from_nanos(still_to_come as u64) + PATIENCE;
+    let is_behind = |it: &ProcessHeader| {
+        it.may_be_running()
+            && it.time(header::FLUSHED).is_some_and(|at| at < window.end + supervisor::SAMPLE_LAG)
+    };
+    while latest.iter().any(is_behind) && Instant::now() < deadline {
+        std::thread::sleep(Duration::from_millis(50));
+        latest = headers::read(folder)?;
+    }
+    Ok(latest)
 }

@@ -66,6 +66,22 @@ pub fn start() {
     {
         assert_eq!((inject(), inject()), (1, 1));
     }
+    find_cupti();
+    call(c"cuDevicePrimaryCtxRetain", &(), || 0);
+}
+
+#[allow(dead_code, reason = "only the stand-in job calls the driver itself")]
+pub fn driver<F>(name: &CStr) -> F {
+    function(c"libcuda.so.1", true, name).unwrap()
+}
+
+#[allow(dead_code, reason = "only the stand-in job asks")]
+pub fn is_cupti_starting() -> bool {
+    function::<extern "C" fn() -> u32>(c"libcupti.so.13", true, c"standin_is_subscribing").is_some_and(|ask| ask() != 0)
+}
+
+/// Reports to libcupti from now on, if somebody has loaded it.
+pub fn find_cupti() {
     let cupti = || {
         let library = c"libcupti.so.13";
         Some(Cupti {
@@ -78,8 +94,9 @@ pub fn start() {
             timestamp: function(library, true, c"cuptiGetTimestamp")?,
         })
     };
-    _ = cupti().map(|cupti| CUPTI.set(cupti));
-    call(c"cuDevicePrimaryCtxRetain", &(), || 0);
+    if CUPTI.get().is_none() {
+        _ = cupti().map(|cupti| CUPTI.set(cupti));
+    }
 }
 
 /// Loads libcupti as a framework does that links to it.

@@ -1,7 +1,7 @@
 //! A stand-in for libcupti. The stand-in program feeds it through the `standin_` functions.
 //!
 //! `STANDIN_CUPTI` picks a behaviour: `11.8` or `13.5` for those versions' record sizes, `taken`
-//! for another profiler's presence, `dropping` to lose every tenth kernel.
+//! for another profiler's presence, `slow` to take long to subscribe, `dropping` to lose every tenth kernel.
 
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr::null_mut;
@@ -82,6 +82,7 @@ static HANDLERS: Mutex<(CUpti_BuffersCallbackRequestFunc, CUpti_BuffersCallbackC
 static BUFFERS: Mutex<Vec<Buffer>> = Mutex::new(Vec::new());
 static KERNELS: AtomicUsize = AtomicUsize::new(0);
 static DROPPED: AtomicUsize = AtomicUsize::new(0);
+static IS_SUBSCRIBING: AtomicBool = AtomicBool::new(false);
 static BLOCKS_FLUSH: AtomicBool = AtomicBool::new(false);
 static RENUMBERINGS: AtomicU32 = AtomicU32::new(0);
 static THREADS: AtomicU32 = AtomicU32::new(0);
@@ -137,8 +138,18 @@ export! {
         if is("taken") || IS_SUBSCRIBED.swap(true, SeqCst) {
             return CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED;
         }
+        if is("slow") {
+            IS_SUBSCRIBING.store(true, SeqCst);
+            std::thread::sleep(Duration::from_millis(200));
+            IS_SUBSCRIBING.store(false, SeqCst);
+        }
         *CALLBACK.lock().unwrap() = callback;
         answer(handle, 1)
+    }
+    fn cuptiUnsubscribe(_: usize) {
+        CALLBACKS.iter().for_each(|domain| domain.store(0, SeqCst));
+        IS_SUBSCRIBED.store(false, SeqCst);
+        CUPTI_SUCCESS
     }
     fn cuptiEnableCallback(is_on: u32, _: usize, domain: u32, id: u32) {
         match is_on {
@@ -206,6 +217,7 @@ export! {
     }
 
     fn standin_renumber_streams() { RENUMBERINGS.fetch_add(1, SeqCst); CUPTI_SUCCESS }
+    fn standin_is_subscribing() { IS_SUBSCRIBING.load(SeqCst).into() }
     fn standin_block_flush() { BLOCKS_FLUSH.store(true, SeqCst); CUPTI_SUCCESS }
     fn standin_has_runtime_callback(name: *const c_char) {
         let id = NAMES.iter().position(|known| *known == CStr::from_ptr(name)).unwrap();

@@ -40,6 +40,9 @@ pub const ALL: [&str; 13] = [
 pub const LIBRARY_NAME: &str = "libcuwhy-inject.so";
 /// The folder through which the Python package loads the library. No other process is traced by it.
 pub const HOSTED: &str = "cuwhy-python";
+/// In the spool of `cuwhy attach`, these variables, each as `NAME=value` and a NUL.
+#[allow(dead_code, reason = "only x86-64 attaches")]
+pub const ATTACH_SETTINGS: &str = "settings";
 /// Beside a library that lies elsewhere, a link to its spool.
 pub const SPOOL_LINK: &str = "spool";
 
@@ -59,7 +62,12 @@ pub fn has_mpi_launcher() -> bool {
 /// The rank that a launcher gave, and how many it started. The innermost launcher comes first:
 /// `torchrun` and `mpirun` often run inside a Slurm job.
 pub fn rank_and_size() -> Option<(u32, Option<u32>)> {
-    let number = |name: &str| std::env::var(name).ok()?.trim().parse().ok();
+    rank_and_size_in(|name| std::env::var(name).ok())
+}
+
+/// The same, by the variables of any environment.
+pub fn rank_and_size_in(variable: impl Fn(&str) -> Option<String>) -> Option<(u32, Option<u32>)> {
+    let number = |name: &str| variable(name)?.trim().parse().ok();
     let mut launchers = [("RANK", "WORLD_SIZE")].into_iter().chain(OF_MPI);
     // Outside a step of `srun`, it is the number of the batch script itself.
     let of_slurm = || Some((number("SLURM_PROCID")?, number("SLURM_STEP_NUM_TASKS").or(Some(1))));

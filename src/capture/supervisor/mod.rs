@@ -1,6 +1,8 @@
 //! Starts a program with the tracer injected, and watches it.
 
 mod assertion;
+#[cfg(target_arch = "x86_64")]
+pub mod attach;
 mod bounded;
 mod deadlock;
 mod environment;

@@ -17,7 +17,7 @@ pub fn family(
     spool: &Path,
 ) -> FxHashSet<u32> {
     let mut children = FxHashMap::<u32, Vec<u32>>::default();
-    for pid in numbered_entries("/proc".into()) {
+    for pid in all() {
         if let Some(parent) = parent_of(pid) {
             children.entry(parent).or_default().push(pid);
         }
@@ -34,6 +34,10 @@ pub fn family(
 /// `root` and its descendants.
 pub fn tree(root: u32) -> FxHashSet<u32> {
     family(Some(root), std::iter::empty(), Path::new(""))
+}
+
+pub fn all() -> impl Iterator<Item = u32> {
+    numbered_entries("/proc".into())
 }
 
 fn numbered_entries(folder: PathBuf) -> impl Iterator<Item = u32> {
@@ -89,19 +93,38 @@ pub fn is_zombie(pid: u32) -> bool {
     Stat::of(pid).is_in_state(&['Z']) && threads(pid).count() == 1
 }
 
+#[cfg(target_arch = "x86_64")]
+pub fn is_alive(pid: u32) -> bool {
+    parent_of(pid).is_some() && !is_zombie(pid)
+}
+
+/// In Unix time, and up to a hundredth of a second early.
+#[cfg(target_arch = "x86_64")]
+pub fn start_time(pid: u32) -> Option<crate::trace::Ns> {
+    use crate::trace::{MILLISECOND, SECOND};
+    const TICKS_SINCE_BOOT: usize = 19;
+    let uptime = rustix::time::clock_gettime(rustix::time::ClockId::Boottime);
+    let boot = crate::plumbing::units::unix_now() - uptime.tv_sec * SECOND - uptime.tv_nsec;
+    Some(boot + Stat::of(pid).number(TICKS_SINCE_BOOT)? as i64 * 10 * MILLISECOND)
+}
+
+/// By a signal or by a debugger.
+pub fn is_stopped(pid: u32) -> bool {
+    Stat::of(pid).is_in_state(&['T', 't'])
+}
+
 /// Whether it is stopped, or has a handler for a signal that asks for something other than its end.
 pub fn awaits_signals(pid: u32) -> bool {
     const REQUESTS: [i32; 5] =
         [libc::SIGALRM, libc::SIGHUP, libc::SIGIO, libc::SIGUSR1, libc::SIGUSR2];
-    let stat = Stat::of(pid);
-    let caught = stat.number(Stat::CAUGHT_SIGNALS).unwrap_or(0);
-    stat.is_in_state(&['T', 't']) || REQUESTS.iter().any(|signal| caught >> (signal - 1) & 1 != 0)
+    let caught = Stat::of(pid).number(Stat::CAUGHT_SIGNALS).unwrap_or(0);
+    is_stopped(pid) || REQUESTS.iter().any(|signal| caught >> (signal - 1) & 1 != 0)
 }
 
 /// Whether a process outside the family has one of the pipes open. One that the program inherited
 /// from another user's process is open in cuwhy too.
 pub fn shares_a_pipe(family: &FxHashSet<u32>, pipes: &[&PathBuf]) -> bool {
-    let all = numbered_entries("/proc".into());
+    let all = all();
     let files = |pid| std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
     let mut open = all.filter(|pid| !pipes.is_empty() && !family.contains(pid)).flat_map(files);
     open.any(|file| file.path().read_link().is_ok_and(|target| pipes.contains(&&target)))
@@ -116,6 +139,10 @@ pub fn thread_name(pid: u32, tid: u32) -> String {
     String::from_utf8_lossy(&name).trim_end().into()
 }
 
+pub fn is_tracers_thread(pid: u32, tid: u32) -> bool {
+    thread_name(pid, tid).starts_with("cuwhy-")
+}
+
 /// Whether the process is alive and was started with this spool. Its number alone is no proof: it
 /// may have been reused, or belong to another namespace.
 pub fn writes_to(pid: u32, spool: &Path) -> bool {
@@ -127,7 +154,7 @@ pub fn writes_to(pid: u32, spool: &Path) -> bool {
 /// The spools that this user's processes write, each with one of them: of all processes, or of
 /// `root` and its descendants.
 pub fn spools(root: Option<u32>) -> BTreeMap<PathBuf, u32> {
-    let all = numbered_entries("/proc".into());
+    let all = all();
     let chosen = root.map(tree);
     let spool = |pid: u32| {
         let owner = std::fs::metadata(format!("/proc/{pid}")).ok()?.uid();

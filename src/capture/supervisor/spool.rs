@@ -18,7 +18,7 @@ use crate::capture::spool::supervision::Supervision;
 use crate::capture::spool::{format, samples, variables};
 use crate::trace::Ns;
 
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inject.so"));
+pub const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/inject.so"));
 const ROOT: u32 = 0;
 pub const PRELOAD: &str = "LD_PRELOAD";
 

@@ -63,6 +63,12 @@ impl Flusher {
         self.wait(self.request(|_| {}), patience)
     }
 
+    /// Whether its thread ends in time, after a dismissal or the last flush.
+    pub fn has_ended(&self, patience: Duration) -> bool {
+        self.request(|_| {});
+        self.wait(u64::MAX, patience)
+    }
+
     /// The last flush, which is forced and so gives up on operations that are still running.
     pub fn finish(&self, tracer: &Tracer) {
         const PATIENCE: Duration = Duration::from_secs(2);
@@ -210,7 +216,7 @@ extern "C" fn on_exit() {
 fn heartbeat(tracer: &Tracer) {
     const OVERSLEPT_NS: u64 = 1_000_000_000;
     let spool = &tracer.spool;
-    loop {
+    while !spool.is_released() {
         std::thread::sleep(HEARTBEAT_PERIOD);
         let now = spool.now();
         // The process was stopped, or the clock was set: that time is no stall.

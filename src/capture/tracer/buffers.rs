@@ -43,6 +43,14 @@ impl BufferPool {
         }
     }
 
+    /// For when CUPTI asks for no more.
+    pub fn release(&self) {
+        for buffer in lock(&self.spare).drain(..) {
+            // SAFETY: `allocate` mapped it, and CUPTI does not have it.
+            unsafe { sys::munmap(buffer as _, SIZE) };
+        }
+    }
+
     /// A forced flush then costs the operations still running, but keeps memory bounded.
     pub fn holds_too_many(&self) -> bool {
         lock(&self.lent).len() > MOST_LENT

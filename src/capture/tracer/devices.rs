@@ -2,6 +2,7 @@
 //! needs no flush.
 
 use std::ffi::c_void;
+use std::sync::OnceLock;
 
 use cupti_sys::*;
 
@@ -39,6 +40,53 @@ pub fn bytes_from(address: u64) -> Option<u64> {
     let start =
         ask!(cuMemGetAddressRange_v2: cuMemGetAddressRange_v2_fn, 0_u64, &mut bytes, address)?;
     start.checked_add(bytes as u64)?.checked_sub(address)
+}
+
+/// The flags of a stream that is older than the tracer. During a capture, the driver may refuse a
+/// question about its stream and cancel the capture, so none is asked then.
+pub fn stream_flags(stream: usize) -> Option<u32> {
+    const NOT_CAPTURING: u32 = 0;
+    let ask = |name| {
+        let mut answer = 0;
+        // SAFETY: both functions have these parameters in cuda.h, and the stream is valid.
+        let status = unsafe {
+            let function: Option<unsafe extern "C" fn(usize, &mut u32) -> CUresult> =
+                sys::function(driver()?, name);
+            function?(stream, &mut answer)
+        };
+        (status == CUDA_SUCCESS).then_some(answer)
+    };
+    (ask("cuStreamIsCapturing")? == NOT_CAPTURING).then(|| ask("cuStreamGetFlags"))?
+}
+
+/// The kind of memory that is older than the tracer.
+pub fn memory_kind(address: u64) -> Option<CUpti_ActivityMemoryKind> {
+    type Ask = unsafe extern "C" fn(u32, &[u32; 2], &[*mut u32; 2], u64) -> CUresult;
+    const MEMORY_TYPE_AND_IS_MANAGED: [u32; 2] = [2, 8];
+    const UNREGISTERED: u32 = 0;
+    const HOST: u32 = 1;
+    // Copies are many, and looking a function up takes the loader's lock.
+    static ASK: OnceLock<Option<Ask>> = OnceLock::new();
+    if ASK.get().is_none() {
+        // SAFETY: this is the function's type in cuda.h.
+        _ = ASK.set(unsafe { sys::function(driver()?, "cuPointerGetAttributes") });
+    }
+    let [mut kind, mut is_managed] = [UNREGISTERED, 0];
+    // SAFETY: it writes one number for each attribute, and accepts any address.
+    let status = unsafe {
+        (*ASK.get()?)?(
+            2,
+            &MEMORY_TYPE_AND_IS_MANAGED,
+            &[&raw mut kind, &raw mut is_managed],
+            address,
+        )
+    };
+    (status == CUDA_SUCCESS).then_some(match kind {
+        _ if is_managed != 0 => CUPTI_ACTIVITY_MEMORY_KIND_MANAGED,
+        UNREGISTERED => CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE,
+        HOST => CUPTI_ACTIVITY_MEMORY_KIND_PINNED,
+        _ => CUPTI_ACTIVITY_MEMORY_KIND_DEVICE,
+    })
 }
 
 pub fn describe(tracer: &Tracer, release: &str) {

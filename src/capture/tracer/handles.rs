@@ -11,7 +11,7 @@ use crate::parameters::{Effect, Side};
 use crate::session::Session;
 use crate::sys::{FastMap, lock};
 use crate::tracer::Tracer;
-use crate::{devices, format};
+use crate::{devices, format, host};
 
 const LEGACY: usize = 1;
 const PER_THREAD: usize = 2;
@@ -149,7 +149,11 @@ impl Cache {
                 cupti.stream_id(context.handle, 0, true)?,
                 CUPTI_ACTIVITY_STREAM_CREATE_FLAG_DEFAULT,
             ),
-            (_, flags) => (cupti.stream_id(0, handle, false)?, creation_flag(flags)),
+            (_, flags) => {
+                let flags =
+                    flags.or_else(|| host::is_late().then(|| devices::stream_flags(handle))?);
+                (cupti.stream_id(0, handle, false)?, creation_flag(flags))
+            }
         };
         tracer.define(&format::Stream { context: context.id, id, flag });
         let stream = u64::from(context.id) << 32 | u64::from(id);
@@ -225,14 +229,18 @@ impl Handles {
         let Some(addresses) = copy.address.zip(copy.source) else { return };
         let kind = |side, address| {
             if side == Side::Device {
-                return DEVICE;
+                return Some(DEVICE);
             }
-            match lock(&self.allocations).range(..=address).next_back() {
-                Some((_, &(end, kind))) if address < end => kind,
-                _ => CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE,
+            let nearest = lock(&self.allocations).range(..=address).next_back().map(|(_, &it)| it);
+            match nearest {
+                Some((end, kind)) if address < end => Some(kind),
+                _ if host::is_late() => devices::memory_kind(address),
+                _ => Some(CUPTI_ACTIVITY_MEMORY_KIND_PAGEABLE),
             }
         };
-        let (to, from) = (kind(sides[0], addresses.0), kind(sides[1], addresses.1));
+        let Some((to, from)) = kind(sides[0], addresses.0).zip(kind(sides[1], addresses.1)) else {
+            return;
+        };
         // Pageable is the lowest kind, and the one that decides how the copy behaves.
         copy.host_memory = [to, from].into_iter().filter(|&kind| kind != DEVICE).min();
         copy.direction = match (from, to) {

@@ -1,4 +1,5 @@
 //! The Python package loads this library into its own process, the host, to record blocks of code.
+//! A process that `cuwhy attach` enters is a host too.
 //!
 //! It hands the settings over directly, since the environment would carry them to child processes.
 //! The driver and NVTX find the library through their own variables alone, so a child may still
@@ -31,6 +32,11 @@ pub fn adopt(variables: &[u8], is_late: bool) {
 pub fn current() -> Option<&'static Host> {
     // SAFETY: null or a leaked host.
     unsafe { HOST.load(Acquire).as_ref() }
+}
+
+/// The program may have streams and memory that the tracer has not seen made.
+pub fn is_late() -> bool {
+    current().is_some_and(|host| host.is_late)
 }
 
 /// Whether this is a child of a host, forked or started anew, that is to be left alone.

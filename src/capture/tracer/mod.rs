@@ -20,6 +20,7 @@ mod exchanges;
 #[path = "../spool/format.rs"]
 mod format;
 mod functions;
+mod guest;
 mod handles;
 mod host;
 mod imports;
@@ -44,7 +45,9 @@ mod unwind;
 #[path = "../spool/variables.rs"]
 mod variables;
 
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{CString, OsStr, c_char, c_int};
+use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::AtomicI32;
 
 use cupti_sys::{NvtxGetExportTableFunc_t, nvtxExtModuleInfo_t};
 use sys::guarded;
@@ -82,6 +85,21 @@ extern "C" fn CuwhyRecord(is_on: c_int) {
         guarded(contexts::wait_for_all);
     }
     guarded(|| tracer::obtain().map(|tracer| background::order_recording(tracer, is_on != 0)));
+}
+
+/// Called on the thread that `cuwhy attach` has started. It returns once cuwhy has gone.
+///
+/// # Safety
+/// `spool` is a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn CuwhyAttach(
+    spool: *const c_char,
+    wait: extern "C" fn(),
+    waits_left: &'static AtomicI32,
+) {
+    // SAFETY: the caller's promise. It is copied, since the next attach writes its own there.
+    let spool = OsStr::from_bytes(unsafe { sys::bytes(spool) }).to_owned();
+    guarded(|| guest::stay(spool.as_ref(), guest::Gate { wait, waits_left }));
 }
 
 /// Called by each copy of NVTX in the process, perhaps before CUDA starts.

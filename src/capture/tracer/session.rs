@@ -11,7 +11,7 @@ use crate::format::{self, header};
 use crate::functions::{Function, Functions};
 use crate::sys::lock;
 use crate::tracer::{self, Tracer};
-use crate::{activity, buffers, calls, handles, kineto, locate, untraced};
+use crate::{activity, buffers, calls, guest, handles, kineto, locate, untraced};
 
 /// Why there was no session when CUDA started.
 static REFUSAL: OnceLock<String> = OnceLock::new();
@@ -58,12 +58,7 @@ pub fn start() {
     let session = tracer.session.get_or_init(|| {
         is_first = true;
         tracer.record_environment();
-        let session = Session::open(tracer).inspect_err(|reason| {
-            tracer.note(REFUSAL.get_or_init(|| reason.clone()));
-            tracer.set_recording(false);
-            tracer.spool.set(header::REFUSED, tracer.spool.now());
-        });
-        session.ok()
+        Session::open(tracer).map_err(|reason| tracer.refuse(REFUSAL.get_or_init(|| reason))).ok()
     });
     if is_first && let Some(session) = session {
         session.begin(tracer);
@@ -167,7 +162,10 @@ impl Session {
         tracer.spool.set(header::FLUSHED, now);
         tracer.spool.set(header::IS_FORKED, self.flusher.is_in_forked_child.into());
         tracer.spool.set(header::ATTACHED, now);
-        kineto::intercept(self);
+        // That would outlast `cuwhy attach`, which must leave the job as it found it.
+        if !guest::is_staying() {
+            kineto::intercept(self);
+        }
         background::start(tracer, self);
     }
 

@@ -1,5 +1,6 @@
 //! This process's spool file, written through shared mappings so that it survives any death.
 
+use std::collections::BTreeMap;
 use std::fs::{DirBuilder, File};
 use std::io;
 use std::os::fd::AsRawFd;
@@ -23,6 +24,9 @@ const MOST_RING_CHUNKS: usize = 16;
 /// A few records ahead, or the next lock that the program takes would wait for the cache miss.
 const PREFETCH_DISTANCE: usize = 256;
 
+/// The length of each mapped chunk, by its address. `None` once the spool is released.
+type Mappings = Arc<Mutex<Option<BTreeMap<usize, usize>>>>;
+
 pub struct Spool {
     path: PathBuf,
     header: MappedChunk,
@@ -44,7 +48,8 @@ impl Spool {
         DirBuilder::new().recursive(true).mode(0o700).create(directory)?;
         let path = directory.join(format!("{wall}-{pid}.{}", format::EXTENSION));
         create_private(&path, directory)?;
-        let header = MappedChunk::reserve(&path, 0, BLOCK).inspect_err(|_| {
+        let mappings = Arc::new(Mutex::new(Some(BTreeMap::new())));
+        let header = MappedChunk::reserve(&mappings, &path, 0, BLOCK).inspect_err(|_| {
             _ = std::fs::remove_file(&path);
         })?;
         let (length, (spares, wants_spares, is_full)) = ((BLOCK as u64).into(), Default::default());
@@ -94,6 +99,22 @@ impl Spool {
             < self.get(header::LIMIT)
     }
 
+    /// Lets go of the disk. Threads may still hold chunks, and write into memory from now on.
+    pub fn release(&self) {
+        blank_out(&mut lock(&self.header.mappings));
+    }
+
+    /// The same for the copy that a forked child inherits, unless the fork left it locked.
+    pub fn release_in_child(&self) {
+        if let Ok(mut mappings) = self.header.mappings.try_lock() {
+            blank_out(&mut mappings);
+        }
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.get(header::MAGIC) == 0
+    }
+
     /// Takes page faults off the program's threads. For a background thread.
     pub fn prepare_spares(&self) {
         const SPARES: usize = 3;
@@ -127,14 +148,16 @@ impl Spool {
             return None;
         }
         let number = self.words()[header::WRITTEN].fetch_add(length as u64, Relaxed) / BLOCK as u64;
+        let reserve =
+            |path: &Path, offset| MappedChunk::reserve(&self.header.mappings, path, offset, length);
         let mapping = match &self.ring {
             Some(ring) if kind == chunk::LOG => {
                 let path = ring.join(number.to_string());
-                File::create_new(&path).and_then(|_| MappedChunk::reserve(&path, 0, length))
+                File::create_new(&path).and_then(|_| reserve(&path, 0))
             }
             _ => {
                 let offset = self.length.fetch_add(length as u64, Relaxed);
-                let mapping = MappedChunk::reserve(&self.path, offset, length);
+                let mapping = reserve(&self.path, offset);
                 if mapping.is_ok() {
                     self.words()[header::LENGTH].fetch_max(offset + length as u64, Relaxed);
                 }
@@ -148,6 +171,13 @@ impl Spool {
         }
         mapping.store64(0, u64::from(kind) << 32 | length as u64);
         Some(mapping)
+    }
+}
+
+fn blank_out(mappings: &mut Option<BTreeMap<usize, usize>>) {
+    for (address, length) in mappings.take().into_iter().flatten() {
+        // SAFETY: a chunk leaves the list before it is unmapped, and holds only numbers.
+        unsafe { sys::blank_out(address, length) };
     }
 }
 
@@ -170,6 +200,7 @@ struct MappedChunk {
     room: usize,
     /// The clock and the epoch of a chunk that has a trailer.
     clock: Option<(std::ffi::c_int, u64)>,
+    mappings: Mappings,
 }
 
 // SAFETY: one writer at a time appends, and finished records change only through atomics.
@@ -180,7 +211,7 @@ unsafe impl Sync for MappedChunk {}
 impl MappedChunk {
     /// Opens the file afresh, since a program may close descriptors that it did not open.
     /// Reserves the space first, or a full disk would kill the program with SIGBUS.
-    fn reserve(path: &Path, offset: u64, length: usize) -> io::Result<Self> {
+    fn reserve(mappings: &Mappings, path: &Path, offset: u64, length: usize) -> io::Result<Self> {
         if offset + length as u64 > sys::file_size_limit() {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
@@ -195,12 +226,10 @@ impl MappedChunk {
             }
         }
         let base = sys::map(length, sys::MAP_SHARED, file.as_raw_fd(), offset);
-        Ok(Self {
-            base: base.ok_or_else(io::Error::last_os_error)?,
-            length,
-            room: length,
-            clock: None,
-        })
+        let base = base.ok_or_else(io::Error::last_os_error)?;
+        let chunk = Self { base, length, room: length, clock: None, mappings: mappings.clone() };
+        let listed = lock(mappings).as_mut().map(|all| all.insert(base.as_ptr() as usize, length));
+        listed.map(|_| chunk).ok_or_else(|| io::Error::other("the spool is released"))
     }
 
     #[inline]
@@ -243,6 +272,7 @@ impl Drop for MappedChunk {
         if let Some((clock, epoch)) = self.clock {
             self.store64(self.room, sys::clock(clock).saturating_sub(epoch).max(1));
         }
+        lock(&self.mappings).as_mut().map(|all| all.remove(&(self.base.as_ptr() as usize)));
         // SAFETY: this is the mapping's only owner.
         unsafe { sys::munmap(self.base.as_ptr().cast(), self.length) };
     }

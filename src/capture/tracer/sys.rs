@@ -13,6 +13,7 @@ pub const RTLD_LAZY: c_int = 1;
 pub const RTLD_NOLOAD: c_int = 4;
 pub const MAP_SHARED: c_int = 1;
 pub const MAP_PRIVATE_ANONYMOUS: c_int = 0x22;
+const READ_WRITE: c_int = 3;
 
 unsafe extern "C" {
     pub fn munmap(address: *mut c_void, length: usize) -> c_int;
@@ -78,10 +79,20 @@ pub fn prefetch(address: *const u8) {
 /// Readable and writable memory.
 pub fn map(length: usize, flags: c_int, file: c_int, offset: u64) -> Option<NonNull<u8>> {
     const MAP_FAILED: isize = -1;
-    const READ_WRITE: c_int = 3;
     // SAFETY: the kernel picks the address, so nothing that exists is replaced.
     let address = unsafe { mmap(null_mut(), length, READ_WRITE, flags, file, offset as i64) };
     if address as isize == MAP_FAILED { None } else { NonNull::new(address.cast()) }
+}
+
+/// Puts blank memory in place of a mapping, in one step, so that other threads may be writing there.
+///
+/// # Safety
+/// The range is a mapping of the caller's, in which zeroes do no harm.
+pub unsafe fn blank_out(address: usize, length: usize) {
+    const FIXED_NORESERVE: c_int = 0x10 | 0x4000;
+    let flags = MAP_PRIVATE_ANONYMOUS | FIXED_NORESERVE;
+    // SAFETY: the caller's promise.
+    unsafe { mmap(address as _, length, READ_WRITE, flags, -1, 0) };
 }
 
 /// Reads through the kernel, so that a bad address gives false instead of a fault.
@@ -121,6 +132,12 @@ pub fn thread_name() -> Vec<u8> {
     // SAFETY: the kernel writes at most 16 bytes.
     unsafe { prctl(PR_GET_NAME, name.as_mut_ptr()) };
     name.into_iter().take_while(|&byte| byte != 0).collect()
+}
+
+pub fn set_thread_name(name: &CStr) {
+    const PR_SET_NAME: c_int = 15;
+    // SAFETY: the kernel only reads the name.
+    unsafe { prctl(PR_SET_NAME, name.as_ptr()) };
 }
 
 /// Starts a thread that takes none of the program's signals.

@@ -3,9 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::null;
-use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, OnceLock};
 
 use crate::clock::{self, Clock};
 use crate::encode::Record;
@@ -40,17 +40,25 @@ pub struct ThreadLog {
 }
 
 pub struct LogPool {
-    key: c_uint,
     has_ticks: bool,
     unused: Mutex<Vec<ThreadLog>>,
 }
 
 impl LogPool {
     pub fn new() -> Self {
+        exit_key();
+        Self { has_ticks: clock::has_ticks(), unused: Mutex::default() }
+    }
+}
+
+/// A process has few such keys, so all the tracers that it has in its life share one.
+fn exit_key() -> c_uint {
+    static KEY: OnceLock<c_uint> = OnceLock::new();
+    *KEY.get_or_init(|| {
         let mut key = c_uint::MAX;
         sys::pthread_key_create(&mut key, on_thread_exit);
-        Self { key, has_ticks: clock::has_ticks(), unused: Mutex::default() }
-    }
+        key
+    })
 }
 
 /// Runs `body` and leaves `errno` as the program had it. Does nothing if the thread is in here
@@ -63,6 +71,9 @@ pub fn with<T>(tracer: &'static Tracer, body: impl FnOnce(&mut Thread) -> T) -> 
     let thread = &mut *unsafe { &*thread }.try_borrow_mut().ok()?;
     // SAFETY: this thread's errno lives as long as the thread.
     let before = unsafe { *thread.errno };
+    if !std::ptr::eq(thread.log.tracer, tracer) {
+        thread.pass_to(tracer);
+    }
     let result = body(thread);
     // SAFETY: as above.
     unsafe { *thread.errno = before };
@@ -74,17 +85,29 @@ pub fn forget() {
     CURRENT.set(null());
 }
 
+impl Thread {
+    fn new(tracer: &'static Tracer) -> Self {
+        let unused = lock(&tracer.threads.unused).pop();
+        let mut log = unused.unwrap_or_else(|| ThreadLog::new(tracer));
+        log.set_name(&sys::thread_name());
+        log.show_to_sampler();
+        let (errno, (calls, handles, stacks, ranges)) = (sys::errno(), Default::default());
+        Self { errno, log, calls, handles, stacks, ranges }
+    }
+
+    /// Each `cuwhy attach` brings a new tracer, to which the last one's ids mean nothing.
+    #[cold]
+    #[inline(never)]
+    fn pass_to(&mut self, tracer: &'static Tracer) {
+        *self = Self::new(tracer);
+    }
+}
+
 #[cold]
 fn adopt(tracer: &'static Tracer) -> *const RefCell<Thread> {
-    let unused = lock(&tracer.threads.unused).pop();
-    let mut log = unused.unwrap_or_else(|| ThreadLog::new(tracer));
-    log.set_name(&sys::thread_name());
-    log.show_to_sampler();
-    let (errno, (calls, handles, stacks, ranges)) = (sys::errno(), Default::default());
-    let thread = Thread { errno, log, calls, handles, stacks, ranges };
-    let thread = Box::into_raw(Box::new(RefCell::new(thread)));
+    let thread = Box::into_raw(Box::new(RefCell::new(Thread::new(tracer))));
     // SAFETY: the value is only handed back to `on_thread_exit`.
-    unsafe { sys::pthread_setspecific(tracer.threads.key, thread.cast()) };
+    unsafe { sys::pthread_setspecific(exit_key(), thread.cast()) };
     CURRENT.set(thread);
     thread
 }

@@ -18,6 +18,7 @@ use crate::{exchanges, nvtx, stacks, thread, variables};
 /// Never freed: exit handlers and late threads may call in at any time.
 static TRACER: AtomicPtr<Tracer> = AtomicPtr::new(null_mut());
 static STATE: AtomicU8 = AtomicU8::new(UNSTARTED);
+static HOOKS_FORKS: AtomicBool = AtomicBool::new(false);
 const UNSTARTED: u8 = 0;
 const STARTING: u8 = 1;
 const SETTLED: u8 = 2;
@@ -58,7 +59,9 @@ pub fn obtain() -> Option<&'static Tracer> {
             return current();
         }
         if STATE.compare_exchange(UNSTARTED, STARTING, AcqRel, Acquire).is_ok() {
-            sys::pthread_atfork(None, None, Some(after_fork));
+            if !HOOKS_FORKS.swap(true, Relaxed) {
+                sys::pthread_atfork(None, None, Some(after_fork));
+            }
             // This hook belongs to the library's own copy of std.
             std::panic::set_hook(Box::new(report_panic));
             if let Some(tracer) = crate::guarded(Tracer::create) {
@@ -68,6 +71,12 @@ pub fn obtain() -> Option<&'static Tracer> {
         }
         std::thread::yield_now();
     }
+}
+
+/// A new tracer, in place of one that has retired.
+pub fn renew() -> Option<&'static Tracer> {
+    STATE.store(UNSTARTED, Release);
+    obtain()
 }
 
 /// From now on every hook of this process does nothing.
@@ -81,6 +90,7 @@ extern "C" fn after_fork() {
         let was_forgotten = current().is_none() && STATE.load(Acquire) == SETTLED;
         STATE.store(if was_forgotten { SETTLED } else { UNSTARTED }, Release);
     }
+    current().inspect(|parent| parent.spool.release_in_child());
     TRACER.store(null_mut(), Release);
     thread::forget();
 }
@@ -195,6 +205,13 @@ impl Tracer {
     pub fn note(&self, sentence: &str) {
         self.define(&format::Note { text: sentence.as_bytes() });
         self.warn_unsupervised(sentence);
+    }
+
+    /// CUDA has started, and cannot be traced.
+    pub fn refuse(&self, reason: &str) {
+        self.note(reason);
+        self.set_recording(false);
+        self.spool.set(header::REFUSED, self.spool.now());
     }
 
     pub fn warn_unsupervised(&self, sentence: &str) {

@@ -25,7 +25,7 @@ const PAUSE_WHEN_ASKED: u32 = 2;
 const STEPS_BEFORE: Ns = 12;
 const STEPS_AFTER: Ns = 4;
 /// A verdict needs about this many steps.
-const ENOUGH: usize = 20;
+pub const ENOUGH: usize = 20;
 /// The search for steps takes the first and the last for incomplete.
 const SPARE_STEPS: usize = 2;
 

@@ -2,7 +2,7 @@
 
 mod args;
 mod conclude;
-mod keeper;
+pub mod keeper;
 mod live;
 mod status;
 mod steps;
@@ -128,7 +128,7 @@ fn claim_elsewhere() -> Option<Spool> {
     Some(spool)
 }
 
-fn check_target(file: &Path, force: bool) -> Result<()> {
+pub fn check_target(file: &Path, force: bool) -> Result<()> {
     let shown = file.display();
     if file.symlink_metadata().is_ok() {
         ensure!(file.is_file(), "{shown} is not a regular file; choose another name");

@@ -20,6 +20,8 @@ pub mod hang;
 pub mod headroom;
 pub mod incident;
 pub mod kernels;
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+pub mod look;
 pub mod ops;
 pub mod overlap;
 mod page;

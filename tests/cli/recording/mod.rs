@@ -1,5 +1,7 @@
 //! `cuwhy run` and `cuwhy env` with the real injected library, on the stand-ins in tests/standin.
 
+#[cfg(target_arch = "x86_64")]
+mod attach;
 mod crashes;
 mod inheritance;
 mod long_runs;
@@ -52,6 +54,13 @@ pub fn standins() -> &'static Path {
             );
         }
         build(&sources.join("program.rs"), "program", &["--extern=cupti_sys", "-g"]);
+        if cfg!(target_arch = "x86_64") {
+            build(
+                &sources.join("job.rs"),
+                "job",
+                &["--extern=cupti_sys", "-g", "-Cforce-frame-pointers=yes"],
+            );
+        }
         std::fs::create_dir_all(folder.join("device")).unwrap();
         let as_driver = [
             "--extern=cupti_sys",

@@ -7,9 +7,10 @@ use super::locks::{self, AwaitedLock};
 use super::log::SampleLog;
 use super::memory::{Pages, RemoteMemory};
 use super::modules::ElfFiles;
+use super::perf::Snapshot;
 use super::procfs::{Blocked, ThreadFiles, ThreadStatus};
 use super::registers::Registers;
-use super::unwind::{NativeStacks, Unwinding};
+use super::unwind::{NativeStacks, PlacedFrame, Unwinding};
 use super::waits::Waker;
 use crate::analysis::libraries::frames;
 use crate::capture::cpython::Memory;
@@ -23,7 +24,7 @@ use crate::trace::{Awaiting, Builder, Frame, ThreadDump, ThreadState, Trace, fil
 /// Keeps the files that it has read, so that a later look is quick.
 #[derive(Default)]
 pub struct Dumper {
-    files: ElfFiles,
+    pub files: ElfFiles,
     symbolizer: Symbolizer,
     names: Builder,
 }
@@ -37,7 +38,21 @@ pub struct DumpedThread {
     pub is_deadlocked: bool,
     /// It waits for a connection.
     pub listens: bool,
+    /// The call of CUDA, NCCL or MPI that its stack shows.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    pub call: Option<OpenCall>,
 }
+
+#[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+pub struct OpenCall {
+    /// The function that the program called, or else the library's file.
+    pub name: String,
+    /// The stack pointer and the return address of each frame outside it, innermost first.
+    pub callers: Vec<(u64, u64)>,
+}
+
+/// Gets the registers and the stack of the running thread with this id.
+pub type Glance<'a> = &'a dyn Fn(u32) -> Option<Snapshot>;
 
 /// Whose code a thread runs.
 #[derive(Clone, Copy, PartialEq)]
@@ -50,15 +65,31 @@ pub enum ThreadOwner {
 }
 
 impl Dumper {
+    /// For a traced program. Threads that run get no native frames.
     pub fn dump(&mut self, pid: u32, headers: &[ProcessHeader]) -> Vec<DumpedThread> {
+        self.dump_with(pid, headers.iter().find_map(|header| interpreter(pid, header)), &|_| None)
+    }
+
+    pub fn dump_with(
+        &mut self,
+        pid: u32,
+        mut python: Option<Interpreter>,
+        glance: Glance,
+    ) -> Vec<DumpedThread> {
         let (memory, mut log, mut stacks) =
             (RemoteMemory { pid }, SampleLog::new(PathBuf::new(), None), NativeStacks::new(pid));
-        let mut python = headers.iter().find_map(|header| interpreter(pid, header));
         let look = |tid: u32| {
-            let status = ThreadFiles::open(pid, tid).and_then(|procfs| procfs.status()).ok()?;
+            let procfs = ThreadFiles::open(pid, tid).ok()?;
+            let snapshot =
+                (procfs.status().ok()? == ThreadStatus::Runnable).then(|| glance(tid)).flatten();
+            let status =
+                if snapshot.is_some() { ThreadStatus::Runnable } else { procfs.status().ok()? };
             let call = if let ThreadStatus::Blocked(call) = &status { Some(call) } else { None };
+            let blocked =
+                call.map(|call| Registers::of_blocked(call.instruction, call.stack_pointer));
+            let registers = blocked.or(snapshot.as_ref().map(|snapshot| snapshot.registers));
             let state = python.as_ref().and_then(|python| {
-                let by_stack = || python.thread_with_stack(call?.stack_pointer);
+                let by_stack = || python.thread_with_stack(registers?.stack);
                 python.thread(tid.into()).or_else(by_stack).or(if tid == pid {
                     python.oldest_thread()
                 } else {
@@ -69,14 +100,18 @@ impl Dumper {
                 .as_mut()
                 .zip(state)
                 .and_then(|(python, state)| python.frames.stack(state, &mut log));
-            let native = call.map_or(0, |call| {
+            let placed = registers.map_or_else(Vec::new, |registers| {
                 let (pages, has_python) = (Pages::new(memory), scripted.unwrap_or(0) != 0);
-                let read = &mut |address| pages.word(address);
-                let unwinding =
-                    Unwinding { files: &mut self.files, log: &mut log, read, has_python };
-                stacks
-                    .unwind(Registers::of_blocked(call.instruction, call.stack_pointer), unwinding)
+                let read = &mut |address| {
+                    snapshot
+                        .as_ref()
+                        .and_then(|it| it.word(address))
+                        .or_else(|| pages.word(address))
+                };
+                let files = &mut self.files;
+                stacks.walk(registers, &mut Unwinding { files, log: &mut log, read, has_python })
             });
+            let native = log.native(&Vec::from_iter(placed.iter().map(|&(frame, _)| frame)));
             let frames = self.resolve(log.batch(), scripted.unwrap_or(0), native)?;
             let names = &self.names.trace;
             let waker = call.map(|call| Waker::of(pid, call));
@@ -137,13 +172,14 @@ impl Dumper {
                 _ => None,
             };
             let listens = calls(names, &frames, &["accept", "epoll_", "_forever"]);
+            let call = open_call(names, &frames, &placed, log.batch());
             Some((
-                DumpedThread { thread, owner, waker, is_deadlocked: false, listens },
+                DumpedThread { thread, owner, waker, is_deadlocked: false, listens, call },
                 state,
                 awaits,
             ))
         };
-        let is_programs = |&tid: &u32| !processes::thread_name(pid, tid).starts_with("cuwhy-");
+        let is_programs = |&tid: &u32| !processes::is_tracers_thread(pid, tid);
         let seen = Vec::from_iter(processes::threads(pid).filter(is_programs).filter_map(look));
 
         let has_waiters = seen.iter().any(|(_, _, awaits)| awaits.is_some());
@@ -198,6 +234,29 @@ pub(super) fn interpreter(pid: u32, traced: &ProcessHeader) -> Option<Interprete
     let mut found = Interpreter::find(RemoteMemory { pid }, addresses)?;
     found.update();
     found.oldest_thread().map(|_| found)
+}
+
+/// Only the libraries in which a thread waits for a GPU or for another rank count.
+fn open_call(
+    names: &Trace,
+    frames: &[Frame],
+    placed: &[PlacedFrame],
+    batch: &Batch,
+) -> Option<OpenCall> {
+    const LIBRARIES: [&str; 4] = ["libcuda.", "libcudart", "libnccl", "libmpi"];
+    let library = |(frame, _): &PlacedFrame| {
+        let path = String::from_utf8_lossy(&numbered(&batch.modules, frame.module)?.path);
+        let name = file_name(&path);
+        LIBRARIES.iter().any(|start| name.starts_with(start)).then(|| name.to_owned())
+    };
+    let outermost = placed.iter().rposition(|frame| library(frame).is_some())?;
+    let functions = frames.iter().filter(|frame| !frame.is_python && !frame.is_user);
+    let mut functions = functions.filter_map(|frame| Some(&*names.texts[frame.function?]));
+    let entry = functions.rfind(|name| frames::is_entry_point(name) || name.contains("MPI_"));
+    Some(OpenCall {
+        name: entry.map(String::from).or_else(|| library(&placed[outermost]))?,
+        callers: Vec::from_iter(placed[outermost + 1..].iter().map(|(it, at)| (*at, it.address))),
+    })
 }
 
 fn has_python(frames: &[Frame]) -> bool {

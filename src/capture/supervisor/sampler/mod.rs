@@ -2,22 +2,22 @@
 //! so their system calls are never interrupted and a debugger can still attach.
 
 mod blocks;
-mod dump;
+pub(super) mod dump;
 mod frames;
-mod interpreter;
+pub(super) mod interpreter;
 mod limits;
 mod locks;
-mod log;
-mod memory;
-mod modules;
+pub(super) mod log;
+pub(super) mod memory;
+pub(super) mod modules;
 mod pace;
-mod perf;
+pub(super) mod perf;
 mod process;
-mod procfs;
-mod registers;
+pub(super) mod procfs;
+pub(super) mod registers;
 mod servers;
 mod timeline;
-mod unwind;
+pub(super) mod unwind;
 mod waits;
 mod workers;
 

@@ -13,7 +13,7 @@ use super::registers::Registers;
 use crate::trace::Ns;
 
 /// The program's thread pays for the copy. This reaches from the driver through PyTorch to Python.
-const STACK_BYTES: u32 = 16 << 10;
+pub const STACK_BYTES: u32 = 16 << 10;
 const BUFFER_BYTES: usize = 64 << 10;
 /// The frame pointer, the stack pointer and the instruction; on Arm, the link register is second.
 const REGISTERS: u64 = if cfg!(target_arch = "x86_64") { 0b111 << 6 } else { 0b1111 << 29 };
@@ -28,6 +28,13 @@ pub struct Snapshot {
     pub registers: Registers,
     /// From the stack pointer up.
     pub stack: Vec<u8>,
+}
+
+impl Snapshot {
+    /// `None` beyond the copy.
+    pub fn word(&self, address: u64) -> Option<u64> {
+        super::memory::word(&self.stack, address.checked_sub(self.registers.stack)? as usize)
+    }
 }
 
 impl Timer {

@@ -19,7 +19,7 @@ pub struct ThreadFiles {
 /// The scheduler's sums, which stay as they are while a thread is blocked.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Schedule {
-    ran: Ns,
+    pub ran: Ns,
     /// How long it has waited for a core. A wait is added when it ends.
     pub delayed: Ns,
     turns: Ns,

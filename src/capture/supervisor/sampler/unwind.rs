@@ -17,6 +17,9 @@ pub struct NativeStacks {
     cache: CacheNative<MayAllocateDuringUnwind>,
 }
 
+/// A frame, and its stack pointer. On x86-64 the word below that is the return address into it.
+pub type PlacedFrame = (NativeFrame, u64);
+
 /// One stack's unwinding.
 pub struct Unwinding<'a> {
     pub files: &'a mut ElfFiles,
@@ -33,15 +36,21 @@ impl NativeStacks {
 
     /// The stack's number in the log.
     pub fn unwind(&mut self, registers: Registers, mut unwinding: Unwinding) -> u32 {
+        let frames = self.walk(registers, &mut unwinding).into_iter().map(|(frame, _)| frame);
+        unwinding.log.native(&Vec::from_iter(frames))
+    }
+
+    /// Innermost first, as far as they can be followed.
+    pub fn walk(&mut self, registers: Registers, unwinding: &mut Unwinding) -> Vec<PlacedFrame> {
         let mut frames = Vec::new();
         let start = FrameAddress::InstructionPointer(registers.instruction);
-        let stuck = self.follow(start, arch::registers(registers), &mut unwinding, &mut frames);
+        let stuck = self.follow(start, arch::registers(registers), unwinding, &mut frames);
         if let Err((at, state)) = stuck
             && arch::frame_pointer(&state) == UNKNOWN
         {
-            self.guess(at, state, &mut unwinding, &mut frames);
+            self.guess(at, state, unwinding, &mut frames);
         }
-        unwinding.log.native(&frames)
+        frames
     }
 
     /// A frame pointer points just below a return address. The lowest such place from which the
@@ -51,7 +60,7 @@ impl NativeStacks {
         at: FrameAddress,
         state: UnwindRegsNative,
         unwinding: &mut Unwinding,
-        frames: &mut Vec<NativeFrame>,
+        frames: &mut Vec<PlacedFrame>,
     ) {
         let slots = (state.sp()..state.sp().saturating_add(SEARCHED)).step_by(8);
         let mut guesses = 0;
@@ -80,7 +89,7 @@ impl NativeStacks {
         mut at: FrameAddress,
         mut state: UnwindRegsNative,
         unwinding: &mut Unwinding,
-        frames: &mut Vec<NativeFrame>,
+        frames: &mut Vec<PlacedFrame>,
     ) -> Result<(), (FrameAddress, UnwindRegsNative)> {
         let mut last = (at, state);
         for _ in 0..DEEPEST {
@@ -90,7 +99,8 @@ impl NativeStacks {
                 break;
             }
             if !(unwinding.has_python && module.is_interpreter) {
-                frames.push(NativeFrame { caller: 0, module: module.number, address: address + 1 });
+                let frame = NativeFrame { caller: 0, module: module.number, address: address + 1 };
+                frames.push((frame, state.sp()));
             }
             last = (at, state);
             match self.step(at, &mut state, unwinding).map_err(|_| last)? {

@@ -171,7 +171,7 @@ results! {
         threads: Vec<ThreadStack> = each(&silence.threads, ThreadStack::new),
     }
 
-    struct ThreadStack(thread: &ThreadDump) {
+    pub struct ThreadStack(thread: &ThreadDump) {
         pid: u32 = thread.pid,
         thread: u32 = thread.tid,
         name: String = thread.name.clone(),
