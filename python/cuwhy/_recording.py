@@ -26,15 +26,15 @@ _locks: dict[int, threading.Lock] = {}
 class Run:
     """A block that is recorded. It displays as its report once the block has ended."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, cells: Path) -> None:
+        self.path, self._cells = path, cells
         self._absence: str | None = "the report is ready once the `with` block has ended"
 
     @cached_property
     def report(self) -> Report:
         if self._absence:
             raise Error(self._absence)
-        return report(self.path)
+        return report(self.path, source=self._cells)
 
     def __repr__(self) -> str:
         return self._absence or repr(self.report)
@@ -63,7 +63,7 @@ def record(path: str | os.PathLike[str] | None = None) -> Iterator[Run]:
         own.prepare()
         if own.is_late:
             warnings.warn(LATE, stacklevel=3)
-        run = Run(file or Path(tempfile.mkdtemp(dir=own.folder), "cuwhy.sqlite"))
+        run = Run(file or Path(tempfile.mkdtemp(dir=own.folder), "cuwhy.sqlite"), own.cells)
         start_ns = None
         try:
             own.start()

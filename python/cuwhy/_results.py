@@ -125,14 +125,21 @@ def options(**values: str | Iterable[str] | None) -> list[str]:
 
 
 def report(
-    path: str | os.PathLike[str], *, range: str | None = None, step: str | None = None, requests: str | None = None
+    path: str | os.PathLike[str],
+    *,
+    range: str | None = None,
+    step: str | None = None,
+    requests: str | None = None,
+    source: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Reads a trace, or a folder of ranks.
 
     `range` chooses the NVTX ranges of that name. `step` names the steps, as a range or as a line such as
-    `train.py:70`, and `requests` names the ranges that are a server's requests.
+    `train.py:70`, and `requests` names the ranges that are a server's requests. `source` is the folder that
+    the program's source has moved to.
     """
-    return Report("report", path, options(range=range, step=step, requests=requests))
+    folder = None if source is None else os.path.abspath(source)
+    return Report("report", path, options(range=range, step=step, requests=requests, source=folder))
 
 
 def whatif(
@@ -147,7 +154,7 @@ def whatif(
 ) -> Estimate:
     """Replays a trace without these causes or reasons: everywhere, or at one site such as `train.py:35`.
 
-    `steady` leaves start-up out. The other options are those of `report`.
+    `steady` leaves start-up out. `range`, `step` and `requests` are those of `report`.
     """
     chosen = options(fix=fix, at=at, range=range, step=step, requests=requests)
     return Estimate("whatif", path, [*chosen, "--steady"] if steady else chosen)

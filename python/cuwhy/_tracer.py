@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from ._binary import Error, binary
+from ._cells import copy_cells
 
 DRIVER = "libcuda.so.1"
 CUDA_INJECTION = "CUDA_INJECTION64_PATH"
@@ -103,6 +104,8 @@ class Tracer:
         self._helper = Helper()
         greeting = self._helper.greeting
         self.folder: str = greeting["folder"]
+        self.cells = Path(self.folder, "cells")
+        self.cells.mkdir()
         self.is_late = has_cuda_started()
         self._library = ctypes.CDLL(greeting["library"])
         self._library.CuwhyJoin.restype = ctypes.c_char_p
@@ -131,7 +134,8 @@ class Tracer:
             os.unsetenv(CUDA_INJECTION)
 
     def save(self, start_ns: int, end_ns: int, path: Path) -> None:
-        self._helper.ask([os.getpid(), start_ns, end_ns, str(path)])
+        copy_cells(self.cells)
+        self._helper.ask([os.getpid(), start_ns, end_ns, str(path), str(self.cells)])
 
 
 @cache

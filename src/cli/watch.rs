@@ -17,8 +17,8 @@ use tempfile::TempDir;
 
 use crate::capture::spool::supervision::Supervision;
 use crate::capture::spool::{headers, variables};
-use crate::capture::supervisor::{Options, Reaper, Sampler, Spool};
-use crate::formats::{spool, store};
+use crate::capture::supervisor::{Options, Reaper, Sampler, Spool, start_time};
+use crate::formats::{sources, spool, store};
 use crate::plumbing::scratch;
 use crate::trace::{Interval, Ns};
 
@@ -35,8 +35,9 @@ struct Greeting {
 /// Its number, and a block that has ended. Without one, a block is about to begin.
 type Question = (u64, Option<Block>);
 
-/// The process, the start and the end in Unix time, and the file to write.
-type Block = (u32, Ns, Ns, PathBuf);
+/// The process, the start and the end in Unix time, the file to write, and the folder with copies of
+/// a notebook's cells.
+type Block = (u32, Ns, Ns, PathBuf, PathBuf);
 
 pub fn run() -> Result<ExitCode> {
     let (folder, greeting) = match open() {
@@ -74,16 +75,18 @@ fn open() -> Result<(TempDir, Greeting)> {
     Ok((folder, Greeting { library, variables: texts, folder: spool.folder().into() }))
 }
 
-fn save(headers: &[headers::ProcessHeader], (pid, start, end, file): Block) -> Result<()> {
+fn save(headers: &[headers::ProcessHeader], (pid, start, end, file, cells): Block) -> Result<()> {
     const NO_CUDA: &str = "the block made no CUDA call";
     let own = headers.iter().rfind(|it| it.pid() == pid && it.used_cuda()).context(NO_CUDA)?;
     let window = Interval::new(own.on_clock(start), own.on_clock(end));
-    let trace = spool::read_processes(
+    let mut trace = spool::read_processes(
         std::slice::from_ref(own),
         &Supervision::default().of_window(window),
     )?;
     let problem = trace.recording.as_ref().and_then(|it| it.problems.first());
     ensure!(!trace.calls.is_empty(), "{}", problem.map_or(NO_CUDA, String::as_str));
+    trace.source_folder = Some(cells);
+    sources::fingerprint_since(&mut trace, start_time(pid));
     store::write(&trace, &file, false)
 }
 

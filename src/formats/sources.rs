@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use twox_hash::XxHash64;
 
-use crate::trace::{Columns, Frame, Trace};
+use crate::trace::{Columns, Frame, Ns, Trace};
 
 /// Nobody writes a larger file by hand.
 const LARGEST_FILE: u64 = 4 << 20;
@@ -27,9 +27,15 @@ pub struct SourceLine {
 /// Notes the digests of the user's files in a trace that was just recorded on this machine. A file
 /// that changed after the program started, or after it was compiled, is not the one that ran.
 pub fn fingerprint(trace: &mut Trace) {
-    let Some(recording) = &mut trace.recording else { return };
-    let started = recording.zero.map(|zero| zero + recording.started.unwrap_or(0));
-    let Some(started) = started.and_then(|time| u64::try_from(time).ok()) else { return };
+    let Some(recording) = &trace.recording else { return };
+    fingerprint_since(trace, recording.zero.map(|zero| zero + recording.started.unwrap_or(0)));
+}
+
+/// The same for a process that is older than its recording. `started` is in Unix time. Code that
+/// never was a file, as a notebook's cells, is taken from its copy in the trace's `source_folder`.
+pub fn fingerprint_since(trace: &mut Trace, started: Option<Ns>) {
+    let started = started.and_then(|time| u64::try_from(time).ok());
+    let Some((recording, started)) = trace.recording.as_mut().zip(started) else { return };
     let started = UNIX_EPOCH + Duration::from_nanos(started);
     let frames = trace.stacks.iter().flat_map(|stack| &stack.frames).filter(|frame| frame.is_user);
     let files = BTreeSet::from_iter(frames.filter_map(|frame| Some((frame.file?, frame.module))));
@@ -39,7 +45,11 @@ pub fn fingerprint(trace: &mut Trace) {
         let fixed = compiled.map_or(started, |compiled| compiled.min(started));
         let is_unchanged = path.is_absolute() && modified(path).is_some_and(|time| time <= fixed);
         // A file that cannot be vouched for is noted too, so that no version of it is ever shown.
-        let bytes = if is_unchanged { read(path) } else { None };
+        let copy = trace
+            .source_folder
+            .as_ref()
+            .and_then(|folder| read(places_under(folder, path).first()?));
+        let bytes = copy.or_else(|| is_unchanged.then(|| read(path))?);
         let digest = bytes.map_or(String::new(), |bytes| digest(&bytes));
         recording.sources.insert(trace.texts[file].to_string(), digest);
     }

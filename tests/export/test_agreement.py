@@ -1,6 +1,8 @@
 """The page names the cause, the line and the fix that the report does, and shows the rest of it."""
 
+import os
 import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -195,3 +197,19 @@ def test_a_small_window_leaves_the_timeline_room(page: Page, tmp_path: Path) -> 
     settle(page)
     assert box(page, "#timeline")["height"] >= 60
     expect(page.locator("footer")).to_be_in_viewport()
+
+
+def test_the_expression_is_marked_in_its_line(page: Page, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    script, trace = tmp_path / "loop.py", tmp_path / "t.sqlite"
+    script.write_text(
+        "import ctypes\ncuda = ctypes.CDLL('libstandin.so')\ncuda.start()\n"
+        "for _ in range(30):\n    größe = '<b>', cuda.launch(400) + 2\n",
+        encoding="utf-8",
+    )
+    os.utime(script, (0, 0))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(FIXTURES.parent / "target/tmp/standin"))
+    cuwhy("run", "-o", trace, "--", sys.executable, script)
+    show(page, tmp_path, trace)
+    line = page.locator(".card .source", has=page.locator("mark")).first
+    expect(line).to_have_text("5 | größe = '<b>', cuda.launch(400) + 2")
+    expect(line.locator("mark")).to_have_text("cuda.launch(400)")

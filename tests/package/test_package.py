@@ -81,3 +81,34 @@ def test_the_magic_shows_the_report(python):
         """
     )
     assert "Each step takes" in done.stdout, done
+
+
+LAUNCHES = "for _ in range(30): total = 1 + cuda.launch(400) + 2"
+
+
+def test_a_cells_line_is_shown_with_its_expression_marked(python):
+    done = python(
+        f"""
+        from IPython import InteractiveShell
+        shell = InteractiveShell.instance(user_ns=globals())
+        shell.run_cell("%load_ext cuwhy")
+        shell.run_cell("%%cuwhy\\nstart()\\n{LAUNCHES}")
+        """
+    )
+    assert f"2 | {LAUNCHES}\n" in done.stdout, done
+    if sys.version_info[:2] != (3, 10):
+        assert "|" + " " * (1 + LAUNCHES.index("cuda")) + "^" * len("cuda.launch(400)") + "\n" in done.stdout, done
+
+
+@pytest.mark.parametrize(("age", "shown"), [(60, LAUNCHES), (0, "None")])
+def test_a_files_line_is_shown_unless_it_changed_after_the_process_began(python, age, shown):
+    done = python(
+        f"""
+        os.utime(__file__, (time.time() - {age},) * 2)
+        with cuwhy.record() as run:
+            start()
+            {LAUNCHES}
+        print(next(finding.source for finding in run.report.findings if finding.causes == ("launch-bound",)))
+        """
+    )
+    assert done.stdout == shown + "\n", done

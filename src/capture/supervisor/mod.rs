@@ -20,7 +20,7 @@ mod watch;
 pub use bounded::{Exit, Runner};
 pub use environment::{has_driver, is_mpi_job, other_injection, rank};
 pub use naming::Naming;
-pub use processes::spools;
+pub use processes::{spools, start_time};
 pub use ring::Reaper;
 pub use sampler::{LAG as SAMPLE_LAG, Sampler};
 pub use signals::pass_on_sigpipe;

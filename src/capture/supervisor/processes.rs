@@ -99,7 +99,6 @@ pub fn is_alive(pid: u32) -> bool {
 }
 
 /// In Unix time, and up to a hundredth of a second early.
-#[cfg(target_arch = "x86_64")]
 pub fn start_time(pid: u32) -> Option<crate::trace::Ns> {
     use crate::trace::{MILLISECOND, SECOND};
     const TICKS_SINCE_BOOT: usize = 19;

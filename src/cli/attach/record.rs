@@ -74,11 +74,7 @@ fn read(args: &Args, job: &Job, attachment: &Attachment) -> Result<Option<(Trace
     };
     let Some(recording) = &mut trace.recording else { return Ok(None) };
     recording.limits.extend(limits.into_iter().chain([LATE_START.into()]));
-    // A source file that was edited since the job started is not the one that runs. But the time
-    // before the attach is no start-up.
-    recording.started = job.started.zip(recording.zero).map(|(started, zero)| started - zero);
-    sources::fingerprint(&mut trace);
-    trace.recording.iter_mut().for_each(|recording| recording.started = None);
+    sources::fingerprint_since(&mut trace, job.started);
     Ok((!trace.calls.is_empty()).then_some((trace, window)))
 }
 
