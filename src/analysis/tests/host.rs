@@ -122,6 +122,17 @@ fn a_loaders_range_explains_a_wait_whose_stack_says_nothing() {
 }
 
 #[test]
+fn a_loader_gets_only_its_range_of_a_pause() {
+    let loader = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__";
+    let first = |range: std::ops::Range<Ns>| {
+        let trace = pausing(|sketch, at| sketch.range(loader, at + range.start..at + range.end));
+        diagnose(&trace).findings[0].reason()
+    };
+    // The short range covers the middle of the pause, and the long one more than half of it.
+    assert_eq!([4 * MS..5 * MS, MS..8 * MS].map(first), [None, Some(Reason::DataLoading)]);
+}
+
+#[test]
 fn a_thread_that_polls_in_mpi_does_not_compute() {
     let told = |frames: &[&str]| {
         let frames = [frames, &["swap_halos|/home/ann/heat.c|31"]].concat();

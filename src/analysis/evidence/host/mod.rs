@@ -154,8 +154,17 @@ impl<'t> Host<'t> {
                 visit(activity, time.duration());
             }
         }
+        for (range, activity) in self.annotations_during(pause.thread, pause.interval) {
+            let inside = range.intersection(pause.interval);
+            let sampled = self.trace.time_in_state(pause.thread, inside, |_| true);
+            let time = (inside.duration() - sampled).min(unseen);
+            if time > 0 {
+                visit(*activity, time);
+                unseen -= time;
+            }
+        }
         if unseen > 0 {
-            let known = self.unsampled(pause.thread, pause.interval);
+            let known = self.episode_during(pause.thread, pause.interval);
             if known.is_some() || !self.looks_like_dispatch(pause) {
                 visit(known.unwrap_or_default(), unseen);
             }
@@ -286,12 +295,24 @@ impl<'t> Host<'t> {
 
     /// What an episode or an annotation says of most of this time.
     fn unsampled(&self, thread: ThreadId, time: Interval) -> Option<ThreadActivity> {
+        self.annotation(thread, time).or_else(|| self.episode_during(thread, time))
+    }
+
+    fn episode_during(&self, thread: ThreadId, time: Interval) -> Option<ThreadActivity> {
         let middle = time.start.midpoint(time.end);
         let episodes = &self.episodes[thread];
         let episode = episodes.get(episodes.partition_point(|episode| episode.calls.end <= middle));
-        self.annotation(thread, time).or(episode
-            .filter(|episode| episode.after <= middle)
-            .map(|episode| self.activity_of(episode)))
+        episode.filter(|episode| episode.after <= middle).map(|episode| self.activity_of(episode))
+    }
+
+    fn annotations_during(
+        &self,
+        thread: ThreadId,
+        time: Interval,
+    ) -> impl Iterator<Item = &(Interval, ThreadActivity)> {
+        let ranges = &self.annotated[thread];
+        let later = &ranges[ranges.partition_point(|(range, _)| range.end <= time.start)..];
+        later.iter().take_while(move |(range, _)| range.start < time.end)
     }
 
     /// What an annotation says of most of this time.
