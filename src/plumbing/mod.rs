@@ -1,5 +1,6 @@
 //! Small helpers that know nothing of CUDA.
 
+pub mod paths;
 pub mod progress;
 pub mod quantile;
 pub mod ratio;

@@ -4,7 +4,6 @@ use super::prelude::*;
 use crate::analysis::evidence::habits::Habits;
 use crate::analysis::evidence::obstacles::Obstacles;
 use crate::analysis::libraries::callee::function_under;
-use crate::analysis::libraries::switch::Switches;
 use crate::analysis::libraries::tags::Situation;
 use crate::plumbing::units;
 
@@ -118,20 +117,14 @@ pub fn advice(case: &Case, loss: &Loss) -> Advice {
     if let Some(advice) = advise_on_other_calls(case, loss) {
         return advice;
     }
-    let (habits, tip) = (case.whole.habits(), |situation| case.trace.tip(situation));
-    let fix = if habits.launches_graphs {
-        tip(Situation::LaunchesBesideGraphs).unwrap_or(
+    let situation = situation(case.trace, case.whole.habits());
+    let fix = case.trace.tip(situation).unwrap_or(match situation {
+        Situation::LaunchesBesideGraphs => {
             "The program launches graphs already. Bring these launches into them too, or fuse \
-            the kernels.",
-        )
-    } else if habits.is_compiled
-        && let Some(fix) = tip(Situation::CompiledLaunches)
-    {
-        fix
-    } else {
-        tip(Situation::Launches)
-            .unwrap_or("Capture the launches in a CUDA graph and replay it, or fuse the kernels.")
-    };
+            the kernels."
+        }
+        _ => "Capture the launches in a CUDA graph and replay it, or fuse the kernels.",
+    });
     let fix = match case.whole.obstacles() {
         Some(obstacles) if obstacles.can_stay_outside => {
             format!(
@@ -151,16 +144,18 @@ pub fn advice(case: &Case, loss: &Loss) -> Advice {
         fix,
         "one graph launch replaces each run of launches and the short host work between them",
     )
-    .tried_with(switches(case.whole.trace, habits))
+    .tried_with(case.trace.switches(situation))
 }
 
-/// How `cuwhy try` follows that advice.
-pub fn switches(trace: &Trace, habits: &Habits) -> Switches {
-    trace.switches(match habits {
-        Habits { launches_graphs: true, .. } => Situation::LaunchesBesideGraphs,
-        Habits { is_compiled: true, .. } => Situation::CompiledLaunches,
-        _ => Situation::Launches,
-    })
+/// Which of a library's tips on launches fits the program.
+pub fn situation(trace: &Trace, habits: &Habits) -> Situation {
+    if habits.launches_graphs {
+        Situation::LaunchesBesideGraphs
+    } else if habits.is_compiled && trace.tip(Situation::CompiledLaunches).is_some() {
+        Situation::CompiledLaunches
+    } else {
+        Situation::Launches
+    }
 }
 
 fn waits_of_step(case: &Case, Obstacles { per_step, stack, .. }: Obstacles) -> String {

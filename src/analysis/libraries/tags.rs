@@ -192,7 +192,7 @@ pub enum Situation {
     DeviceCopies,
     SmallGrid,
 
-    /// `{workers}` becomes how many would keep up, and `{factor}` how many times more than now.
+    /// `{workers}` becomes how many would keep up, and `{by}` how far to raise their number.
     Loading,
     Compiling,
     /// Nothing shows that the code is compiled twice.

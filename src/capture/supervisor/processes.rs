@@ -123,10 +123,14 @@ pub fn awaits_signals(pid: u32) -> bool {
 /// Whether a process outside the family has one of the pipes open. One that the program inherited
 /// from another user's process is open in cuwhy too.
 pub fn shares_a_pipe(family: &FxHashSet<u32>, pipes: &[&PathBuf]) -> bool {
-    let all = all();
-    let files = |pid| std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    let mut open = all.filter(|pid| !pipes.is_empty() && !family.contains(pid)).flat_map(files);
-    open.any(|file| file.path().read_link().is_ok_and(|target| pipes.contains(&&target)))
+    let others = all().filter(|pid| !pipes.is_empty() && !family.contains(pid));
+    others.flat_map(open_files).any(|file| pipes.contains(&&file))
+}
+
+/// What its descriptors lead to.
+pub fn open_files(pid: u32) -> impl Iterator<Item = PathBuf> {
+    let descriptors = std::fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    descriptors.filter_map(|descriptor| descriptor.path().read_link().ok())
 }
 
 pub fn threads(pid: u32) -> impl Iterator<Item = u32> {
@@ -153,7 +157,6 @@ pub fn writes_to(pid: u32, spool: &Path) -> bool {
 /// The spools that this user's processes write, each with one of them: of all processes, or of
 /// `root` and its descendants.
 pub fn spools(root: Option<u32>) -> BTreeMap<PathBuf, u32> {
-    let all = all();
     let chosen = root.map(tree);
     let spool = |pid: u32| {
         let owner = std::fs::metadata(format!("/proc/{pid}")).ok()?.uid();
@@ -165,7 +168,8 @@ pub fn spools(root: Option<u32>) -> BTreeMap<PathBuf, u32> {
             .find(|path| path.extension().is_some_and(|ending| ending == format::EXTENSION))?;
         Some((records.parent().filter(|folder| is_spool(folder))?.to_owned(), pid))
     };
-    all.filter(|pid| chosen.as_ref().is_none_or(|tree| tree.contains(pid)))
+    all()
+        .filter(|pid| chosen.as_ref().is_none_or(|tree| tree.contains(pid)))
         .filter_map(spool)
         .collect()
 }

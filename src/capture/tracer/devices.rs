@@ -23,10 +23,7 @@ macro_rules! ask {
 }
 
 pub fn driver() -> Option<*mut c_void> {
-    // SAFETY: a C string; the driver is only looked up, never loaded.
-    let driver =
-        unsafe { sys::dlopen(c"libcuda.so.1".as_ptr(), sys::RTLD_LAZY | sys::RTLD_NOLOAD) };
-    (!driver.is_null()).then_some(driver)
+    sys::loaded_library(c"libcuda.so.1")
 }
 
 /// The handle that a green context has where a plain one is expected.

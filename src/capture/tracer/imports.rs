@@ -51,11 +51,10 @@ pub struct Library(*mut c_void);
 
 impl Library {
     pub fn loaded(name: &CStr) -> Option<Self> {
-        // SAFETY: the name is a C string, and nothing new is loaded.
-        let handle = unsafe { sys::dlopen(name.as_ptr(), sys::RTLD_LAZY | sys::RTLD_NOLOAD) };
+        let handle = sys::loaded_library(name);
         // The program must not read a failure's message as its own.
         sys::dlerror();
-        (!handle.is_null()).then_some(Self(handle))
+        handle.map(Self)
     }
 
     /// The address of a function that it, or a library that it needs, defines. Zero if none does.

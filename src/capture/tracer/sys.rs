@@ -76,6 +76,13 @@ pub fn prefetch(address: *const u8) {
     }
 }
 
+/// The handle of a library that is loaded already. It stays loaded from here on.
+pub fn loaded_library(name: &CStr) -> Option<*mut c_void> {
+    // SAFETY: the name is a C string, and nothing new is loaded.
+    let handle = unsafe { dlopen(name.as_ptr(), RTLD_LAZY | RTLD_NOLOAD) };
+    (!handle.is_null()).then_some(handle)
+}
+
 /// Readable and writable memory.
 pub fn map(length: usize, flags: c_int, file: c_int, offset: u64) -> Option<NonNull<u8>> {
     const MAP_FAILED: isize = -1;

@@ -1,9 +1,8 @@
 //! What PyTorch's switches gained under `try`, and the edits that keep it.
 
-use std::path::Path;
-
 use super::{Page, Section};
 use crate::analysis::libraries::switch::Switch;
+use crate::plumbing::paths::from_here;
 use crate::plumbing::units::{count, duration};
 use crate::tools::trial_outcome::{
     Agreement, Comparison, Deviation, SourceEdit, SwitchTrials, SwitchVerdict, TriedSwitch,
@@ -140,8 +139,7 @@ impl SwitchTrial {
 
 impl SuggestedEdit {
     fn place(&self) -> String {
-        let (file, here) = (Path::new(&self.file), std::env::current_dir().unwrap_or_default());
-        format!("{}:{}", file.strip_prefix(here).unwrap_or(file).display(), self.line)
+        format!("{}:{}", from_here(self.file.as_ref()).display(), self.line)
     }
 
     fn words(&self) -> String {

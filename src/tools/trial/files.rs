@@ -9,6 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::capture::spool::trial::{self, Access};
+use crate::plumbing::paths::from_here;
 
 pub struct WrittenFile {
     /// From the working folder, if it lies in that.
@@ -43,7 +44,7 @@ pub fn written(logs: &Path, own: &Path) -> io::Result<Vec<WrittenFile>> {
         if ignored.iter().any(|folder| path.starts_with(folder) && !here.starts_with(folder)) {
             continue;
         }
-        let path = from_here(path);
+        let path = from_here(&path);
         // What a run writes there depends on the runs before it.
         let is_cache = |part: &OsStr| trial::is_compilers_cache(part) || part == ".cache";
         if path.parent().is_some_and(|folder| folder.iter().any(is_cache)) {
@@ -65,12 +66,6 @@ pub fn written(logs: &Path, own: &Path) -> io::Result<Vec<WrittenFile>> {
         (is_replaced || is_touched).then_some(WrittenFile { path, start, is_replaced })
     };
     Ok(entries.into_iter().filter_map(written).collect())
-}
-
-/// From the working folder, if it lies in that.
-pub fn from_here(path: PathBuf) -> PathBuf {
-    let here = std::env::current_dir().unwrap_or_default();
-    path.strip_prefix(here).map_or(path.clone(), Path::to_owned)
 }
 
 /// A process that was killed may leave half an entry.

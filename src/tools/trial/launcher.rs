@@ -12,7 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tempfile::TempDir;
 
 use super::candidates::Choice;
-use super::files::{WrittenFile, from_here, written};
+use super::files::{WrittenFile, written};
 use super::log::InterposerLog;
 use super::output::{Output, STREAMS};
 use super::python::{self, PythonLog, PythonPlan};
@@ -22,6 +22,7 @@ use crate::capture::spool::trial::{self, Edit, Plan, Purpose};
 use crate::capture::supervisor;
 use crate::capture::supervisor::{Exit, Runner};
 use crate::formats::Capture;
+use crate::plumbing::paths::from_here;
 use crate::plumbing::progress::Progress;
 use crate::trace::{Filter, Trace};
 
@@ -396,7 +397,7 @@ impl<'a> Launcher<'a> {
         self.originals.take_if(|_| !is_undone);
         if let Some(originals) = &mut self.originals {
             files.is_disturbed = false;
-            let undone = BTreeSet::from_iter(originals.undo(logs)?.into_iter().map(from_here));
+            let undone = BTreeSet::from_iter(originals.undo(logs)?.iter().map(|it| from_here(it)));
             // What is added to the end of a file stays.
             let left = written.iter().filter(|file| !is_plain && !undone.contains(&file.path));
             files.suspect.extend(left.map(|file| file.path.clone()));

@@ -317,10 +317,9 @@ impl<'t> Host<'t> {
 
     /// What an annotation says of most of this time.
     fn annotation(&self, thread: ThreadId, time: Interval) -> Option<ThreadActivity> {
-        let (ranges, middle) = (&self.annotated[thread], time.start.midpoint(time.end));
-        let (range, activity) =
-            ranges.get(ranges.partition_point(|(range, _)| range.end <= middle))?;
-        (range.start <= middle).then_some(*activity)
+        let middle = time.start.midpoint(time.end);
+        let mut there = self.annotations_during(thread, Interval::new(middle, middle + 1));
+        there.next().map(|&(_, activity)| activity)
     }
 
     fn activity_of(&self, &Episode { reason, site, stack, .. }: &Episode) -> ThreadActivity {

@@ -79,14 +79,13 @@ pub fn settle(
                 let drain = possible.drain.filter(|edge| graph.end(edge.from) > late.start);
                 let event = || {
                     let edge = unknown_event(graph, lookup, id, late)?;
-                    match trace.origin.recorder {
-                        // XLA records no events, and waits for them only where data flows.
-                        Recorder::Xla => Some(Edge { kind: Dependency::Data, ..edge }),
-                        _ if awaits_input(trace, possible_waits, id) => {
-                            Some(Edge { kind: Dependency::Data, ..edge })
-                        }
-                        _ => possible.follows_unknown_event.then_some(edge),
+                    // XLA records no events, and waits for them only where data flows.
+                    if trace.origin.recorder == Recorder::Xla
+                        || awaits_input(trace, possible_waits, id)
+                    {
+                        return Some(Edge { kind: Dependency::Data, ..edge });
                     }
+                    possible.follows_unknown_event.then_some(edge)
                 };
                 let in_order = || engine_order(graph, id, copy_ahead?, late);
                 // What the trace records goes before what timing suggests.

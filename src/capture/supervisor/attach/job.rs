@@ -72,8 +72,7 @@ pub fn gpu_processes() -> Vec<GpuProcess> {
 /// drivers do not name those.
 fn uses_gpu(pid: u32) -> bool {
     let has_device = || {
-        let files = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-        let mut paths = files.filter_map(|file| file.path().read_link().ok());
+        let mut paths = processes::open_files(pid);
         paths.any(|path| path.as_os_str() == "/dev/nvidia-uvm" || path.as_os_str() == "/dev/dxg")
     };
     let is_driver =

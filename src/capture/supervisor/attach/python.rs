@@ -51,11 +51,8 @@ impl Python {
         Some(Self([layout as u64, runtime, code_type, bytes_type?, none?, main]))
     }
 
-    /// With its threads as they are now.
     pub fn interpreter(self, pid: u32) -> Option<Interpreter> {
-        let mut interpreter = Interpreter::find(RemoteMemory { pid }, self.0)?;
-        interpreter.update();
-        interpreter.oldest_thread().map(|_| interpreter)
+        Interpreter::find_running(RemoteMemory { pid }, self.0)
     }
 }
 

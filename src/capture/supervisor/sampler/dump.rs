@@ -231,9 +231,7 @@ pub(super) fn interpreter(pid: u32, traced: &ProcessHeader) -> Option<Interprete
     };
     let shift = base(&own)?.wrapping_sub(base(&theirs)?);
     addresses[1..].iter_mut().for_each(|address| *address = address.wrapping_add(shift));
-    let mut found = Interpreter::find(RemoteMemory { pid }, addresses)?;
-    found.update();
-    found.oldest_thread().map(|_| found)
+    Interpreter::find_running(RemoteMemory { pid }, addresses)
 }
 
 /// Only the libraries in which a thread waits for a GPU or for another rank count.

@@ -35,6 +35,13 @@ pub struct Interpreter {
 }
 
 impl Interpreter {
+    /// With its threads as they are now. `None` if it has none.
+    pub fn find_running(memory: RemoteMemory, addresses: [u64; 6]) -> Option<Self> {
+        let mut found = Self::find(memory, addresses)?;
+        found.update();
+        found.oldest_thread().map(|_| found)
+    }
+
     /// `addresses` are the words that the tracer puts in its header.
     pub fn find(memory: RemoteMemory, addresses: [u64; 6]) -> Option<Self> {
         let [layout, runtime, code_type, bytes_type, none, address] = addresses;

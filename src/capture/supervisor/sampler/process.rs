@@ -9,7 +9,7 @@ use std::collections::btree_map::Entry;
 use super::interpreter::Interpreter;
 use super::limits::{Limitation, Limitations};
 use super::log::SampleLog;
-use super::memory::{self, Pages, RemoteMemory};
+use super::memory::{Pages, RemoteMemory};
 use super::modules::ElfFiles;
 use super::pace::{Pace, clock};
 use super::perf::{Snapshot, Timer};
@@ -312,12 +312,12 @@ impl ProcessView {
             .zip(thread)
             .is_some_and(|(python, thread)| python.is_collecting(thread));
         let native = snapshot.map_or(0, |snapshot| {
-            let (copy, has_python) = (&snapshot.stack, python != Some(0));
+            let has_python = python != Some(0);
             // Frames beyond the copy are far out, and so likely to be there still.
             let beyond = (!has_python && !is_stale).then(|| Pages::new(self.memory));
             let read = &mut |address: u64| {
-                let offset = address.checked_sub(snapshot.registers.stack)?;
-                memory::word(copy, offset as usize).or_else(|| beyond.as_ref()?.word(address))
+                let beyond = beyond.as_ref().filter(|_| address >= snapshot.registers.stack);
+                snapshot.word(address).or_else(|| beyond?.word(address))
             };
             let unwinding =
                 Unwinding { files: &mut common.files, log: &mut self.log, read, has_python };

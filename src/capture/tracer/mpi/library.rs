@@ -55,9 +55,7 @@ pub fn next(name: &str, own: usize) -> Option<usize> {
         let is_library = |path: &&PathBuf| path.to_string_lossy().contains(".so");
         locate::mapped_files().iter().filter(is_library).find_map(|path| {
             let path = CString::new(path.as_os_str().as_encoded_bytes()).ok()?;
-            // SAFETY: it loads nothing new.
-            let library = unsafe { sys::dlopen(path.as_ptr(), sys::RTLD_LAZY | sys::RTLD_NOLOAD) };
-            Some(library).filter(|library| !library.is_null()).and_then(look)
+            sys::loaded_library(&path).and_then(look)
         })
     };
     let found =

@@ -44,7 +44,8 @@ fn of_stage(analysis: &Analysis, diagnosis: &Diagnosis, stage: &Stage) -> Vec<Sw
         (Some(at), _) => of_finding(&diagnosis.findings[at]),
         // It gains only after the stages before it, and so has no finding.
         (None, Change::Fix(causes, target)) if plan::is_graph(causes, *target) => {
-            vec![launch_bound::switches(analysis.trace(), analysis.pieces().whole.habits())]
+            let (trace, habits) = (analysis.trace(), analysis.pieces().whole.habits());
+            vec![trace.switches(launch_bound::situation(trace, habits))]
         }
         _ => diagnosis.hint_of(stage).map(|(_, hint)| hint.switches).into_iter().collect(),
     }

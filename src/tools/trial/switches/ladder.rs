@@ -116,7 +116,7 @@ impl<'a, 'b> Ladder<'a, 'b> {
         tried.note = effect.remark;
 
         let mut times = vec![run.step_ns];
-        tried.comparison = self.compare(self.top(), &run);
+        tried.comparison = self.compare(self.top(), &run.log, run.is_verified);
         let are_same = |run: &Completed| {
             self.top().log.values.compare(&run.log.values, &self.noise).agreement == Agreement::Same
         };
@@ -127,7 +127,7 @@ impl<'a, 'b> Ladder<'a, 'b> {
                 Ok(aligned) => aligned,
                 Err(failure) => return Ok(tried.broken_by(failure)),
             };
-            tried.comparison = self.compare(self.top(), &run);
+            tried.comparison = self.compare(self.top(), &run.log, run.is_verified);
         }
         if tried.comparison.agreement == Agreement::Differs {
             return Ok(SwitchVerdict::Differs);
@@ -156,9 +156,9 @@ impl<'a, 'b> Ladder<'a, 'b> {
     }
 
     /// `--verify` settles what the values leave open.
-    fn compare(&self, below: &Rung, run: &Completed) -> Comparison {
-        let found = below.log.values.compare(&run.log.values, &self.noise);
-        let (agreement, note) = match (run.is_verified, found.agreement) {
+    fn compare(&self, below: &Rung, log: &PythonLog, is_verified: Option<bool>) -> Comparison {
+        let found = below.log.values.compare(&log.values, &self.noise);
+        let (agreement, note) = match (is_verified, found.agreement) {
             (Some(false), _) => (Agreement::Differs, "the command of --verify fails"),
             (Some(true), Agreement::Unknown) => {
                 (Agreement::Close, "the command of --verify passes")
@@ -179,9 +179,7 @@ impl<'a, 'b> Ladder<'a, 'b> {
             }
         }
         let (plain, top) = (&self.rungs[0], self.top());
-        let is_verified = self.launcher.has_verify().then_some(true);
-        let together =
-            self.compare(plain, &Completed { step_ns: 0, log: top.log.clone(), is_verified });
+        let together = self.compare(plain, &top.log, self.launcher.has_verify().then_some(true));
         Ok(SwitchTrials {
             steps: Some(self.window),
             runs,
