@@ -20,6 +20,10 @@ NVTX_INJECTION = "NVTX_INJECTION64_PATH"
 #: The folder through which this package loads the tracer, which is then dormant in child processes.
 HOSTED = "cuwhy-python"
 PR_SET_PTRACER = 0x59616D61
+AFTER_PROFILER = (
+    "Once torch.profiler has run, it keeps CUPTI. The two can take turns if an empty "
+    "`with cuwhy.record(): pass` comes first."
+)
 
 
 def has_cuda_started() -> bool:
@@ -122,7 +126,8 @@ class Tracer:
         # The helper may still be saving an interrupted block, after which it clears the spool.
         self._helper.ask(None)
         if has_cuda_started() and (refusal := self._library.CuwhyJoin()):
-            raise Error(refusal.decode(errors="replace"))
+            reason = refusal.decode(errors="replace")
+            raise Error(f"{reason} {AFTER_PROFILER}" if "holds CUPTI" in reason and "torch" in sys.modules else reason)
 
     def start(self) -> None:
         self._library.CuwhyRecord(True)

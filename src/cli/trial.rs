@@ -40,7 +40,7 @@ pub struct Args {
     /// A shell command that succeeds if the run before it was right; it gets that run's stdout
     #[arg(long, value_name = "CMD")]
     verify: Option<String>,
-    /// Timed runs of each variant [default: 5, or 3 of a switch]
+    /// Timed runs of each variant [default: 5; of a PyTorch program up to 3]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(2..=1000))]
     runs: Option<u32>,
     /// Stop each run of a PyTorch program after this many steps [default: once enough are steady,

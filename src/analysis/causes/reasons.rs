@@ -134,29 +134,45 @@ pub fn switches(case: &Case, reason: Reason, evidence: &Evidence) -> Switches {
 
 /// No advice asks for more workers than this, since few machines have the cores for them.
 const MOST_WORKERS: f64 = 64.0;
+/// Workers that only later fixes need are asked for up to this number.
+const MOST_WORKERS_IN_ADVANCE: f64 = 12.0;
+
+/// Later fixes shorten the step again, down to the time of its kernels, and the loader would then
+/// fall behind once more.
+fn with_room(case: &Case, evidence: &Evidence, needed: f64) -> f64 {
+    let left = case.whole.rounds.steady.duration() as f64 / (evidence.ratio + 1.0);
+    let in_the_end = needed * left / case.whole.kernel_time().max(1) as f64;
+    in_the_end.min(MOST_WORKERS_IN_ADVANCE).round().max(needed.ceil()).min(MOST_WORKERS)
+}
 
 fn loading(case: &Case, evidence: &Evidence) -> (&'static str, Advice) {
-    let (summary, fix) = match (evidence.mostly)(Sign::Queue) {
-        true => (
+    let (summary, fix) = if (evidence.mostly)(Sign::Queue) {
+        (
             "the GPU waits for the thread or process that makes its input",
             "Run more producers, or make each item cheaper to produce.",
-        ),
-        false => (
+        )
+    } else if (evidence.mostly)(Sign::Loader) && !case.trace.worker_samples.is_empty() {
+        (
+            "the GPU waits while the loader hands out indices and takes batches in",
+            "Its workers keep up. This is paid for each batch, so use fewer and larger ones.",
+        )
+    } else {
+        (
             "the GPU waits while its next input is loaded",
             "Load ahead in other threads or processes, while the GPU runs.",
-        ),
+        )
     };
     let tip = case.trace.tip_inside(Situation::Loading, evidence.mostly);
     let (summary, fix) =
         tip.map_or((summary, fix), |tip| (tip.summary.unwrap_or(summary), tip.fix));
     // Both leave a little to spare.
-    let workers = (evidence.ratio.ceil() + 1.0).min(MOST_WORKERS);
-    let factor = (evidence.ratio + 1.1).min(MOST_WORKERS);
+    let (needed, factor) = (evidence.ratio.ceil() + 1.0, evidence.ratio + 1.1);
+    let workers = with_room(case, evidence, needed);
     let by = match evidence.workers.map(|workers| workers.count as f64) {
         Some(now) => {
-            format!("from {now} to {}", (now * factor).ceil().min(MOST_WORKERS.max(now + 1.0)))
+            format!("from {now} to {}", with_room(case, evidence, now * factor).max(now + 1.0))
         }
-        None => format!("at least {factor:.1}-fold"),
+        None => format!("at least {:.1}-fold", factor.min(MOST_WORKERS)),
     };
     let fix = match evidence.workers {
         Some(workers) if workers.is_starved => {

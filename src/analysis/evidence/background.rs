@@ -133,6 +133,18 @@ impl<'t> Background<'t> {
             .get_or_init(|| headroom::find(self.trace, &self.scope.within(self.rounds.steady)))
     }
 
+    /// For how much of the steady state the busiest GPU runs kernels.
+    pub fn kernel_time(&self) -> Ns {
+        let (trace, steady) = (self.trace, self.scope.within(self.rounds.steady));
+        let mut by_device = vec![IntervalSet::default(); trace.devices.len()];
+        for (id, op) in steady.ops(trace) {
+            if matches!(trace.works[op.work], Work::Kernel(_) | Work::Graph { .. }) {
+                by_device[trace.device_of(id).index()].push(op.interval());
+            }
+        }
+        by_device.iter().map(|busy| busy.intersect(&steady.span).length()).max().unwrap_or(0)
+    }
+
     pub fn habits(&self) -> &Habits {
         self.habits.get_or_init(|| Habits::new(self.trace, self.rounds.steady, &self.host))
     }

@@ -4,6 +4,7 @@
 //! aligned with the launches before them, as two texts are in a diff, and the result is carried to
 //! the other passes.
 
+use std::cmp::Reverse;
 use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
@@ -66,16 +67,20 @@ impl ForwardStacks {
                 && stacks[id].is_none_or(|stack| readings[stack].line.is_none())
         };
 
-        let (mut by_context, mut by_kind) = (Agreed::new(&readings), Agreed::new(&readings));
+        let (mut by_context, mut by_kind) = (Vec::new(), Vec::new());
         for pass in passes(shared, stacks, &runs_nodes, is_backward) {
+            let (mut contexts, mut kinds) = (Agreed::new(&readings), Agreed::new(&readings));
             for (&(keys, stack), forward) in pass.backward.iter().zip(pass.align(&readings)) {
-                keys.into_iter().for_each(|key| by_context.add(key, forward));
-                stack
-                    .and_then(|stack| readings[stack].node)
-                    .into_iter()
-                    .for_each(|kind| by_kind.add(kind, forward));
+                keys.into_iter().for_each(|key| contexts.add(key, forward));
+                if let Some(kind) = stack.and_then(|stack| readings[stack].node) {
+                    kinds.add(kind, forward);
+                }
             }
+            by_context.push(contexts);
+            by_kind.push(kinds);
         }
+        let (by_context, by_kind) =
+            (Agreed::of_passes(&readings, by_context), Agreed::of_passes(&readings, by_kind));
         let by_stack = Vec::from_iter(trace.stacks.entries().map(|(id, stack)| {
             if autograd.is_tied(stack) {
                 Some(id)
@@ -229,6 +234,19 @@ struct Agreed<'a, K> {
 impl<'a, K: Eq + Hash> Agreed<'a, K> {
     fn new(readings: &'a IdVec<StackId, Reading>) -> Self {
         Self { readings, known: FxHashMap::default() }
+    }
+
+    /// A pass may be cut off by a window, or follow an evaluation's launches. What it leaves open
+    /// does not count against one that knows more.
+    fn of_passes(readings: &'a IdVec<StackId, Reading>, mut passes: Vec<Self>) -> Self {
+        passes.sort_by_cached_key(|pass| Reverse(pass.known.values().flatten().count()));
+        let mut all = Self::new(readings);
+        for (key, stack) in passes.into_iter().flat_map(|pass| pass.known) {
+            if stack.is_some() || !all.known.contains_key(&key) {
+                all.add(key, stack);
+            }
+        }
+        all
     }
 
     fn add(&mut self, key: K, stack: Option<StackId>) {

@@ -12,9 +12,11 @@ pub struct SiteId(std::num::NonZeroU32);
 
 /// A program whose work never repeats would give each call keys of its own.
 const MOST_CONTEXTS: usize = 1 << 18;
+/// This many calls show most places of a loop, even where only one in ten has a stack.
+const LOOK_AHEAD: usize = 1 << 17;
 
 /// Stacks are sampled, so a call without one takes that of the latest call that had one and did
-/// the same, after as much as possible of the same work.
+/// the same, after as much as possible of the same work. Failing that, it takes that of the next.
 pub struct Sites<'t> {
     trace: &'t Trace,
     forward: ForwardStacks,
@@ -84,7 +86,13 @@ fn borrow_stacks(shared: &SharedFacts) -> IdVec<CallId, Option<StackId>> {
         return IdVec::default();
     }
     let mut stacks: IdVec<CallId, _> = vec![None; shared.trace.calls.len()].into();
+    // A window of a long run has no first rounds, in which the tracer takes nearly every stack.
     let mut latest = FxHashMap::default();
+    for (_, call, keys) in context::calls(shared).take(LOOK_AHEAD) {
+        for (key, stack) in keys.into_iter().filter_map(|key| Some((key, call.stack?))) {
+            latest.entry(key).or_insert(stack);
+        }
+    }
     for (id, call, keys) in context::calls(shared) {
         stacks[id] = call.stack.or_else(|| keys.iter().find_map(|key| latest.get(key)).copied());
         if let Some(stack) = call.stack

@@ -16,12 +16,13 @@ use crate::analysis::cause::Cause;
 use crate::analysis::causes::rule::Depth;
 use crate::analysis::evidence::background::{Background, SLICES};
 use crate::analysis::evidence::blame::{Blame, Target};
+use crate::analysis::libraries::tags::Sign;
 use crate::analysis::prediction::gain::GainBaseline;
 use crate::analysis::prediction::replays::{ReplayCache, Replays};
 use crate::analysis::prediction::scenario::Scenario;
 use crate::analysis::reason::Reason;
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{CallKind, Counter, Frame, Interval, Ns};
+use crate::trace::{CallKind, Counter, Direction, Frame, Interval, Ns};
 
 /// A fix that takes so many percent off p99 leads a server's report. Otherwise the time between
 /// requests does, where nothing excuses that.
@@ -30,6 +31,8 @@ const LARGE_TAIL_GAIN: Ns = 30;
 const FEWEST_STEPS: usize = 4;
 /// The rest of a cause that strikes once is the ordinary time of the same calls.
 const IN_ONE_BURST: Ratio = Ratio::percent(90);
+/// In a step: the inputs, masks and labels of a few micro-batches.
+const FEW_UPLOADS: usize = 16;
 
 #[derive(Clone, Debug, Default)]
 pub struct Diagnosis {
@@ -188,6 +191,7 @@ fn findings(baseline: &GainBaseline, leading: &CriticalPath) -> (Vec<Finding>, V
     let outside = if is_server { &paths.span } else { &paths.outside };
     let mut candidates = Candidates::new(baseline.replays, leading, baseline.unfixed);
     ranking::choose(&mut candidates);
+    candidates.fixes.retain(|fix| !is_loaders_least_work(whole, fix, leading));
     let paid_once = ranking::paid_once(&candidates, outside).into_iter();
     let paid_once = paid_once.map(|fix| Finding::new(baseline, fix, true, outside, outside));
     let recurring = candidates
@@ -217,6 +221,23 @@ fn findings(baseline: &GainBaseline, leading: &CriticalPath) -> (Vec<Finding>, V
         findings[graph..=wait].rotate_right(1);
     }
     (findings, plan)
+}
+
+/// A loader's own thread holds the GIL while it takes each tensor in. If a batch has only a few,
+/// nothing is left to save there.
+fn is_loaders_least_work(whole: &Background, fix: &ReplayedFix, path: &CriticalPath) -> bool {
+    let blames = Vec::from_iter(path.blames(Cause::HostWork, fix.target));
+    let pinning: Ns = blames.iter().map(|(_, blamed)| blamed.time_with(Sign::PinsBatches)).sum();
+    let is_pinning = fix.causes == [Cause::HostWork]
+        && Ratio::HALF.is_exceeded(pinning, blames.iter().map(|(_, blamed)| blamed.time).sum());
+    let is_upload =
+        |id| whole.trace.transfer(id).is_some_and(|copy| copy.direction == Direction::HostToDevice);
+    is_pinning
+        && whole.rounds.steps.as_ref().is_some_and(|steps| {
+            let steady = whole.scope.within(steps.hull());
+            let uploads = steady.ops(whole.trace).filter(|&(id, _)| is_upload(id)).count();
+            uploads <= FEW_UPLOADS * steps.count()
+        })
 }
 
 /// A loss that nearly all falls into one small part of a loop is paid once, unless it is a file's

@@ -12,7 +12,7 @@ use crate::analysis::reason::Reason;
 use crate::analysis::rounds::{Source, Steps};
 use crate::plumbing::quantile::quantile;
 use crate::plumbing::ratio::Ratio;
-use crate::trace::{Frame, Id, Interval, IntervalSet, Ns, Work, WorkId};
+use crate::trace::{Frame, Interval, Ns, WorkId};
 
 /// What has less of a slow step's excess than this does not explain it.
 const LEAST_OF_EXCESS: Ratio = Ratio::percent(20);
@@ -55,24 +55,13 @@ pub enum Extra {
     Work(WorkId),
 }
 
-fn kernel_time(Background { trace, scope, rounds, .. }: &Background) -> Ns {
-    let steady = scope.within(rounds.steady);
-    let mut by_device = vec![IntervalSet::default(); trace.devices.len()];
-    for (id, op) in steady.ops(trace) {
-        if matches!(trace.works[op.work], Work::Kernel(_) | Work::Graph { .. }) {
-            by_device[trace.device_of(id).index()].push(op.interval());
-        }
-    }
-    by_device.iter().map(|busy| busy.intersect(&steady.span).length()).max().unwrap_or(0)
-}
-
 impl StepTimes {
     pub fn new(steps: &Steps, baseline: &GainBaseline, extras: Vec<(Extra, Ns)>) -> Self {
         let durations = steps.durations(baseline.replays.whole().scope);
         let [median_ns, p99_ns, worst_ns] =
             [50, 99, 100].map(|percent| quantile(durations.iter().copied(), percent).unwrap_or(0));
         Self {
-            kernels_ns: kernel_time(baseline.replays.whole()) / steps.count().max(1) as Ns,
+            kernels_ns: baseline.replays.whole().kernel_time() / steps.count().max(1) as Ns,
             count: durations.len(),
             hull: steps.hull(),
             mean_ns: baseline.recorded_ns,

@@ -23,6 +23,7 @@ pub enum Theory {
     Running,
     /// Waits for which no write was logged are stopped too.
     Values,
+    /// So are callbacks whose turn has come. One behind an unfinished kernel may not have begun.
     HostFunctions,
     /// Of the kernels, only those are running that wait for other GPUs.
     Collectives,
@@ -70,9 +71,16 @@ impl<'g> Theories<'g> {
         let mut theories = Self { run, graph, waiters, stuck: Default::default() };
         let may_be_held = theories.left_stuck(|_| true, Theory::HostFunctions, None);
         let is_running = |id| graph.unended.contains(&id) && !may_be_held[id];
-        theories.stuck = THEORIES.map(|theory| {
-            theories.left_stuck(|id| theory != Theory::Running || is_running(id), theory, None)
-        });
+        let role = |id: WaitId| graph.nodes[id].role;
+        let is_behind_kernel =
+            theories.left_stuck(|id| role(id) == NodeRole::Kernel, Theory::Kernels, None);
+        let is_suspect = |theory, id| match theory {
+            Theory::Running => is_running(id),
+            Theory::HostFunctions => role(id) != NodeRole::HostFunction || !is_behind_kernel[id],
+            _ => true,
+        };
+        theories.stuck =
+            THEORIES.map(|theory| theories.left_stuck(|id| is_suspect(theory, id), theory, None));
         theories
     }
 

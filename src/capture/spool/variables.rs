@@ -43,6 +43,9 @@ pub const HOSTED: &str = "cuwhy-python";
 /// In the spool of `cuwhy attach`, these variables, each as `NAME=value` and a NUL.
 #[allow(dead_code, reason = "only x86-64 attaches")]
 pub const ATTACH_SETTINGS: &str = "settings";
+/// The thread that `cuwhy attach` starts in a job. It ends once the tracer has let go of CUPTI.
+#[allow(dead_code, reason = "only x86-64 attaches")]
+pub const ATTACHED_THREAD: &std::ffi::CStr = c"cuwhy-attach";
 /// Beside a library that lies elsewhere, a link to its spool.
 pub const SPOOL_LINK: &str = "spool";
 

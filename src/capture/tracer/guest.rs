@@ -39,11 +39,13 @@ unsafe extern "C" {
 pub fn stay(folder: &Path, gate: Gate) {
     // An exit would tear the driver down while CUPTI starts.
     sys::atexit(gate.wait);
-    sys::set_thread_name(c"cuwhy-attach");
+    // The threads that CUPTI starts inherit this name, and outlast the stay.
+    sys::set_thread_name(c"cuwhy-cupti");
     // The last stay may not have noticed yet that its cuwhy has gone.
     let _only_one = lock(&STAY);
     let settings = fs::read(folder.join(variables::ATTACH_SETTINGS)).ok();
     let tracer = settings.as_deref().filter(|_| is_supervised(folder)).and_then(start);
+    sys::set_thread_name(variables::ATTACHED_THREAD);
     gate.waits_left.store(0, SeqCst);
     if settings.is_none() {
         return;

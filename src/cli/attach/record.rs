@@ -21,6 +21,8 @@ use crate::trace::{Interval, Ns, SECOND, Trace};
 
 /// A job that has not made enough steps by then is reported with those that it has.
 const LONGEST: Ns = 20 * SECOND;
+/// Twenty very short steps say little, and the host may have submitted all of them beforehand.
+const SHORTEST: Ns = SECOND / 2;
 const LATE_START: &str = "cuwhy attached to the running job, so there are no NVTX ranges, no calls of \
                           NCCL or MPI, and no migrations of unified memory.";
 
@@ -90,7 +92,7 @@ fn choose_window(args: &Args, attachment: &Attachment, start: Ns) -> Interval {
         shows_status: false,
         tell: &|news| {
             if let News::Steps(_, window) = news {
-                _ = found.set(window);
+                _ = found.set(Interval::new(window.start.min(window.end - SHORTEST), window.end));
             }
         },
     };

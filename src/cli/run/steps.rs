@@ -17,6 +17,9 @@ const OVERLAP_STEPS: Ns = 12;
 const MOST_BYTES: u64 = 96 << 20;
 /// Start-up has loops too, but seldom ones that run kernels for this long.
 const SETTLED: Ns = 2 * SECOND;
+/// Its usual steps fill this much of that time. Those of a library that times its candidate kernels
+/// are short, and most of the time passes in between.
+const SETTLED_IN_USUAL_STEPS: Ns = SETTLED / 4;
 /// A loop with this many times the operations in each round is another loop.
 const OTHER_LOOP: f64 = 1.5;
 /// A loop has stopped once this many steps could have passed since its last.
@@ -50,8 +53,9 @@ impl RunningLoop {
     /// Its latest steps, once it is steady and has had as many.
     pub fn latest(&self, count: usize) -> Option<Interval> {
         let first = self.bounds[self.bounds.len().checked_sub(count + 1)?];
-        (self.is_going && self.last() - self.since >= SETTLED)
-            .then(|| Interval::new(first, self.last()))
+        let is_settled = self.last() - self.since >= SETTLED
+            && self.count as Ns * self.step_ns >= SETTLED_IN_USUAL_STEPS;
+        (self.is_going && is_settled).then(|| Interval::new(first, self.last()))
     }
 }
 

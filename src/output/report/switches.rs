@@ -18,7 +18,7 @@ results! {
             let unit = if trials.has_optimizer { "optimizer steps" } else { "model calls" };
             format!("{unit} {} to {last}", first + 1)
         }),
-        /// Timed runs of the plain program and of each switch that is kept.
+        /// The most timed runs of the plain program or of a switch that is kept.
         runs: u32 = trials.runs,
         /// A step with no switch, and with all that are kept.
         before_ns: Option<Ns> = trials.before.map(|times| times.median),

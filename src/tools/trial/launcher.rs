@@ -324,6 +324,12 @@ impl<'a> Launcher<'a> {
             if python.fixes_seeds && std::env::var_os("PYTHONHASHSEED").is_none() {
                 command.env("PYTHONHASHSEED", "0");
             }
+            // Where PyTorch is installed read-only and without bytecode, as in many containers,
+            // compiling it anew would take most of each run.
+            if self.recorded.has_torch {
+                command.env("PYTHONPYCACHEPREFIX", self.path("__pycache__"));
+                command.env_remove("PYTHONDONTWRITEBYTECODE");
+            }
         }
         Ok(())
     }

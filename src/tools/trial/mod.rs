@@ -31,6 +31,8 @@ use crate::analysis::libraries::known::pytorch;
 
 /// Timed runs of each fix that the interposer makes.
 const RUNS: u32 = 5;
+/// A PyTorch program is slow to start, and each of its runs times many steps.
+const RUNS_OF_STEPS: u32 = 2;
 
 /// `tell` is given what the user must know meanwhile, and about the program's files.
 pub fn run(options: &TryOptions, tell: fn(&str)) -> Result<TryOutcome> {
@@ -74,8 +76,9 @@ fn try_fixes(
     analysis: &Analysis,
     diagnosis: &Diagnosis,
 ) -> Result<TryOutcome> {
-    let (window, runs) = (TimedWindow::find(analysis, diagnosis)?, options.runs.unwrap_or(RUNS));
+    let window = TimedWindow::find(analysis, diagnosis)?;
     let has_switches = switches::obstacle(&launcher.recorded).is_none();
+    let runs = options.runs.unwrap_or(if has_switches { RUNS_OF_STEPS } else { RUNS });
     let mut candidates =
         candidates::choose(analysis, diagnosis, &window, &options.choices, has_switches)?;
     candidates.dedup_by(|a, b| a.obstacle.is_some() && a.fixes == b.fixes);

@@ -37,7 +37,8 @@ const CURES: &[Cure] = &[
         ..Cure::ANY
     },
     Cure {
-        effects: TO_HOST,
+        // They wait before their copy, whatever the policy.
+        effects: &[Effect::Readback, Effect::Download, Effect::Wait],
         operator: Some(Starts(&[
             "thrust::reduce", "thrust::transform_reduce", "thrust::inner_product", "thrust::count",
             "thrust::min_element", "thrust::max_element", "thrust::minmax_element", "thrust::copy_if",

@@ -128,7 +128,10 @@ impl Attachment {
         while !entered.is_empty() && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(10));
             entered.retain(|&pid| {
-                processes::threads(pid).any(|tid| processes::is_tracers_thread(pid, tid))
+                processes::threads(pid).any(|tid| {
+                    processes::thread_name(pid, tid).as_bytes()
+                        == variables::ATTACHED_THREAD.to_bytes()
+                })
             });
         }
         entered

@@ -2,7 +2,9 @@
 //!
 //! The plain program is the lowest rung of a ladder, and each rung has one switch more than the one
 //! below it. A switch gets its rung after a first run. Once all have had theirs, the rungs are timed
-//! in turns, and those that show no clear gain come out again.
+//! in turns until their gains are beyond doubt, and those that show no clear gain come out again.
+
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
 
@@ -20,6 +22,12 @@ use crate::trace::Ns;
 
 /// A smaller gain is not worth an edit, and runs of one program differ by as much.
 const LEAST_GAIN: Ratio = Ratio::percent(2);
+/// More runs would not overturn a gain of this size: after one run of each side, and after several,
+/// from the fastest without the switch to the slowest with it.
+const SURE_AFTER_ONE_RUN: Ratio = Ratio::percent(20);
+const SURE_AFTER_SEVERAL: Ratio = Ratio::percent(4);
+/// After one run, it must also be this many times the difference between the two plain runs.
+const SURE_OVER_JITTER: Ns = 3;
 /// Of an exception's message.
 const MOST_QUOTED: usize = 200;
 
@@ -29,6 +37,8 @@ pub struct Ladder<'a, 'b> {
     window: [u64; 2],
     /// Between two plain runs.
     noise: Deviation,
+    /// Between their steps' times.
+    jitter: Ns,
     rungs: Vec<Rung>,
     tried: Vec<TriedSwitch>,
 }
@@ -62,13 +72,15 @@ impl<'a, 'b> Ladder<'a, 'b> {
     pub fn new(launcher: &'a mut Launcher<'b>) -> Result<Result<Self, String>> {
         let (_bar, steps) = (Progress::new("Running it unchanged", None), launcher.recorded.steps);
         let (window, noise) = ([steps / 2, steps], Deviation::default());
-        let mut ladder = Self { launcher, window, noise, rungs: Vec::new(), tried: Vec::new() };
+        let mut ladder =
+            Self { launcher, window, noise, jitter: 0, rungs: Vec::new(), tried: Vec::new() };
         let (first, second) = match (ladder.run_plain(Aim::Compare)?, ladder.run_plain(Aim::Time)?)
         {
             (Ok(first), Ok(second)) => (first, second),
             (Err(failure), _) | (_, Err(failure)) => return Ok(Err(failure)),
         };
         ladder.noise = first.log.values.deviation(&second.log.values);
+        ladder.jitter = (first.step_ns - second.step_ns).abs();
         ladder.rungs.push(Rung {
             switches: Vec::new(),
             times: vec![second.step_ns],
@@ -168,9 +180,9 @@ impl<'a, 'b> Ladder<'a, 'b> {
         Comparison { agreement, note: Some(note), ..found }
     }
 
-    /// Times the rungs until each has had `runs` runs and gains clearly on the one below it.
-    pub fn finish(mut self, runs: u32) -> Result<SwitchTrials> {
-        while let Some(at) = self.time_in_turns(runs as usize)? {
+    /// Times the rungs until each gains clearly on the one below it.
+    pub fn finish(mut self, runs: &RangeInclusive<u32>) -> Result<SwitchTrials> {
+        while let Some(at) = self.time_in_turns(runs)? {
             // What the later switches gain without this one is yet to be seen.
             let later = self.kept().split_off(at);
             self.rungs.truncate(at);
@@ -182,7 +194,7 @@ impl<'a, 'b> Ladder<'a, 'b> {
         let together = self.compare(plain, &top.log, self.launcher.has_verify().then_some(true));
         Ok(SwitchTrials {
             steps: Some(self.window),
-            runs,
+            runs: self.rungs.iter().map(|rung| rung.times.len() as u32).max().unwrap_or(0),
             before: RunTimes::of(plain.times.clone()),
             after: RunTimes::of(top.times.clone()),
             together: (self.rungs.len() > 1).then_some(together),
@@ -194,15 +206,19 @@ impl<'a, 'b> Ladder<'a, 'b> {
     }
 
     /// Returns the first rung that must come out, having noted why.
-    fn time_in_turns(&mut self, runs: usize) -> Result<Option<usize>> {
+    fn time_in_turns(&mut self, runs: &RangeInclusive<u32>) -> Result<Option<usize>> {
         if self.rungs.len() == 1 {
             return Ok(None);
         }
-        let missing = self.rungs.iter().map(|rung| runs.saturating_sub(rung.times.len()));
-        let bar = Progress::new("Timing", missing.sum::<usize>() as u64);
-        for turn in 1..=runs {
+        let _bar = Progress::new("Timing", None);
+        for turn in 1..=*runs.end() {
             for at in (0..self.rungs.len()).rev() {
-                if self.rungs[at].times.len() >= turn {
+                let neighbours = &self.rungs[at.saturating_sub(1)..self.rungs.len().min(at + 2)];
+                let is_settled = neighbours
+                    .windows(2)
+                    .all(|pair| is_sure_gain(&pair[0].times, &pair[1].times, self.jitter));
+                if self.rungs[at].times.len() >= turn as usize || is_settled && turn > *runs.start()
+                {
                     continue;
                 }
                 let run = match at {
@@ -217,7 +233,6 @@ impl<'a, 'b> Ladder<'a, 'b> {
                         return Ok(Some(at));
                     }
                 }
-                bar.advance(1);
             }
         }
         for at in 1..self.rungs.len() {
@@ -294,6 +309,16 @@ impl<'a, 'b> Ladder<'a, 'b> {
     }
 }
 
+fn is_sure_gain(without: &[Ns], with: &[Ns], jitter: Ns) -> bool {
+    without.iter().min().zip(with.iter().max()).is_some_and(|(&fastest, &slowest)| {
+        let gain = fastest - slowest;
+        match without.len().min(with.len()) {
+            1 => SURE_AFTER_ONE_RUN.is_reached(gain, fastest) && gain >= SURE_OVER_JITTER * jitter,
+            _ => SURE_AFTER_SEVERAL.is_reached(gain, fastest),
+        }
+    })
+}
+
 impl TriedSwitch {
     fn new(switch: Switch) -> Self {
         let comparison = Comparison {
@@ -315,5 +340,19 @@ impl TriedSwitch {
         *self = Self { note: Some(failure), ..Self::new(self.switch) };
         self.comparison.agreement = Agreement::Differs;
         SwitchVerdict::Breaks
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_sure_gain;
+
+    #[test]
+    fn only_a_gain_far_beyond_the_noise_needs_no_more_runs() {
+        assert!(is_sure_gain(&[100], &[60], 5));
+        assert!(!is_sure_gain(&[100], &[60], 20), "the plain runs differ too much");
+        assert!(!is_sure_gain(&[100], &[90], 0), "one run cannot show a small gain");
+        assert!(is_sure_gain(&[100, 103], &[90, 94], 20));
+        assert!(!is_sure_gain(&[100, 103], &[80, 99], 0));
     }
 }

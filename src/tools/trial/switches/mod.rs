@@ -4,6 +4,8 @@ pub mod choice;
 mod ladder;
 pub mod values;
 
+use std::ops::RangeInclusive;
+
 use anyhow::Result;
 
 use self::ladder::Ladder;
@@ -15,8 +17,8 @@ use crate::tools::trial_outcome::{SwitchTrials, SwitchVerdict};
 
 /// The first half of the steps is not timed, and a compiled model needs several to settle.
 pub const FEWEST_STEPS: u64 = 8;
-/// Each run times many steps, so it takes fewer runs than a fix that is timed once in a run.
-const RUNS: u32 = 3;
+/// Each run times many steps, so one is enough to show a large gain.
+const RUNS: RangeInclusive<u32> = 1..=3;
 
 /// The switches to try.
 pub enum Wanted {
@@ -63,7 +65,8 @@ pub fn try_all(
         }
         Wanted::PointedTo(advice) => follow_advice(&mut ladder, options, advice)?,
     }
-    Ok(SwitchTrials { has_optimizer, ..ladder.finish(options.runs.unwrap_or(RUNS))? })
+    let runs = options.runs.map_or(RUNS, |runs| runs..=runs);
+    Ok(SwitchTrials { has_optimizer, ..ladder.finish(&runs)? })
 }
 
 /// What the first switches remove may have hidden other waste, so the program is recorded once more
