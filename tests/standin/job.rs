@@ -53,6 +53,7 @@ fn main() {
         "in-libc" => Box::new(stay_in_libc),
         "old-handles" => Box::new(use_old_handles()),
         "blocked-flush" => Box::new(|| (block_flush(), compute(Duration::from_millis(5))).1),
+        "quick" => Box::new(|| compute(Duration::from_micros(100))),
         "gpu-bound" => Box::new(|| wait(20_000)),
         "hang" => Box::new(|| wait(u64::MAX)), // hangs
         _ => panic!("unknown work {work}"),

@@ -8,7 +8,7 @@ use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::labels::Labels;
 use crate::analysis::evidence::loss::{Pause, SHORT_PAUSE, is_hold};
 use crate::analysis::graph::{Dependency, EdgeId, Node, NodeId};
-use crate::trace::{CallId, CallKind, MICROSECOND, Ns, ThreadId};
+use crate::trace::{Call, CallId, CallKind, Id, MICROSECOND, Ns, ThreadId, Trace};
 
 /// Rules are not asked about a call that took this little longer than usual.
 const LEAST_EXCESS: Ns = 15 * MICROSECOND;
@@ -120,11 +120,27 @@ pub fn label(case: &Case, by: LabelBy) -> Labels {
 /// Whose time a quick call is, and the short pause before it.
 fn ordinary(case: &Case, call: CallId) -> Cause {
     match case.trace.api(call).kind {
-        kind if kind.is_query() => Cause::ExplicitSync,
+        kind if kind.is_query() && is_polling(case.trace, call) => Cause::ExplicitSync,
         // Building a graph is set-up, which another graph cannot replace.
         _ if case.trace.calls[call].is_captured => Cause::HostWork,
         _ => Cause::LaunchBound,
     }
+}
+
+/// Whether its thread repeats the query, with only other queries between. An allocator asks once,
+/// and goes on whatever the answer.
+fn is_polling(trace: &Trace, id: CallId) -> bool {
+    /// Other threads' calls lie between, and a loop may ask about many streams in turn.
+    const REACH: usize = 256;
+    let (calls, own) = (&*trace.calls, &trace.calls[id]);
+    let is_repeated_in = |others: &mut dyn Iterator<Item = &Call>| {
+        let own_calls = others.take(REACH).filter(|it| it.thread == own.thread && !it.is_nested);
+        own_calls
+            .take_while(|other| trace.apis[other.api].kind.is_query())
+            .any(|other| (other.stream, other.event) == (own.stream, own.event))
+    };
+    is_repeated_in(&mut calls[..id.index()].iter().rev())
+        || is_repeated_in(&mut calls[id.index() + 1..].iter())
 }
 
 /// Whether the node, or its wait, lies in the scope.

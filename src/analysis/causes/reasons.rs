@@ -123,7 +123,7 @@ pub fn advise(case: &Case, reason: Reason, evidence: &Evidence) -> (&'static str
 pub fn switches(case: &Case, reason: Reason, evidence: &Evidence) -> Switches {
     let situation = match reason {
         Reason::GarbageCollection => return &[Switch::GcFreeze],
-        Reason::DataLoading if !evidence.workers.is_some_and(|it| it.is_starved) => {
+        Reason::DataLoading if !evidence.workers.is_some_and(|it| it.is_starved || it.has_idle) => {
             Situation::Loading
         }
         Reason::Autotuning if (evidence.mostly)(Sign::MayTune) => Situation::AlgorithmSearch,
@@ -179,6 +179,12 @@ fn loading(case: &Case, evidence: &Evidence) -> (&'static str, Advice) {
             "The workers wait for CPU cores, so more of them would not help. Give the program more \
              cores, or make each sample cheaper to load."
                 .into()
+        }
+        Some(workers) if workers.has_idle => {
+            let fix = "Some workers stand idle, so more of them would not help. Each batch takes time \
+                       to hand over, so use fewer and larger ones.";
+            let summary = "the GPU waits while the loader takes batches in from its workers";
+            return (summary, Advice::new(fix, "each batch is ready when it is asked for"));
         }
         _ => fix.replace("{workers}", &workers.to_string()).replace("{by}", &by),
     };

@@ -3,6 +3,8 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use rustc_hash::FxHashSet;
+
 use super::background::Background;
 use crate::analysis::libraries::callee::function_under;
 use crate::analysis::libraries::signs::Sign;
@@ -14,12 +16,16 @@ use crate::trace::{Frame, Ns, WorkerSample};
 const FEWEST_SAMPLES: usize = 20;
 /// Workers that wait for a core this much already share too few.
 const STARVED: Ratio = Ratio::percent(30);
+/// Even in a loader that falls behind, a worker is between two batches now and then.
+const NEARLY_ALL: Ratio = Ratio::percent(70);
 
 #[derive(Clone, Debug)]
 pub struct Workers {
     /// Those of another loader, which stand idle meanwhile, do not count.
     pub count: usize,
     pub is_starved: bool,
+    /// Some of them nearly always wait for work.
+    pub has_idle: bool,
     /// With their shares of the time in which the workers work, the largest first.
     pub places: Vec<(WorkerPlace, f64)>,
 }
@@ -42,9 +48,16 @@ impl Workers {
         if samples.len() < FEWEST_SAMPLES {
             return None;
         }
-        let looks = samples.chunk_by(|a, b| (a.start, a.parent) == (b.start, b.parent));
-        // Each of them is between two batches now and then.
-        let count = quantile(looks.map(|look| look.len() as Ns), 90)? as usize;
+        let pids = FxHashSet::from_iter(samples.iter().map(|sample| sample.pid));
+        let own = Vec::from_iter(trace.worker_samples.iter().filter(|sample| {
+            (steady.start..steady.end).contains(&sample.start) && pids.contains(&sample.pid)
+        }));
+        // A look may miss one, and those of two epochs may overlap.
+        let at_once = |samples: &[&WorkerSample]| {
+            let looks = samples.chunk_by(|a, b| (a.start, a.parent) == (b.start, b.parent));
+            quantile(looks.map(|look| look.len() as Ns), 90)
+        };
+        let (count, working) = (at_once(&own)?, at_once(&samples)?);
         let starved = samples.iter().filter(|sample| sample.is_starved).count();
         let mut places = BTreeMap::<_, usize>::new();
         for sample in &samples {
@@ -60,6 +73,7 @@ impl Workers {
         let shares =
             places.into_iter().map(|(place, count)| (place, count as f64 / samples.len() as f64));
         let is_starved = STARVED.is_reached(starved as Ns, samples.len() as Ns);
-        Some(Self { count, is_starved, places: shares.collect() })
+        let has_idle = !NEARLY_ALL.is_reached(working, count);
+        Some(Self { count: count as usize, is_starved, has_idle, places: shares.collect() })
     }
 }

@@ -14,6 +14,8 @@ use crate::analysis::causes::fix::GraphEdit;
 use crate::analysis::causes::launch_bound;
 use crate::analysis::causes::reasons::{self, Evidence};
 use crate::analysis::causes::rule::Advice;
+use crate::analysis::causes::rule::Depth;
+use crate::analysis::evidence::background::SLICES;
 use crate::analysis::evidence::blame::{Phase, Target};
 use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::loss::{Loss, LossKind, Pause};
@@ -225,8 +227,18 @@ impl<'p> Breakdown<'p> {
             blames.retain(|(blame, _)| blame.task.reason == reason);
         }
         let by_site = largest_sums(blames.iter().map(|(blame, blamed)| (blame.site, blamed.time)));
-        let listed =
-            by_site.iter().filter(|&&(_, time)| WORTH_LISTING.is_reached(time, by_site[0].1));
+        // A wait is short if another came just before it, and takes that one's time once it is gone.
+        let waits_in_each_round = |site| {
+            blames.iter().any(|(blame, blamed)| {
+                let slices = blamed.by_slice.iter().filter(|&&time| time > 0).count();
+                blame.site == site
+                    && blame.cause.rule().depth == Depth::Wait
+                    && Ratio::HALF.is_exceeded(slices, SLICES)
+            })
+        };
+        let listed = by_site.iter().filter(|&&(site, time)| {
+            WORTH_LISTING.is_reached(time, by_site[0].1) || waits_in_each_round(site)
+        });
         let sites = Vec::from_iter(
             listed.take(MOST_LISTED).filter_map(|&(site, time)| Some((site?, time))),
         );

@@ -11,7 +11,8 @@ pub fn qualified_name(name: &str) -> &str {
             '(' if depth == 0 && at > start => break,
             '<' | '(' => depth += 1,
             '>' | ')' => depth = depth.saturating_sub(1),
-            ' ' if depth == 0 => start = at + 1,
+            // A conversion, such as `operator float`, is one name.
+            ' ' if depth == 0 && !name[..at].ends_with("::operator") => start = at + 1,
             _ => {}
         }
     }
@@ -68,6 +69,12 @@ fn first_named_type(arguments: &str) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_conversion_keeps_its_class() {
+        let conversion = "thrust::reference<float, X>::operator float() const";
+        assert_eq!(qualified_name(conversion), "thrust::reference");
+    }
 
     #[test]
     fn function_names_are_cut_to_what_tells_them_apart() {

@@ -1,7 +1,6 @@
 //! Records a window of a job that moves, and leaves the job again.
 
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 use std::sync::{OnceLock, mpsc};
 use std::time::Duration;
 
@@ -11,7 +10,7 @@ use super::Args;
 use crate::capture::spool::headers::{self, ProcessHeader};
 use crate::capture::spool::supervision::Supervision;
 use crate::capture::supervisor::attach::{Attachment, Job, Observer};
-use crate::capture::supervisor::{Keeper, Options, Sampler};
+use crate::capture::supervisor::{Options, Sampler};
 use crate::cli::output::note;
 use crate::cli::run::keeper::{ENOUGH, Keeping, News};
 use crate::cli::snapshot::{self, WAKING, now};
@@ -82,7 +81,7 @@ fn read(args: &Args, job: &Job, attachment: &Attachment) -> Result<Option<(Trace
 
 /// Returns once the window has passed.
 fn choose_window(args: &Args, attachment: &Attachment, start: Ns) -> Interval {
-    let (found, is_done) = (OnceLock::new(), AtomicBool::new(false));
+    let found = OnceLock::new();
     let keeping = Keeping {
         limit: attachment.limit,
         keep: None,
@@ -99,7 +98,7 @@ fn choose_window(args: &Args, attachment: &Attachment, start: Ns) -> Interval {
     let (folder, (keep_going, stop)) = (attachment.folder(), mpsc::channel());
     let longest = Interval::new(start, start.saturating_add(args.duration.unwrap_or(LONGEST)));
     let end = std::thread::scope(|threads| {
-        threads.spawn(|| keeping.run(folder, stop, &is_done));
+        threads.spawn(move || drop(keeping.follow(folder, &stop)));
         let _keep_going = keep_going;
         loop {
             std::thread::sleep(Duration::from_millis(20));

@@ -78,34 +78,48 @@ struct KeeperState {
 
 impl Keeper for Keeping<'_> {
     fn run(&self, spool: &Path, stop: Receiver<()>, is_done: &AtomicBool) {
-        let (mut state, mut next_search) =
-            (KeeperState::default(), Instant::now() + SHORTEST_PAUSE);
-        let is_asked = self.steps.is_some() || self.slow_factor.is_some();
+        let Some(mut reaper) = self.follow(spool, &stop) else { return };
+        is_done.store(true, Ordering::Release);
+        // The program runs on, and may start more processes.
         loop {
             let is_last = stop.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout);
             let headers = headers::read(spool).unwrap_or_default();
-            if is_done.load(Ordering::Acquire) {
-                dismiss(&headers);
-                state.reaper.reap(&headers, Ns::MAX, 0);
-            } else if is_last && self.slow_factor.is_some()
-                || !is_last && (is_asked || self.shows_status) && Instant::now() >= next_search
-            {
-                let began = Instant::now();
-                is_done.store(self.follow_steps(&mut state, &headers, is_last), Ordering::Release);
-                let factor = if is_asked { PAUSE_WHEN_ASKED } else { PAUSE_FOR_STATUS };
-                next_search = Instant::now() + SHORTEST_PAUSE.max(began.elapsed() * factor);
-            }
+            dismiss(&headers);
+            reaper.reap(&headers, Ns::MAX, 0);
             if is_last {
                 return;
-            }
-            if !is_done.load(Ordering::Acquire) {
-                self.hold_to_limit(&mut state, &headers::read(spool).unwrap_or_default());
             }
         }
     }
 }
 
 impl Keeping<'_> {
+    /// Runs until `stop`'s sender is dropped, and gives `None`, or until the steps that were asked
+    /// for have been told. Those are still in the spool then.
+    pub fn follow(&self, spool: &Path, stop: &Receiver<()>) -> Option<Reaper> {
+        let (mut state, mut next_search) =
+            (KeeperState::default(), Instant::now() + SHORTEST_PAUSE);
+        let is_asked = self.steps.is_some() || self.slow_factor.is_some();
+        loop {
+            let is_last = stop.recv_timeout(PERIOD) != Err(RecvTimeoutError::Timeout);
+            let headers = headers::read(spool).unwrap_or_default();
+            if is_last && self.slow_factor.is_some()
+                || !is_last && (is_asked || self.shows_status) && Instant::now() >= next_search
+            {
+                let began = Instant::now();
+                if self.follow_steps(&mut state, &headers, is_last) {
+                    return Some(state.reaper);
+                }
+                let factor = if is_asked { PAUSE_WHEN_ASKED } else { PAUSE_FOR_STATUS };
+                next_search = Instant::now() + SHORTEST_PAUSE.max(began.elapsed() * factor);
+            }
+            if is_last {
+                return None;
+            }
+            self.hold_to_limit(&mut state, &headers::read(spool).unwrap_or_default());
+        }
+    }
+
     fn tell_once(&self, has_told: &mut bool, news: News) {
         if !std::mem::replace(has_told, true) {
             (self.tell)(news);

@@ -6,6 +6,7 @@ use super::steps::StartUp;
 use super::story::Story;
 use super::{Page, Section, Table, headroom, incident, verdict, with_share};
 use crate::analysis::cause::Cause;
+use crate::analysis::causes::rule::Depth;
 use crate::analysis::evidence::workers::{WorkerPlace, Workers};
 use crate::analysis::findings::candidates::WORTH_FIXING;
 use crate::analysis::findings::diagnosis::Diagnosis;
@@ -112,6 +113,10 @@ impl Findings<'_> {
             } else if is_worth_it {
                 let mut story = Story::default();
                 for (position, part) in finding.parts.iter().enumerate() {
+                    // The table has only the first line, and the gain needs all of these waits gone.
+                    if part.sites.len() > 1 && part.cause.rule().depth == Depth::Wait {
+                        story.say(self.whereabouts(part));
+                    }
                     self.show_lines(&mut story, part);
                     if finding.parts.get(position + 1).is_some_and(|next| next.fix == part.fix) {
                         continue;

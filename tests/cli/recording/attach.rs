@@ -129,6 +129,15 @@ fn a_python_loop_is_explained_with_its_line_and_can_be_attached_to_again() {
 }
 
 #[test]
+fn a_job_whose_steps_fill_many_chunks_is_read_before_they_are_removed() {
+    let job = Job::start("job quick");
+    let report = job.json(PATIENT);
+    assert!(report["span_ns"].as_u64().unwrap() > 400_000_000, "{report}");
+    assert!(report["steps"]["count"].as_u64().unwrap() > 100, "{report}");
+    job.finish();
+}
+
+#[test]
 fn a_job_that_hardly_leaves_the_driver_is_not_taken_for_hung() {
     let job = Job::start("job gpu-bound");
     assert!(

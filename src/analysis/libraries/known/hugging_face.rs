@@ -41,7 +41,7 @@ const CURES: &[Cure] = &[
         Functions("transformers/masking_utils.py", &["find_packed_sequence_indices"]),
         "find_packed_sequence_indices",
         "the model waits for the GPU to learn whether its input packs several sequences",
-        "If it does not, pass an attention_mask, which skips that test.",
+        "If it does not, pass a causal attention_mask of four dimensions. One of two is tested too.",
     ),
     Cure {
         called_from: Some(Files(&["transformers/models/"])),
@@ -49,7 +49,7 @@ const CURES: &[Cure] = &[
             Functions("transformers/integrations/moe.py", &["forward"]),
             "experts_implementation",
             "the model's loop over its experts waits for the GPU to learn each one's tokens",
-            "Load the model with experts_implementation=\"grouped_mm\", which has no such loop.",
+            "Load the model with experts_implementation=\"grouped_mm\", which has no such loop in bfloat16.",
         )
     },
     Cure {

@@ -29,7 +29,8 @@ pub static LIBRARY: Library = Library {
     }),
     tips: &[
         Tip::new(Readback, "Drop the float(), print or `if array` from the loop: keep the values as \
-            device arrays, and read them every so many steps or a step late."),
+            device arrays, and read them every so many steps or a step late. To choose between values, \
+            use jnp.where under jit."),
         Tip::new(WaitOutsideCuda, "Leave block_until_ready() and conversions to NumPy out of the \
             loop, or apply them to the previous step's results."),
         Tip::new(RepeatedUpload, "call jax.device_put() before the loop"),
@@ -45,12 +46,6 @@ pub static LIBRARY: Library = Library {
             function once."),
         Tip::new(CompilingOnce, "Set jax_compilation_cache_dir, so that the next run is spared this."),
     ],
-    cures: &[Cure::inside(
-        Functions("jax/_src/array.py", &["__bool__"]),
-        "bool(array)",
-        "an `if` or `while` on an array waits for the GPU to get its value",
-        "Decide under jit, with jnp.where, lax.cond or lax.while_loop.",
-    )],
     ..Library::EMPTY
 };
 

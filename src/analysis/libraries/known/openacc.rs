@@ -12,8 +12,7 @@ pub static LIBRARY: Library = Library {
     ],
     directives: Some(KernelName::OpenAcc),
     tips: &[
-        Tip::new(Wait, "Each region waits for its kernel. Give the regions an `async` clause, and put \
-            one `acc wait` where the host needs a result."),
+        Tip::new(Wait, ASYNC),
         Tip::new(Readback, KEEP_PRESENT),
         Tip::new(PageableUpload, KEEP_PRESENT),
         Tip::new(PageableDownload, KEEP_PRESENT),
@@ -28,9 +27,19 @@ pub static LIBRARY: Library = Library {
         Tip::new(Chunks, IN_QUEUES),
         Tip::new(Launches, "Merge neighbouring regions, so that each has more work."),
     ],
+    cures: &[
+        Cure { effects: &[Effect::Wait], problem: "a region waits for its kernel", fix: ASYNC, ..REGION },
+        Cure { problem: "a region copies its data, and waits for that", fix: KEEP_PRESENT, ..REGION },
+    ],
     ..Library::EMPTY
 };
 
+/// The entries of GCC's and NVIDIA's runtimes.
+const REGION: Cure =
+    Cure { operator: Some(Starts(&["GOACC_", "__pgi_uacc_"])), name: Some("acc region"), ..Cure::ANY };
+
+const ASYNC: &str = "Each region waits for its kernel. Give the regions an `async` clause, and put \
+    one `acc wait` where the host needs a result.";
 const IN_QUEUES: &str = "Cut the data into about eight chunks, and give each its own `async` queue for \
     its `update device`, its region and its `update self`.";
 const DATA_REGION: &str = "put `acc data` around the loop, so that its regions find their arrays present";

@@ -127,7 +127,7 @@ pub const CURES: &[Cure] = &[
          with torch._assert_async.",
     ),
     Cure::of(
-        &["arange", "full", "full_like", "linspace", "narrow"],
+        &["linspace", "narrow"],
         "{operator} is given a tensor where it needs a number, and waits for the GPU to read it",
         "Pass a Python number. For a value that only the GPU knows, use a fixed bound and a mask.",
     ),
@@ -157,7 +157,7 @@ pub const CURES: &[Cure] = &[
         ..Cure::of(
             INDEXING,
             "indexing with a boolean mask calls nonzero, which waits for the GPU to count",
-            "Keep the shape: write x = torch.where(mask, new, x) or x.masked_fill_(mask, value), \
+            "Keep the shape: write x = torch.where(mask, new, x) or x.masked_fill_(mask, number), \
              and sum x * mask in place of x[mask].",
         )
     },
@@ -204,7 +204,6 @@ pub const CURES: &[Cure] = &[
     Cure::of(&["linalg.cholesky", "cholesky"], CHECKS, "Use torch.linalg.cholesky_ex, and look at its `info` later."),
     Cure::of(&["linalg.solve"], CHECKS, "Use torch.linalg.solve_ex, and look at its `info` later."),
     Cure::of(&["linalg.lu_factor"], CHECKS, "Use torch.linalg.lu_factor_ex, and look at its `info` later."),
-    Cure::of(&["linalg.ldl_factor"], CHECKS, "Use torch.linalg.ldl_factor_ex, and look at its `info` later."),
     Cure::of(
         &["normal"],
         "{operator} waits for the GPU to check that std is not negative",
@@ -229,8 +228,8 @@ pub const CURES: &[Cure] = &[
         name: Some("torch.tensor"),
         ..Cure::of(
             &["to"],
-            "a small tensor is made on the host, and its upload waits for the GPU",
-            "If it is constant, make it once, before the loop. Otherwise make it on the GPU \
+            "a small tensor, or a list of indices, is made on the host, and its upload waits for the GPU",
+            "If it is constant, make it once, before the loop, on the GPU. Otherwise make it there \
              (torch.full, torch.arange), or pass the Python number itself.",
         )
     },
