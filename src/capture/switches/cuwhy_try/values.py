@@ -47,7 +47,9 @@ def sample(tensor: torch.Tensor) -> list[float | None]:
     flat = (torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()).reshape(-1)
     size = flat.numel()
     places = range(size) if size <= MOST_ELEMENTS else [int(n * GOLDEN_RATIO % 1 * size) for n in range(MOST_ELEMENTS)]
-    numbers = [*flat[list(places)].double().tolist(), flat.float().abs().mean().item()]
+    # Summed in doubles and then rounded, it does not depend on how many threads add it up.
+    magnitude = flat.float().abs().mean(dtype=torch.float64).float()
+    numbers = [*flat[list(places)].double().tolist(), magnitude.item()]
     return [number if math.isfinite(number) else None for number in numbers]
 
 
