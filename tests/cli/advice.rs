@@ -71,3 +71,39 @@ fn an_earlier_releases_wrong_guess_of_the_framework_is_not_believed() {
     let screen = text(&["report", file.path().to_str().unwrap()]);
     assert!(screen.contains("cupy.fuse") && !screen.contains("torch"), "{screen}");
 }
+
+fn first_part(arguments: &[&str]) -> serde_json::Value {
+    json(&[&["report"], arguments].concat())["findings"][0]["parts"][0].take()
+}
+
+#[test]
+fn workers_are_asked_for_only_while_all_of_them_work() {
+    let behind = first_part(&["fixtures/field/mnist_window.sqlite.gz"]);
+    assert!(behind["fix"].as_str().unwrap().contains("num_workers from 1 to 12"), "{behind}");
+    let idle = first_part(&["fixtures/field/mnist_graph.sqlite.gz"]);
+    assert_eq!(idle["workers"]["count"], 12);
+    assert!(idle["fix"].as_str().unwrap().contains("more of them would not help"), "{idle}");
+}
+
+#[test]
+fn native_libraries_get_the_cure_that_was_measured() {
+    for (program, case, operator, words) in [
+        ("cuda", "element_reads", "thrust::reference", "copy whole vectors"),
+        ("cuda", "reduce_cub", "thrust::reduce", "cub::DeviceReduce"),
+        ("openmp", "target_data", "omp target", "`omp target data`"),
+        ("openmp", "target_nowait", "omp target", "even with `nowait`"),
+        ("openacc", "async_regions", "acc region", "`async`"),
+    ] {
+        let trace = format!("fixtures/cures/{program}.sqlite.gz");
+        let part = first_part(&[&trace, "--range", &format!("{case}.bad")]);
+        assert_eq!(part["operator"], operator, "{case}");
+        assert!(part["fix"].as_str().unwrap().contains(words), "{part}");
+    }
+}
+
+#[test]
+fn a_step_that_accumulates_is_not_sent_to_a_mode_that_breaks_it() {
+    let fixes = |name| text(&["--full", &format!("fixtures/field/{name}.sqlite.gz")]);
+    assert!(fixes("accumulate").contains("make_graphed_callables"));
+    assert!(!fixes("mnist_window").contains("make_graphed_callables"));
+}

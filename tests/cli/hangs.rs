@@ -58,6 +58,13 @@ fn each_recording_gets_its_verdict_causes_and_open_calls() {
 }
 
 #[test]
+fn a_callback_behind_a_long_graph_is_not_blamed() {
+    let hang = &json(&["report", "fixtures/libraries/jax_graph.sqlite.gz"])["hang"];
+    assert_eq!(hang["verdict"], "running");
+    assert_eq!(joined(&hang["causes"], |cause| cause), "module-load");
+}
+
+#[test]
 fn stuck_threads_come_with_their_arguments_and_lines() {
     let report = json(&["report", &recording("pageable_copy")]);
     let calls = &report["hang"]["open_calls"];

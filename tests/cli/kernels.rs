@@ -61,3 +61,11 @@ fn a_diff_names_the_class_that_changed() {
     assert_eq!(diff["classes"][0]["class"], "transfers");
     assert!(diff["classes"][0]["change_ns"].as_i64().unwrap() > 50_000_000);
 }
+
+#[test]
+fn kernels_have_their_lines_in_a_window_that_lacks_the_first_steps() {
+    let lines = &json(&["kernels", "fixtures/field/mnist_window.sqlite.gz"])["lines"];
+    let known = lines.as_array().unwrap().iter().filter(|line| !line["site"].is_null());
+    let known = Value::from_iter(known.cloned());
+    assert!(sum(&known, "time_ns") > 0.95 * sum(lines, "time_ns"), "{lines}");
+}

@@ -130,6 +130,9 @@ fn recorded_hangs_name_the_rank_and_its_line_from_traces_and_from_summaries() {
             );
         }
     }
+    // Ranks 0 and 2 wait too, but for rank 1, and in another communicator.
+    let split = job("split_absent.sqlite.gz");
+    assert_eq!(named(&split["hang"]["culprits"]), value!([[3, "subgroups.py:40"]]));
     assert_eq!(named(&job("died")["hang"]["culprits"]), value!([[1, "nccl.py:46"]]));
     assert_eq!(named(&job("datatype")["mismatch"]["culprits"]), value!([[3, "nccl.py:50"]]));
     assert_eq!(named(&job("mpi_skip.sqlite.gz")["hang"]["culprits"]), value!([[2, "mpi.cu:25"]]));

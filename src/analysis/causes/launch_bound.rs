@@ -151,6 +151,8 @@ pub fn advice(case: &Case, loss: &Loss) -> Advice {
 pub fn situation(trace: &Trace, habits: &Habits) -> Situation {
     if habits.launches_graphs {
         Situation::LaunchesBesideGraphs
+    } else if habits.accumulates && trace.tip(Situation::AccumulatedLaunches).is_some() {
+        Situation::AccumulatedLaunches
     } else if habits.is_compiled && trace.tip(Situation::CompiledLaunches).is_some() {
         Situation::CompiledLaunches
     } else {

@@ -109,6 +109,12 @@ pub fn advise(case: &Case, reason: Reason, evidence: &Evidence) -> (&'static str
              If none is, use the non-blocking call and launch work before waiting for it.",
             "the call neither waits nor keeps the thread from launching",
         ),
+        Reason::Computing if has(Sign::Import) => (
+            "the GPU waits while Python imports modules",
+            "A process pays that once. It is quicker where the packages have cached bytecode \
+             (python -m compileall).",
+            "nothing is imported there",
+        ),
         Reason::Computing => (
             "the GPU waits while the host computes",
             "Make this cheaper, move it to the GPU, or do it in another thread or process while \

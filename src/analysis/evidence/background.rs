@@ -146,7 +146,7 @@ impl<'t> Background<'t> {
     }
 
     pub fn habits(&self) -> &Habits {
-        self.habits.get_or_init(|| Habits::new(self.trace, self.rounds.steady, &self.host))
+        self.habits.get_or_init(|| Habits::new(self.trace, &self.rounds, &self.host))
     }
 
     /// How much of the interval the profiler reported as its own time on that thread.

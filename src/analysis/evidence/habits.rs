@@ -3,11 +3,14 @@
 use super::host::Host;
 use crate::analysis::libraries::names::{KernelName, Meaning, resumed_line};
 use crate::analysis::libraries::signs::{Sign, Signs};
+use crate::analysis::rounds::Rounds;
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{CallKind, Frame, Id, Interval, Trace, Work};
 
 /// A stream with this share of the work is as good as the only one.
 const ONE_STREAM: Ratio = Ratio::percent(90);
+/// Halfway between one pass in a step and two.
+const SEVERAL: Ratio = Ratio::new(3, 2);
 
 #[derive(Debug, Default)]
 pub struct Habits {
@@ -15,6 +18,8 @@ pub struct Habits {
     /// Runs what a model compiler such as `torch.compile` made.
     pub is_compiled: bool,
     pub has_loader: bool,
+    /// A step has several backward passes.
+    pub accumulates: bool,
     /// No one stream has nearly all of the work.
     pub feeds_several_streams: bool,
     /// The lines at which that compiler had to end a graph.
@@ -22,8 +27,11 @@ pub struct Habits {
 }
 
 impl Habits {
-    pub fn new(trace: &Trace, steady: Interval, host: &Host) -> Self {
-        let mut habits = Self::default();
+    pub fn new(trace: &Trace, rounds: &Rounds, host: &Host) -> Self {
+        let (mut habits, steady) = (Self::default(), rounds.steady);
+        habits.accumulates = rounds.steps.as_ref().is_some_and(|steps| {
+            SEVERAL.is_exceeded(backward_passes(trace, steady, host), steps.unflagged_count)
+        });
         let mut is_seen = vec![false; trace.stacks.len()];
         for call in
             trace.calls.iter().filter(|call| (steady.start..steady.end).contains(&call.start))
@@ -64,4 +72,27 @@ impl Habits {
         habits.feeds_several_streams = !ONE_STREAM.is_reached(most, busy.iter().sum());
         habits
     }
+}
+
+/// A pass is a run of launches from autograd's threads. Other threads' launches part it from the next.
+fn backward_passes(trace: &Trace, steady: Interval, host: &Host) -> usize {
+    let launches = || {
+        trace.calls.iter().filter(|call| {
+            (steady.start..steady.end).contains(&call.start)
+                && trace.apis[call.api].kind == CallKind::Launch
+        })
+    };
+    let mut is_autograds = vec![false; trace.threads.len()];
+    for call in launches().filter(|call| call.stack.is_some()) {
+        // The thread that calls `backward` launches the first gradient, and has Python frames.
+        let is_native = |id| !trace.stacks[id].frames.iter().any(|frame| frame.is_python);
+        let own = &mut is_autograds[call.thread.index()];
+        *own =
+            *own || host.signs(call.stack).has(Sign::Backward) && call.stack.is_some_and(is_native);
+    }
+    // With several processes, their passes would run into each other.
+    let process = launches().next().map(|call| trace.threads[call.thread].process);
+    let own = launches().filter(|call| Some(trace.threads[call.thread].process) == process);
+    let sides = Vec::from_iter(own.map(|call| is_autograds[call.thread.index()]));
+    sides.windows(2).filter(|pair| pair == &[false, true]).count()
 }

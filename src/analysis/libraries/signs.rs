@@ -52,7 +52,10 @@ impl Signs {
     pub fn of_python(file: &str, function: &str) -> Self {
         let file = frames::below_interpreter(file);
         let name = function.rsplit('.').next().unwrap_or(function);
-        Self::of_code(|code| code.has_python_frame(file, name))
+        let Self(signs) = Self::of_code(|code| code.has_python_frame(file, name));
+        // A compiler that is being imported compiles nothing yet.
+        let Self(idle) = Self::of([Sign::Compiler, Sign::Tuner]);
+        Self(if name == "<module>" { signs & !idle } else { signs })
     }
 
     fn of_code(fits: impl Fn(&Code) -> bool) -> Self {

@@ -176,6 +176,8 @@ pub enum Situation {
 
     Launches,
     CompiledLaunches,
+    /// A step has several backward passes.
+    AccumulatedLaunches,
     LaunchesBesideGraphs,
     RunsOfCopies,
     OptimizerLoop,

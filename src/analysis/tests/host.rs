@@ -2,6 +2,7 @@
 
 use crate::analysis::Analysis;
 use crate::analysis::cause::Cause;
+use crate::analysis::evidence::blame::Target;
 use crate::analysis::findings::diagnosis::Diagnosis;
 use crate::analysis::reason::Reason;
 use crate::trace::sketch::Sketch;
@@ -42,6 +43,7 @@ fn a_reason_follows_from_the_state_and_the_library() {
     };
     for (state, frame, reason, advice) in [
         (Running, library("backend_compile", "jax/_src/compiler.py"), Reason::Compiling, "ompile"),
+        (Running, library("<module>", "torch/_dynamo/convert_frame.py"), Reason::Computing, "this"),
         (Running, library("_bench", "triton/runtime/autotuner.py"), Reason::Autotuning, "key"),
         (
             Running,
@@ -153,4 +155,21 @@ fn a_thread_that_polls_in_mpi_does_not_compute() {
         told(&["pack_for_MPI_send|/home/ann/heat.c|12"]),
         (Some(Reason::Computing), Some(12))
     );
+}
+
+#[test]
+fn only_a_query_that_is_repeated_is_a_wait() {
+    let lost_to_waits = |queries: Ns| {
+        let mut sketch = Sketch::new();
+        for at in (0..100).map(|step| step * 100 * US) {
+            sketch.kernel("k", 7, at..at + 5 * US, at + 8 * US..at + 10 * US);
+            for asked in (1..=queries).map(|query| at + query * 30 * US) {
+                sketch.call_on("cudaStreamQuery", asked..asked + 2 * US, Some(8), None);
+            }
+        }
+        let path = diagnose(&sketch.finish()).path;
+        path.blames(Cause::ExplicitSync, Target::Everywhere).len()
+    };
+    assert_eq!(lost_to_waits(1), 0);
+    assert!(lost_to_waits(3) > 0);
 }

@@ -207,7 +207,10 @@ fn look_inside(trace: &Trace, work: &Work) -> String {
         Some(inner)
             if inner.contains(|letter: char| letter == '_' || letter.is_ascii_uppercase()) =>
         {
-            format!(" --kernel-name-base demangled -k regex:{} -c 1", part(inner))
+            let both = format!("'regex:{name}.*{inner}'");
+            let pattern =
+                if both.len() > LONGEST_NAME { format!("regex:{}", part(inner)) } else { both };
+            format!(" --kernel-name-base demangled -k {pattern} -c 1")
         }
         _ if name.len() > LONGEST_NAME => format!(" -k regex:{} -c 1", part(name)),
         _ => format!(" -k {name} -c 1"),

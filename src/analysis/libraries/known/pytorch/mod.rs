@@ -145,6 +145,9 @@ const TIPS: &[Tip] = &[
     Tip::new(CompiledLaunches, "The model is compiled already. Add CUDA graphs with \
         mode=\"reduce-overhead\", or use a larger batch.")
         .tried_with(&[Switch::CompileGraphs]),
+    Tip::new(AccumulatedLaunches, "Replay the model as a CUDA graph (torch.cuda.make_graphed_callables; \
+        mode=\"reduce-overhead\" fails if gradients accumulate), or use a larger batch.")
+        .tried_with(&[Switch::CompileGraphs, Switch::Compile]),
     Tip::new(LaunchesBesideGraphs, "Part of the step runs as CUDA graphs already. Bring these \
         launches into them too, or use a larger batch."),
     Tip::new(RunsOfCopies, "Copy one tensor in place of many: torch.stack or torch.cat the pieces \
