@@ -149,7 +149,7 @@ fn with_nothing_found_the_verdict_points_inside_the_kernel_with_a_safe_command()
     let generic = "void cutlass::Kernel2<cutlass_80_tensorop_s1688gemm_128x128>(Params)";
     assert!(
         verdict(&USUAL.run(&[(generic, 900)]))
-            .contains("demangled -k regex:cutlass_80_tensorop_s1688gemm_128x128 ")
+            .contains("demangled -k 'regex:Kernel2.*cutlass_80_tensorop_s1688gemm_128x128' ")
     );
     let generic = verdict(&USUAL.run(&[("void statistics<Var>(float*)", 900)]));
     assert!(generic.ends_with("-k 'regex:statistics.*Var' -c 1 PROGRAM"), "{generic}");

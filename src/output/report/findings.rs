@@ -95,14 +95,25 @@ impl Findings<'_> {
                 || first_stage.is_some_and(|stage| self.diagnosis.finding_of(stage) == Some(index));
             if index == 0 && is_worth_it && finding.parts.len() > 1 {
                 // The table has the rest, and the screen no room for a worst case of each part.
-                let mut story = Story::default();
-                for part in &finding.parts {
-                    story.say(self.whereabouts(part));
-                    self.show_lines(&mut story, part);
-                    story.say(format!("Fix for {}: {}", part.cause, part.fix));
+                let with_parts = |count: usize| {
+                    let mut story = Story::default();
+                    for part in &finding.parts[..count] {
+                        story.say(self.whereabouts(part));
+                        self.show_lines(&mut story, part);
+                        story.say(format!("Fix for {}: {}", part.cause, part.fix));
+                    }
+                    story.say(match count == finding.parts.len() {
+                        true => self.estimate(finding),
+                        false => Some("--full has the other fixes.".into()),
+                    });
+                    story
+                };
+                let mut counts = (2..=finding.parts.len()).rev();
+                if !counts
+                    .any(|count| page.if_it_fits(|page| tell(page, index, &with_parts(count))))
+                {
+                    tell(page, index, &with_parts(1));
                 }
-                story.say(self.estimate(finding));
-                tell(page, index, &story);
             } else if index == 0 && (is_worth_it || !finding.has_fix()) {
                 let mut story = self.story(finding);
                 // The verdict has said what the first paragraph does, but not that it is inferred.
