@@ -21,6 +21,8 @@ const MOST_PASSES: usize = 8;
 /// Bounds the table of an alignment, whose size is the product of the two sides.
 const MOST_NODES: usize = 4096;
 const MOST_LAUNCHES: usize = 4096;
+/// No symbol tells the nodes of custom operators apart, so only their order does.
+const CUSTOM: NodeKind = NodeKind::MAX;
 
 /// The stacks of forward operators. Both tables are empty if the trace has no backward pass.
 #[derive(Default)]
@@ -108,11 +110,16 @@ impl ForwardStacks {
 
 fn read(trace: &Trace, autograd: &Autograd) -> IdVec<StackId, Reading> {
     let mut signs = SignCache::new(trace);
-    let reading = |stack| Reading {
-        node: autograd.node(stack),
-        makes: autograd.made_by(stack),
-        line: stack.user_frame().map(Frame::site),
-        is_in_engine: signs.of(stack).has(Sign::Backward),
+    let reading = |stack| {
+        let signs = signs.of(stack);
+        let is_in_engine = signs.has(Sign::Backward);
+        let custom = signs.has(Sign::CustomOperator).then_some(CUSTOM);
+        Reading {
+            node: autograd.node(stack).or(custom.filter(|_| is_in_engine)),
+            makes: autograd.made_by(stack).into_iter().chain(custom).collect(),
+            line: stack.user_frame().map(Frame::site),
+            is_in_engine,
+        }
     };
     trace.stacks.iter().map(reading).collect()
 }

@@ -47,7 +47,7 @@ impl Obstacles {
         let waits =
             Some(if is_in_model { inside } else { all }).filter(|waits| in_each_step(waits, 1))?;
         Some(Self {
-            per_step: waits.values().sum::<usize>().div_ceil(steps.count()),
+            per_step: ((waits.values().sum::<usize>() + steps.count() / 2) / steps.count()).max(1),
             stack: waits.into_iter().max_by_key(|&(_, count)| count)?.0,
             can_stay_outside: !is_in_model && !forbid_graph,
             forbid_graph,

@@ -241,11 +241,17 @@ fn is_loaders_least_work(whole: &Background, fix: &ReplayedFix, path: &CriticalP
 }
 
 /// A loss that nearly all falls into one small part of a loop is paid once, unless it is a file's
-/// reading or writing, which a longer run would repeat.
+/// reading or writing, which a longer run would repeat. So is an import.
 fn recurs(whole: &Background, fix: &ReplayedFix, path: &CriticalPath) -> bool {
     let blames =
         Vec::from_iter(fix.causes.iter().flat_map(|&cause| path.blames(cause, fix.target)));
     let Some((blame, first)) = blames.first() else { return true };
+    let importing: Ns = blames.iter().map(|(_, blamed)| blamed.time_with(Sign::Import)).sum();
+    if whole.rounds.steps.is_some()
+        && Ratio::HALF.is_exceeded(importing, blames.iter().map(|(_, blamed)| blamed.time).sum())
+    {
+        return false;
+    }
     // Two slices, since one burst may lie across a cut.
     let in_pair =
         |slice| blames.iter().flat_map(|(_, blamed)| &blamed.by_slice[slice..slice + 2]).sum();

@@ -82,7 +82,11 @@ pub(super) fn of_later_stages(whole: &Background, plan: &[Stage], hints: &[Hint]
 fn hint(whole: &Background, found: &Opportunity, mut gains: [Gain; 2]) -> Option<Hint> {
     let Background { trace, sites, rounds, .. } = whole;
     let ops = || found.ops().map(|op| &trace.ops[op]);
-    let (example, _) = *largest_sums(ops().map(|op| (op.work, op.duration()))).first()?;
+    // One kernel runs in several shapes, each of which is a work of its own.
+    let works = largest_sums(ops().map(|op| (op.work, op.duration())));
+    let name = |work: WorkId| trace.works[work].kernel_name();
+    let (chief, _) = *largest_sums(works.iter().map(|&(work, time)| (name(work), time))).first()?;
+    let &(example, _) = works.iter().find(|&&(work, _)| name(work) == chief)?;
     let lines = largest_sums(ops().filter_map(|op| Some((sites.of(op.call?)?, op.duration()))));
     let line = lines.first().filter(|&&(_, time)| TELLING_LINE.is_reached(time, found.time_ns));
     gains.sort_by_key(|gain| gain.shown_ns);

@@ -15,7 +15,6 @@ use crate::analysis::causes::launch_bound;
 use crate::analysis::causes::reasons::{self, Evidence};
 use crate::analysis::causes::rule::Advice;
 use crate::analysis::causes::rule::Depth;
-use crate::analysis::evidence::background::SLICES;
 use crate::analysis::evidence::blame::{Phase, Target};
 use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::loss::{Loss, LossKind, Pause};
@@ -36,6 +35,10 @@ use crate::trace::{
 
 /// A report has room for so many lines or functions of a part.
 const MOST_LISTED: usize = 3;
+/// A wait's gain needs all of its lines changed, so more of those are listed.
+const MOST_WAITS_LISTED: usize = 6;
+/// A wait in so many slices of the steady state comes back. A single one may lie across two.
+const RECURRING: usize = 3;
 /// One with less of the time than this is not worth that room.
 const WORTH_LISTING: Ratio = Ratio::percent(10);
 /// A line that is reached from so many others is in a helper.
@@ -144,6 +147,10 @@ impl Part {
         }))
     }
 
+    pub fn waits_at_several_lines(&self) -> bool {
+        self.sites.len() > 1 && self.cause.rule().depth == Depth::Wait
+    }
+
     /// The first line, with its mark.
     pub fn marked_site(&self) -> Option<Frame> {
         Some(Frame { columns: self.mark, ..*self.sites.first()? })
@@ -228,20 +235,17 @@ impl<'p> Breakdown<'p> {
         }
         let by_site = largest_sums(blames.iter().map(|(blame, blamed)| (blame.site, blamed.time)));
         // A wait is short if another came just before it, and takes that one's time once it is gone.
-        let waits_in_each_round = |site| {
+        let waits_again = |site| {
             blames.iter().any(|(blame, blamed)| {
                 let slices = blamed.by_slice.iter().filter(|&&time| time > 0).count();
-                blame.site == site
-                    && blame.cause.rule().depth == Depth::Wait
-                    && Ratio::HALF.is_exceeded(slices, SLICES)
+                blame.site == site && blame.cause.rule().depth == Depth::Wait && slices >= RECURRING
             })
         };
-        let listed = by_site.iter().filter(|&&(site, time)| {
-            WORTH_LISTING.is_reached(time, by_site[0].1) || waits_in_each_round(site)
+        let listed = by_site.iter().enumerate().filter(|&(rank, &(site, time))| {
+            rank < MOST_LISTED && WORTH_LISTING.is_reached(time, by_site[0].1)
+                || rank < MOST_WAITS_LISTED && waits_again(site)
         });
-        let sites = Vec::from_iter(
-            listed.take(MOST_LISTED).filter_map(|&(site, time)| Some((site?, time))),
-        );
+        let sites = Vec::from_iter(listed.filter_map(|(_, &(site, time))| Some((site?, time))));
         let first_site = sites.first().map(|&(site, _)| site);
         let first = blames.iter().find(|(blame, _)| blame.site == first_site);
         let first = first.or(blames.first()).map(|&(_, blamed)| blamed);

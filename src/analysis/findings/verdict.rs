@@ -143,7 +143,13 @@ impl Verdict {
         baseline: &GainBaseline,
     ) -> Self {
         let (whole, totals) = (baseline.replays.whole(), &baseline.replays.overview().totals);
-        let found = best_fix(whole, findings, path).or_else(|| uncertainty(baseline, path));
+        // Faster kernels lead if they gain more than that fix even at the low end of their range.
+        let is_outdone = |fix: &Self| {
+            matches!(fix, Self::Fix { gain, .. }
+                if hints.first().is_some_and(|hint| hint.low.shown_ns > gain.shown_ns))
+        };
+        let found = best_fix(whole, findings, path).filter(|fix| !is_outdone(fix));
+        let found = found.or_else(|| uncertainty(baseline, path));
         let found = found.or(hints.first().map(|_| Self::Headroom));
         found.unwrap_or_else(|| {
             let Some(&(by, time)) = path.activities().first() else { return Self::NoPath };

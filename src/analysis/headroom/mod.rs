@@ -71,9 +71,13 @@ pub struct Opportunity {
 }
 
 impl Opportunity {
+    pub fn shortens(&self, op: OpId) -> bool {
+        self.savings[op].high > 0
+    }
+
     /// The operations that would get shorter.
     pub fn ops(&self) -> impl Iterator<Item = OpId> {
-        self.savings.entries().filter(|(_, saving)| saving.high > 0).map(|(op, _)| op)
+        self.savings.ids().filter(|&op| self.shortens(op))
     }
 }
 

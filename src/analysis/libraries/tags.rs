@@ -45,6 +45,8 @@ pub enum Sign {
     Framework,
     Model,
     Backward,
+    /// An operator with a backward pass of its own, as a compiled or graphed model is.
+    CustomOperator,
     Optimizer,
     CompiledModel,
     /// A trainer's loop that gathers a model's outputs on the host.

@@ -50,7 +50,12 @@ pub fn sentence(diff: &Diff, names: [&str; 2]) -> String {
             && groups.len() > 1
         {
             let together = if group.len() > 1 { " together" } else { "" };
-            *last += &format!(" ({}{together})", duration(group[0].1));
+            // The time is the whole reason's, and not its chief kernel's.
+            let end = last.find(CHIEFLY).unwrap_or(last.len());
+            last.insert_str(end, &format!(" ({}{together})", duration(group[0].1)));
+            if last.contains(CHIEFLY) && !std::ptr::eq(group, &groups[groups.len() - 1]) {
+                last.push(',');
+            }
         }
     }
     for later in (1..clauses.len()).rev() {
@@ -66,12 +71,14 @@ pub fn sentence(diff: &Diff, names: [&str; 2]) -> String {
     }
 }
 
+const CHIEFLY: &str = ", chiefly ";
+
 fn clause(diff: &Diff, reason: DiffReason, slow: usize, name: &str) -> String {
     let sign = if slow == 1 { 1.0 } else { -1.0 };
     let chiefly = |counts: &dyn Fn(&WorkPair) -> bool| {
         let mut grown = diff.work.iter().filter(|pair| sign * diff.work_change(pair) > 0.0);
         let chief = grown.find(|pair| counts(pair)).and_then(|pair| pair.sides[slow].as_ref());
-        chief.map_or(String::new(), |group| format!(", chiefly {}", group.label))
+        chief.map_or(String::new(), |group| format!("{CHIEFLY}{}", group.label))
     };
     let is_slower =
         |pair: &WorkPair, is_copy: bool| pair.mean_change().is_some() && pair.is_copy() == is_copy;

@@ -6,7 +6,6 @@ use super::steps::StartUp;
 use super::story::Story;
 use super::{Page, Section, Table, headroom, incident, verdict, with_share};
 use crate::analysis::cause::Cause;
-use crate::analysis::causes::rule::Depth;
 use crate::analysis::evidence::workers::{WorkerPlace, Workers};
 use crate::analysis::findings::candidates::WORTH_FIXING;
 use crate::analysis::findings::diagnosis::Diagnosis;
@@ -125,7 +124,7 @@ impl Findings<'_> {
                 let mut story = Story::default();
                 for (position, part) in finding.parts.iter().enumerate() {
                     // The table has only the first line, and the gain needs all of these waits gone.
-                    if part.sites.len() > 1 && part.cause.rule().depth == Depth::Wait {
+                    if part.waits_at_several_lines() {
                         story.say(self.whereabouts(part));
                     }
                     self.show_lines(&mut story, part);
@@ -332,7 +331,11 @@ impl Findings<'_> {
             }
             _ => place,
         };
-        if part.is_one_of_many { place + ", among others" } else { place }
+        if part.is_one_of_many || part.waits_at_several_lines() {
+            place + ", among others"
+        } else {
+            place
+        }
     }
 
     fn summary(&self, finding: &Finding, part: &Part) -> String {
@@ -372,7 +375,8 @@ impl Findings<'_> {
             part.instance.range.as_ref().map(|name| format!("in the range \"{name}\"")),
         ];
         let places = Vec::from_iter(places.into_iter().flatten());
-        (!places.is_empty()).then(|| format!("Where: {}.", places.join(", ")))
+        let all = if part.waits_at_several_lines() { " The gain needs all of them." } else { "" };
+        (!places.is_empty()).then(|| format!("Where: {}.{all}", places.join(", ")))
     }
 
     /// The part's line, and after it where its loader's workers spend their time.

@@ -3,20 +3,25 @@
 use super::state::{GraphBuilder, PollingLoop};
 use crate::analysis::graph::{Dependency, Edge, NodeId};
 use crate::analysis::rulebook::Machine;
-use crate::trace::{CallId, Interval, ThreadId};
+use crate::trace::{CallId, Interval, MILLISECOND, Ns, ThreadId};
 
 /// With so many queries, timing alone may show which work they asked about.
 const LEAST_FOR_GUESS: i64 = 3;
 /// The loop sees that work end within so many of its periods.
 const PERIODS_TO_NOTICE: i64 = 2;
+/// A thread that submits nothing and asks more seldom than this is not waiting. It may be an
+/// allocator's or a watchdog's, which asks in between its own work.
+const LONGEST_PERIOD: Ns = MILLISECOND;
 
 impl GraphBuilder<'_> {
     /// The query that finally succeeds stands for its whole loop: it begins where the loop began.
     pub fn add_query(&mut self, id: CallId) {
         let (call, node) = (self.trace.calls[id], self.graph.call_node(id));
-        let polling =
-            self.threads[call.thread].queries.get_or_insert(PollingLoop { first: id, count: 0 });
-        polling.count += 1;
+        let thread = &mut self.threads[call.thread];
+        let only_looks = thread.working_stream.is_none();
+        thread.queries.take_if(|earlier| only_looks && call.start - earlier.end > LONGEST_PERIOD);
+        let polling = thread.queries.get_or_insert(PollingLoop { first: id, count: 0, end: 0 });
+        (polling.count, polling.end) = (polling.count + 1, call.end);
         let polling = *polling;
         match self.polled(id, polling) {
             Some(awaited) if polling.first != id => {

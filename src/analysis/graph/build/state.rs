@@ -76,6 +76,8 @@ pub struct HostThread {
 pub struct PollingLoop {
     pub first: CallId,
     pub count: i64,
+    /// Of its latest query.
+    pub end: Ns,
 }
 
 #[derive(Clone, Copy, Debug)]

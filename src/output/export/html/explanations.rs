@@ -30,6 +30,8 @@ struct Explanation {
     site: Option<Frame>,
     /// The places of the finding and of its part.
     part: Option<(usize, usize)>,
+    /// The place of the hint that would shorten the block itself.
+    hint: Option<usize>,
 }
 
 /// Numbers them from one as they come, which leaves zero for none.
@@ -61,21 +63,33 @@ impl<'a> Explanations<'a> {
             reason: part.reason,
             site,
             part: Some((index, 0)),
+            hint: None,
         })
     }
 
     pub fn of_record(&mut self, record: Record) -> u32 {
         let of_worst = self.of_worst.get(&record).copied();
-        of_worst
-            .or_else(|| self.subject.blame(record).map(|(blame, at)| self.of_blame(blame, at)))
-            .unwrap_or(0)
+        let blamed = || {
+            let (blame, at) = self.subject.blame(record)?;
+            Some(self.of_blame(blame, at, self.hint_for(record)))
+        };
+        of_worst.or_else(blamed).unwrap_or(0)
     }
 
-    fn of_blame(&mut self, blame: Blame, at: Ns) -> u32 {
+    fn hint_for(&self, record: Record) -> Option<usize> {
+        let Subject { analysis, diagnosis, is_timed: true, .. } = self.subject else { return None };
+        let Record::Op(op) = record else { return None };
+        diagnosis.all_hints().position(|hint| {
+            let mut all = analysis.pieces().whole.opportunities().iter();
+            all.any(|found| found.waste == hint.waste && found.shortens(op))
+        })
+    }
+
+    fn of_blame(&mut self, blame: Blame, at: Ns, hint: Option<usize>) -> u32 {
         let Subject { analysis, diagnosis, is_timed, .. } = self.subject;
         let site = blame.site.map(|site| *analysis.frame(site));
         let part = analysis.finding_for(diagnosis, blame, at).filter(|_| *is_timed);
-        self.number(Explanation { cause: blame.cause, reason: blame.task.reason, site, part })
+        self.number(Explanation { cause: blame.cause, reason: blame.task.reason, site, part, hint })
     }
 
     fn number(&mut self, explanation: Explanation) -> u32 {
@@ -96,7 +110,7 @@ impl<'a> Explanations<'a> {
             let middle = time.start.midpoint(time.end);
             let lost = path.by_blame.iter().filter(|(blame, _)| blame.cause != Cause::NoRequest);
             let lost = largest_sums(
-                lost.map(|(&blame, blamed)| (self.of_blame(blame, middle), blamed.time)),
+                lost.map(|(&blame, blamed)| (self.of_blame(blame, middle, None), blamed.time)),
             );
             let notable = lost
                 .into_iter()
@@ -110,7 +124,8 @@ impl<'a> Explanations<'a> {
     pub fn tell(&self, rank: impl Fn(Cause) -> Option<usize>) -> Value {
         let trace = self.subject.trace;
         Value::from_iter(self.all.iter().map(|explanation| {
-            let Explanation { cause, reason, site, part } = *explanation;
+            let Explanation { cause, reason, site, part, hint } = *explanation;
+            let hint = hint.and_then(|at| self.subject.diagnosis.all_hints().nth(at));
             let own = part.map(|(finding, part)| &self.subject.advised()[finding].parts[part]);
             let marked = own.and_then(Part::marked_site).filter(|frame| Some(frame.site()) == site);
             json!({
@@ -121,6 +136,7 @@ impl<'a> Explanations<'a> {
                 "source": marked.or(site).and_then(|frame| sources::line(trace, &frame)).map(|line| source(&line)),
                 "finding": part.map(|(finding, _)| finding),
                 "fix": own.map(|part| &part.fix),
+                "hint": hint.map(|hint| format!("This could be faster: {}. {}", hint.summary, hint.fix)),
             })
         }))
     }

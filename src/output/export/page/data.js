@@ -24,7 +24,8 @@ import { firstAbove } from "./lanes.js";
  * @typedef {{headline: string, hasCause: boolean, stall: Stretch, advice: string[], chains: Step[][], openCalls: Step[],
  *   stacks: {title: string, frames: string[]}[], doubts: string[]}} Hang
  * @typedef {{cause: number, reason: string | null, summary: string, site: string | null, source: SourceLine | null,
- *   finding: number | null, fix: string | null}} Explanation Why a block lost time. It has a fix if it belongs to a finding.
+ *   finding: number | null, fix: string | null, hint: string | null}} Explanation Why a block lost time. It has a fix if
+ *   it belongs to a finding, and a hint if its own work could be faster.
  *
  * @typedef {object} Story
  * @property {string} title

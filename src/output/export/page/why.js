@@ -19,16 +19,18 @@ function blamed(state, { cause, reason, site }) {
  * @param {Explanation} explanation
  */
 export function explain(state, explanation) {
-  const { cause, summary, source, finding, fix } = explanation;
+  const { cause, summary, source, finding, fix, hint } = explanation;
   const { causes, crash, hang } = state.items.story;
   const advice = [];
   if (finding !== null) {
     const open = button("to-finding", () => state.openFinding(finding), `Finding ${finding + 1}`);
     advice.push(paragraph(`Fix: ${fix}`), make("p", "", open));
-  } else if (!hang && !crash && causes[cause].hasFix) {
+  } else if (!hint && !hang && !crash && causes[cause].hasFix) {
     advice.push(make("p", "muted", `This belongs to no finding. \`cuwhy explain ${causes[cause].name}\` has the usual fix.`));
   }
   return [
+    hint && make("p", "", hint),
+    hint && make("h2", "", "The gap before it"),
     make("p", "why", ...blamed(state, explanation)),
     make("p", "", `${summary[0].toUpperCase()}${summary.slice(1)}.`),
     source && paragraph(source),

@@ -30,6 +30,7 @@ pub static LIBRARY: Library = Library {
         (Sign::Model, Functions("torch/nn/modules/module.py", &["_call_impl", "_wrapped_call_impl"])),
         (Sign::Backward, Functions("torch/autograd/", &["backward", "grad", "_engine_run_backward"])),
         (Sign::Backward, Symbols(&["torch::autograd::Engine"])),
+        (Sign::CustomOperator, Functions("torch/autograd/function.py", &["apply"])),
         (Sign::Optimizer, Files(&["torch/optim/"])),
         (Sign::Dynamo, Files(&["torch/_dynamo/"])),
         (Sign::CompiledModel, Files(&["torch/_inductor/output_code.py"])),
