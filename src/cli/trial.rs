@@ -81,9 +81,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     // Both may need the end of the program.
     let needs_end = range.is_some() || verify.is_some();
+    let undoes = steps != Some(RunLength::Whole);
     let length = steps.unwrap_or(if needs_end { RunLength::Whole } else { RunLength::UntilSteady });
     let filter = crate::Filter { range, ..rounds.to_filter() };
-    let options = TryOptions { command, choices, filter, verify, runs, length, cupti };
+    let options = TryOptions { command, choices, filter, verify, runs, length, undoes, cupti };
     let trials = Trials::new(trial::run(&options, note)?);
     format.print(&[&trials], || &trials)?;
     Ok(ExitCode::SUCCESS)

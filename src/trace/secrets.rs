@@ -15,10 +15,12 @@ const NAME: &str = concat!(
 const VALUE: &str = r#"(?:(?i:bearer|basic|token)\s+)?(?:"[^"]*"|'[^']*'|[^\s"'&]+)"#;
 
 /// In each, the first group stays and the rest is the secret.
-static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
+static PATTERNS: LazyLock<[Regex; 6]> = LazyLock::new(|| {
     [
         // A URL's password, and a token in the place of its user.
         r"(://[^\s/:@]*:)[^\s/]*(@)".into(),
+        // A password may hold a slash, as base64 does. Digits alone before one are a port.
+        r"(://[^\s/:@]*:)[0-9]*[^\s/0-9@][^\s@]*(@)".into(),
         r"(https?://)[^\s/:@]+(@)".into(),
         format!(r#"({NAME}["']?\s*[=:]\s*){VALUE}"#),
         format!(r#"(\s-{NAME}\s+)(?:"[^"]*"|'[^']*'|[^\s-]\S*)"#),
@@ -88,6 +90,7 @@ mod tests {
                 "a|https://h/f?v=2&X-Amz-Signature=s3&n=1",
                 "a|https://h/f?v=2&X-Amz-Signature=***&n=1",
             ),
+            ("a|https://me:s3/a@h/x", "a|https://me:***@h/x"),
             ("a|-H|Authorization: Bearer s3", "a|-H|Authorization: ***"),
             (r#"a|{"secret": "s 3", "n": 1}"#, r#"a|{"secret": ***, "n": 1}"#),
             ("sh|-c|N=2 X='s 3' a --token s3 --n 1", "sh|-c|N=2 X=*** a --token *** --n 1"),
@@ -100,7 +103,7 @@ mod tests {
     #[test]
     fn ordinary_arguments_stay() {
         let command = "env|CUDA_VISIBLE_DEVICES=0,1|python|hf_train.py|--max-new-tokens|64|--tokenizer|gpt2|\
-            --use-auth|--lr=3e-4|tcp://node:29500|me@host:data|model=task-specific-fine-tuning";
+            --use-auth|--lr=3e-4|tcp://node:29500|http://h:80/a@2|me@host:data|model=task-specific-fine-tuning";
         assert_eq!(masked(command), command);
     }
 }

@@ -1,10 +1,11 @@
 //! What the first screen gives a reader to act on: the line, its text and the plan.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use rayon::prelude::*;
 
-use crate::{json, text, traces};
+use crate::{cuwhy, json, text, traces};
 
 const LOADER: &str = "fixtures/apps/one_worker.bad.sqlite.gz";
 
@@ -106,4 +107,17 @@ fn a_step_that_accumulates_is_not_sent_to_a_mode_that_breaks_it() {
     let fixes = |name| text(&["--full", &format!("fixtures/field/{name}.sqlite.gz")]);
     assert!(fixes("accumulate").contains("make_graphed_callables"));
     assert!(!fixes("mnist_window").contains("make_graphed_callables"));
+}
+
+#[test]
+fn a_wait_has_all_of_its_lines_and_an_allocators_queries_are_none() {
+    const TRACE: &str = "fixtures/field/graphed_model.sqlite.gz";
+    let lines = |places: &serde_json::Value| {
+        BTreeSet::from_iter(places.as_array().unwrap().iter().map(|place| place["line"].as_u64()))
+    };
+    let waits = BTreeSet::from([33, 46, 80, 81, 87].map(Some));
+    assert_eq!(lines(&first_part(&[TRACE])["sites"]), waits);
+    let check = cuwhy(&["check", TRACE, "--steady", "--deny", "small-readback", "--json"]);
+    let check: serde_json::Value = serde_json::from_str(&check.expect_status(1).stdout).unwrap();
+    assert_eq!(lines(&check["rules"][0]["places"]), waits);
 }

@@ -69,3 +69,10 @@ fn kernels_have_their_lines_in_a_window_that_lacks_the_first_steps() {
     let known = Value::from_iter(known.cloned());
     assert!(sum(&known, "time_ns") > 0.95 * sum(lines, "time_ns"), "{lines}");
 }
+
+#[test]
+fn the_backward_pass_of_a_graphed_model_has_the_models_line() {
+    let lines = &json(&["kernels", "fixtures/field/graphed_model.sqlite.gz"])["lines"];
+    assert_eq!(lines[0]["site"], "t5.py:74");
+    assert!(lines[0]["time_ns"].as_f64().unwrap() > 0.75 * sum(lines, "time_ns"), "{lines}");
+}

@@ -213,3 +213,12 @@ def test_the_expression_is_marked_in_its_line(page: Page, tmp_path: Path, monkey
     line = page.locator(".card .source", has=page.locator("mark")).first
     expect(line).to_have_text("5 | größe = '<b>', cuda.launch(400) + 2")
     expect(line.locator("mark")).to_have_text("cuda.launch(400)")
+
+
+def test_a_kernel_that_could_be_faster_has_its_hint(page: Page, tmp_path: Path) -> None:
+    trace = FIXTURES / "apps/healthy_thread.bad.sqlite.gz"
+    show(page, tmp_path, trace)
+    page.fill("#search", "sm80_xmma_gemm")
+    for _ in range(3):
+        page.press("#search", "Enter")
+    expect(page.locator("#details")).to_contain_text(report(trace)["headroom"][0]["fix"])

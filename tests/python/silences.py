@@ -108,6 +108,13 @@ def paused() -> None:
     signal.pause()
 
 
+def service() -> None:
+    stopped = threading.Event()
+    signal.signal(signal.SIGTERM, lambda *_: stopped.set())
+    subprocess.run(f"(setsid env -i sh -c 'sleep {SLOW}; kill {os.getpid()}' &)", shell=True, check=True)
+    stopped.wait()
+
+
 def alarm() -> None:
     due = threading.Event()
     signal.signal(signal.SIGALRM, lambda *_: due.set())

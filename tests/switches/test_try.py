@@ -114,6 +114,7 @@ def test_a_job_that_never_ends_is_stopped_and_its_checkpoints_are_put_back(job: 
     assert answer["put_back"] == sorted([*CHECKPOINTS, "checkpoint-2/shards/0.pt", "latest"])
     assert state(job.folder) == before
     assert (job.folder / "data").read_text() == "downloaded"
+    assert "before its first step, and they stay: data" in stderr
     assert "may hold values from runs with a fix: log" in stderr
 
 
@@ -146,3 +147,46 @@ def test_ranks_under_torchrun_stop_together(job: Job) -> None:
     answer = json.loads(job.cuwhy_try("--json --fix no-empty-cache", f"{torchrun} --local-addr 127.0.0.1 train.py")[0])
     assert answer["stopped_after"] >= 12 and answer["switches"]["before_ns"]
     assert answer["switches"]["plain_deviation"]["losses"] == 0
+
+
+def test_workers_may_not_persist_if_the_data_set_changes_between_epochs(job: Job) -> None:
+    job.write("""
+        class Growing(Dataset):
+            scale = 1
+            def __len__(self): return 2
+            def __getitem__(self, at): return torch.ones(4) * self.scale
+        net, data = nn.Linear(4, 4), Growing()
+        optimizer, loader = torch.optim.SGD(net.parameters(), 0.1), DataLoader(data, num_workers=1)
+        for epoch in range(4):
+            data.scale = 1 if epoch < 3 else 10
+            for batch in loader:
+                launch()
+                net(batch).sum().backward()
+                optimizer.step()
+    """)
+    (trial,) = json.loads(job.cuwhy_try("--json --fix persistent-workers")[0])["switches"]["trials"]
+    assert trial["verdict"] == "breaks"
+    assert f"train.py:{job.line('in loader')}: the data set has changed" in trial["note"]
+
+
+def test_a_whole_run_is_undone_with_its_rights_and_its_new_folder(job: Job) -> None:
+    job.write("""
+        import shutil
+        os.makedirs("runs/first")
+        net = nn.Linear(4, 4)
+        optimizer = torch.optim.AdamW(net.parameters())
+        for step in range(8):
+            launch()
+            net(torch.randn(4)).sum().backward()
+            optimizer.step()
+        open("table", "a").truncate(0)
+        shutil.rmtree("private")
+    """)
+    (job.folder / "table").write_text("rows")
+    (job.folder / "private").mkdir(0o710)
+    (job.folder / "private/best.pt").write_text("weights")
+    before = state(job.folder)
+    answer = json.loads(job.cuwhy_try("--json --verify true --fix no-empty-cache")[0])
+    assert answer["switches"]["obstacle"] is None
+    assert state(job.folder) == before
+    assert (job.folder / "private").stat().st_mode & 0o777 == 0o710

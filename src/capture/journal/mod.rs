@@ -36,6 +36,8 @@ type Name = (usize, usize);
 enum Change {
     None,
     Open(Name, Access),
+    /// Of an open file, by its descriptor.
+    Truncate(i32),
     /// A folder or a symbolic link.
     Create(Name),
     /// It has just been made, under a name that the C library chose.
@@ -91,12 +93,15 @@ const MINUS_ONE: usize = usize::MAX;
 const NULL: usize = 0;
 const EIO: i32 = 5;
 const ENOSYS: i32 = 38;
+/// `O_APPEND`.
+const APPEND: usize = 0o2000;
 
 wrap! {
     open open64 __open_2 __open64_2, MINUS_ONE: |[path, flags, ..]| of_flags((HERE, path), flags);
     openat openat64 __openat_2 __openat64_2, MINUS_ONE: |[at, path, flags, _]| of_flags((at, path), flags);
     creat creat64, MINUS_ONE: |[path, ..]| Change::Open((HERE, path), Access::Replace);
     truncate truncate64, MINUS_ONE: |[path, ..]| Change::Open((HERE, path), Access::Update);
+    ftruncate ftruncate64, MINUS_ONE: |[file, ..]| of_truncation(file as i32);
     fopen fopen64 freopen freopen64, NULL: |[path, mode, ..]| of_mode((HERE, path), mode);
     rename, MINUS_ONE: |[from, to, ..]| Change::Rename((HERE, from), (HERE, to));
     renameat renameat2, MINUS_ONE: |[from_at, from, at, to]| Change::Rename((from_at, from), (at, to));
@@ -141,13 +146,23 @@ fn fail(errno: i32, answer: usize) -> usize {
 fn of_flags(name: Name, flags: usize) -> Change {
     const WRITES: usize = 0o3;
     const TRUNCATE: usize = 0o1000;
-    const APPEND: usize = 0o2000;
     match flags {
         _ if flags & WRITES == 0 => Change::None,
         _ if flags & TRUNCATE != 0 => Change::Open(name, Access::Replace),
         _ if flags & APPEND != 0 => Change::Open(name, Access::Append),
         _ => Change::Open(name, Access::Update),
     }
+}
+
+/// A file that was opened for anything but appending has its copy already.
+fn of_truncation(file: i32) -> Change {
+    const GET_FLAGS: i32 = 3;
+    unsafe extern "C" {
+        fn fcntl(file: i32, command: i32, ...) -> i32;
+    }
+    // SAFETY: this command takes no further argument, and only reads.
+    let flags = usize::try_from(unsafe { fcntl(file, GET_FLAGS) });
+    if flags.is_ok_and(|flags| flags & APPEND != 0) { Change::Truncate(file) } else { Change::None }
 }
 
 fn of_mode(name: Name, mode: usize) -> Change {
@@ -186,6 +201,9 @@ fn record(logs: &Path, change: Change) -> Option<io::Result<()>> {
                 Access::Append => originals()?.before_creating(&path),
                 _ => originals()?.before_writing(&path),
             }
+        }
+        Change::Truncate(file) => {
+            originals()?.before_removing(&fs::read_link(format!("/proc/self/fd/{file}")).ok()?)
         }
         Change::Create(name) => originals()?.before_creating(&resolve(name)?),
         Change::Temporary(name) => originals()?.note_created(&resolve(name)?),

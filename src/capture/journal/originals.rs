@@ -81,6 +81,9 @@ impl<'a> Originals<'a> {
         let copy = protocol::copy_of(path, &self.copies);
         let folder = if file.is_dir() { &copy } else { copy.parent().unwrap_or(&copy) };
         DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        if file.is_dir() {
+            protocol::copy_rights_of_folder(path, &copy)?;
+        }
         // An earlier run's copy may still be good.
         if !file.is_dir() && !protocol::is_unchanged(path, &copy) {
             let unfinished = self.copies.join(format!("unfinished-{}", sys::thread_id()));

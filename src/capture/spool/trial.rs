@@ -65,6 +65,25 @@ pub fn copy_file(from: &Path, to: &Path) -> io::Result<()> {
     }
     // Only its owner may set a file's time.
     _ = fs::File::open(to)?.set_modified(modified);
+    copy_owner(from, to)
+}
+
+/// Its owner can always put files into it.
+#[cfg(unix)]
+pub fn copy_rights_of_folder(from: &Path, to: &Path) -> io::Result<()> {
+    use std::os::unix::fs::PermissionsExt;
+    let mode = from.metadata()?.permissions().mode();
+    // Some file systems have no modes.
+    _ = fs::set_permissions(to, fs::Permissions::from_mode(mode | 0o700));
+    copy_owner(from, to)
+}
+
+/// As far as this user may give a file away.
+#[cfg(unix)]
+fn copy_owner(from: &Path, to: &Path) -> io::Result<()> {
+    use std::os::unix::fs::{MetadataExt, chown};
+    let original = from.metadata()?;
+    _ = chown(to, Some(original.uid()), Some(original.gid()));
     Ok(())
 }
 

@@ -112,10 +112,11 @@ pub fn is_stopped(pid: u32) -> bool {
     Stat::of(pid).is_in_state(&['T', 't'])
 }
 
-/// Whether it is stopped, or has a handler for a signal that asks for something other than its end.
+/// Whether it is stopped, or has a handler for a signal that others send. Python always has one for
+/// SIGINT, so that one says nothing.
 pub fn awaits_signals(pid: u32) -> bool {
-    const REQUESTS: [i32; 5] =
-        [libc::SIGALRM, libc::SIGHUP, libc::SIGIO, libc::SIGUSR1, libc::SIGUSR2];
+    const REQUESTS: [i32; 6] =
+        [libc::SIGALRM, libc::SIGHUP, libc::SIGIO, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2];
     let caught = Stat::of(pid).number(Stat::CAUGHT_SIGNALS).unwrap_or(0);
     is_stopped(pid) || REQUESTS.iter().any(|signal| caught >> (signal - 1) & 1 != 0)
 }

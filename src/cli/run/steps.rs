@@ -20,6 +20,8 @@ const SETTLED: Ns = 2 * SECOND;
 /// Its usual steps fill this much of that time. Those of a library that times its candidate kernels
 /// are short, and most of the time passes in between.
 const SETTLED_IN_USUAL_STEPS: Ns = SETTLED / 4;
+/// A loop that has gone on for this long is steady, however uneven its steps are.
+const SURELY_SETTLED: Ns = 3 * SETTLED;
 /// A loop with this many times the operations in each round is another loop.
 const OTHER_LOOP: f64 = 1.5;
 /// A loop has stopped once this many steps could have passed since its last.
@@ -53,8 +55,8 @@ impl RunningLoop {
     /// Its latest steps, once it is steady and has had as many.
     pub fn latest(&self, count: usize) -> Option<Interval> {
         let first = self.bounds[self.bounds.len().checked_sub(count + 1)?];
-        let is_settled = self.last() - self.since >= SETTLED
-            && self.count as Ns * self.step_ns >= SETTLED_IN_USUAL_STEPS;
+        let is_even = self.count as Ns * self.step_ns >= SETTLED_IN_USUAL_STEPS;
+        let is_settled = self.last() - self.since >= if is_even { SETTLED } else { SURELY_SETTLED };
         (self.is_going && is_settled).then(|| Interval::new(first, self.last()))
     }
 }

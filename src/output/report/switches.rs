@@ -184,10 +184,13 @@ impl Section for Switches {
         }
         page.blank();
         page.paragraph(&format!(
-            "Times are of one of the {timed}: the median of up to {} ± half their range. Each switch \
+            "Times are of one of the {timed}: {}. Each switch \
              comes on top of those kept before it. The first steps were compared, with fixed seeds; \
              two plain runs have {}. That is evidence for this input, not proof.",
-            count(self.runs, "run"),
+            match self.runs {
+                1 => "the mean of one run".into(),
+                runs => format!("the median of up to {} ± half their range", count(runs, "run")),
+            },
             self.plain_deviation.words().unwrap_or("nothing to compare".into()),
         ));
     }

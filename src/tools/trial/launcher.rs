@@ -47,6 +47,8 @@ pub struct TryOptions {
     pub verify: Option<String>,
     pub runs: Option<u32>,
     pub length: RunLength,
+    /// Whether each run of a PyTorch program is undone.
+    pub undoes: bool,
     pub cupti: Option<PathBuf>,
 }
 
@@ -78,6 +80,7 @@ pub struct Launcher<'a> {
     pub recorded: PythonLog,
     /// Of the runs with nothing changed.
     longest: Duration,
+    launches: usize,
     pub files: ProgramFiles,
 }
 
@@ -137,12 +140,11 @@ impl<'a> Launcher<'a> {
             runner,
             preloads,
             python_path: python::unpack(own)?,
-            originals: (options.length != RunLength::Whole)
-                .then(|| Originals::new(own))
-                .transpose()?,
+            originals: options.undoes.then(|| Originals::new(own)).transpose()?,
             folder,
             recorded: PythonLog::default(),
             longest: Duration::ZERO,
+            launches: 0,
             files: ProgramFiles::default(),
         })
     }
@@ -334,9 +336,32 @@ impl<'a> Launcher<'a> {
         Ok(())
     }
 
+    /// The second run is a plain one. If it fails, it may have found its output folder taken.
     fn launch(&mut self, mut launch: Launch) -> Result<ProgramRun> {
+        self.launches += 1;
+        let run = self.launch_once(&mut launch)?;
+        let may_be_in_the_way = self.launches == 2 && run.ending != Exit::Exited(0);
+        if may_be_in_the_way && self.originals.as_mut().is_some_and(Originals::remove_set_up) {
+            return self.launch_once(&mut launch);
+        }
+        Ok(run)
+    }
+
+    /// What the first run made for the later ones, without what lies inside such a folder.
+    pub fn set_up(&self) -> Vec<PathBuf> {
+        let Some(Originals { set_up, .. }) = &self.originals else { return Vec::new() };
+        let is_outermost = |path: &&PathBuf| path.parent().is_none_or(|it| !set_up.contains(it));
+        set_up
+            .iter()
+            .filter(is_outermost)
+            .filter(|it| it.exists())
+            .map(|it| from_here(it))
+            .collect()
+    }
+
+    fn launch_once(&mut self, launch: &mut Launch) -> Result<ProgramRun> {
         let (logs, kept) = (TempDir::new_in(&self.folder)?, TempDir::new_in(&self.folder)?);
-        self.prepare(&mut launch, logs.path())?;
+        self.prepare(launch, logs.path())?;
         let [stdout, stderr] = STREAMS.map(|name| File::create(kept.path().join(name)));
         launch.command.stdout(stdout?).stderr(stderr?);
         self.files.has_tried_fix |= !launch.is_plain;
@@ -351,7 +376,7 @@ impl<'a> Launcher<'a> {
         let ended = ending.as_ref().ok().copied();
         let files = written.as_deref().unwrap_or_default();
         let run = ending
-            .and_then(|ending| self.examine(&launch, ending, python?, logs.path(), kept, files));
+            .and_then(|ending| self.examine(launch, ending, python?, logs.path(), kept, files));
         self.see_to_files(logs.path(), files, is_undone, launch.is_plain, ended)?;
         written?;
         run

@@ -17,6 +17,12 @@ pub fn after<T>(launcher: &mut Launcher, outcome: Result<T>, tell: fn(&str)) -> 
         launcher.files.put_back.iter().collect(),
         tell,
     );
+    let set_up = launcher.set_up();
+    name(
+        "the first run made these before its first step, and they stay",
+        set_up.iter().collect(),
+        tell,
+    );
     if !launcher.files.is_disturbed {
         name_suspects(launcher, tell);
         return outcome;

@@ -16,6 +16,8 @@ pub struct Originals {
     pub folder: PathBuf,
     /// It holds the only copy of some file, and must stay.
     is_needed: bool,
+    /// What the first run made before its first step, such as a data set that it downloaded.
+    pub set_up: BTreeSet<PathBuf>,
 }
 
 impl Originals {
@@ -26,21 +28,14 @@ impl Originals {
         let is_writable = rustix::fs::access(&here, Access::WRITE_OK).is_ok();
         let name = format!(".{}-originals", own.file_name().unwrap_or_default().display());
         let place = if is_writable { &here } else { own.parent().unwrap_or(own) };
-        Ok(Self { folder: place.join(name), is_needed: false })
+        Ok(Self { folder: place.join(name), is_needed: false, set_up: BTreeSet::new() })
     }
 
     /// Returns the files that the run had created, changed or removed.
     pub fn undo(&mut self, logs: &Path) -> Result<BTreeSet<PathBuf>> {
-        let mut undone = BTreeSet::new();
+        let mut undone = remove(marked(logs, mark::CREATED)?);
         let was_needed = std::mem::replace(&mut self.is_needed, true);
-        // A folder's files come before the folder, which stays if anything else has been put there.
-        for path in marked(logs, mark::CREATED)?.into_iter().rev() {
-            if fs::remove_file(&path).is_ok() {
-                undone.insert(path);
-            } else {
-                _ = fs::remove_dir(&path);
-            }
-        }
+        self.set_up.extend(marked(logs, mark::STAYS)?);
         let began = status_changed(&logs.join(trial::PLAN))?;
         let mut first_failure = None;
         for path in marked(logs, mark::KEPT)? {
@@ -55,6 +50,13 @@ impl Originals {
         }
         self.is_needed = was_needed;
         Ok(undone)
+    }
+
+    /// Returns whether there was anything to remove.
+    pub fn remove_set_up(&mut self) -> bool {
+        let was_there = self.set_up.iter().any(|path| path.exists());
+        remove(std::mem::take(&mut self.set_up));
+        was_there
     }
 
     /// The journal refuses the program a change that could not be undone.
@@ -79,6 +81,19 @@ impl Drop for Originals {
     }
 }
 
+/// Returns the files among them. A folder stays if anything else has been put there.
+fn remove(paths: BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
+    let mut files = BTreeSet::new();
+    for path in paths.into_iter().rev() {
+        if fs::remove_file(&path).is_ok() {
+            files.insert(path);
+        } else {
+            _ = fs::remove_dir(&path);
+        }
+    }
+    files
+}
+
 fn marked(logs: &Path, kind: &str) -> io::Result<BTreeSet<PathBuf>> {
     logs.join(kind).read_dir()?.map(|entry| entry?.path().read_link()).collect()
 }
@@ -90,7 +105,8 @@ fn status_changed(path: &Path) -> io::Result<u64> {
 /// Also says whether it is a file that had changed.
 fn put_back(copy: &Path, path: &Path, began: u64) -> io::Result<bool> {
     if copy.symlink_metadata()?.is_dir() {
-        return fs::create_dir_all(path).map(|()| false);
+        fs::create_dir_all(path)?;
+        return trial::copy_rights_of_folder(copy, path).map(|()| false);
     }
     // Another file of the same size and age may have been moved to its place.
     let is_changed = !trial::is_unchanged(path, copy) || status_changed(path)? > began;

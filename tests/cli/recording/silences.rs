@@ -55,6 +55,7 @@ fn a_program_that_something_can_wake_is_not_hung() {
         "checkpoint_under_two_locks",
         "file_lock",
         "paused",
+        "service",
         "alarm",
         "stdin_reader",
         "sleeping_child",

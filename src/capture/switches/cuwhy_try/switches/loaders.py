@@ -23,6 +23,8 @@ FEWEST_WORKERS = 2
 PREFETCH_FACTOR = 2
 # Marks a loader with the names of the switches that changed it.
 CHANGED_BY = "_cuwhy_switches"
+# And with the state of its data set in the first epoch.
+FIRST_STATE = "_cuwhy_first_state"
 
 
 def available_cores() -> int:
@@ -102,6 +104,16 @@ class Workers(LoaderSwitch):
         return None
 
 
+def state_of(value: object, depth: int = 4) -> object:
+    """Shows whether attributes have been assigned since. Containers count by their length alone."""
+    if value is None or isinstance(value, (int, float, str)):
+        return repr(value)
+    if isinstance(value, (list, tuple, dict, set)):
+        return len(value)
+    attributes = getattr(value, "__dict__", {}) if depth else {}
+    return type(value), {name: state_of(attribute, depth - 1) for name, attribute in attributes.items()}
+
+
 class PersistentWorkers(LoaderSwitch):
     def change(self, loader: DataLoader) -> str | None:
         if loader.num_workers == 0 or loader.persistent_workers:
@@ -111,6 +123,11 @@ class PersistentWorkers(LoaderSwitch):
         return "persistent_workers=True"
 
     def start_epoch(self, original: Function, loader: DataLoader) -> Any:
+        if self.name in vars(loader).get(CHANGED_BY, []):
+            state = state_of(loader.dataset)
+            # This shows only in later epochs, whose batches are not compared.
+            if vars(loader).setdefault(FIRST_STATE, state) != state:
+                raise RuntimeError("the data set has changed since the first epoch, and its workers would not see that")
         if loader._iterator is not None:
             self.has_taken_effect = True
             if self.name in vars(loader).get(CHANGED_BY, []):
