@@ -88,11 +88,15 @@ impl Findings<'_> {
         if let Some(costs) = self.costs_after_start_up(&all[recurring..]) {
             page.paragraph(&costs);
         }
+        if self.hints_lead() {
+            self.tell_hint(page, 0);
+        }
         for (index, finding) in listed.iter().enumerate() {
+            let leads = index == 0 && !self.hints_lead();
             let first_stage = self.diagnosis.plan.first().filter(|_| index > 0);
             let is_worth_it = finding.gain.is_at_least(WORTH_FIXING)
                 || first_stage.is_some_and(|stage| self.diagnosis.finding_of(stage) == Some(index));
-            if index == 0 && is_worth_it && finding.parts.len() > 1 {
+            if leads && is_worth_it && finding.parts.len() > 1 {
                 // The table has the rest, and the screen no room for a worst case of each part.
                 let with_parts = |count: usize| {
                     let mut story = Story::default();
@@ -113,7 +117,7 @@ impl Findings<'_> {
                 {
                     tell(page, index, &with_parts(1));
                 }
-            } else if index == 0 && (is_worth_it || !finding.has_fix()) {
+            } else if leads && (is_worth_it || !finding.has_fix()) {
                 let mut story = self.story(finding);
                 // The verdict has said what the first paragraph does, but not that it is inferred.
                 if finding.has_fix() && !finding.parts[0].instance.is_inferred {
@@ -131,18 +135,16 @@ impl Findings<'_> {
                     if finding.parts.get(position + 1).is_some_and(|next| next.fix == part.fix) {
                         continue;
                     }
-                    let is_told = listed[0].gain.is_at_least(WORTH_FIXING)
+                    let is_told = index > 0
+                        && listed[0].gain.is_at_least(WORTH_FIXING)
                         && listed[0].parts.iter().any(|first| first.fix == part.fix);
                     story.say(format!("Fix: {}", if is_told { "As for 1." } else { &part.fix }));
                 }
                 page.if_it_fits(|page| tell(page, index, &story));
             }
         }
-        for index in 0..self.diagnosis.all_hints().count() {
-            match index {
-                0 if self.hints_lead() => self.tell_hint(page, index),
-                _ => _ = page.if_it_fits(|page| self.tell_hint(page, index)),
-            }
+        for index in usize::from(self.hints_lead())..self.diagnosis.all_hints().count() {
+            page.if_it_fits(|page| self.tell_hint(page, index));
         }
     }
 
