@@ -13,7 +13,7 @@ use crate::analysis::reason::Reason;
 use crate::formats::sources::{self, SourceLine};
 use crate::output::export::Subject;
 use crate::output::export::subject::{Phase, Record, worst_instance};
-use crate::output::report::story;
+use crate::output::report::{headroom, story};
 use crate::plumbing::ratio::Ratio;
 use crate::trace::{Frame, Ns};
 
@@ -136,7 +136,7 @@ impl<'a> Explanations<'a> {
                 "source": marked.or(site).and_then(|frame| sources::line(trace, &frame)).map(|line| source(&line)),
                 "finding": part.map(|(finding, _)| finding),
                 "fix": own.map(|part| &part.fix),
-                "hint": hint.map(|hint| format!("This could be faster: {}. {}", hint.summary, hint.fix)),
+                "hint": hint.map(|hint| format!("This could be faster: {}. {}", hint.summary, headroom::fix(hint))),
             })
         }))
     }

@@ -30,8 +30,7 @@ export function explain(state, explanation) {
   }
   return [
     hint && make("p", "", hint),
-    hint && make("h2", "", "The gap before it"),
-    make("p", "why", ...blamed(state, explanation)),
+    make("p", "why", hint && "The gap before it: ", ...blamed(state, explanation)),
     make("p", "", `${summary[0].toUpperCase()}${summary.slice(1)}.`),
     source && paragraph(source),
     ...advice,
