@@ -15,6 +15,7 @@ use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::loss::{Loss, LossKind};
 use crate::analysis::graph::{Dependency, Leg};
 use crate::analysis::libraries::signs::{Sign, Signs};
+use crate::plumbing::ratio::Ratio;
 use crate::trace::{Direction, Interval, Ns, OpId, StackId, Work, WorkId};
 
 /// What the critical path was doing.
@@ -108,6 +109,13 @@ pub struct CriticalPath {
 
 /// The lines and tasks of one cause on a path, the costliest first.
 pub type Blames<'p> = Vec<(Blame, &'p BlamedTime)>;
+
+/// Whether the sign was seen during more than half of their time.
+pub fn is_mostly(blames: &Blames, sign: Sign) -> bool {
+    let with_sign: Ns = blames.iter().map(|(_, blamed)| blamed.time_with(sign)).sum();
+    let all: Ns = blames.iter().map(|(_, blamed)| blamed.time).sum();
+    Ratio::HALF.is_exceeded(with_sign, all)
+}
 
 impl CriticalPath {
     pub fn length(&self) -> Ns {

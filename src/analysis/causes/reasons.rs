@@ -180,19 +180,20 @@ fn loading(case: &Case, evidence: &Evidence) -> (&'static str, Advice) {
         }
         None => format!("at least {:.1}-fold", factor.min(MOST_WORKERS)),
     };
-    let fix = match evidence.workers {
-        Some(workers) if workers.is_starved => {
+    let (summary, fix) = match evidence.workers {
+        Some(workers) if workers.is_starved => (
+            summary,
             "The workers wait for CPU cores, so more of them would not help. Give the program more \
              cores, or make each sample cheaper to load."
-                .into()
-        }
-        Some(workers) if workers.has_idle => {
-            let fix = "Some workers stand idle, so more of them would not help. Each batch takes time \
-                       to hand over, so use fewer and larger ones.";
-            let summary = "the GPU waits while the loader takes batches in from its workers";
-            return (summary, Advice::new(fix, "each batch is ready when it is asked for"));
-        }
-        _ => fix.replace("{workers}", &workers.to_string()).replace("{by}", &by),
+                .into(),
+        ),
+        Some(workers) if workers.has_idle => (
+            "the GPU waits while the loader takes batches in from its workers",
+            "Some workers stand idle, so more of them would not help. Each batch takes time \
+             to hand over, so use fewer and larger ones."
+                .into(),
+        ),
+        _ => (summary, fix.replace("{workers}", &workers.to_string()).replace("{by}", &by)),
     };
     (summary, Advice::new(fix, "each batch is ready when it is asked for"))
 }

@@ -44,6 +44,7 @@ pub struct Background<'t> {
     /// By whether they are the profiler's or else loads, and by thread.
     overheads: FxHashMap<(bool, Option<ThreadId>), IntervalSet>,
     habits: OnceLock<Habits>,
+    kernel_time: OnceLock<Ns>,
     obstacles: OnceLock<Option<Obstacles>>,
     opportunities: OnceLock<Vec<Opportunity>>,
     pub memos: Memos,
@@ -105,6 +106,7 @@ impl<'t> Background<'t> {
             collectives: trace.works.iter().map(exchanges).collect(),
             overheads,
             habits: OnceLock::new(),
+            kernel_time: OnceLock::new(),
             obstacles: OnceLock::new(),
             opportunities: OnceLock::new(),
             memos: Memos::default(),
@@ -135,14 +137,16 @@ impl<'t> Background<'t> {
 
     /// For how much of the steady state the busiest GPU runs kernels.
     pub fn kernel_time(&self) -> Ns {
-        let (trace, steady) = (self.trace, self.scope.within(self.rounds.steady));
-        let mut by_device = vec![IntervalSet::default(); trace.devices.len()];
-        for (id, op) in steady.ops(trace) {
-            if matches!(trace.works[op.work], Work::Kernel(_) | Work::Graph { .. }) {
-                by_device[trace.device_of(id).index()].push(op.interval());
+        *self.kernel_time.get_or_init(|| {
+            let (trace, steady) = (self.trace, self.scope.within(self.rounds.steady));
+            let mut by_device = vec![IntervalSet::default(); trace.devices.len()];
+            for (id, op) in steady.ops(trace) {
+                if matches!(trace.works[op.work], Work::Kernel(_) | Work::Graph { .. }) {
+                    by_device[trace.device_of(id).index()].push(op.interval());
+                }
             }
-        }
-        by_device.iter().map(|busy| busy.intersect(&steady.span).length()).max().unwrap_or(0)
+            by_device.iter().map(|busy| busy.intersect(&steady.span).length()).max().unwrap_or(0)
+        })
     }
 
     pub fn habits(&self) -> &Habits {

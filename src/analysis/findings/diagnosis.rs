@@ -10,7 +10,7 @@ use super::slow_steps::{self, StepTimes};
 use super::tail::RequestTimes;
 use super::verdict::{EngineLimit, Verdict};
 use crate::analysis::attribution::overview::{Attribution, Overview};
-use crate::analysis::attribution::path::CriticalPath;
+use crate::analysis::attribution::path::{CriticalPath, is_mostly};
 use crate::analysis::attribution::start_up::StartUpCost;
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::rule::Depth;
@@ -226,10 +226,8 @@ fn findings(baseline: &GainBaseline, leading: &CriticalPath) -> (Vec<Finding>, V
 /// A loader's own thread holds the GIL while it takes each tensor in. If a batch has only a few,
 /// nothing is left to save there.
 fn is_loaders_least_work(whole: &Background, fix: &ReplayedFix, path: &CriticalPath) -> bool {
-    let blames = Vec::from_iter(path.blames(Cause::HostWork, fix.target));
-    let pinning: Ns = blames.iter().map(|(_, blamed)| blamed.time_with(Sign::PinsBatches)).sum();
     let is_pinning = fix.causes == [Cause::HostWork]
-        && Ratio::HALF.is_exceeded(pinning, blames.iter().map(|(_, blamed)| blamed.time).sum());
+        && is_mostly(&path.blames(Cause::HostWork, fix.target), Sign::PinsBatches);
     let is_upload =
         |id| whole.trace.transfer(id).is_some_and(|copy| copy.direction == Direction::HostToDevice);
     is_pinning
@@ -240,16 +238,13 @@ fn is_loaders_least_work(whole: &Background, fix: &ReplayedFix, path: &CriticalP
         })
 }
 
-/// A loss that nearly all falls into one small part of a loop is paid once, unless it is a file's
-/// reading or writing, which a longer run would repeat. So is an import.
+/// An import is paid once. So is a loss that nearly all falls into one small part of a loop, unless
+/// it is a file's reading or writing, which a longer run would repeat.
 fn recurs(whole: &Background, fix: &ReplayedFix, path: &CriticalPath) -> bool {
     let blames =
         Vec::from_iter(fix.causes.iter().flat_map(|&cause| path.blames(cause, fix.target)));
     let Some((blame, first)) = blames.first() else { return true };
-    let importing: Ns = blames.iter().map(|(_, blamed)| blamed.time_with(Sign::Import)).sum();
-    if whole.rounds.steps.is_some()
-        && Ratio::HALF.is_exceeded(importing, blames.iter().map(|(_, blamed)| blamed.time).sum())
-    {
+    if whole.rounds.steps.is_some() && is_mostly(&blames, Sign::Import) {
         return false;
     }
     // Two slices, since one burst may lie across a cut.

@@ -6,15 +6,14 @@ use super::operators::{self, Culprit};
 use crate::analysis::attribution::functions::{FunctionLosses, LossesByFunction};
 use crate::analysis::attribution::incident::{Actor, Incident, is_inferred};
 use crate::analysis::attribution::path::{
-    BlamedTime, Blames, CriticalPath, largest_first, largest_sums,
+    BlamedTime, Blames, CriticalPath, is_mostly, largest_first, largest_sums,
 };
 use crate::analysis::attribution::saved_loss::SavedLoss;
 use crate::analysis::cause::Cause;
 use crate::analysis::causes::fix::GraphEdit;
 use crate::analysis::causes::launch_bound;
 use crate::analysis::causes::reasons::{self, Evidence};
-use crate::analysis::causes::rule::Advice;
-use crate::analysis::causes::rule::Depth;
+use crate::analysis::causes::rule::{Advice, Depth};
 use crate::analysis::evidence::blame::{Phase, Target};
 use crate::analysis::evidence::case::Case;
 use crate::analysis::evidence::loss::{Loss, LossKind, Pause};
@@ -252,15 +251,10 @@ impl<'p> Breakdown<'p> {
         Self { lost: sum(&blames), blames, reason, sites, first, is_once }
     }
 
-    fn is_mostly(&self, sign: Sign) -> bool {
-        let with_sign = self.blames.iter().map(|(_, blamed)| blamed.time_with(sign)).sum();
-        Ratio::HALF.is_exceeded(with_sign, self.lost)
-    }
-
     fn workers(&self, case: &Case) -> Option<Workers> {
         let awaits_them = self.reason == Some(Reason::DataLoading)
-            && self.is_mostly(Sign::AwaitsWorkers)
-            && !self.is_mostly(Sign::StartsWorkers);
+            && is_mostly(&self.blames, Sign::AwaitsWorkers)
+            && !is_mostly(&self.blames, Sign::StartsWorkers);
         let mut workers = awaits_them.then(|| Workers::of(&case.whole))??;
         workers.places.truncate(MOST_LISTED);
         workers.places.retain(|&(_, share)| WORTH_LISTING.is_reached((100.0 * share) as Ns, 100));
@@ -280,7 +274,7 @@ impl<'p> Breakdown<'p> {
         match self.reason {
             Some(reason) => {
                 let evidence = Evidence {
-                    mostly: &|sign| self.is_mostly(sign),
+                    mostly: &|sign| is_mostly(&self.blames, sign),
                     workers,
                     recurs: !self.is_once && case.whole.rounds.repeats(),
                     ratio: self.lost as f64 / left.max(1) as f64,

@@ -44,18 +44,20 @@ pub fn sentence(diff: &Diff, names: [&str; 2]) -> String {
     // Causes that hide each other have one time between them.
     let groups = Vec::from_iter(diff.reasons.chunk_by(|a, b| a.1 == b.1));
     let mut clauses = Vec::new();
-    for group in &groups {
-        clauses.extend(group.iter().map(|&(reason, _)| clause(diff, reason, slow, names[slow])));
-        if let Some(last) = clauses.last_mut()
-            && groups.len() > 1
-        {
-            let together = if group.len() > 1 { " together" } else { "" };
-            // The time is the whole reason's, and not its chief kernel's.
-            let end = last.find(CHIEFLY).unwrap_or(last.len());
-            last.insert_str(end, &format!(" ({}{together})", duration(group[0].1)));
-            if last.contains(CHIEFLY) && !std::ptr::eq(group, &groups[groups.len() - 1]) {
-                last.push(',');
+    for (place, group) in groups.iter().enumerate() {
+        for (index, &(reason, time)) in group.iter().enumerate() {
+            let (mut text, chief) = clause(diff, reason, slow, names[slow]);
+            let has_time = groups.len() > 1 && index + 1 == group.len();
+            // The time is the whole reason's, so it stands before the chief kernel.
+            if has_time {
+                let together = if group.len() > 1 { " together" } else { "" };
+                text += &format!(" ({}{together})", duration(time));
             }
+            if let Some(chief) = chief {
+                let comma = if has_time && place + 1 < groups.len() { "," } else { "" };
+                text += &format!(", chiefly {chief}{comma}");
+            }
+            clauses.push(text);
         }
     }
     for later in (1..clauses.len()).rev() {
@@ -71,36 +73,35 @@ pub fn sentence(diff: &Diff, names: [&str; 2]) -> String {
     }
 }
 
-const CHIEFLY: &str = ", chiefly ";
-
-fn clause(diff: &Diff, reason: DiffReason, slow: usize, name: &str) -> String {
+/// What the slower run does, and the kernel or copy that has the largest part in it.
+fn clause(diff: &Diff, reason: DiffReason, slow: usize, name: &str) -> (String, Option<String>) {
     let sign = if slow == 1 { 1.0 } else { -1.0 };
     let chiefly = |counts: &dyn Fn(&WorkPair) -> bool| {
         let mut grown = diff.work.iter().filter(|pair| sign * diff.work_change(pair) > 0.0);
         let chief = grown.find(|pair| counts(pair)).and_then(|pair| pair.sides[slow].as_ref());
-        chief.map_or(String::new(), |group| format!("{CHIEFLY}{}", group.label))
+        chief.map(|group| group.label.to_string())
     };
     let is_slower =
         |pair: &WorkPair, is_copy: bool| pair.mean_change().is_some() && pair.is_copy() == is_copy;
     match reason {
         DiffReason::Cause(Cause::Profiler) if diff.recorders_differ() => {
-            "another profiler recorded it, as far as the traces can tell".into()
+            ("another profiler recorded it, as far as the traces can tell".into(), None)
         }
-        DiffReason::Cause(Cause::Unexplained) => format!("{name} has unexplained stalls"),
+        DiffReason::Cause(Cause::Unexplained) => (format!("{name} has unexplained stalls"), None),
         DiffReason::Cause(cause) => {
             let cost = diff.both(|run| run.time_of(cause).cost_ns());
             let more = if cost[1 - slow] > diff.noise_ns { " more" } else { "" };
-            format!("{name} loses{more} time to {}", cause.name())
+            (format!("{name} loses{more} time to {}", cause.name()), None)
         }
         DiffReason::SlowerKernels => {
-            format!("{name}'s kernels run longer{}", chiefly(&|pair| is_slower(pair, false)))
+            (format!("{name}'s kernels run longer"), chiefly(&|pair| is_slower(pair, false)))
         }
         DiffReason::SlowerCopies => {
-            format!("{name}'s copies run longer{}", chiefly(&|pair| is_slower(pair, true)))
+            (format!("{name}'s copies run longer"), chiefly(&|pair| is_slower(pair, true)))
         }
         DiffReason::MoreWork => {
             let is_more = |pair: &WorkPair| diff.count_differs(pair) || pair.shape_differs;
-            format!("{name} runs more work{}", chiefly(&is_more))
+            (format!("{name} runs more work"), chiefly(&is_more))
         }
     }
 }

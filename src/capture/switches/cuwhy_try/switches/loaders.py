@@ -123,14 +123,15 @@ class PersistentWorkers(LoaderSwitch):
         return "persistent_workers=True"
 
     def start_epoch(self, original: Function, loader: DataLoader) -> Any:
-        if self.name in vars(loader).get(CHANGED_BY, []):
+        is_changed = self.name in vars(loader).get(CHANGED_BY, [])
+        if is_changed:
             state = state_of(loader.dataset)
             # This shows only in later epochs, whose batches are not compared.
             if vars(loader).setdefault(FIRST_STATE, state) != state:
                 raise RuntimeError("the data set has changed since the first epoch, and its workers would not see that")
         if loader._iterator is not None:
             self.has_taken_effect = True
-            if self.name in vars(loader).get(CHANGED_BY, []):
+            if is_changed:
                 # New workers would have drawn their seed. Without this draw, the next shuffle would differ.
                 torch.empty((), dtype=torch.int64).random_(generator=loader.generator)
         return original(loader)
